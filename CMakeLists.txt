@@ -1,0 +1,39 @@
+cmake_minimum_required(VERSION 3.25)
+project(wootz VERSION 0.1.0 LANGUAGES CXX)
+
+option(WOOTZ_TESTS "Build the C++ tests" OFF)
+option(WOOTZ_PYTHON "Build the Python extension" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra)
+
+include(GNUInstallDirs)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+file(GLOB ops_sources CONFIGURE_DEPENDS src/ops/*.cpp)
+add_library(wootz STATIC src/dispatch.cpp ${ops_sources})
+add_library(wootz::wootz ALIAS wootz)
+target_compile_features(wootz PUBLIC cxx_std_20)
+target_include_directories(wootz
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE src)
+target_link_libraries(wootz PRIVATE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+
+include(src/cpu/sources.cmake)
+include(src/cuda/sources.cmake)
+include(cmake/install.cmake)
+
+if(WOOTZ_PYTHON)
+  add_subdirectory(python)
+endif()
+if(WOOTZ_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

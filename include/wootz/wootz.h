@@ -1,0 +1,7 @@
+#pragma once
+
+// The whole host API. It needs no CUDA or Python header.
+
+#include "wootz/error.h"
+#include "wootz/info.h"
+#include "wootz/matmul.h"

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ops/gemm_problem.h"
+
+namespace wootz::detail::cpu {
+
+/// Computes the problem with the best instruction set that is allowed, on OpenMP's threads.
+void gemm(const GemmProblem& problem);
+
+}  // namespace wootz::detail::cpu

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace wootz::detail::cuda {
+
+/// What planners know of a card. Plain data, so that they can plan for a card that is not here.
+struct GpuProperties {
+  int compute_capability = 90;
+  int multiprocessors = 132;
+  std::int64_t l2_bytes = 50 << 20;
+  int shared_bytes = 227 << 10;  ///< The most that a block may have; 99 KB when sm80 is forced.
+  bool hopper = true;            ///< An sm_90 card, and WOOTZ_GPU_ARCH does not force sm80.
+
+  /// NVRTC's name of the target: "sm_90a" on the Hopper path, else the card's own, as "sm_89".
+  std::string architecture() const;
+};
+
+/// Throws DeviceError when there is no driver or no such device, when the card is older than
+/// sm_80, and in the forked child of a process that had used the GPU.
+const GpuProperties& gpu_properties(int device);
+
+/// Makes the device's primary context current on this thread, until it goes out of scope.
+/// Kernels, scratch memory and tensor maps all need one.
+class DeviceScope {
+ public:
+  explicit DeviceScope(int device);
+  ~DeviceScope();
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+
+ private:
+  bool pushed_ = false;
+};
+
+}  // namespace wootz::detail::cuda

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+
+namespace wootz::detail::cuda {
+
+/// A translation unit, and the name of its `extern "C"` kernel, whose one parameter is a struct.
+struct KernelSource {
+  std::string name;
+  std::string text;
+};
+
+/// One-dimensional, as every kernel turns its block index into coordinates itself.
+struct LaunchShape {
+  unsigned blocks = 1;
+  unsigned threads = 128;
+  unsigned cluster_blocks = 1;  ///< More than 1 only on the Hopper path.
+  unsigned shared_bytes = 0;    ///< Dynamic, up to GpuProperties::shared_bytes.
+  /// Lets the kernel start while its predecessor drains (Hopper path only). The kernel must call
+  /// ptx::wait_for_prior_grids() before it touches global memory.
+  bool overlaps_prior = false;
+};
+
+/// A loaded kernel, valid for the life of the process.
+class Kernel {
+ public:
+  /// From memory, else from the disk cache, else compiled. Safe from several threads, which may
+  /// compile different kernels at once, and while a stream is being captured.
+  static Kernel load(int device, const KernelSource& source);
+
+  /// The driver copies the parameter struct before this returns.
+  void launch(const LaunchShape& shape, void* stream, const void* parameters) const;
+
+  /// How many clusters of this shape the device runs at once.
+  int resident_clusters(const LaunchShape& shape) const;
+
+ private:
+  explicit Kernel(void* function) : function_(function) {}
+
+  void* function_;
+};
+
+}  // namespace wootz::detail::cuda

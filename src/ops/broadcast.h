@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+
+#include "wootz/view.h"
+
+namespace wootz::detail {
+
+/// The view's strides, spelled out, with 0 on axes of one element (where any stride is allowed).
+Dims strides_of(const ConstView& view);
+
+/// NumPy's rule. Empty when the shapes do not fit together.
+std::optional<Dims> broadcast_shapes(const Dims& x, const Dims& y);
+
+/// The strides that stretch an array to `rank` axes, given strides as `strides_of` returns them.
+Dims broadcast_strides(const Dims& strides, int rank);
+
+}  // namespace wootz::detail

@@ -1,0 +1,73 @@
+#include "wootz/view.h"
+
+#include "wootz/error.h"
+
+namespace wootz {
+namespace {
+
+void check_rank(std::size_t rank) {
+  if (rank <= max_rank) return;
+  throw ValueError("an array has " + std::to_string(rank) + " axes, and the limit is " +
+                   std::to_string(max_rank) + "; merge some batch axes");
+}
+
+}  // namespace
+
+Dims::Dims(std::span<const std::int64_t> values) : size_(static_cast<int>(values.size())) {
+  check_rank(values.size());
+  std::copy(values.begin(), values.end(), values_.begin());
+}
+
+void Dims::push_back(std::int64_t value) {
+  check_rank(size_ + 1);
+  values_[size_++] = value;
+}
+
+void Dims::erase(int axis) {
+  std::copy(begin() + axis + 1, end(), values_.begin() + axis);
+  --size_;
+}
+
+std::int64_t element_count(const Dims& shape) {
+  constexpr std::int64_t limit = std::int64_t{1} << 60;
+  if (std::find(shape.begin(), shape.end(), 0) != shape.end()) return 0;
+  std::int64_t count = 1;
+  for (const std::int64_t extent : shape) {
+    if (__builtin_mul_overflow(count, extent, &count) || count > limit) {
+      throw ValueError("shape " + to_string(shape) + " is past the limit of 2^60 elements");
+    }
+  }
+  return count;
+}
+
+Dims row_major_strides(const Dims& shape) {
+  Dims strides = shape;
+  std::uint64_t stride = 1;  // Unsigned: the other axes of an empty array may overflow it.
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    strides[axis] = static_cast<std::int64_t>(stride);
+    stride *= static_cast<std::uint64_t>(shape[axis]);
+  }
+  return strides;
+}
+
+std::string to_string(const Dims& dims) {
+  std::string text = "(";
+  for (int axis = 0; axis < dims.size(); ++axis) {
+    text += (axis > 0 ? ", " : "") + std::to_string(dims[axis]);
+  }
+  return text + (dims.size() == 1 ? ",)" : ")");
+}
+
+const char* to_string(DType dtype) {
+  static constexpr std::array names{"float32", "float16", "bfloat16", "float64", "bool",
+                                    "int8",    "int16",   "int32",    "int64",   "uint8",
+                                    "uint16",  "uint32",  "uint64"};
+  const auto index = static_cast<std::size_t>(dtype);
+  return index < names.size() ? names[index] : "an unknown type";
+}
+
+std::string to_string(Device device) {
+  return device.kind == Device::Kind::cpu ? "cpu" : "cuda:" + std::to_string(device.index);
+}
+
+}  // namespace wootz

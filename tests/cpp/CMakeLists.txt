@@ -1,0 +1,16 @@
+add_library(test_main STATIC check.cpp)
+target_include_directories(test_main PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_main PUBLIC wootz)
+
+# wootz_test(<name> <program> [VARIABLE=value...]) runs a test program in that environment.
+function(wootz_test name program)
+  add_test(NAME ${name} COMMAND ${program})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT "${ARGN}")
+endfunction()
+
+# Each folder tests one layer.
+file(GLOB layers CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(layer IN LISTS layers)
+  cmake_path(GET layer PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
