@@ -2,6 +2,9 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
+
+#include "wootz/info.h"
 
 namespace wootz::detail::cuda {
 
@@ -16,6 +19,13 @@ struct GpuProperties {
   /// NVRTC's name of the target: "sm_90a" on the Hopper path, else the card's own, as "sm_89".
   std::string architecture() const;
 };
+
+/// Zero wherever the GPU cannot be used. cuda_info() says why.
+int device_count() noexcept;
+
+/// Every card, those too old to use included. Throws DeviceError where device_count() is zero, and
+/// ValueError for an unknown WOOTZ_GPU_ARCH.
+std::vector<GpuInfo> describe_gpus();
 
 /// Throws DeviceError when there is no driver or no such device, when the card is older than
 /// sm_80, and in the forked child of a process that had used the GPU.

@@ -35,9 +35,11 @@ class Kernel {
   int resident_clusters(const LaunchShape& shape) const;
 
  private:
-  explicit Kernel(void* function) : function_(function) {}
+  struct Loaded;
 
-  void* function_;
+  explicit Kernel(const Loaded& loaded) : loaded_(&loaded) {}
+
+  const Loaded* loaded_;
 };
 
 }  // namespace wootz::detail::cuda

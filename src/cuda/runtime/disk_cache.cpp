@@ -1,0 +1,174 @@
+#include "cuda/runtime/disk_cache.h"
+
+#include <unistd.h>
+
+#include <chrono>
+#include <random>
+#include <stdexcept>
+#include <string_view>
+#include <utility>
+
+#include "cuda/runtime/environment.h"
+#include "cuda/runtime/file.h"
+
+namespace wootz::detail::cuda {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* entry_extension = ".wootz-kernel";
+constexpr const char* partial_extension = ".wootz-partial";
+
+// The hash need not be strong: an entry holds its whole key, and no stranger can write one.
+std::string hash(std::string_view text) {
+  return std::to_string(std::hash<std::string_view>{}(text));
+}
+
+std::string entry_name(const std::string& key) { return hash(key) + entry_extension; }
+
+// An entry is a line with the hash of the rest, a line with the key's length, the key and the
+// value.
+std::string key_record(const std::string& key) { return std::to_string(key.size()) + "\n" + key; }
+
+std::string encode(const std::string& key, const std::string& value) {
+  const std::string body = key_record(key) + value;
+  return hash(body) + "\n" + body;
+}
+
+std::optional<std::string> decode(std::string_view entry, const std::string& key) {
+  const std::size_t line_end = entry.find('\n');
+  if (line_end == std::string_view::npos) return std::nullopt;
+  const std::string_view body = entry.substr(line_end + 1);
+  const std::string record = key_record(key);
+  if (entry.substr(0, line_end) != hash(body) || !body.starts_with(record)) return std::nullopt;
+  return std::string(body.substr(record.size()));
+}
+
+/// Entries are code that runs on the GPU, with access to all of this process's device memory.
+void require_trusted(const File& file) {
+  const struct stat status = file.status();
+  if (status.st_uid != geteuid() && status.st_uid != 0) {
+    throw std::runtime_error(file.path().string() +
+                             " is not trusted, as another user owns it: chown it to you or root");
+  }
+  if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    throw std::runtime_error(file.path().string() +
+                             " is not trusted, as other users can write to it: chmod go-w");
+  }
+}
+
+/// Removes what killed writers left. A live writer holds its partial file for milliseconds.
+void remove_stale_partials(const fs::path& directory) {
+  const auto stale = fs::file_time_type::clock::now() - std::chrono::minutes(1);
+  for (const fs::directory_entry& file : fs::directory_iterator(directory)) {
+    if (file.path().extension() != partial_extension) continue;
+    std::error_code already_gone;
+    if (file.last_write_time(already_gone) < stale) fs::remove(file, already_gone);
+  }
+}
+
+/// Readers see the old file or the whole new one. After a power cut the hash finds the damage, so
+/// nothing is flushed.
+void replace_file(const File& folder, const std::string& name, const std::string& contents) {
+  const std::string partial =
+      name + "." + std::to_string(std::random_device{}()) + partial_extension;
+  try {
+    folder.create_private(partial).write(contents);
+    folder.rename(partial, name);
+  } catch (const std::system_error&) {
+    std::error_code never_created;
+    fs::remove(folder.path() / partial, never_created);
+    throw;
+  }
+}
+
+/// Counts the usable entries, and notes a problem with any other.
+void survey(const fs::path& directory, DiskCache::Status& status) {
+  const File folder = File::open_directory(directory);
+  require_trusted(folder);
+  for (const fs::directory_entry& file : fs::directory_iterator(directory)) {
+    if (file.path().extension() != entry_extension) continue;
+    try {
+      const File entry = folder.open(file.path().filename());
+      require_trusted(entry);
+      status.bytes += entry.status().st_size;
+      ++status.entries;
+    } catch (const std::runtime_error& error) {
+      status.problem = error.what();
+    }
+  }
+}
+
+void require_room_to_write(fs::path directory) {
+  while (!fs::exists(directory)) directory = directory.parent_path();
+  const std::string what = "new kernels stay in memory: cannot write to " + directory.string();
+  check_errno(eaccess((directory / ".").c_str(), W_OK) == 0, what);
+  if (fs::space(directory).available == 0) throw std::runtime_error(what + ": the disk is full");
+}
+
+}  // namespace
+
+DiskCache::DiskCache(fs::path directory) : directory_(std::move(directory)) {
+  // A later change of the working folder must not move the cache.
+  std::error_code leaves_it_empty;
+  directory_ = fs::absolute(directory_, leaves_it_empty);
+}
+
+std::optional<std::string> DiskCache::load(const std::string& key) const {
+  try {
+    const File folder = File::open_directory(directory_);
+    require_trusted(folder);
+    const File entry = folder.open(entry_name(key));
+    require_trusted(entry);
+    return decode(entry.read(), key);
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
+  }
+}
+
+void DiskCache::store(const std::string& key, const std::string& value) {
+  std::string problem;
+  try {
+    create_private_directories(directory_);
+    const File folder = File::open_directory(directory_);
+    require_trusted(folder);
+    remove_stale_partials(directory_);
+    replace_file(folder, entry_name(key), encode(key, value));
+  } catch (const std::runtime_error& error) {
+    problem = "the last kernel was not stored: " + std::string(error.what());
+  }
+  const std::lock_guard lock(mutex_);
+  last_store_problem_ = problem;
+}
+
+DiskCache::Status DiskCache::status() const {
+  if (directory_.empty()) {
+    return {.problem = "kernels stay in memory, as there is no home folder: set WOOTZ_CACHE_DIR"};
+  }
+  Status status;
+  try {
+    if (fs::exists(directory_)) survey(directory_, status);
+    if (status.problem.empty()) require_room_to_write(directory_);
+  } catch (const std::runtime_error& error) {
+    status.problem = error.what();
+  }
+  const std::lock_guard lock(mutex_);
+  if (status.problem.empty()) status.problem = last_store_problem_;
+  return status;
+}
+
+fs::path default_cache_directory() {
+  if (fs::path chosen = environment("WOOTZ_CACHE_DIR"); !chosen.empty()) return chosen;
+  // The XDG specification says to ignore a relative path.
+  if (const fs::path xdg = environment("XDG_CACHE_HOME"); xdg.is_absolute()) return xdg / "wootz";
+  const fs::path home = environment("HOME");
+  std::error_code unreadable;
+  return fs::is_directory(home, unreadable) ? home / ".cache" / "wootz" : fs::path();
+}
+
+DiskCache& kernel_cache() {
+  static auto& cache = *new DiskCache(default_cache_directory());
+  return cache;
+}
+
+}  // namespace wootz::detail::cuda

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <mutex>
+#include <optional>
+#include <string>
+
+namespace wootz::detail::cuda {
+
+/// Values by key, one file each, in a folder that threads and processes share without locks.
+/// Trouble with the disk is never an error: it makes a miss, and status() tells of it.
+class DiskCache {
+ public:
+  struct Status {
+    std::int64_t entries = 0;
+    std::int64_t bytes = 0;
+    std::string problem;  ///< Why entries are not read or not written, if so.
+  };
+
+  /// The first store() creates the folder. An empty path means that there is no place for one.
+  explicit DiskCache(std::filesystem::path directory);
+
+  const std::filesystem::path& directory() const { return directory_; }
+
+  /// Misses if the entry is damaged, or if anyone but this user and root could have written it.
+  std::optional<std::string> load(const std::string& key) const;
+
+  void store(const std::string& key, const std::string& value);
+
+  /// Changes nothing on disk.
+  Status status() const;
+
+ private:
+  std::filesystem::path directory_;
+  mutable std::mutex mutex_;
+  std::string last_store_problem_;
+};
+
+/// WOOTZ_CACHE_DIR, else $XDG_CACHE_HOME/wootz, else ~/.cache/wootz, else empty.
+std::filesystem::path default_cache_directory();
+
+/// The cache in the default folder, as the environment names it at first use.
+DiskCache& kernel_cache();
+
+}  // namespace wootz::detail::cuda

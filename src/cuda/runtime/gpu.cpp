@@ -1,0 +1,147 @@
+#include "cuda/runtime/gpu.h"
+
+#include <algorithm>
+#include <array>
+
+#include "cuda/runtime/driver.h"
+#include "cuda/runtime/environment.h"
+#include "cuda/runtime/memo.h"
+
+namespace wootz::detail::cuda {
+namespace {
+
+constexpr int oldest_compute_capability = 80;
+constexpr int consumer_shared_bytes = 99 << 10;
+
+struct Gpu {
+  int handle = 0;
+  GpuProperties properties;
+};
+
+bool portable_path_forced() {
+  const std::string value = environment("WOOTZ_GPU_ARCH");
+  if (value.empty() || value == "sm90") return false;
+  if (value == "sm80") return true;
+  throw ValueError("WOOTZ_GPU_ARCH is '" + value +
+                   "': use sm80 to force the portable kernels, or sm90 for the default");
+}
+
+Gpu query_gpu(int device, bool portable) {
+  int handle = 0;
+  check(driver().cuDeviceGet(&handle, device), "opening a GPU");
+  const auto attribute = [&](int which) {
+    int value = 0;
+    check(driver().cuDeviceGetAttribute(&value, which, handle), "querying a GPU");
+    return value;
+  };
+  const int capability = 10 * attribute(api::device_compute_capability_major) +
+                         attribute(api::device_compute_capability_minor);
+  const int shared_bytes = attribute(api::device_max_shared_memory_per_block_optin);
+  return {handle,
+          {.compute_capability = capability,
+           .multiprocessors = attribute(api::device_multiprocessor_count),
+           .l2_bytes = attribute(api::device_l2_cache_size),
+           .shared_bytes = portable ? std::min(shared_bytes, consumer_shared_bytes) : shared_bytes,
+           .hopper = capability == 90 && !portable}};
+}
+
+int count_gpus() {
+  int count = 0;
+  check(driver().cuDeviceGetCount(&count), "counting GPUs");
+  return count;
+}
+
+std::vector<Gpu> query_gpus() {
+  const bool portable = portable_path_forced();
+  std::vector<Gpu> all(count_gpus());
+  for (int device = 0; device < std::ssize(all); ++device)
+    all[device] = query_gpu(device, portable);
+  return all;
+}
+
+const std::vector<Gpu>& gpus() {
+  driver();  // Throws in a forked child, which inherits the list.
+  static const auto& all = *new std::vector<Gpu>(query_gpus());
+  return all;
+}
+
+const Gpu& usable_gpu(int device) {
+  const std::vector<Gpu>& all = gpus();
+  if (device < 0 || device >= std::ssize(all)) {
+    throw DeviceError("there is no device cuda:" + std::to_string(device) +
+                      ": the number of visible GPUs is " + std::to_string(all.size()));
+  }
+  const Gpu& gpu = all[device];
+  if (gpu.properties.compute_capability < oldest_compute_capability) {
+    throw DeviceError("cuda:" + std::to_string(device) + " is an " + gpu.properties.architecture() +
+                      " card: Wootz needs sm_80 (A100, RTX 30 series) or newer");
+  }
+  return gpu;
+}
+
+/// The context that the CUDA runtime uses too. It is never released, as kernels live in it.
+void* primary_context(int device) {
+  const int handle = usable_gpu(device).handle;
+  static auto& contexts = *new Memo<int, void*>;
+  return contexts.get(device, [&] {
+    void* context = nullptr;
+    check(driver().cuDevicePrimaryCtxRetain(&context, handle), "creating the GPU's context");
+    return context;
+  });
+}
+
+const char* code_path(const GpuProperties& gpu) {
+  if (gpu.compute_capability < oldest_compute_capability) return "unsupported";
+  return gpu.hopper ? "hopper" : "portable";
+}
+
+}  // namespace
+
+std::string GpuProperties::architecture() const {
+  return hopper ? "sm_90a" : "sm_" + std::to_string(compute_capability);
+}
+
+int device_count() noexcept {
+  try {
+    return count_gpus();
+  } catch (const DeviceError&) {
+    return 0;
+  }
+}
+
+std::vector<GpuInfo> describe_gpus() {
+  portable_path_forced();  // A misspelt value is reported on machines without a GPU too.
+  std::vector<GpuInfo> described;
+  for (const auto& [handle, properties] : gpus()) {
+    std::array<char, 256> name = {};
+    std::size_t memory_bytes = 0;
+    check(driver().cuDeviceGetName(name.data(), name.size() - 1, handle), "querying a GPU");
+    check(driver().cuDeviceTotalMem_v2(&memory_bytes, handle), "querying a GPU");
+    described.push_back({.name = name.data(),
+                         .compute_capability = properties.compute_capability,
+                         .multiprocessors = properties.multiprocessors,
+                         .memory_bytes = static_cast<std::int64_t>(memory_bytes),
+                         .l2_bytes = properties.l2_bytes,
+                         .code_path = code_path(properties)});
+  }
+  return described;
+}
+
+const GpuProperties& gpu_properties(int device) { return usable_gpu(device).properties; }
+
+DeviceScope::DeviceScope(int device) {
+  void* const wanted = primary_context(device);
+  void* current = nullptr;
+  check(driver().cuCtxGetCurrent(&current), "querying the current context");
+  if (current == wanted) return;
+  check(driver().cuCtxPushCurrent_v2(wanted), "selecting a GPU");
+  pushed_ = true;
+}
+
+DeviceScope::~DeviceScope() {
+  if (!pushed_) return;
+  void* popped = nullptr;
+  release_quietly([&] { driver().cuCtxPopCurrent_v2(&popped); });
+}
+
+}  // namespace wootz::detail::cuda

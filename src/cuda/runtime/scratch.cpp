@@ -1,0 +1,60 @@
+#include "cuda/runtime/scratch.h"
+
+#include <cstdint>
+#include <string>
+
+#include "cuda/runtime/driver.h"
+#include "cuda/runtime/memo.h"
+
+namespace wootz::detail::cuda {
+namespace {
+
+/// A pool of our own, so that the settings of the device's default pool stay the application's.
+void* create_pool(int device) {
+  const api::PoolProperties properties = {.allocation_type = api::allocation_type_pinned,
+                                          .location_type = api::location_type_device,
+                                          .location_id = device};
+  void* pool = nullptr;
+  check(driver().cuMemPoolCreate(&pool, &properties), "creating the scratch pool");
+  // By default a pool gives all its memory back at each synchronisation, and maps it anew.
+  std::uint64_t kept_bytes = 1 << 30;
+  check(driver().cuMemPoolSetAttribute(pool, api::pool_release_threshold, &kept_bytes),
+        "creating the scratch pool");
+  return pool;
+}
+
+void* allocate_from_pool(std::size_t bytes, int device, void* stream) {
+  const RelaxedCapture relaxed;
+  static auto& pools = *new Memo<int, void*>;
+  void* const pool = pools.get(device, [&] { return create_pool(device); });
+  void* block = nullptr;
+  const api::Result result = driver().cuMemAllocFromPoolAsync(&block, bytes, pool, stream);
+  if (result != api::success) {
+    throw_driver_error(result, "allocating " + std::to_string(bytes) + " bytes of scratch memory");
+  }
+  return block;
+}
+
+}  // namespace
+
+Scratch::Scratch(std::size_t bytes, Device device, const Context& context)
+    : device_(device), context_(context) {
+  if (bytes == 0) return;
+  data_ = static_cast<std::byte*>(context.allocator != nullptr
+                                      ? context.allocator->allocate(bytes, device, context.stream)
+                                      : allocate_from_pool(bytes, device.index, context.stream));
+}
+
+Scratch::~Scratch() {
+  if (data_ == nullptr) return;
+  if (context_.allocator != nullptr) {
+    context_.allocator->release(data_, device_, context_.stream);
+    return;
+  }
+  release_quietly([&] {
+    const RelaxedCapture relaxed;
+    driver().cuMemFreeAsync(data_, context_.stream);
+  });
+}
+
+}  // namespace wootz::detail::cuda

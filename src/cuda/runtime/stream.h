@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+// What bindings need to share arrays with other libraries. None of it needs a DeviceScope, and
+// all of it may be destroyed on any thread, in a forked child, and while the process exits.
+
+namespace wootz::detail::cuda {
+
+/// The work that a stream held when this was made.
+class Event {
+ public:
+  Event(int device, void* stream);
+
+  /// Whether that work has ended. Never waits.
+  bool done() const;
+
+  /// Makes later work on `stream`, a stream of the same device, wait for that work.
+  void make_wait(void* stream) const;
+
+ private:
+  struct Destroy {
+    void operator()(void* event) const noexcept;
+  };
+
+  int device_;
+  std::unique_ptr<void, Destroy> event_;
+};
+
+/// Device memory for a result. Nobody knows which streams its consumers use, so it is valid on
+/// all of them, and freeing it waits for the device. Zero bytes allocate nothing.
+class DeviceBuffer {
+ public:
+  DeviceBuffer(std::size_t bytes, int device, void* stream);
+
+  void* data() const { return data_.get(); }
+
+ private:
+  struct Free {
+    int device;
+    void operator()(void* data) const noexcept;
+  };
+
+  std::unique_ptr<void, Free> data_;
+};
+
+}  // namespace wootz::detail::cuda

@@ -1,0 +1,47 @@
+#include "cuda/runtime/tensor_map.h"
+
+#include <string>
+
+#include "cuda/runtime/driver.h"
+
+namespace wootz::detail::cuda {
+namespace {
+
+std::uint64_t spanned_bytes(const TiledLayout& layout) {
+  return layout.extents[0] * layout.element_bytes +
+         (layout.extents[1] - 1) * layout.stride_bytes[0] +
+         (layout.extents[2] - 1) * layout.stride_bytes[1];
+}
+
+std::string list(const auto& values) {
+  std::string text;
+  for (const auto value : values) text += (text.empty() ? "(" : ", ") + std::to_string(value);
+  return text + ")";
+}
+
+}  // namespace
+
+ptx::TensorMap encode_tensor_map(const TiledLayout& layout) {
+  constexpr std::array<std::uint32_t, 3> every_element = {1, 1, 1};
+  // TMA only moves bits, so integer types serve every element of their size.
+  const int type = layout.element_bytes == 2 ? api::tensor_map_uint16 : api::tensor_map_uint32;
+  alignas(128) ptx::TensorMap map = {};  // As CUDA 13 declares it.
+  const api::Result result = driver().cuTensorMapEncodeTiled(
+      &map, type, layout.extents.size(), const_cast<void*>(layout.data), layout.extents.data(),
+      layout.stride_bytes.data(), layout.box.data(), every_element.data(),
+      api::tensor_map_interleave_none, api::tensor_map_swizzle_128b,
+      api::tensor_map_l2_promotion_128b, api::tensor_map_fill_zeros);
+  if (result != api::success) {
+    throw_driver_error(result, "encoding a tensor map of extents " + list(layout.extents) +
+                                   ", byte strides " + list(layout.stride_bytes) + " and box " +
+                                   list(layout.box));
+  }
+  // These drivers set a bit that is valid only for arrays of 128 KiB or more. CUTLASS and Triton
+  // clear it in the same way.
+  if (driver_version() <= cuda_version(13, 1) && spanned_bytes(layout) < (128 << 10)) {
+    map.opaque[1] &= ~(1ULL << 21);
+  }
+  return map;
+}
+
+}  // namespace wootz::detail::cuda
