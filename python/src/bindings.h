@@ -1,0 +1,20 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace wootz::python {
+
+namespace nb = nanobind;
+
+/// Adds a function of positional arguments. Unlike with `def`, any of them may be None.
+template <class Result, class... Arguments>
+void define(nb::module_& module, const char* name, Result (*function)(Arguments...)) {
+  module.def(name, function, (static_cast<void>(sizeof(Arguments)), nb::arg().none())...);
+}
+
+// Each adds its part to the module `wootz._core`.
+void bind_info(nb::module_& module);
+void bind_matmul(nb::module_& module);
+void bind_memory(nb::module_& module);
+
+}  // namespace wootz::python

@@ -1,0 +1,58 @@
+#include "convert.h"
+
+#include "wootz/error.h"
+
+namespace wootz::python {
+
+std::optional<DType> dtype_named(std::string_view name) {
+  for (const DType dtype : all_dtypes) {
+    if (name == to_string(dtype)) return dtype;
+  }
+  return std::nullopt;
+}
+
+void refuse_dtype(const std::string& name) {
+  throw TypeError("has type " + name + "; cast it to float32, float16 or bfloat16");
+}
+
+void check_rank(std::size_t rank) {
+  if (rank <= max_rank) return;
+  throw ValueError("has " + std::to_string(rank) + " axes, and the limit is " +
+                   std::to_string(max_rank) + "; merge some batch axes");
+}
+
+Dims to_dims(nb::handle tuple) {
+  check_rank(nb::len(tuple));
+  Dims dims;
+  for (const nb::handle value : nb::cast<nb::tuple>(tuple)) {
+    dims.push_back(nb::cast<std::int64_t>(value));
+  }
+  return dims;
+}
+
+nb::tuple to_tuple(const Dims& dims) {
+  nb::list values;
+  for (const std::int64_t value : dims) values.append(value);
+  return nb::tuple(values);
+}
+
+Device to_device(nb::handle gpu) {
+  return gpu.is_none() ? Device::cpu() : Device::cuda(nb::cast<int>(gpu));
+}
+
+nb::object to_gpu_index(Device device) {
+  return device.kind == Device::Kind::cpu ? nb::none() : nb::cast(device.index);
+}
+
+View described_view(nb::handle description) {
+  const nb::str dtype_name(description.attr("dtype"));
+  const std::optional<DType> dtype = dtype_named(dtype_name.c_str());
+  if (!dtype) refuse_dtype(dtype_name.c_str());
+  return {.data = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(description.attr("address"))),
+          .dtype = *dtype,
+          .shape = to_dims(description.attr("shape")),
+          .strides = to_dims(description.attr("strides")),
+          .device = to_device(description.attr("gpu"))};
+}
+
+}  // namespace wootz::python

@@ -1,0 +1,35 @@
+#pragma once
+
+// Conversions between Python values and the parts of a view. Errors continue a sentence that
+// starts with the argument's name.
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "bindings.h"
+#include "wootz/view.h"
+
+namespace wootz::python {
+
+inline constexpr std::array all_dtypes{
+    DType::float32, DType::float16, DType::bfloat16, DType::float64, DType::boolean,
+    DType::int8,    DType::int16,   DType::int32,    DType::int64,   DType::uint8,
+    DType::uint16,  DType::uint32,  DType::uint64};
+
+std::optional<DType> dtype_named(std::string_view name);
+[[noreturn]] void refuse_dtype(const std::string& name);
+
+void check_rank(std::size_t rank);
+Dims to_dims(nb::handle tuple);
+nb::tuple to_tuple(const Dims& dims);
+
+/// Python knows a device as a GPU's index, or None for the CPU.
+Device to_device(nb::handle gpu);
+nb::object to_gpu_index(Device device);
+
+/// From a `wootz._arrays.library.Description`.
+View described_view(nb::handle description);
+
+}  // namespace wootz::python

@@ -1,0 +1,26 @@
+#include "bindings.h"
+#include "wootz/error.h"
+
+namespace {
+
+// DeviceError needs no case: nanobind turns any other std::exception into RuntimeError.
+void translate_error(const std::exception_ptr& exception, void* /*payload*/) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const wootz::ValueError& error) {
+    PyErr_SetString(PyExc_ValueError, error.what());
+  } catch (const wootz::TypeError& error) {
+    PyErr_SetString(PyExc_TypeError, error.what());
+  }
+}
+
+}  // namespace
+
+NB_MODULE(_core, module) {
+  nanobind::set_leak_warnings(false);  // Adapters refer to this module, and are never freed.
+  nanobind::register_exception_translator(translate_error);
+  module.attr("__version__") = WOOTZ_VERSION;
+  wootz::python::bind_info(module);
+  wootz::python::bind_matmul(module);
+  wootz::python::bind_memory(module);
+}

@@ -1,0 +1,73 @@
+#include "options.h"
+
+#include "convert.h"
+#include "wootz/error.h"
+
+namespace wootz::python {
+namespace {
+
+template <class Kind>
+[[noreturn]] void refuse(Name name, nb::handle value, const char* advice) {
+  throw Kind(name.text() + " is " + nb::repr(value).c_str() + "; " + advice);
+}
+
+/// Empty for what is not a string.
+std::string_view text_of(nb::handle value) {
+  return nb::isinstance<nb::str>(value) ? nb::borrow<nb::str>(value).c_str() : "";
+}
+
+nb::object python_helper(const char* name) {
+  return nb::module_::import_("wootz._arrays").attr(name);
+}
+
+}  // namespace
+
+float parse_number(Name name, nb::handle value) {
+  // Arrays convert to float too, but that would wait for the GPU and drop their gradient.
+  const bool is_real = nb::isinstance<nb::float_>(value) || nb::isinstance<nb::int_>(value) ||
+                       nb::isinstance(value, nb::module_::import_("numbers").attr("Real"));
+  double number = 0;
+  if (!is_real || !nb::try_cast(value, number)) {
+    refuse<TypeError>(name, value, "pass a Python float");
+  }
+  return static_cast<float>(number);
+}
+
+Activation parse_activation(const char* op, nb::handle value) {
+  if (value.is_none()) return Activation::none;
+  const std::string_view text = text_of(value);
+  if (text == "relu") return Activation::relu;
+  if (text == "gelu") return Activation::gelu;
+  if (text == "gelu_tanh") return Activation::gelu_tanh;
+  if (text == "silu") return Activation::silu;
+  refuse<ValueError>({op, "activation"}, value, "use None, 'relu', 'gelu', 'gelu_tanh' or 'silu'");
+}
+
+Precision parse_precision(const char* op, nb::handle value) {
+  const std::string_view text = text_of(value);
+  if (text == "float32") return Precision::float32;
+  if (text == "tf32") return Precision::tf32;
+  refuse<ValueError>({op, "precision"}, value, "use 'float32' or 'tf32'");
+}
+
+std::optional<DType> parse_out_dtype(const char* op, nb::handle value) {
+  if (value.is_none()) return std::nullopt;
+  const std::optional<DType> dtype = dtype_named(text_of(python_helper("dtype_name")(value)));
+  if (dtype != DType::float32 && dtype != DType::float16 && dtype != DType::bfloat16) {
+    refuse<TypeError>({op, "out_dtype"}, value, "use float32, float16 or bfloat16");
+  }
+  return dtype;
+}
+
+std::optional<Stream> parse_stream(const char* op, nb::handle value) {
+  if (value.is_none()) return std::nullopt;
+  Stream stream = 0;
+  if (!nb::try_cast(python_helper("stream_handle")(value), stream)) {
+    refuse<TypeError>({op, "stream"}, value,
+                      "pass a CUDA stream of PyTorch or CuPy, an object with __cuda_stream__, or "
+                      "a stream's handle as a non-negative integer");
+  }
+  return stream;
+}
+
+}  // namespace wootz::python

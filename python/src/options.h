@@ -1,0 +1,18 @@
+#pragma once
+
+// Keyword arguments, from Python values. Each function throws for a value that cannot work.
+
+#include "library.h"
+#include "wootz/activation.h"
+
+namespace wootz::python {
+
+float parse_number(Name name, nb::handle value);
+Activation parse_activation(const char* op, nb::handle value);
+Precision parse_precision(const char* op, nb::handle value);
+
+// These are empty for None.
+std::optional<DType> parse_out_dtype(const char* op, nb::handle value);
+std::optional<Stream> parse_stream(const char* op, nb::handle value);
+
+}  // namespace wootz::python

@@ -1,0 +1,83 @@
+#include "torch_library.h"
+
+#include "convert.h"
+#include "dlpack.h"
+#include "wootz/error.h"
+
+namespace wootz::python {
+namespace {
+
+using namespace nb::literals;
+
+// Whatever is unusual goes to the adapter, which handles it or says why it cannot.
+class TorchLibrary final : public Library {
+ public:
+  TorchLibrary(nb::handle adapter, const dlpack::ExchangeApi& api) : Library(adapter), api_(api) {
+    for (const DType dtype : all_dtypes) {
+      dtypes_[static_cast<int>(dtype)] = torch_.attr(to_string(dtype));
+    }
+  }
+
+  Exported export_array(nb::handle array, Name name, std::optional<Stream> stream) const override {
+    if (!nb::cast<bool>(array.attr("is_neg")())) {
+      if (const std::optional<View> view = borrow(array)) return {*view, {}};
+    }
+    return Library::export_array(array, name, stream);
+  }
+
+  Stream current_stream(int gpu) const override {
+    void* stream = nullptr;
+    if (api_.current_stream(nb::device::cuda::value, gpu, &stream) != 0) throw nb::python_error();
+    return reinterpret_cast<Stream>(stream);
+  }
+
+  nb::object empty(nb::handle like, const Dims& shape, DType dtype, Device device,
+                   std::optional<Stream> stream) const override {
+    if (shape.empty() || (stream && *stream != current_stream(device.index))) {
+      return Library::empty(like, shape, dtype, device, stream);
+    }
+    // PyTorch parses separate extents much faster than a tuple of them.
+    return like.attr("new_empty")(*to_tuple(shape), "dtype"_a = dtypes_[static_cast<int>(dtype)]);
+  }
+
+  nb::object publish(nb::handle result, nb::handle /*like*/, Stream /*stream*/) const override {
+    return nb::borrow(result);
+  }
+
+  bool needs_gradient(nb::handle array, Name name) const override {
+    if (nb::cast<int>(forward_mode_.attr("_current_level")) >= 0) {
+      return Library::needs_gradient(array, name);
+    }
+    return nb::cast<bool>(array.attr("requires_grad")) &&
+           nb::cast<bool>(torch_.attr("is_grad_enabled")());
+  }
+
+ private:
+  std::optional<View> borrow(nb::handle array) const {
+    dlpack::Tensor tensor;
+    if (api_.borrow(array.ptr(), &tensor) != 0) {
+      PyErr_Clear();
+      return std::nullopt;
+    }
+    try {
+      return dlpack::to_view(tensor);
+    } catch (const Error&) {
+      return std::nullopt;
+    }
+  }
+
+  const dlpack::ExchangeApi& api_;
+  nb::module_ torch_ = nb::module_::import_("torch");
+  nb::module_ forward_mode_ = nb::module_::import_("torch.autograd.forward_ad");
+  std::array<nb::object, all_dtypes.size()> dtypes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Library> torch_library(nb::handle adapter, nb::handle array) {
+  if (!adapter.attr("name").equal(nb::str("PyTorch"))) return nullptr;
+  const dlpack::ExchangeApi* api = dlpack::exchange_api(array);
+  return api != nullptr ? std::make_unique<TorchLibrary>(adapter, *api) : nullptr;
+}
+
+}  // namespace wootz::python

@@ -1,0 +1,10 @@
+"""Fused matrix products for NVIDIA GPUs and CPUs, on NumPy, PyTorch, CuPy, JAX or DLPack arrays."""
+
+from wootz import _nvrtc
+from wootz._arrays.plain import Array
+from wootz._core import __version__
+from wootz._matmul import addmm, matmul
+
+__all__ = ["Array", "__version__", "addmm", "matmul"]
+
+_nvrtc.register_wheel_directories()

@@ -1,0 +1,29 @@
+from typing import Any
+
+__version__: str
+
+def cpu_info() -> dict[str, Any]: ...
+def cuda_info() -> dict[str, Any]: ...
+def add_nvrtc_directory(directory: bytes, /) -> None: ...
+def allocate(shape: tuple[int, ...], dtype: str, gpu: int | None, stream: int, /) -> Any: ...
+def matmul(
+    a: object, b: object, out: object, out_dtype: object, precision: object, stream: object, /
+) -> Any: ...
+def addmm(
+    c: object,
+    a: object,
+    b: object,
+    alpha: object,
+    beta: object,
+    activation: object,
+    out: object,
+    out_dtype: object,
+    precision: object,
+    stream: object,
+    /,
+) -> Any: ...
+
+class Event:
+    def __init__(self, gpu: int, stream: int, /) -> None: ...
+    def done(self) -> bool: ...
+    def make_wait(self, stream: int, /) -> None: ...

@@ -1,0 +1,63 @@
+"""Matrix products."""
+
+from typing import Any, Literal
+
+from wootz import _core
+
+Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
+Precision = Literal["float32", "tf32"]
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    out: Any = None,
+    out_dtype: object = None,
+    precision: Precision = "float32",
+    stream: object = None,
+) -> Any:
+    """Returns `a @ b`, as in NumPy: batch axes broadcast, and 1-D operands are vectors.
+
+    Sums are held in float32 and rounded once. The result belongs to the library and the device
+    of `a`.
+
+    Args:
+        a: `(..., M, K)` or `(K,)`, of float32, float16 or bfloat16, with any strides.
+        b: `(..., K, N)` or `(K,)`, on the same device.
+        out: An array to write into and return. It must not overlap `a` or `b`.
+        out_dtype: The result's type, as a name or any library's dtype. The default is the type of
+            `out`, or else the promoted type of `a` and `b`.
+        precision: "tf32" lets a GPU round float32 operands to 11 significant bits.
+        stream: The CUDA stream, as an object or a handle. The default is the current stream of
+            the library of `a`.
+    """
+    return _core.matmul(a, b, out, out_dtype, precision, stream)
+
+
+def addmm(
+    c: Any,
+    a: Any,
+    b: Any,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    *,
+    activation: Activation | None = None,
+    out: Any = None,
+    out_dtype: object = None,
+    precision: Precision = "float32",
+    stream: object = None,
+) -> Any:
+    """Returns `activation(alpha * a @ b + beta * c)`, computed in float32 and rounded once.
+
+    The result belongs to the library and the device of `c`, and has the promoted type of all three
+    operands. The arguments that are not listed here are those of `matmul`.
+
+    Args:
+        c: Broadcasts to the product's shape, so a bias is `(N,)`. It is not read when `beta` is 0.
+        alpha: Scales the product.
+        beta: Scales `c`.
+        activation: Applied last. "gelu" is the erf form.
+        out: An array to write into and return. It may be `c` itself.
+    """
+    return _core.addmm(c, a, b, alpha, beta, activation, out, out_dtype, precision, stream)
