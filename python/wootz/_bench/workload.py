@@ -1,0 +1,84 @@
+"""What the benchmark needs to know about a problem, whatever its operator."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from wootz._bench import DTYPES, BenchError
+from wootz._bench.libraries import Array, Library, Shape
+
+Inputs = tuple[Array, ...]
+Call = Callable[..., Array]  # Takes the inputs as positional arguments.
+Check = Callable[[Array, Library], bool]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload(ABC):
+    """The fields are the keys of a row in workloads.json."""
+
+    op: str
+    family: str = "custom"
+    name: str = "unnamed"
+    dtype: str = "bf16"
+
+    def __post_init__(self) -> None:
+        self.require_choice("dtype", DTYPES)
+        for field in ("family", "name"):
+            if not isinstance(getattr(self, field), str):
+                raise BenchError(f"{field} must be text, not {getattr(self, field)!r}")
+
+    def require_choice(self, field: str, choices: Collection[Any]) -> None:
+        value = getattr(self, field)
+        if value not in list(choices):
+            raise BenchError(f"{field} must be one of {list(choices)}, not {value!r}")
+
+    def require_sizes(self, *fields: str) -> None:
+        for field in fields:
+            value = getattr(self, field)
+            if type(value) is not int or not 1 <= value < 2**40:
+                raise BenchError(f"{field} must be an integer from 1 to 2^40, not {value!r}")
+
+    @property
+    def element_bytes(self) -> int:
+        return 4 if self.dtype == "f32" else 2
+
+    @property
+    def bytes_moved(self) -> int:
+        return self.input_bytes + self.output_bytes
+
+    @property
+    @abstractmethod
+    def input_bytes(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def output_bytes(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def flops(self) -> int:
+        """Useful operations only."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> str:
+        """The sizes and options, for the table."""
+
+    @abstractmethod
+    def scaled(self, flops: float) -> "Workload":
+        """A problem of the same character with at most about that many operations."""
+
+    @abstractmethod
+    def make_inputs(self, new_array: Callable[[Shape, str], Array]) -> Inputs: ...
+
+    @abstractmethod
+    def wootz_call(self) -> Call: ...
+
+    @abstractmethod
+    def peers(self, library: Library) -> dict[str, Call]:
+        """The ways in which a user of that library would get the same result."""
+
+    @abstractmethod
+    def checker(self, inputs: Inputs, library: Library) -> Check:
+        """Tells whether a result, of any library, agrees with float64 on a sample."""

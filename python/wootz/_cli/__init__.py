@@ -1,0 +1,29 @@
+"""The `wootz` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from wootz._bench import BenchError
+from wootz._cli import bench, info
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a subcommand and returns its exit status."""
+    parser = argparse.ArgumentParser(prog="wootz", description="Inspect and time Wootz's kernels.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    info.add_parser(commands.add_parser("info", help="show devices, code paths, NVRTC and cache"))
+    bench.add_parser(commands.add_parser("bench", help="time Wootz beside the installed peers"))
+    args = parser.parse_args(argv)
+    try:
+        status: int = args.run(args)
+    except ModuleNotFoundError as error:
+        message = f"{error.name} is missing: install Wootz with its extra, pip install '.[bench]'"
+    except (BenchError, OSError, RuntimeError, ValueError) as error:
+        message = str(error)
+    except KeyboardInterrupt:
+        return 130
+    else:
+        return status
+    print(f"wootz {args.command}: {message}", file=sys.stderr)
+    return 2

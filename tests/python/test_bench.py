@@ -1,0 +1,207 @@
+"""The benchmark's parts. test_cli.py runs the whole command."""
+
+import json
+import math
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from wootz._bench import BenchError, catalogue, report
+from wootz._bench.files import write_whole
+from wootz._bench.libraries import CuPy, NumPy, Torch
+from wootz._bench.machine import open_machine
+from wootz._bench.matmul import LAYOUTS, Matmul
+from wootz._bench.measure import Result, count_input_sets, measure, too_slow_to_time
+from wootz._bench.timers import CuPyClock, time_on_cpu, time_on_gpu, turns
+
+ROW = {"op": "matmul", "m": 8, "n": 8, "k": 8}
+BUILT_IN = {each.name: each for each in catalogue.load(catalogue.BUILT_IN)[0]}
+
+
+@pytest.fixture(scope="module")
+def cpu():
+    """With a timer that calls nothing, because these tests are about everything else."""
+    machine = open_machine("cpu")
+    return replace(machine, timer=lambda contenders, _sets: dict.fromkeys(contenders, 1.0))
+
+
+def test_filters_combine():
+    workloads, left_out = catalogue.load(catalogue.BUILT_IN, ["gemm_*"], ["*-m1", "odd-4k"])
+    assert [each.name for each in workloads] == ["odd-4k", "decode-m1"]
+    assert left_out == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_is_read_and_unknown_operators_are_left_out(tmp_path, encoding):
+    path = tmp_path / "mine.json"
+    path.write_text(json.dumps([ROW, {"op": "fft"}]), encoding=encoding)
+    assert catalogue.load(path) == ([Matmul(m=8, n=8, k=8)], ["fft"])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "not valid JSON"),
+        ('[{"op": "matmul",}]', "line 1 column"),
+        (ROW, "must hold a list"),
+        ([], "must hold a list"),
+        ([ROW, 3], "workload 2: expected an object"),
+        ([{"op": "matmull"}], "op is 'matmull'"),
+        ([{"op": "matmul", "m": 1}], "needs n, k"),
+        ([ROW | {"M": 1}], "unknown key 'M'"),
+        ([ROW, ROW | {"k": 0}], "workload 2: k must be an integer"),
+        ([ROW | {"m": "8"}], "m must be an integer .* not '8'"),
+        ([ROW | {"n": True}], "n must be an integer"),
+        ([ROW | {"dtype": ["f32"]}], "dtype must be one of"),
+        ([ROW | {"layout": "XY"}], "layout must be one of"),
+        ([ROW | {"epilogue": "relu"}], "epilogue must be one of"),
+        ([ROW | {"name": 7}], "name must be text"),
+    ],
+)
+def test_a_bad_file_names_the_cause(tmp_path, content, message):
+    path = tmp_path / "bad.json"
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
+    with pytest.raises(BenchError, match=message):
+        catalogue.load(path)
+
+
+def test_scaling_keeps_each_rows_character():
+    scaled = {name: each.scaled(8e9) for name, each in BUILT_IN.items()}
+    assert all(each.flops <= 8e9 for each in scaled.values())
+    assert scaled["decode-m1"] == BUILT_IN["decode-m1"]
+    assert scaled["decode-m128"].m == 128
+    assert scaled["decode-m128"].input_bytes > 48 * 2**20
+    assert scaled["deep-k"].k > 100 * scaled["deep-k"].m
+    assert (scaled["batched-512"].m, scaled["batched-512"].batch) == (512, 29)
+    odd = scaled["odd-4k"]
+    assert (odd.m % 64, odd.n % 64, odd.k % 64) == (63, 1, 3)
+
+
+def test_cpu_rows_come_in_two_types_without_repeats():
+    rows = [BUILT_IN[name] for name in ("square-4096", "square-4096-f16", "square-4096-f32")]
+    assert [(each.name, each.dtype) for each in catalogue.for_cpu(rows, 8e9, None)] == [
+        ("square-4096", "f32"),
+        ("square-4096-f32", "f32"),
+        ("square-4096", "bf16"),
+    ]
+
+
+def test_a_sweep_is_seeded_varied_and_bounded():
+    drawn = catalogue.draw(200, 1, "bf16", 1e10, 2**28)
+    assert drawn == catalogue.draw(200, 1, "bf16", 1e10, 2**28)
+    assert drawn != catalogue.draw(200, 2, "bf16", 1e10, 2**28)
+    assert {each.layout for each in drawn} == set(LAYOUTS)
+    assert {each.batch > 1 for each in drawn} == {False, True}
+    sizes = [size for each in drawn for size in (each.m, each.n, each.k)]
+    assert min(sizes) == 1
+    assert 8192 < max(sizes) <= 16384
+    assert all(each.flops <= 1e10 and each.bytes_moved <= 2**28 for each in drawn)
+
+
+def test_input_sets_exceed_twice_the_cache_up_to_a_cap():
+    cache = 50 * 2**20
+    for each in BUILT_IN.values():
+        assert count_input_sets(each, cache) * each.input_bytes > 2 * cache
+    assert count_input_sets(Matmul(m=1, n=1, k=1), cache) == 128
+
+
+@pytest.mark.parametrize("epilogue", [None, "axpby", "bias_gelu"])
+@pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])
+@pytest.mark.parametrize(("layout", "batch"), [("NN", 1), ("NT", 3), ("TN", 1), ("TT", 2)])
+def test_every_contender_passes_its_check(cpu, layout, batch, dtype, epilogue):
+    workload = Matmul(m=33, n=20, k=51, layout=layout, batch=batch, dtype=dtype, epilogue=epilogue)
+    result = measure(workload, cpu)
+    assert result.untimed == {}
+    assert result.seconds.keys() == {"wootz", "numpy", "torch"}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("batch", [1, 2])
+def test_padding_aligns_every_row_and_keeps_the_result(layout, batch):
+    library = Torch("cpu")
+    workload = Matmul(m=33, n=20, k=51, layout=layout, batch=batch)
+    inputs = workload.make_inputs(library.normal)
+    product = workload.pad_and_multiply(library, *inputs)
+    assert product.shape[-2:] == (33, 20)
+    assert workload.checker(inputs, library)(product, library)
+    m, n, k = workload.padded_sizes()
+    for padded in replace(workload, m=m, n=n, k=k).make_inputs(library.zeros):
+        assert max(padded.stride()[-2:]) % 8 == 0
+
+
+@pytest.mark.parametrize("fault", ["nan in the corner", "a term short", "tf32"])
+def test_a_wrong_result_is_not_timed(cpu, monkeypatch, fault):
+    def wrong(a, b):
+        if fault == "a term short":
+            return a[:, :-1] @ b[:-1]
+        if fault == "tf32":
+            return a.astype(np.float16).astype(np.float32) @ b
+        product = a @ b
+        product[-1, -1] = np.nan
+        return product
+
+    monkeypatch.setattr(Matmul, "wootz_call", lambda _self: wrong)
+    result = measure(Matmul(m=100, n=100, k=100, dtype="f32"), cpu)
+    assert result.failed
+    assert result.ratio is None
+    assert result.seconds.keys() == {"numpy", "torch"}
+
+
+def test_a_hopeless_peer_is_only_tried_on_a_small_problem(cpu, monkeypatch):
+    peers = {"quick": lambda a, b: None, "slow": lambda a, b: time.sleep(0.02)}
+    monkeypatch.setattr(Matmul, "peers", lambda _self, _library: peers)
+    machine = replace(cpu, libraries=[NumPy()], large_flops=8e9)
+    assert too_slow_to_time(Matmul(m=1536, n=1536, k=1536), machine).keys() == {"slow"}
+
+
+def test_the_order_rotates():
+    assert "".join(turns("abc", 3)) == "abcbcacab"
+
+
+def test_the_cpu_timer_gives_seconds_per_call():
+    seconds = time_on_cpu({"nap": time.sleep, "none": float}, [0.01], rounds=2)
+    assert seconds["none"] < 0.01 <= seconds["nap"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["torch", "cupy"])
+def test_the_gpu_timer_gives_seconds_per_call(monkeypatch, name):
+    module = pytest.importorskip(name)
+    library = Torch("gpu") if name == "torch" else CuPy()
+    if name == "cupy":
+        monkeypatch.setattr("wootz._bench.timers.gpu_clock", lambda: CuPyClock(module))
+    workload = Matmul(m=2048, n=2048, k=2048, dtype="f16")
+    input_sets = [workload.make_inputs(library.normal) for _ in range(3)]
+    product = workload.wootz_call()
+    contenders = {"once": lambda x: product(*x), "four": lambda x: [product(*x) for _ in range(4)]}
+    seconds = time_on_gpu(contenders, input_sets)
+    assert 2 < seconds["four"] / seconds["once"] < 8
+
+
+def test_summaries_use_the_best_peer():
+    workload = Matmul(m=1, n=1, k=1)
+    results = [
+        Result(workload, {"wootz": 1, "good": 8, "poor": 50}, {}),
+        Result(workload, {"wootz": 2, "good": 1}, {}),
+        Result(workload, {"good": 1}, {"wootz": "wrong"}),
+        Result(workload, {"wootz": 1}, {}),
+    ]
+    means = report.family_means(results, by_dtype=False)
+    assert means == {"custom": {"rows": 2, "mean": pytest.approx(2), "worst": 0.5}}
+    assert math.isclose(report.share_on_target(results), 1 / 3)
+    assert report.worst_rows(results) == [results[2], results[1], results[0]]
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
+    def fill_the_disk(path, content):
+        path.write_text("half")
+        raise OSError("No space left on device")
+
+    path = tmp_path / "results.json"
+    path.write_text("old")
+    monkeypatch.setattr(type(path), "write_bytes", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        write_whole(path, b"new")
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
