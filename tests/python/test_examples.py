@@ -1,0 +1,51 @@
+"""The Python examples. scripts/test builds and runs the C++ one."""
+
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def run(example, *arguments):
+    command = [sys.executable, EXAMPLES / example, *arguments]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def minilm_folder():
+    from huggingface_hub import snapshot_download
+
+    files = ["config.json", "model.safetensors", "tokenizer*.json", "vocab.txt"]
+    try:
+        return snapshot_download("sentence-transformers/all-MiniLM-L6-v2", allow_patterns=files)
+    except OSError as error:
+        pytest.skip(f"the model cannot be downloaded: {error}")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_minilm_agrees_with_pytorch(minilm_folder, device):
+    done = run("minilm.py", "--model", minilm_folder, "--device", device)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "37 linear layers, 6 with fused GELU" in done.stdout
+    assert "Embeddings agree" in done.stdout
+
+
+def test_minilm_notices_a_wrong_layer(minilm_folder, monkeypatch, capsys):
+    import wootz
+
+    addmm = wootz.addmm
+    monkeypatch.setattr(wootz, "addmm", lambda *arrays, activation: addmm(*arrays))
+    monkeypatch.setattr(sys, "argv", ["minilm.py", "--model", minilm_folder, "--device", "cpu"])
+    assert runpy.run_path(str(EXAMPLES / "minilm.py"))["main"]() == 1
+    assert "DIFFER" in capsys.readouterr().out
+
+
+def test_the_demonstration_checks_and_times_its_workloads():
+    done = run("demo.py")
+    assert done.returncode == 0, done.stdout + done.stderr
+    for text in ("against float64", "code path", "odd-4k", "bert-bias-gelu", "geometric mean"):
+        assert text in done.stdout
