@@ -1,70 +1,64 @@
 #include "cpu/gemm.h"
 
-#include <bit>
-#include <cmath>
-#include <vector>
-
-#include "wootz/info.h"
+#include "cpu/plan.h"
+#include "cpu/scheduler.h"
+#include "cpu/scratch.h"
+#include "cpu/threads.h"
 
 namespace wootz::detail::cpu {
 namespace {
 
-float load(const Matrices& x, std::int64_t offset) {
-  if (x.dtype == DType::float32) return static_cast<const float*>(x.data)[offset];
-  if (x.dtype == DType::float16) return static_cast<const _Float16*>(x.data)[offset];
-  return std::bit_cast<float>(std::uint32_t{static_cast<const std::uint16_t*>(x.data)[offset]}
-                              << 16);
-}
+/// The float32 results of a split along K: a matrix for each batch index and part.
+struct PartialSums {
+  float* data;
+  Index rows, stride, parts;
 
-void store(const Matrices& x, std::int64_t offset, float value) {
-  if (x.dtype == DType::float32) {
-    static_cast<float*>(x.data)[offset] = value;
-  } else if (x.dtype == DType::float16) {
-    static_cast<_Float16*>(x.data)[offset] = static_cast<_Float16>(value);
-  } else {
-    const auto bits = std::bit_cast<std::uint32_t>(value);
-    static_cast<std::uint16_t*>(x.data)[offset] =
-        std::isnan(value) ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+  Sums of(Index batch_index, Index part) const {
+    return Sums{data, stride}.at((batch_index * parts + part) * rows, 0);
   }
+};
+
+// Parts are added in a fixed order, so the bits do not depend on which thread came first.
+void join_parts(const GemmProblem& problem, const Plan& plan, const PartialSums& partial) {
+  parallel_for(problem.batch_count() * problem.m, plan.workers, [&](Index task, int /*worker*/) {
+    const Index batch_index = task / problem.m;
+    const Index row = task % problem.m;
+    const Sums total = partial.of(batch_index, 0).at(row, 0);
+    for (Index part = 1; part < partial.parts; ++part) {
+      const float* addend = partial.of(batch_index, part).at(row, 0).data;
+      for (Index column = 0; column < problem.n; ++column) total.data[column] += addend[column];
+    }
+    plan.kernels->finish(epilogue_of(problem, batch_index).at(row, 0), total, 1, problem.n);
+  });
 }
 
-float activate(Activation activation, double x) {
-  if (activation == Activation::relu) return x < 0 ? 0 : x;
-  if (activation == Activation::gelu) return x * std::erfc(-x / std::sqrt(2.0)) / 2;
-  if (activation == Activation::silu) return x / (1 + std::exp(-x));
-  if (activation == Activation::none) return x;
-  return x / (1 + std::exp(-1.5957691216057308 * (x + 0.044715 * x * x * x)));
+void run(const GemmProblem& problem, const Plan& plan) {
+  const DenseScheduler scheduler(problem, plan.tile);
+  const bool splits_k = scheduler.parts() > 1;
+  const Index stride = round_up(problem.n, line_words);
+  const Index partial_words =
+      splits_k ? problem.batch_count() * scheduler.parts() * problem.m * stride : 0;
+  float* const memory = scratch(partial_words + plan.workers * plan.workspace.words());
+  const PartialSums partial{memory, problem.m, stride, scheduler.parts()};
+
+  parallel_for(scheduler.tasks(), plan.workers, [&](Index task, int worker) {
+    const TilePlace place = scheduler.place(task);
+    Tile tile = scheduler.tile(place);
+    if (splits_k) {
+      const Sums sums = partial.of(place.batch_index, place.part).at(place.row, place.column);
+      tile.epilogue = {.out = {sums.data, DType::float32, sums.stride, 1}};
+    }
+    plan.main_loop(tile, plan.workspace.at(memory + partial_words, worker));
+  });
+  if (splits_k) join_parts(problem, plan, partial);
 }
 
 }  // namespace
 
-void gemm(const GemmProblem& p) {
-  std::vector<float> b(p.k * p.n);
-  std::vector<float> sums(p.n);
-  for (std::int64_t index = 0; index < p.batch_count(); ++index) {
-    const auto at = [&](const Matrices& x, std::int64_t row, std::int64_t column) {
-      std::int64_t offset = row * x.row_stride + column * x.column_stride;
-      for (std::int64_t axis = p.batch.size() - 1, rest = index; axis >= 0; --axis) {
-        offset += rest % p.batch[axis] * x.batch_strides[axis];
-        rest /= p.batch[axis];
-      }
-      return offset;
-    };
-    for (std::int64_t i = 0; i < p.k * p.n; ++i) b[i] = load(p.b, at(p.b, i / p.n, i % p.n));
-    for (std::int64_t i = 0; i < p.m; ++i) {
-      sums.assign(p.n, 0);
-      for (std::int64_t l = 0; l < p.k; ++l) {
-        const float a = load(p.a, at(p.a, i, l));
-        for (std::int64_t j = 0; j < p.n; ++j) sums[j] += a * b[l * p.n + j];
-      }
-      for (std::int64_t j = 0; j < p.n; ++j) {
-        const float addend = p.has_c() ? p.beta * load(p.c, at(p.c, i, j)) : 0;
-        store(p.out, at(p.out, i, j), activate(p.activation, p.alpha * sums[j] + addend));
-      }
-    }
-  }
+void gemm(const GemmProblem& problem, const Machine& machine) {
+  const Plan plan = plan_gemm(problem, machine);
+  if (plan.transposes) return run(problem.transposed(), plan);
+  run(problem, plan);
 }
 
 }  // namespace wootz::detail::cpu
-
-wootz::CpuInfo wootz::cpu_info() { return {"generic", {"generic"}, 1}; }

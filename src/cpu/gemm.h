@@ -1,10 +1,11 @@
 #pragma once
 
+#include "cpu/machine.h"
 #include "ops/gemm_problem.h"
 
 namespace wootz::detail::cpu {
 
 /// Computes the problem with the best instruction set that is allowed, on OpenMP's threads.
-void gemm(const GemmProblem& problem);
+void gemm(const GemmProblem& problem, const Machine& machine = this_machine());
 
 }  // namespace wootz::detail::cpu

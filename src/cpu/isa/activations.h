@@ -1,0 +1,60 @@
+#pragma once
+
+#include "cpu/isa/simd.h"
+
+namespace wootz::detail::cpu::WOOTZ_ISA {
+
+/// Horner's rule, highest power first.
+template <class... Rest>
+WOOTZ_INLINE Floats polynomial(Floats x, float highest, Rest... rest) {
+  Floats value = broadcast(highest);
+  ((value = value * x + rest), ...);
+  return value;
+}
+
+/// e^x for x <= 0. Results near and below the smallest normal number are 0.
+WOOTZ_INLINE Floats exp_of_negative(Floats x) {
+  const auto underflows = x < -87.0F;
+  x = underflows ? Floats{} : x;
+  // Adding 1.5 * 2^23 rounds to an integer, and leaves that in the low bits.
+  const Floats shifted = x * 1.44269504F + 0x1.8p23F;
+  const Floats exponent = shifted - 0x1.8p23F;
+  // ln 2 comes in two parts, the first so short that its product is exact.
+  const Floats rest = (x - exponent * 0.693359375F) + exponent * 2.12194440e-4F;
+  const Floats mantissa = polynomial(rest, 0.00138888797F, 0.00836978167F, 0.041667155F,
+                                     0.166664998F, 0.49999998F, 1.0F, 1.0F);
+  return underflows ? Floats{} : mantissa * as_floats((as_bits(shifted) + 127) << 23);
+}
+
+WOOTZ_INLINE Floats sigmoid(Floats x) {
+  const Floats power = exp_of_negative(-absolute(x));
+  return (x < 0.0F ? power : broadcast(1.0F)) / (1.0F + power);
+}
+
+/// The normal distribution function. Its tail is a minimax fit with relative error 1.3e-7.
+WOOTZ_INLINE Floats normal_cdf(Floats x) {
+  const Floats t = 1.0F / (1.0F + 0.3F * absolute(x));
+  const Floats tail = exp_of_negative(-0.5F * x * x) * t *
+                      polynomial(t, 0.036035958F, -0.158712166F, 0.208962079F, -0.0560935485F,
+                                 0.12984217F, 0.0995234461F, 0.12081683F, 0.11962517F);
+  return x < 0.0F ? tail : 1.0F - tail;
+}
+
+/// x * gate, where a closed gate also stops -inf.
+WOOTZ_INLINE Floats gated(Floats x, Floats gate) {
+  return (gate == 0.0F ? broadcast(-1.0F) : x) * gate;
+}
+
+template <Activation Kind>
+WOOTZ_INLINE Floats activate(Floats x) {
+  if constexpr (Kind == Activation::relu) return x < 0.0F ? Floats{} : x;
+  if constexpr (Kind == Activation::gelu) return gated(x, normal_cdf(x));
+  if constexpr (Kind == Activation::silu) return gated(x, sigmoid(x));
+  if constexpr (Kind == Activation::gelu_tanh) {
+    // (1 + tanh u) / 2 = sigmoid(2u), with u = sqrt(2 / pi) (x + 0.044715 x^3).
+    return gated(x, sigmoid(x * (1.59576912F + 0.0713548163F * x * x)));
+  }
+  return x;
+}
+
+}  // namespace wootz::detail::cpu::WOOTZ_ISA

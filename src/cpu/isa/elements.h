@@ -1,0 +1,124 @@
+#pragma once
+
+// Loads and stores of the three element types as float32 vectors. Stores round to nearest even.
+
+#include "cpu/isa/simd.h"
+
+#if defined(WOOTZ_AVX512) || defined(WOOTZ_AVX2)
+#include <immintrin.h>
+#elif defined(WOOTZ_NEON)
+#include <arm_neon.h>
+#endif
+
+namespace wootz::detail::cpu::WOOTZ_ISA {
+
+enum class Float16 : std::uint16_t {};
+enum class BFloat16 : std::uint16_t {};
+
+// GCC 12 splits a portable widening or narrowing of a wide vector into halves.
+#if defined(WOOTZ_AVX512)
+
+// The masked forms avoid false warnings in GCC 12's headers, and compile to the same instructions.
+WOOTZ_INLINE Bits widen(Halves x) { return Bits(_mm512_maskz_cvtepu16_epi32(-1, __m256i(x))); }
+WOOTZ_INLINE Halves narrow(Bits x) { return Halves(_mm512_maskz_cvtepi32_epi16(-1, __m512i(x))); }
+WOOTZ_INLINE Floats from_float16(Halves x) { return _mm512_maskz_cvtph_ps(-1, __m256i(x)); }
+WOOTZ_INLINE Halves to_float16(Floats x) {
+  return Halves(_mm512_maskz_cvtps_ph(-1, x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+#elif defined(WOOTZ_AVX2)
+
+WOOTZ_INLINE Bits widen(Halves x) { return Bits(_mm256_cvtepu16_epi32(__m128i(x))); }
+WOOTZ_INLINE Halves narrow(Bits x) {
+  return Halves(_mm_packus_epi32(_mm256_castsi256_si128(__m256i(x)),
+                                 _mm256_extracti128_si256(__m256i(x), 1)));
+}
+WOOTZ_INLINE Floats from_float16(Halves x) { return _mm256_cvtph_ps(__m128i(x)); }
+WOOTZ_INLINE Halves to_float16(Floats x) {
+  return Halves(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+#elif defined(WOOTZ_NEON)
+
+WOOTZ_INLINE Bits widen(Halves x) { return vmovl_u16(x); }
+WOOTZ_INLINE Halves narrow(Bits x) { return vmovn_u32(x); }
+WOOTZ_INLINE Floats from_float16(Halves x) { return vcvt_f32_f16(vreinterpret_f16_u16(x)); }
+WOOTZ_INLINE Halves to_float16(Floats x) { return vreinterpret_u16_f16(vcvt_f16_f32(x)); }
+
+#else
+
+WOOTZ_INLINE Bits widen(Halves x) { return __builtin_convertvector(x, Bits); }
+WOOTZ_INLINE Halves narrow(Bits x) { return __builtin_convertvector(x, Halves); }
+
+inline constexpr std::uint32_t exponent_shift = (127 - 15) << 23;
+
+// The last bit of 0.5 is worth 2^-24, as is that of a float16 subnormal.
+WOOTZ_INLINE Floats from_float16(Halves x) {
+  const Bits magnitude = widen(x) & 0x7FFF;
+  const Bits normal = (magnitude << 13) + exponent_shift;
+  const Bits subnormal = as_bits(as_floats(magnitude | as_bits(broadcast(0.5F))) - 0.5F);
+  const Bits finite = magnitude < 0x0400 ? subnormal : normal;
+  return as_floats((magnitude < 0x7C00 ? finite : normal | 0x7F800000) | (widen(x) & 0x8000) << 16);
+}
+
+WOOTZ_INLINE Halves to_float16(Floats x) {
+  const Floats magnitude = absolute(x);
+  const Bits bits = as_bits(magnitude);
+  const Bits normal = (bits - exponent_shift + 0x0FFF + (bits >> 13 & 1)) >> 13;
+  const Bits subnormal = as_bits(magnitude + 0.5F) & 0x7FFF;
+  const Bits finite = magnitude < 0x1p-14F ? subnormal : normal;
+  const Bits special = bits > 0x7F800000 ? Bits{} + 0x7E00 : Bits{} + 0x7C00;
+  return narrow((magnitude < 0x1p16F ? finite : special) | (as_bits(x) >> 16 & 0x8000));
+}
+
+#endif
+
+WOOTZ_INLINE Floats load(const float* source) { return load_bytes<Floats>(source); }
+WOOTZ_INLINE Floats load(const Float16* source) { return from_float16(load_bytes<Halves>(source)); }
+WOOTZ_INLINE Floats load(const BFloat16* source) {
+  return as_floats(widen(load_bytes<Halves>(source)) << 16);
+}
+
+WOOTZ_INLINE void store(float* target, Floats x) { store_bytes(target, x); }
+WOOTZ_INLINE void store(Float16* target, Floats x) { store_bytes(target, to_float16(x)); }
+WOOTZ_INLINE void store(BFloat16* target, Floats x) {
+  const Bits bits = as_bits(x);
+  const Bits rounded = bits + 0x7FFF + (bits >> 16 & 1);
+  // Rounding could carry a NaN's payload into its sign, and truncation could leave an infinity.
+  // NOLINTNEXTLINE(misc-redundant-expression)
+  store_bytes(target, narrow((x == x ? rounded : bits | 0x00400000) >> 16));
+}
+
+/// The first `count` lanes from elements `stride` apart, and zeros. Nothing else is read.
+template <class T>
+[[gnu::noinline]] Floats load_some(const T* source, Index stride, Index count) {
+  if (stride == 1 && count >= lanes) return load(source);
+  T elements[lanes] = {};
+  WOOTZ_UNROLL
+  for (int lane = 0; lane < lanes; ++lane) {
+    if (lane >= count) break;
+    elements[lane] = source[lane * stride];
+  }
+  return load(elements);
+}
+
+template <class T>
+[[gnu::noinline]] void store_some(T* target, Index stride, Index count, Floats x) {
+  T elements[lanes];
+  store(elements, x);
+  WOOTZ_UNROLL
+  for (int lane = 0; lane < lanes; ++lane) {
+    if (lane >= count) break;
+    target[lane * stride] = elements[lane];
+  }
+}
+
+/// Calls `body` with the block's data as a pointer to its element type.
+template <class Body>
+WOOTZ_INLINE void with_elements(const Block& block, const Body& body) {
+  if (block.dtype == DType::float32) return body(static_cast<float*>(block.data));
+  if (block.dtype == DType::float16) return body(static_cast<Float16*>(block.data));
+  body(static_cast<BFloat16*>(block.data));
+}
+
+}  // namespace wootz::detail::cpu::WOOTZ_ISA

@@ -1,0 +1,121 @@
+#pragma once
+
+// The register tile: words of A are broadcast, and multiply vectors of B.
+
+#include <algorithm>
+
+#include "cpu/isa/lookahead.h"
+#include "cpu/isa/words.h"
+
+namespace wootz::detail::cpu::WOOTZ_ISA {
+
+// Sums take three quarters of the registers. With 512-bit vectors the tile is tall, because B
+// comes from L2 and a wide one would ask more of it than it delivers.
+inline constexpr int tile_rows = lanes == 16 ? 12 : 6;
+inline constexpr int tile_vectors = vector_registers * 3 / 4 / tile_rows;
+inline constexpr int tile_columns = tile_vectors * lanes;
+static_assert(strip_rows % tile_rows == 0 && strip_rows % lanes == 0);
+
+/// B as the packer leaves it: panels of `tile_columns`, each contiguous, word after word.
+struct PackedB {
+  float* data;
+  Index panel_stride;
+
+  /// The padding keeps the packer's stores out of each other's cache sets.
+  static PackedB in(float* memory, Index words) {
+    return {memory, words * tile_columns + line_words};
+  }
+  WOOTZ_INLINE float* at(Index word, Index column) const {
+    const std::uint64_t position = column;  // Unsigned division is a shift.
+    return data + position / tile_columns * panel_stride + word * tile_columns +
+           position % tile_columns;
+  }
+  WOOTZ_INLINE Floats vector(int index) const { return load(data + index * lanes); }
+  WOOTZ_INLINE void next_word() { data += tile_columns; }
+  WOOTZ_INLINE void next_panel() { data += panel_stride; }
+};
+
+template <int Rows, int Vectors>
+struct RegisterTile {
+  Floats sums[Rows][Vectors];
+
+  /// Calls `body` with each vector of the tile and its place in `memory`.
+  template <class Body>
+  WOOTZ_INLINE void each(Sums memory, const Body& body) {
+    WOOTZ_UNROLL
+    for (int row = 0; row < Rows; ++row, memory = memory.at(1, 0)) {
+      WOOTZ_UNROLL
+      for (int v = 0; v < Vectors; ++v) body(sums[row][v], memory.data + v * lanes);
+    }
+  }
+
+  /// Takes in one word along K.
+  template <class B>
+  WOOTZ_INLINE void step(const float*& a, B& b) {
+    Floats vectors[Vectors];
+    WOOTZ_UNROLL
+    for (int v = 0; v < Vectors; ++v) vectors[v] = b.vector(v);
+    WOOTZ_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      const Floats word = broadcast(a[row * packed_a_stride]);
+      WOOTZ_UNROLL
+      for (int v = 0; v < Vectors; ++v) sums[row][v] = multiply_add(word, vectors[v], sums[row][v]);
+    }
+    ++a;
+    b.next_word();
+  }
+};
+
+/// One block along K of a row of register tiles.
+struct PanelProduct {
+  const float* a;
+  Index words;
+  Sums sums;
+  bool accumulates;  ///< Whether `sums` holds earlier blocks.
+};
+
+/// How often `multiply_panels` calls `fetch` for each panel.
+WOOTZ_INLINE Index fetches_per_panel(Index words) { return words / line_words + 1; }
+
+template <int Rows, int Vectors>
+[[gnu::noinline]] void multiply_panels(PanelProduct product, PackedB panel, Index panels,
+                                       Lookahead& shared_ahead) {
+  Lookahead ahead = shared_ahead;
+  for (; panels > 0; --panels) {
+    RegisterTile<Rows, Vectors> tile{};
+    // Earlier sums are added last, so that there is time to fetch them.
+    tile.each(product.sums, [](Floats, const float* sum) { __builtin_prefetch(sum); });
+    const float* a = product.a;
+    PackedB b = panel;
+    for (Index lines = product.words / line_words; lines > 0; --lines) {
+      ahead.fetch<Rows>();
+#pragma GCC unroll 4
+      for (int word = 0; word < line_words; ++word) tile.step(a, b);
+    }
+    ahead.fetch<Rows>();
+    for (Index words = product.words % line_words; words > 0; --words) tile.step(a, b);
+    if (product.accumulates) tile.each(product.sums, [](Floats& x, float* sum) { x += load(sum); });
+    tile.each(product.sums, [](Floats x, float* sum) { store(sum, x); });
+    product.sums = product.sums.at(0, tile_columns);
+    panel.next_panel();
+  }
+  shared_ahead = ahead;
+}
+
+/// Multiplies up to `tile_rows` rows of packed A by `columns` columns of packed B.
+inline void multiply(PanelProduct product, PackedB b, Index rows, Index columns, Lookahead ahead) {
+  const Index vectors = ceil_div(columns, lanes);
+  const Index panels = vectors / tile_vectors;
+  with_constant<tile_rows>(rows, [&](auto row_count) {
+    constexpr int Rows = decltype(row_count)::value;
+    if (panels > 0) multiply_panels<Rows, tile_vectors>(product, b, panels, ahead);
+    if (vectors % tile_vectors == 0) return;
+    product.sums = product.sums.at(0, panels * tile_columns);
+    b.data = b.at(0, panels * tile_columns);
+    with_constant<tile_vectors - 1>(vectors % tile_vectors, [&](auto vector_count) {
+      multiply_panels<Rows, decltype(vector_count)::value>(product, b, 1, ahead);
+    });
+  });
+}
+
+}  // namespace wootz::detail::cpu::WOOTZ_ISA

@@ -1,0 +1,130 @@
+#pragma once
+
+// Packers turn any strides and type into words, and pad the last vector with zeros.
+// A reader yields vectors from `lines` lines of `length` words; the first `whole` words of a line
+// are contiguous and fill their vectors.
+
+#include "cpu/isa/micro_kernel.h"
+
+namespace wootz::detail::cpu::WOOTZ_ISA {
+
+/// Reads an `outer` x `k` block in vectors that run along K.
+template <class T>
+struct AlongK {
+  const T* data;
+  Index outer_stride, k_stride, lines, k;
+  Index length = words_in(k);
+  Index whole = k_stride == 1 ? k / (lanes * word_depth) * lanes : 0;
+
+  WOOTZ_INLINE const T* at(Index line, Index word) const {
+    return data + line * outer_stride + word * word_depth;
+  }
+  WOOTZ_INLINE Floats full(Index line, Index word) const { return load_words(at(line, word)); }
+  WOOTZ_INLINE Floats part(Index line, Index word) const {
+    const Index first = word * word_depth;
+    return load_some_words(at(line, 0) + first * k_stride, k_stride, k - first);
+  }
+};
+
+/// Reads an `outer` x `k` block, contiguous along `outer`, in vectors that run across K.
+template <class T>
+struct AcrossK {
+  const T* data;
+  Index k_stride, length, k;
+  Index lines = words_in(k);
+  Index whole = length / lanes * lanes;
+
+  WOOTZ_INLINE const T* at(Index word, Index outer) const {
+    return data + word * word_depth * k_stride + outer;
+  }
+  WOOTZ_INLINE bool has(Index word, int i) const { return i == 0 || word * word_depth + i < k; }
+  WOOTZ_INLINE Floats full(Index word, Index outer) const {
+    return make_words(
+        [&](int i) { return has(word, i) ? load(at(word, outer) + i * k_stride) : Floats{}; });
+  }
+  WOOTZ_INLINE Floats part(Index word, Index outer) const {
+    return make_words([&](int i) {
+      return load_some(at(word, outer) + i * k_stride, 1, has(word, i) ? length - outer : 0);
+    });
+  }
+};
+
+/// Stores each vector at `target(line, position)`.
+template <class Reader, class Target>
+void copy_lines(const Reader reader, const Target target) {
+  for (Index line = 0; line < reader.lines; ++line) {
+    Index position = 0;
+#pragma GCC unroll 4
+    for (; position < reader.whole; position += lanes) {
+      store(target(line, position), reader.full(line, position));
+    }
+    for (; position < reader.length; position += lanes) {
+      store(target(line, position), reader.part(line, position));
+    }
+  }
+}
+
+/// Stores transposed squares at `target(position, line)`, so it pads in both directions.
+template <class Reader, class Target>
+void transpose_lines(const Reader reader, const Target target) {
+  for (Index line = 0; line < reader.lines; line += lanes) {
+    const auto move_square = [&](Index position, Floats(&square)[lanes]) {
+      transpose(square);
+      WOOTZ_UNROLL
+      for (int i = 0; i < lanes; ++i) store(target(position + i, line), square[i]);
+    };
+    Index position = 0;
+    for (; position < reader.whole && line + lanes <= reader.lines; position += lanes) {
+      Floats square[lanes];
+      WOOTZ_UNROLL
+      for (int i = 0; i < lanes; ++i) {
+        prefetch_to_l2(reader.at(line + lanes + i, position));
+        square[i] = reader.full(line + i, position);
+      }
+      move_square(position, square);
+    }
+    for (; position < reader.length; position += lanes) {
+      Floats square[lanes] = {};
+      for (int i = 0; i < lanes && line + i < reader.lines; ++i) {
+        square[i] = position < reader.whole ? reader.full(line + i, position)
+                                            : reader.part(line + i, position);
+      }
+      move_square(position, square);
+    }
+  }
+}
+
+/// Whether an `outer` x `k` block is better read across K.
+WOOTZ_INLINE bool reads_across_k(const Block& block) {
+  return block.row_stride == 1 && block.column_stride != 1;
+}
+
+/// Packs rows of A, `stride` words apart, without transposing.
+inline void pack_rows(const Block& a, Index rows, Index k, float* packed, Index stride) {
+  with_operand(a, [&]<class T>(const T* data) {
+    copy_lines(AlongK<T>{data, a.row_stride, a.column_stride, rows, k},
+               [=](Index row, Index word) { return packed + row * stride + word; });
+  });
+}
+
+/// Packs at most `strip_rows` rows of A for the micro-kernel.
+inline void pack_a(const Block& a, Index rows, Index k, float* packed) {
+  if (!reads_across_k(a)) return pack_rows(a, rows, k, packed, packed_a_stride);
+  with_operand(a, [&]<class T>(const T* data) {
+    transpose_lines(AcrossK<T>{data, a.column_stride, rows, k},
+                    [=](Index row, Index word) { return packed + row * packed_a_stride + word; });
+  });
+}
+
+inline void pack_b(const Block& b, Index k, Index columns, PackedB packed) {
+  const auto target = [=](Index word, Index column) { return packed.at(word, column); };
+  with_operand(b, [&]<class T>(const T* data) {
+    if (reads_across_k(b.transposed())) {
+      copy_lines(AcrossK<T>{data, b.row_stride, columns, k}, target);
+    } else {
+      transpose_lines(AlongK<T>{data, b.column_stride, b.row_stride, columns, k}, target);
+    }
+  });
+}
+
+}  // namespace wootz::detail::cpu::WOOTZ_ISA

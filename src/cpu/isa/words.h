@@ -1,0 +1,66 @@
+#pragma once
+
+// What a 32-bit word of an operand holds, and how vectors of words are multiplied. Words travel
+// as floats, but only `multiply_add` does arithmetic on them.
+
+#include "cpu/isa/elements.h"
+
+namespace wootz::detail::cpu::WOOTZ_ISA {
+
+#ifdef WOOTZ_BFLOAT16_PAIRS
+
+inline constexpr int word_depth = 2;
+
+WOOTZ_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
+  return _mm512_dpbf16_ps(sum, __m512bh(a), __m512bh(b));
+}
+
+WOOTZ_INLINE Floats load_words(const BFloat16* source) { return load_bytes<Floats>(source); }
+
+template <class Step>
+WOOTZ_INLINE Floats make_words(const Step& step) {
+  return as_floats(as_bits(step(0)) >> 16 | as_bits(step(1)));
+}
+
+template <class Body>
+WOOTZ_INLINE void with_operand(const Block& block, const Body& body) {
+  body(static_cast<BFloat16*>(block.data));
+}
+
+#else
+
+inline constexpr int word_depth = 1;
+
+WOOTZ_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) { return a * b + sum; }
+
+/// A vector of words from elements that are contiguous along K.
+template <class T>
+WOOTZ_INLINE Floats load_words(const T* source) {
+  return load(source);
+}
+
+/// A vector of words whose element `i` along K comes from the float32 vector `step(i)`.
+template <class Step>
+WOOTZ_INLINE Floats make_words(const Step& step) {
+  return step(0);
+}
+
+/// `with_elements`, for the types that words can hold.
+template <class Body>
+WOOTZ_INLINE void with_operand(const Block& block, const Body& body) {
+  with_elements(block, body);
+}
+
+#endif
+
+WOOTZ_INLINE Index words_in(Index k) { return ceil_div(k, word_depth); }
+
+/// `load_words` for `count` elements `stride` apart, padded with zeros.
+template <class T>
+WOOTZ_INLINE Floats load_some_words(const T* source, Index stride, Index count) {
+  return make_words([&](int i) {
+    return load_some(source + i * stride, word_depth * stride, words_in(count - i));
+  });
+}
+
+}  // namespace wootz::detail::cpu::WOOTZ_ISA

@@ -1,0 +1,104 @@
+#pragma once
+
+// What the code that runs everywhere and the code compiled per instruction set agree on.
+// The functions here are always inlined, so that no object emits a copy for the others to call.
+
+#include <cstdint>
+
+#include "wootz/activation.h"
+#include "wootz/dtype.h"
+
+namespace wootz::detail::cpu {
+
+using Index = std::int64_t;
+
+[[gnu::always_inline]] constexpr Index ceil_div(Index x, Index y) { return (x + y - 1) / y; }
+[[gnu::always_inline]] constexpr Index round_up(Index x, Index y) { return ceil_div(x, y) * y; }
+
+inline constexpr Index line_bytes = 64;
+inline constexpr Index line_words = line_bytes / sizeof(float);
+
+/// The corner of a matrix. Strides count elements.
+struct Block {
+  void* data = nullptr;
+  DType dtype = DType::float32;
+  Index row_stride = 0;
+  Index column_stride = 0;
+
+  [[gnu::always_inline]] Index element_bytes() const { return dtype == DType::float32 ? 4 : 2; }
+  [[gnu::always_inline]] Block at(Index row, Index column) const {
+    const Index offset = (row * row_stride + column * column_stride) * element_bytes();
+    return {static_cast<char*>(data) + offset, dtype, row_stride, column_stride};
+  }
+  [[gnu::always_inline]] Block transposed() const {
+    return {data, dtype, column_stride, row_stride};
+  }
+};
+
+/// out = activation(alpha * sums + beta * c)
+struct Epilogue {
+  Block out = {};
+  Block c = {};  ///< Null data when nothing is added.
+  float alpha = 1.0F;
+  float beta = 0.0F;
+  Activation activation = Activation::none;
+
+  [[gnu::always_inline]] Epilogue at(Index row, Index column) const {
+    return {out.at(row, column), c.at(row, column), alpha, beta, activation};
+  }
+  [[gnu::always_inline]] Epilogue transposed() const {
+    return {out.transposed(), c.transposed(), alpha, beta, activation};
+  }
+};
+
+/// One thread's task: an m x k by k x n product and what becomes of it.
+struct Tile {
+  Index m = 0;
+  Index n = 0;
+  Index k = 0;
+  Block a = {};
+  Block b = {};
+  Epilogue epilogue = {};
+};
+
+/// Float32 sums in scratch memory. Rows are padded to whole vectors.
+struct Sums {
+  float* data = nullptr;
+  Index stride = 0;
+
+  [[gnu::always_inline]] Sums at(Index row, Index column) const {
+    return {data + row * stride + column, stride};
+  }
+};
+
+/// One thread's scratch memory. Packed operands are 32-bit words: a float32, or two bfloat16 that
+/// follow each other along K.
+struct Workspace {
+  float* a = nullptr;
+  float* b = nullptr;
+  Sums sums = {};
+  Index block_words = 0;  ///< How far along K one round of packing goes.
+};
+
+/// A transposition moves this many rows at a time: whole vectors and whole register tiles.
+inline constexpr Index strip_rows = 48;
+/// The longest row of packed A. The stride is a constant so that one register addresses all rows,
+/// and is padded so that they fall into different cache sets.
+inline constexpr Index max_block_words = 256;
+inline constexpr Index packed_a_stride = max_block_words + line_words;
+
+using MainLoop = void (*)(const Tile&, const Workspace&);
+
+/// All that one instruction set's object exports.
+struct Kernels {
+  Index lanes;         ///< Words in a vector.
+  Index word_depth;    ///< Elements in a word.
+  Index tile_rows;     ///< Of the register tile.
+  Index tile_columns;  ///< Of the register tile, and of a panel of packed B.
+  MainLoop packed_loop;
+  MainLoop dot_loop;
+  MainLoop stream_loop;
+  void (*finish)(const Epilogue&, Sums, Index rows, Index columns);
+};
+
+}  // namespace wootz::detail::cpu

@@ -1,0 +1,163 @@
+#include "cpu/plan.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace wootz::detail::cpu {
+namespace {
+
+// Times are rough counts of cycles. They only have to rank the choices.
+constexpr double multiply_add_cycles = 0.5;
+constexpr double task_cycles = 200;
+constexpr double row_start_cycles = 30;
+constexpr double barrier_cycles = 4000;
+constexpr double least_cycles_per_worker = 8000;
+
+enum class Loop { packed, dot, stream };
+
+/// The size of the equal pieces, in whole `unit`s, that cut `extent` into at most `pieces`.
+Index piece_size(Index extent, Index pieces, Index unit) {
+  return std::min(extent, round_up(ceil_div(extent, pieces), unit));
+}
+
+struct Candidate {
+  Extents tile = {};
+  double cycles = std::numeric_limits<double>::infinity();
+};
+
+/// Plans a problem in one of its two orientations.
+class Planner {
+ public:
+  Planner(const GemmProblem& problem, const Kernels& kernels, Index l2_bytes)
+      : p_(problem), kernels_(kernels), l2_words_(l2_bytes / Index{sizeof(float)}) {}
+
+  /// Whether B is read once, in place.
+  bool is_skinny() const { return loop_ != Loop::packed; }
+
+  Candidate best_tiles(Index workers) const {
+    Candidate best;
+    const Index most_parts = std::clamp<Index>(words(p_.k) / max_block_words, 1, workers);
+    for (Index parts = most_parts; parts > 0; parts /= 2) {
+      const Index k = piece_size(p_.k, parts, line_words * kernels_.word_depth);
+      const Extents largest = largest_tile(k);
+      const Index least_rows = ceil_div(p_.m, largest.m);
+      const Index least_columns = ceil_div(p_.n, largest.n);
+      for (Index columns = least_columns; columns < least_columns + workers / parts; ++columns) {
+        // Cut the rows further if that gives work to threads that would idle in the last round.
+        const Index stacks = batch_count_ * parts * columns;
+        const Index rows = is_skinny() ? 1 : round_up(stacks * least_rows, workers) / stacks;
+        const Extents tile{piece_size(p_.m, rows, kernels_.tile_rows),
+                           piece_size(p_.n, columns, kernels_.tile_columns), k};
+        const double cycles = total_cycles(tile, workers);
+        if (cycles < best.cycles) best = {tile, cycles};
+      }
+    }
+    return best;
+  }
+
+  MainLoop main_loop() const {
+    if (loop_ == Loop::dot) return kernels_.dot_loop;
+    return loop_ == Loop::stream ? kernels_.stream_loop : kernels_.packed_loop;
+  }
+
+  WorkspaceLayout workspace(const Extents& tile) const {
+    const Index block = block_words(tile.k);
+    const Index stride = round_up(tile.n, line_words) + line_words;
+    if (loop_ == Loop::dot) return {tile.m * (block + line_words), 0, tile.m, stride, block};
+    const Index panels = loop_ == Loop::packed ? ceil_div(tile.n, kernels_.tile_columns) : 1;
+    const Index sums_rows = words(tile.k) > block ? tile.m : std::min(tile.m, strip_rows);
+    return {strip_rows * packed_a_stride, panels * (block * kernels_.tile_columns + line_words),
+            sums_rows, stride, block};
+  }
+
+ private:
+  Index words(Index k) const { return ceil_div(k, kernels_.word_depth); }
+
+  Loop choose_loop() const {
+    if (p_.m > p_.n) return Loop::packed;
+    // Each horizontal sum of the dot loop needs a run along K that pays for it.
+    if (p_.b.row_stride == 1 && p_.m <= 8 && words(p_.k) >= 4 * p_.m) return Loop::dot;
+    if (p_.b.column_stride == 1 && p_.m <= 12 && p_.n >= kernels_.tile_columns) return Loop::stream;
+    return Loop::packed;
+  }
+
+  Index block_words(Index k) const {
+    const Index most = loop_ == Loop::dot ? l2_words_ / 4 / p_.m : max_block_words;
+    const Index length = std::max<Index>(words(k), 1);
+    return round_up(ceil_div(length, ceil_div(length, most)), line_words);
+  }
+
+  Extents largest_tile(Index k) const {
+    if (is_skinny()) return {p_.m, std::max(l2_words_ / 16 / p_.m, kernels_.tile_columns), k};
+    // Packed B takes half of L2. The sums of all rows are kept only between blocks of K.
+    const Index block = block_words(k);
+    return {words(k) > block ? 1536 : p_.m, l2_words_ / 2 / std::max(block, max_block_words / 2),
+            k};
+  }
+
+  /// The time to move a vector that lies along an axis with `stride`, or has to be transposed.
+  double move_cycles(Index stride, Index other_stride, double plain, double transposed) const {
+    if (stride == 1) return plain;
+    return other_stride == 1 ? transposed : transposed + 2.0 * kernels_.lanes;
+  }
+
+  double tile_cycles(const Extents& tile) const {
+    const double m = tile.m;
+    const double k = words(tile.k);
+    const double n_vectors = ceil_div(tile.n, kernels_.lanes);
+    const double a_cycles = move_cycles(p_.a.column_stride, p_.a.row_stride, 2, 8);
+    const double b_cycles = move_cycles(p_.b.column_stride, p_.b.row_stride, 5, 7);
+    const double out_cycles = move_cycles(p_.out.column_stride, p_.out.row_stride, 3, 7);
+    const double row_starts = loop_ == Loop::stream ? tile.k * row_start_cycles : 0;
+    return task_cycles + row_starts + m * k / kernels_.lanes * a_cycles +
+           n_vectors * (m * k * multiply_add_cycles + k * b_cycles + m * out_cycles);
+  }
+
+  double total_cycles(const Extents& tile, Index workers) const {
+    const Index parts = p_.k > tile.k ? ceil_div(p_.k, tile.k) : 1;
+    const Index tasks = batch_count_ * parts * ceil_div(p_.m, tile.m) * ceil_div(p_.n, tile.n);
+    const double cycles = ceil_div(tasks, workers) * tile_cycles(tile);
+    if (parts == 1) return cycles;
+    // Partial sums cross from one core to another, about a word a cycle.
+    return cycles + barrier_cycles + 1.0 * batch_count_ * parts * p_.m * p_.n / workers;
+  }
+
+  const GemmProblem& p_;
+  const Kernels& kernels_;
+  Index l2_words_;
+  Index batch_count_ = p_.batch_count();
+  Loop loop_ = choose_loop();
+};
+
+const Kernels& choose_kernels(const GemmProblem& problem, const Machine& machine) {
+  const bool in_pairs = machine.has_fast_bfloat16 && machine.isa.bfloat16_kernels != nullptr &&
+                        problem.a.dtype == DType::bfloat16 && problem.b.dtype == DType::bfloat16;
+  return in_pairs ? *machine.isa.bfloat16_kernels : *machine.isa.kernels;
+}
+
+}  // namespace
+
+Plan plan_gemm(const GemmProblem& problem, const Machine& machine) {
+  const Kernels& kernels = choose_kernels(problem, machine);
+  const GemmProblem transposed = problem.transposed();
+  const Planner straight(problem, kernels, machine.l2_bytes);
+  const Planner swapped(transposed, kernels, machine.l2_bytes);
+
+  const auto plan_for = [&](int workers, double& cycles) {
+    const Candidate first =
+        swapped.is_skinny() && !straight.is_skinny() ? Candidate{} : straight.best_tiles(workers);
+    const Candidate second = straight.is_skinny() ? Candidate{} : swapped.best_tiles(workers);
+    const bool transposes = second.cycles < first.cycles;
+    const Planner& planner = transposes ? swapped : straight;
+    const Candidate& best = transposes ? second : first;
+    cycles = best.cycles;
+    return Plan{&kernels, planner.main_loop(),         transposes, best.tile,
+                workers,  planner.workspace(best.tile)};
+  };
+  double cycles = 0;
+  const Plan serial = plan_for(1, cycles);
+  const int workers = std::min<double>(machine.threads, cycles / least_cycles_per_worker);
+  return workers > 1 ? plan_for(workers, cycles) : serial;
+}
+
+}  // namespace wootz::detail::cpu

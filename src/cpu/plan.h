@@ -1,0 +1,35 @@
+#pragma once
+
+#include "cpu/machine.h"
+#include "cpu/scheduler.h"
+
+namespace wootz::detail::cpu {
+
+/// The sizes of one worker's Workspace, in words. Each is a whole number of cache lines.
+struct WorkspaceLayout {
+  Index a_words = 0;
+  Index b_words = 0;
+  Index sums_rows = 0;
+  Index sums_stride = 0;
+  Index block_words = 0;
+
+  Index words() const { return a_words + b_words + sums_rows * sums_stride; }
+  Workspace at(float* memory, int worker) const {
+    float* const a = memory + worker * words();
+    return {a, a + a_words, {a + a_words + b_words, sums_stride}, block_words};
+  }
+};
+
+struct Plan {
+  const Kernels* kernels = nullptr;
+  MainLoop main_loop = nullptr;
+  bool transposes = false;  ///< Whether the rest describes out^T = b^T @ a^T.
+  Extents tile = {};
+  int workers = 1;
+  WorkspaceLayout workspace = {};
+};
+
+/// Chooses the main loop, the orientation and the tiles with the least estimated time.
+Plan plan_gemm(const GemmProblem& problem, const Machine& machine);
+
+}  // namespace wootz::detail::cpu

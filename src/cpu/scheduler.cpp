@@ -1,0 +1,59 @@
+#include "cpu/scheduler.h"
+
+#include <algorithm>
+
+namespace wootz::detail::cpu {
+namespace {
+
+/// Removes the fastest coordinate from a flat position. Tiny matrices would feel each division.
+Index take_coordinate(Index& position, Index extent) {
+  if (extent == 1) return 0;
+  const Index coordinate = position % extent;
+  position /= extent;
+  return coordinate;
+}
+
+Block matrix_of(const Matrices& operand, const Dims& batch, Index batch_index) {
+  Index offset = 0;
+  for (int axis = batch.size() - 1; axis > 0; --axis) {
+    offset += take_coordinate(batch_index, batch[axis]) * operand.batch_strides[axis];
+  }
+  if (!batch.empty()) offset += batch_index * operand.batch_strides[0];
+  return {static_cast<char*>(operand.data) + offset * size_of(operand.dtype), operand.dtype,
+          operand.row_stride, operand.column_stride};
+}
+
+}  // namespace
+
+DenseScheduler::DenseScheduler(const GemmProblem& problem, Extents tile)
+    : problem_(problem),
+      tile_(tile),
+      grid_{ceil_div(problem.m, tile.m), ceil_div(problem.n, tile.n),
+            problem.k > tile.k ? ceil_div(problem.k, tile.k) : 1} {}
+
+// Columns vary fastest, so that threads that run together share their rows of A in L3.
+TilePlace DenseScheduler::place(Index task) const {
+  const Index column = take_coordinate(task, grid_.n) * tile_.n;
+  const Index row = take_coordinate(task, grid_.m) * tile_.m;
+  const Index part = take_coordinate(task, grid_.k);
+  return {task, row, column, part};
+}
+
+Tile DenseScheduler::tile(const TilePlace& place) const {
+  const auto& [batch_index, row, column, part] = place;
+  const Index first_k = part * tile_.k;
+  return {.m = std::min(tile_.m, problem_.m - row),
+          .n = std::min(tile_.n, problem_.n - column),
+          .k = std::min(tile_.k, problem_.k - first_k),
+          .a = matrix_of(problem_.a, problem_.batch, batch_index).at(row, first_k),
+          .b = matrix_of(problem_.b, problem_.batch, batch_index).at(first_k, column),
+          .epilogue = epilogue_of(problem_, batch_index).at(row, column)};
+}
+
+Epilogue epilogue_of(const GemmProblem& problem, Index batch_index) {
+  return {matrix_of(problem.out, problem.batch, batch_index),
+          matrix_of(problem.c, problem.batch, batch_index), problem.alpha, problem.beta,
+          problem.activation};
+}
+
+}  // namespace wootz::detail::cpu

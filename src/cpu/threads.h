@@ -1,0 +1,34 @@
+#pragma once
+
+#include <omp.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "cpu/kernels.h"
+
+namespace wootz::detail::cpu {
+
+/// OpenMP's thread count, or 1 in a forked child.
+int thread_count();
+
+/// Calls `body(task, worker)` for each task below `tasks`, with `worker` below `workers`.
+/// Any worker may get any task. `body` must not throw.
+template <class Body>
+void parallel_for(Index tasks, int workers, const Body& body) {
+  if (workers == 1) {
+    for (Index task = 0; task < tasks; ++task) body(task, 0);
+    return;
+  }
+  const Index chunk = ceil_div(tasks, Index{32} * workers);
+  std::atomic<Index> next = 0;
+  // The team keeps its full size, because libgomp ends the threads that a smaller one leaves out.
+#pragma omp parallel
+  if (const int worker = omp_get_thread_num(); worker < workers) {
+    for (Index first = 0; (first = next.fetch_add(chunk)) < tasks;) {
+      for (Index task = first; task < std::min(first + chunk, tasks); ++task) body(task, worker);
+    }
+  }
+}
+
+}  // namespace wootz::detail::cpu
