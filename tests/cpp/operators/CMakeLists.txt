@@ -1,0 +1,16 @@
+add_library(test_arrays STATIC array.cpp device_memory.cpp gemm_case.cpp)
+target_link_libraries(test_arrays PUBLIC test_main ${CMAKE_DL_LIBS})
+
+# One program tests the public operators on every back end.
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+add_executable(operator_tests ${sources})
+target_link_libraries(operator_tests PRIVATE test_arrays)
+
+# Three threads cut most problems unevenly. Passive ones do not spin on a machine with fewer cores.
+get_target_property(isas wootz WOOTZ_ISAS)
+foreach(isa IN LISTS isas)
+  wootz_test(operators_${isa} operator_tests
+             WOOTZ_CPU_ISA=${isa} OMP_NUM_THREADS=3 OMP_WAIT_POLICY=passive)
+endforeach()
+wootz_test(operators_cuda operator_tests WOOTZ_TEST_DEVICE=cuda)
+wootz_test(operators_cuda_sm80 operator_tests WOOTZ_TEST_DEVICE=cuda WOOTZ_GPU_ARCH=sm80)

@@ -1,0 +1,140 @@
+#include "operators/array.h"
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "check.h"
+
+namespace wootz::test {
+namespace {
+
+struct Format {
+  int fraction_bits;
+  int largest_exponent;
+};
+
+Format format_of(DType dtype) {
+  if (dtype == DType::float16) return {10, 15};
+  return {dtype == DType::bfloat16 ? 7 : 23, 127};
+}
+
+// `x` is a value of the type.
+std::uint16_t encode(DType dtype, double x) {
+  if (dtype == DType::bfloat16) return std::bit_cast<std::uint32_t>(static_cast<float>(x)) >> 16;
+  const int sign = std::signbit(x) ? 0x8000 : 0;
+  if (!std::isfinite(x)) return sign | (std::isnan(x) ? 0x7E00 : 0x7C00);
+  const double unit = spacing(dtype, x);
+  return sign | ((std::ilogb(unit) + 24) * 1024 + static_cast<int>(std::abs(x) / unit));
+}
+
+std::vector<Index> offsets_in_memory(const View& view, Index guard) {
+  std::vector<Index> offsets = all_offsets(view.shape, view.strides);
+  const Index lowest = offsets.empty() ? 0 : *std::min_element(offsets.begin(), offsets.end());
+  for (Index& offset : offsets) offset += guard - lowest;
+  return offsets;
+}
+
+// A NaN in all three types. Neighbouring arrays get different ones, so that a stray copy shows.
+std::uint16_t next_poison() {
+  static std::atomic<int> arrays = 0;
+  return 0x7FC1 + arrays++ % 32;
+}
+
+}  // namespace
+
+double spacing(DType dtype, double x) {
+  const auto [fraction_bits, largest] = format_of(dtype);
+  return std::ldexp(1.0, std::clamp(std::ilogb(x), 1 - largest, largest) - fraction_bits);
+}
+
+double round_to(DType dtype, double x) {
+  const double unit = spacing(dtype, x);
+  const double rounded = std::nearbyint(x / unit) * unit;
+  const bool overflows = std::abs(rounded) >= std::ldexp(2.0, format_of(dtype).largest_exponent);
+  return overflows ? x * INFINITY : rounded;
+}
+
+double decode(DType dtype, std::uint16_t bits) {
+  if (dtype == DType::bfloat16) return std::bit_cast<float>(std::uint32_t{bits} << 16);
+  const double sign = bits >= 0x8000 ? -1 : 1;
+  const int exponent = bits >> 10 & 31;
+  const int fraction = bits & 1023;
+  if (exponent == 31) return fraction == 0 ? sign * INFINITY : NAN;
+  return sign * std::ldexp(fraction + (exponent > 0 ? 1024 : 0), std::max(exponent, 1) - 25);
+}
+
+Layout random_layout(Random& random, DType dtype, const Dims& shape, bool is_input) {
+  const int rank = shape.size();
+  std::vector<int> fastest_first(rank);
+  std::iota(fastest_first.rbegin(), fastest_first.rend(), 0);
+  if (rank > 1 && random.one_in(2)) std::swap(fastest_first[0], fastest_first[1]);
+  if (rank > 2 && random.one_in(4))
+    std::swap(fastest_first[random.between(0, 1)], fastest_first[2]);
+
+  Layout layout{dtype, shape, shape, is_input ? random.pick({0, 0, 3}) : random.pick({64, 67})};
+  Index stride = random.one_in(10) ? 2 : 1;
+  for (const int axis : fastest_first) {
+    layout.strides[axis] = is_input && random.one_in(20) ? 0 : random.one_in(12) ? -stride : stride;
+    stride = stride * std::max<Index>(shape[axis], 1) + random.pick({0, 0, 0, 1, 8});
+  }
+  return layout;
+}
+
+Array::Array(const Layout& layout)
+    : view_{nullptr, layout.dtype, layout.shape,
+            layout.strides.empty() ? row_major_strides(layout.shape) : layout.strides,
+            test_device()},
+      offsets_(offsets_in_memory(view_, layout.guard)),
+      poison_(next_poison()),
+      bytes_(size_of(layout.dtype) *
+             (1 + layout.guard +
+              (offsets_.empty() ? 0 : *std::max_element(offsets_.begin(), offsets_.end())))),
+      memory_(bytes_) {
+  view_.data = memory_.data() + (offsets_.empty() ? 0 : offsets_[0] * size_of(layout.dtype));
+  set({});
+}
+
+void Array::set(const std::vector<double>& values) {
+  CHECK(values.empty() || values.size() == offsets_.size());
+  std::vector<std::uint16_t> image(bytes_ / 2, poison_);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (view_.dtype == DType::float32) {
+      const auto value = static_cast<float>(values[i]);
+      std::memcpy(&image[2 * offsets_[i]], &value, sizeof value);
+    } else {
+      image[offsets_[i]] = encode(view_.dtype, round_to(view_.dtype, values[i]));
+    }
+  }
+  memory_.write(0, image.data(), bytes_);
+}
+
+void Array::randomize(Random& random) {
+  std::vector<double> values(offsets_.size());
+  for (double& value : values) value = random.real();
+  set(values);
+}
+
+std::vector<double> Array::values() const {
+  std::vector<std::uint16_t> image(bytes_ / 2);
+  memory_.read(0, image.data(), bytes_);
+  const Index halves = size_of(view_.dtype) / 2;
+  std::vector<double> values;
+  values.reserve(offsets_.size());
+  for (const Index offset : offsets_) {
+    float single = 0;
+    if (halves == 2) std::memcpy(&single, &image[2 * offset], sizeof single);
+    values.push_back(halves == 2 ? single : decode(view_.dtype, image[offset]));
+  }
+  for (const Index offset : offsets_) std::fill_n(&image[halves * offset], halves, poison_);
+  if (std::count(image.begin(), image.end(), poison_) != std::ssize(image)) {
+    fail("memory was written outside an array of shape " + to_string(view_.shape) +
+         " and strides " + to_string(view_.strides));
+  }
+  return values;
+}
+
+}  // namespace wootz::test
