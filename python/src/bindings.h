@@ -12,6 +12,11 @@ void define(nb::module_& module, const char* name, Result (*function)(Arguments.
   module.def(name, function, (static_cast<void>(sizeof(Arguments)), nb::arg().none())...);
 }
 
+/// A function of a module that `import wootz` has loaded. Importing again takes microseconds.
+inline nb::object package_function(const char* module, const char* name) {
+  return nb::handle(PyImport_GetModuleDict())[module].attr(name);
+}
+
 // Each adds its part to the module `wootz._core`.
 void bind_info(nb::module_& module);
 void bind_matmul(nb::module_& module);

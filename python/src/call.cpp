@@ -11,7 +11,7 @@
 namespace wootz::python {
 namespace {
 
-nb::module_ streams_module() { return nb::module_::import_("wootz._arrays.streams"); }
+constexpr const char* streams_module = "wootz._arrays.streams";
 
 }  // namespace
 
@@ -84,7 +84,7 @@ nb::object Call::empty(const Dims& shape, DType dtype) const {
 
 Context Call::begin() {
   for (const Stream other : other_streams()) {
-    streams_module().attr("order")(device().index, other, stream_);
+    package_function(streams_module, "order")(device().index, other, stream_);
   }
   return {.stream = reinterpret_cast<void*>(stream_),
           .allocator = first().library->has_streams() ? this : nullptr};
@@ -92,7 +92,7 @@ Context Call::begin() {
 
 nb::object Call::finish() const {
   for (const Stream other : other_streams()) {
-    streams_module().attr("order")(device().index, stream_, other);
+    package_function(streams_module, "order")(device().index, stream_, other);
   }
   hold_foreign_arrays();
   nb::list outputs;
@@ -127,7 +127,7 @@ void Call::hold_foreign_arrays() const {
   for (const Operand& operand : operands_) {
     if (is_foreign(operand)) owners.append(nb::make_tuple(operand.array, operand.memory.owner));
   }
-  streams_module().attr("hold")(device().index, stream_, owners);
+  package_function(streams_module, "hold")(device().index, stream_, owners);
 }
 
 nb::object Call::deliver(const Operand& output) const {

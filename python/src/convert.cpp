@@ -3,6 +3,23 @@
 #include "wootz/error.h"
 
 namespace wootz::python {
+namespace {
+
+Dims element_strides(const Dims& byte_strides, const Dims& shape, std::int64_t size) {
+  const bool is_empty = std::ranges::count(shape, 0) > 0;
+  Dims strides;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    if (byte_strides[axis] % size != 0 && shape[axis] > 1 && !is_empty) {
+      throw ValueError("has strides of " + to_string(byte_strides) +
+                       " bytes, which are not aligned to its " + std::to_string(size) +
+                       "-byte elements; pass an aligned copy");
+    }
+    strides.push_back(byte_strides[axis] / size);
+  }
+  return strides;
+}
+
+}  // namespace
 
 std::optional<DType> dtype_named(std::string_view name) {
   for (const DType dtype : all_dtypes) {
@@ -48,10 +65,11 @@ View described_view(nb::handle description) {
   const nb::str dtype_name(description.attr("dtype"));
   const std::optional<DType> dtype = dtype_named(dtype_name.c_str());
   if (!dtype) refuse_dtype(dtype_name.c_str());
+  const Dims shape = to_dims(description.attr("shape"));
   return {.data = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(description.attr("address"))),
           .dtype = *dtype,
-          .shape = to_dims(description.attr("shape")),
-          .strides = to_dims(description.attr("strides")),
+          .shape = shape,
+          .strides = element_strides(to_dims(description.attr("strides")), shape, size_of(*dtype)),
           .device = to_device(description.attr("gpu"))};
 }
 

@@ -21,8 +21,7 @@ auto& known_libraries() {
 }
 
 std::shared_ptr<const Library> find_library(nb::handle array, Name name) {
-  const nb::object adapter =
-      nb::module_::import_("wootz._arrays").attr("library_of")(array, name.text());
+  const nb::object adapter = package_function("wootz._arrays", "library_of")(array, name.text());
   std::shared_ptr<const Library> library = torch_library(adapter, array);
   if (!library) library = std::make_shared<Library>(adapter);
   return known_libraries().emplace(adapter.ptr(), library).first->second;

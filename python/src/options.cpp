@@ -16,10 +16,6 @@ std::string_view text_of(nb::handle value) {
   return nb::isinstance<nb::str>(value) ? nb::borrow<nb::str>(value).c_str() : "";
 }
 
-nb::object python_helper(const char* name) {
-  return nb::module_::import_("wootz._arrays").attr(name);
-}
-
 }  // namespace
 
 float parse_number(Name name, nb::handle value) {
@@ -52,7 +48,8 @@ Precision parse_precision(const char* op, nb::handle value) {
 
 std::optional<DType> parse_out_dtype(const char* op, nb::handle value) {
   if (value.is_none()) return std::nullopt;
-  const std::optional<DType> dtype = dtype_named(text_of(python_helper("dtype_name")(value)));
+  const nb::object name = package_function("wootz._arrays", "dtype_name")(value);
+  const std::optional<DType> dtype = dtype_named(text_of(name));
   if (dtype != DType::float32 && dtype != DType::float16 && dtype != DType::bfloat16) {
     refuse<TypeError>({op, "out_dtype"}, value, "use float32, float16 or bfloat16");
   }
@@ -62,7 +59,7 @@ std::optional<DType> parse_out_dtype(const char* op, nb::handle value) {
 std::optional<Stream> parse_stream(const char* op, nb::handle value) {
   if (value.is_none()) return std::nullopt;
   Stream stream = 0;
-  if (!nb::try_cast(python_helper("stream_handle")(value), stream)) {
+  if (!nb::try_cast(package_function("wootz._arrays.streams", "stream_handle")(value), stream)) {
     refuse<TypeError>({op, "stream"}, value,
                       "pass a CUDA stream of PyTorch or CuPy, an object with __cuda_stream__, or "
                       "a stream's handle as a non-negative integer");

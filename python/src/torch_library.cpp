@@ -19,7 +19,8 @@ class TorchLibrary final : public Library {
   }
 
   Exported export_array(nb::handle array, Name name, std::optional<Stream> stream) const override {
-    if (!nb::cast<bool>(array.attr("is_neg")())) {
+    // DLPack would drop a lazy negation, and give a false address for a functionalised view.
+    if (!nb::cast<bool>(array.attr("is_neg")()) && !nb::cast<bool>(inside_transform_())) {
       if (const std::optional<View> view = borrow(array)) return {*view, {}};
     }
     return Library::export_array(array, name, stream);
@@ -69,6 +70,7 @@ class TorchLibrary final : public Library {
   const dlpack::ExchangeApi& api_;
   nb::module_ torch_ = nb::module_::import_("torch");
   nb::module_ forward_mode_ = nb::module_::import_("torch.autograd.forward_ad");
+  nb::object inside_transform_ = torch_.attr("_C").attr("_are_functorch_transforms_active");
   std::array<nb::object, all_dtypes.size()> dtypes_;
 };
 

@@ -8,9 +8,6 @@ from importlib import import_module
 from typing import Any
 
 from wootz._arrays.library import Library
-from wootz._arrays.streams import stream_handle
-
-__all__ = ["dtype_name", "library_of", "stream_handle"]
 
 # The module that has an adapter of the same name, and its array classes.
 _ARRAY_CLASSES = {

@@ -9,17 +9,6 @@ from wootz._arrays.numpy import describe
 from wootz._arrays.streams import LEGACY_STREAM
 
 
-class _Handle(int):
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, int(self)
-
-
-def _wrap_stream(handle: int) -> Any:
-    if hasattr(cupy.cuda.Stream, "from_external"):
-        return cupy.cuda.Stream.from_external(_Handle(handle))
-    return cupy.cuda.ExternalStream(handle)  # Before CuPy 14.
-
-
 class CuPy(Library):
     name = "CuPy"
     has_streams = True
@@ -39,7 +28,8 @@ class CuPy(Library):
                 return cupy.empty(shape, dtype)
             # Leaving a `with stream` block would forget a stream that the caller chose by use().
             previous = cupy.cuda.get_current_stream()
-            _wrap_stream(stream).use()
+            # Of the public wrappers, one warns and the other may destroy the stream it wraps.
+            cupy.cuda.stream._BaseStream(stream, gpu).use()
             try:
                 return cupy.empty(shape, dtype)
             finally:

@@ -14,7 +14,7 @@ class Description(NamedTuple):
     address: int
     dtype: str
     shape: tuple[int, ...]
-    strides: tuple[int, ...]  # In elements.
+    strides: tuple[int, ...]  # In bytes.
     gpu: int | None
     owner: object  # Keeps the memory alive.
 

@@ -15,23 +15,14 @@ def _name_of(dtype: numpy.dtype[Any]) -> str:
 
 
 def describe(array: Any, name: str, address: int, gpu: int | None) -> Description:
-    """For any array with a NumPy dtype and strides in bytes."""
+    """For any array with the attributes of a NumPy one."""
     dtype = array.dtype
     if not dtype.isnative:
         raise TypeError(
             f"{name} has the byte-swapped type {dtype.str}; "
             "cast it to float32, float16 or bfloat16 in native byte order"
         )
-    size = dtype.itemsize or 1
-    strides = []
-    for extent, stride in zip(array.shape, array.strides, strict=True):
-        if stride % size and extent > 1 and array.size:
-            raise ValueError(
-                f"{name} has strides of {array.strides} bytes, which are not aligned to its "
-                f"{size}-byte elements; pass an aligned copy"
-            )
-        strides.append(stride // size)
-    return Description(address, _name_of(dtype), array.shape, tuple(strides), gpu, array)
+    return Description(address, _name_of(dtype), array.shape, array.strides, gpu, array)
 
 
 class NumPy(Library):

@@ -47,22 +47,23 @@ class PyTorch(Library):
             raise TypeError(f"{name} is a nested tensor; pass its parts, or a padded tensor")
         if array.layout != torch.strided:
             raise TypeError(f"{name} has layout {array.layout}; pass its .to_dense()")
+        if torch._C._functorch.is_functorch_wrapped_tensor(array):
+            raise TypeError(
+                f"{name} has no memory of its own; call Wootz outside torch.func's transforms"
+            )
         device = array.device
         if device.type != "cpu" and (device.type != "cuda" or torch.version.hip):
             raise ValueError(f"{name} is on {device}; move it to the CPU or to an NVIDIA GPU")
         if array.is_neg():
             with _using_stream(device, stream):
                 array = array.detach().resolve_neg()
-        try:
-            address = array.data_ptr()
-        except RuntimeError as error:
-            raise TypeError(
-                f"{name} has no memory of its own, as inside a torch.func transform; "
-                "pass an ordinary tensor"
-            ) from error
         dtype = str(array.dtype).removeprefix("torch.")
         gpu = device.index if device.type == "cuda" else None
-        return Description(address, dtype, tuple(array.shape), array.stride(), gpu, array)
+        shape, size = tuple(array.shape), array.element_size()
+        strides = [
+            stride * size if n > 1 else 0 for n, stride in zip(shape, array.stride(), strict=True)
+        ]
+        return Description(array.data_ptr(), dtype, shape, tuple(strides), gpu, array)
 
     def current_stream(self, gpu: int) -> int:
         return int(torch.cuda.current_stream(gpu).cuda_stream)
