@@ -1,0 +1,22 @@
+import os
+
+import pytest
+
+# Workers share one GPU, and JAX would take most of its memory at the first use.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+pytest.register_assert_rewrite("harness")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("no GPU that PyTorch can use")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """Runs a test on every back end."""
+    return request.param
