@@ -2,7 +2,6 @@
 
 #include <array>
 #include <memory>
-#include <string_view>
 #include <tuple>
 
 #include "cuda/runtime/compiler.h"
@@ -98,9 +97,8 @@ struct Kernel::Loaded {
 
 Kernel Kernel::load(int device, const KernelSource& source) {
   driver();  // Throws in a forked child, which inherits the kernels.
-  static auto& kernels =
-      *new Memo<std::tuple<int, std::string, std::string>, std::unique_ptr<Loaded>>;
-  const std::tuple<int, std::string_view, std::string_view> key(device, source.name, source.text);
+  static auto& kernels = *new Memo<std::string, std::unique_ptr<Loaded>>;
+  const std::string key = std::to_string(device) + " " + source.name + " " + source.text;
   return Kernel(*kernels.get(key, [&] { return std::make_unique<Loaded>(device, source); }));
 }
 

@@ -13,9 +13,8 @@ namespace wootz::detail::cuda {
 template <class Key, class Value>
 class Memo {
  public:
-  /// `key` is anything that compares with a Key and converts to one, so a hit need not allocate.
-  template <class KeyView, class Make>
-  const Value& get(const KeyView& key, const Make& make) {
+  template <class Make>
+  const Value& get(const Key& key, const Make& make) {
     Slot& slot = slot_of(key);
     const std::lock_guard lock(slot.mutex);
     if (!slot.value) slot.value.emplace(make());
@@ -28,15 +27,13 @@ class Memo {
     std::optional<Value> value;
   };
 
-  template <class KeyView>
-  Slot& slot_of(const KeyView& key) {
+  Slot& slot_of(const Key& key) {
     const std::lock_guard lock(mutex_);
-    const auto found = slots_.find(key);
-    return found != slots_.end() ? found->second : slots_[Key(key)];
+    return slots_[key];
   }
 
   std::mutex mutex_;
-  std::map<Key, Slot, std::less<>> slots_;
+  std::map<Key, Slot> slots_;
 };
 
 }  // namespace wootz::detail::cuda
