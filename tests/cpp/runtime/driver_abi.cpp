@@ -53,6 +53,7 @@ static_assert(offsetof(PoolProperties, location_id) == offsetof(CUmemPoolProps, 
 
 namespace {
 
+// NOLINTBEGIN(bugprone-sizeof-expression): handles are pointers.
 template <class Ours, class Theirs>
 constexpr bool same_size() {
   if constexpr (std::is_pointer_v<Ours> && !std::is_void_v<std::remove_pointer_t<Ours>>) {
@@ -61,6 +62,7 @@ constexpr bool same_size() {
     return sizeof(Ours) == sizeof(Theirs);
   }
 }
+// NOLINTEND(bugprone-sizeof-expression)
 
 template <class... Ours, class... Theirs>
 constexpr bool same_parameters(Result (*)(Ours...), CUresult (*)(Theirs...)) {

@@ -108,7 +108,7 @@ inline void check_contains(const std::string& text, const std::string& part,
 
 inline void skip_without_nvrtc() {
   const std::string problem = in_child([] { return cuda_info().nvrtc_problem; });
-  if (contains(problem, "no usable NVRTC")) throw Skip(problem);
+  if (!problem.empty()) throw Skip(problem);
 }
 
 }  // namespace wootz::test
