@@ -114,7 +114,8 @@ def test_every_contender_passes_its_check(cpu, layout, batch, dtype, epilogue):
     workload = Matmul(m=33, n=20, k=51, layout=layout, batch=batch, dtype=dtype, epilogue=epilogue)
     result = measure(workload, cpu)
     assert result.untimed == {}
-    assert result.seconds.keys() == {"wootz", "numpy", "torch"}
+    numpy = "numpy" if dtype == "f32" else "numpy-via-f32"
+    assert result.seconds.keys() == {"wootz", numpy, "torch"}
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

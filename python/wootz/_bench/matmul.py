@@ -89,9 +89,11 @@ class Matmul(Workload):
 
     def peers(self, library: Library) -> dict[str, Call]:
         xp, is_half = library.module, self.dtype != "f32"
-        if library.name == "numpy":
+        if library.name == "numpy" and is_half:
             # OpenBLAS has no 16-bit product, and converting is much faster than NumPy's own loop.
-            return {"numpy": partial(self.in_float32 if is_half else self.formula, xp)}
+            return {"numpy-via-f32": partial(self.in_float32, xp)}
+        if library.name == "numpy":
+            return {"numpy": partial(self.formula, xp)}
         if library.device == "cpu":
             return {"torch": self.torch_call(xp)}
 
