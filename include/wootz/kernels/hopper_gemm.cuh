@@ -1,0 +1,142 @@
+#pragma once
+
+#include "wootz/kernels/params.h"
+#include "wootz/ptx/grid.cuh"
+#include "wootz/tile/pipeline.cuh"
+#include "wootz/tile/shared_tile.cuh"
+
+namespace wootz::kernels {
+
+/// The main loop on Hopper: persistent blocks in which one thread feeds a ring of stages by TMA,
+/// and warpgroups multiply them by wgmma.
+///
+/// `Config` names the parts (Scheduler, LoaderA, LoaderB, KStep, Epilogue) and two numbers:
+/// `stages`, and `teams`. A team is the warpgroups that share a tile. Two teams take turns, so that
+/// one's epilogue runs beside the other's products.
+template <class Config>
+class HopperGemm {
+  using LoaderA = typename Config::LoaderA;
+  using LoaderB = typename Config::LoaderB;
+  using KStep = typename Config::KStep;
+  using MMA = typename KStep::Product;
+  using Epilogue = typename Config::Epilogue;
+  using Ring = tile::BarrierRing<Config::stages>;
+
+  static constexpr int teams = Config::teams;
+  static constexpr int consumer_warps = teams * MMA::warps;
+  // With a second consumer warpgroup, an even share of the registers is too few for large tiles.
+  static constexpr bool moves_registers = consumer_warps == 8;
+  static_assert(teams <= 2 && consumer_warps <= 8);
+
+  struct Stage {
+    typename LoaderA::Stage a;
+    typename LoaderB::Stage b;
+  };
+
+ public:
+  using Params =
+      GemmParams<typename Config::Scheduler, typename LoaderA::Params, typename LoaderB::Params>;
+  static constexpr int threads = 32 * consumer_warps + (moves_registers ? 128 : 32);
+
+  struct Shared {
+    Stage stages[Config::stages];
+    typename Epilogue::Staging staging[consumer_warps];
+    Ring ring;
+    ptx::Barrier turn[teams];
+  };
+
+  WOOTZ_DEVICE static void run(const Params& params) {
+    Shared& shared = tile::dynamic_shared<Shared>();
+    const uint32 warp = ptx::warp_index();
+    const uint32 cluster_blocks = params.scheduler.cluster.blocks();
+    if (warp == 0 && ptx::elect_one()) {
+      shared.ring.init(MMA::warps / 4 * cluster_blocks);
+      for (ptx::Barrier& turn : shared.turn) turn.init(MMA::warps);
+      ptx::fence_barrier_init();
+    }
+    __syncthreads();
+    if (cluster_blocks > 1) ptx::sync_cluster();
+
+    if (warp >= consumer_warps) {
+      if constexpr (moves_registers) ptx::shrink_registers<40>();
+      if (warp == consumer_warps && ptx::elect_one()) produce(params, shared);
+    } else {
+      if constexpr (moves_registers) ptx::grow_registers<232>();
+      consume(params, shared, warp);
+    }
+  }
+
+ private:
+  WOOTZ_DEVICE static void produce(const Params& params, Shared& shared) {
+    const auto& scheduler = params.scheduler;
+    LoaderA a(params.a, scheduler.cluster);
+    LoaderB b(params.b, scheduler.cluster);
+    typename Ring::Position position;
+    for (uint32 index = blockIdx.x; index < scheduler.count; index += gridDim.x) {
+      const Tile tile = scheduler.tile(index);
+      a.start(tile);
+      b.start(tile);
+      if (index == blockIdx.x) {
+        // L2 is coherent, so it may fetch what the previous kernel is still writing.
+#pragma unroll 1
+        for (int step = tile.k_begin; step < min(tile.k_end, tile.k_begin + Config::early);
+             ++step) {
+          a.prefetch(KStep::a_block(step));
+          b.prefetch(KStep::b_block(step));
+        }
+        ptx::wait_for_prior_grids();
+      }
+#pragma unroll 1
+      for (int step = tile.k_begin; step < tile.k_end; ++step, position.advance()) {
+        Stage& stage = shared.stages[position.stage];
+        ptx::Barrier& landed = shared.ring.acquire(position, sizeof(Stage));
+        a.load(stage.a, KStep::a_block(step), landed);
+        b.load(stage.b, KStep::b_block(step), landed);
+      }
+    }
+    if (scheduler.cluster.blocks() > 1) shared.ring.wait_all_released(position);
+  }
+
+  WOOTZ_DEVICE static void consume(const Params& params, Shared& shared, uint32 warp) {
+    const auto& scheduler = params.scheduler;
+    const uint32 team = warp / MMA::warps;
+    const MMA mma(warp % MMA::warps);
+    Epilogue epilogue(params.epilogue, mma, shared.staging[warp]);
+    // In each warpgroup, the first lane of warp `w` tells block `w` of the cluster.
+    const bool releases = ptx::lane_index() == 0 && warp % 4 < scheduler.cluster.blocks();
+    const auto release = [&](uint32 stage) {
+      if (releases) shared.ring.release(stage, warp % 4);
+    };
+    ptx::wait_for_prior_grids();
+
+    typename Ring::Position position;
+    uint32 round = 0;
+    for (uint32 index = blockIdx.x; index < scheduler.count; index += gridDim.x, ++round) {
+      const Tile tile = scheduler.tile(index);
+      if (round % teams != team % teams) {
+        position.skip(tile.k_end - tile.k_begin);
+        continue;
+      }
+      if (teams == 2 && round > 0) shared.turn[team].wait((round - 1) / 2 % 2);
+
+      KStep k_step(mma);
+      uint32 previous = 0;
+#pragma unroll 1
+      for (int step = tile.k_begin; step < tile.k_end; ++step, position.advance()) {
+        const Stage& stage = shared.stages[position.stage];
+        shared.ring.wait_full(position);
+        k_step.multiply(stage.a, stage.b, step, step == tile.k_begin);
+        if (step != tile.k_begin) release(previous);
+        previous = position.stage;
+        epilogue.overlap(tile, step);
+      }
+      if (teams == 2 && ptx::lane_index() == 0) shared.turn[(team + 1) % teams].arrive();
+      auto& sums = k_step.finish();
+      release(previous);
+      epilogue.finish_tile(tile, sums);
+    }
+    epilogue.close();
+  }
+};
+
+}  // namespace wootz::kernels

@@ -1,0 +1,89 @@
+#pragma once
+
+// What the host passes to the kernels.
+
+#include "wootz/kernels/scheduler.h"
+#include "wootz/ptx/tensor_map.h"
+
+namespace wootz::kernels {
+
+/// A stack of matrices. Strides count elements.
+struct StridedArray {
+  void* data;
+  int64 row_stride;
+  int64 column_stride;
+  int64 batch_stride;
+
+  template <class T>
+  WOOTZ_HOST_DEVICE T* at(int64 batch, int64 row, int64 column) const {
+    return static_cast<T*>(data) +
+           (batch * batch_stride + row * row_stride + column * column_stride);
+  }
+};
+
+/// An operand for a loader that works with pointers. Rows run along M for A and along N for B;
+/// columns run along K.
+struct StridedOperand {
+  StridedArray array;
+  int64 extent;
+  int64 depth;
+  bool aligned;  ///< Its contiguous runs all start at multiples of 16 bytes.
+};
+
+struct OutputParams {
+  StridedArray out;
+  StridedArray c;
+  /// When K is split, sums go here unchanged instead: a float32 matrix per part, of even width.
+  StridedArray parts;
+  int64 rows;
+  int64 columns;
+  float alpha;
+  float beta;
+  bool aligned;  ///< The rows of `out` consist of whole, aligned vectors of the store's size.
+};
+
+struct EpilogueParams {
+  ptx::TensorMap out_map;  ///< For aligned, staged stores on Hopper.
+  OutputParams output;
+};
+
+template <class Scheduler, class A, class B>
+struct GemmParams {
+  A a;
+  B b;
+  EpilogueParams epilogue;
+  Scheduler scheduler;
+};
+
+struct DotParams {
+  StridedArray a;  ///< Rows along M, columns along K.
+  StridedArray b;  ///< Rows along N, columns along K.
+  OutputParams output;
+  int64 matrices;
+  int64 depth;
+  int64 split_depth;
+  uint32 splits;
+  /// The bits of a thread's index that say which share of K it sums. The others pick its output.
+  uint32 first_k_bit;
+  uint32 k_bits;
+  BatchAxes batch;
+};
+
+struct RepackParams {
+  StridedOperand from;  ///< Here `extent` and `depth` count the rows and columns to be written.
+  StridedArray to;      ///< Its rows are aligned, and are filled with zeros up to their stride.
+  DenseScheduler scheduler;
+};
+
+inline constexpr int dot_threads = 256;
+inline constexpr int dot_shared_bytes = 4 * dot_threads;
+
+inline constexpr int repack_threads = 128;
+inline constexpr int repack_tile_rows = 32;
+inline constexpr int repack_tile_columns = 128;
+
+WOOTZ_HOST_DEVICE constexpr int repack_shared_bytes(int64 element_bytes) {
+  return repack_tile_rows * repack_tile_columns * static_cast<int>(element_bytes) + 1024;
+}
+
+}  // namespace wootz::kernels

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "wootz/ptx/types.h"
+
+namespace wootz::kernels {
+
+/// The K step of an ordinary product, over a BlockMMA or a WarpgroupMMA. A K step lives for one
+/// tile and owns its sums.
+template <class MMA>
+class PlainStep {
+ public:
+  using Product = MMA;
+  using Sums = typename MMA::Sums;
+
+  /// Which K block of each operand a step multiplies.
+  WOOTZ_DEVICE static int a_block(int step) { return step; }
+  WOOTZ_DEVICE static int b_block(int step) { return step; }
+
+  WOOTZ_DEVICE explicit PlainStep(const MMA& mma) : mma_(mma) {}
+
+  /// When this returns, the tiles of all earlier steps are no longer needed.
+  template <class TileA, class TileB>
+  WOOTZ_DEVICE void multiply(const TileA& a, const TileB& b, int /*step*/, bool first) {
+    mma_.multiply(sums_, a, b, !first);
+    mma_.template wait<1>(sums_);
+  }
+
+  WOOTZ_DEVICE Sums& finish() {
+    mma_.template wait<0>(sums_);
+    return sums_;
+  }
+
+ private:
+  MMA mma_;
+  Sums sums_;
+};
+
+}  // namespace wootz::kernels

@@ -1,0 +1,71 @@
+#pragma once
+
+// float32 products on the 16-bit tensor cores. A float32 is exactly the sum of three bfloat16
+// pieces, and six of the nine products of pieces carry all that a float32 result can show.
+
+#include "wootz/ptx/math.cuh"
+
+namespace wootz::kernels {
+
+/// value = high + middle / 2^7 + low / 2^16. The factors keep the pieces of tiny values from
+/// underflowing, and those of huge values from overflowing.
+struct FloatPieces {
+  bfloat16 pieces[3];
+
+  WOOTZ_DEVICE static FloatPieces of(float value) {
+    const auto round = [](float x) { return ptx::round_to<bfloat16>(x); };
+    // `low` only ever meets the other side's `high`, which has that value's sign and is zero only
+    // if it is. So infinities and NaNs are put there, and act as in a plain product.
+    if (!isfinite(value)) return {{round(copysignf(1.0F, value)), {}, round(value)}};
+    constexpr float largest = 0x1.fep127F;
+    constexpr float smallest = 0x1p-133F;
+    const float size = value == 0.0F ? 0.0F : fminf(fmaxf(fabsf(value), smallest), largest);
+    const bfloat16 high = round(copysignf(size, value));
+    const float rest = (value - ptx::to_float(high)) * 0x1p7F;
+    const bfloat16 middle = round(rest);
+    return {{high, middle, round((rest - ptx::to_float(middle)) * 0x1p9F)}};
+  }
+};
+
+/// A K step over operands whose every K block is stored as three blocks of pieces. Tensor cores
+/// truncate as they add, which biases long sums, so each product is added to the total by an FMA.
+template <class MMA>
+class SplitFloatStep {
+ public:
+  using Product = MMA;
+  using Sums = typename MMA::Sums;
+
+  // Six steps make one K block, smallest terms first: low*high, high*low, middle*middle,
+  // middle*high, high*middle and high*high. Each hexadecimal digit, from the right, is one step.
+  WOOTZ_DEVICE static int a_block(uint32 step) { return step / 6 * 3 + digit(0x001102, step); }
+  WOOTZ_DEVICE static int b_block(uint32 step) { return step / 6 * 3 + digit(0x010120, step); }
+
+  WOOTZ_DEVICE explicit SplitFloatStep(const MMA& mma) : mma_(mma) { total_.fill(0.0F); }
+
+  template <class TileA, class TileB>
+  WOOTZ_DEVICE void multiply(const TileA& a, const TileB& b, int step, bool /*first*/) {
+    Sums product;
+    mma_.multiply(product, a, b, false);
+    const auto factor = [step](uint32 digits) {
+      return (0x100700 >> 8 * digit(digits, step)) & 0xff;
+    };
+    const float scale = __uint_as_float((127 - factor(0x001102) - factor(0x010120)) << 23);
+    mma_.template wait<0>(product);
+    Sums::for_each_block([&](int i, int j) {
+      total_.pairs[i][j].x = fmaf(product.pairs[i][j].x, scale, total_.pairs[i][j].x);
+      total_.pairs[i][j].y = fmaf(product.pairs[i][j].y, scale, total_.pairs[i][j].y);
+    });
+  }
+
+  WOOTZ_DEVICE Sums& finish() { return total_; }
+
+ private:
+  WOOTZ_DEVICE static uint32 digit(uint32 digits, uint32 step) {
+    return digits >> step % 6 * 4 & 15;
+  }
+
+  MMA mma_;
+  Sums total_;
+};
+
+}  // namespace wootz::kernels

@@ -1,0 +1,82 @@
+#pragma once
+
+#include "wootz/kernels/params.h"
+#include "wootz/tile/block_loader.cuh"
+#include "wootz/tile/mma_tile.cuh"
+
+namespace wootz::kernels {
+
+/// What a StridedLoader can read. Each kind is more general, and slower, than the one before.
+enum class Access {
+  aligned,     ///< Contiguous runs that start at multiples of 16 bytes.
+  contiguous,  ///< Contiguous runs at any address. Aligned ones lose only some shared memory.
+  elements,    ///< Any strides, and any type.
+};
+
+/// Fills stages with one operand's tiles through a BlockLoader, for one output tile.
+template <class OperandTile, tile::Side Of, int Threads, Access Reading,
+          class Source = typename OperandTile::Element>
+class StridedLoader {
+  using Loader = tile::BlockLoader<OperandTile, Threads, Source>;
+  static constexpr bool k_major = OperandTile::k_major;
+
+  template <bool Needed, class Unused = void>
+  struct Room {};
+  template <class Unused>
+  struct Room<true, Unused> : Loader::Overhang {};
+
+ public:
+  using Params = StridedOperand;
+  using Stage = OperandTile;
+  using Overhang = Room<Reading == Access::contiguous>;
+
+  WOOTZ_DEVICE StridedLoader(const Params& operand, const Tile& tile)
+      : operand_(operand),
+        extent_(valid_count(operand.extent, start(tile), Stage::extent)),
+        first_(source(operand.array, tile)) {}
+
+  WOOTZ_DEVICE void load(Stage& stage, Overhang& overhang, int k_block) const {
+    const int depth = valid_count(operand_.depth, int64{k_block} * Stage::depth, Stage::depth);
+    const int rows = k_major ? extent_ : depth;
+    const int columns = k_major ? depth : extent_;
+    Loader loader = first_;
+    loader.next(k_block);
+    if constexpr (Reading == Access::elements) {
+      loader.load_elements(stage, rows, columns);
+    } else if (Reading == Access::contiguous && !operand_.aligned) {
+      if constexpr (Reading == Access::contiguous) {
+        loader.load_unaligned(stage, overhang, rows, columns);
+      }
+    } else if (rows == Stage::rows && columns == Stage::columns) {
+      loader.load_unchecked(stage);
+    } else {
+      loader.load_checked(stage, rows, columns);
+    }
+  }
+
+  WOOTZ_DEVICE void landed(Stage& stage, const Overhang& overhang) const {
+    if constexpr (Reading == Access::contiguous) {
+      if (!operand_.aligned) first_.realign(stage, overhang);
+    }
+  }
+
+ private:
+  WOOTZ_DEVICE static int64 start(const Tile& tile) {
+    return Of == tile::Side::a ? tile.row : tile.column;
+  }
+
+  WOOTZ_DEVICE static tile::BlockSource<Source> source(const StridedArray& array,
+                                                       const Tile& tile) {
+    const int64 batch = Of == tile::Side::a ? tile.batch.a : tile.batch.b;
+    return {.origin = array.at<Source>(batch, start(tile), 0),
+            .row_stride = k_major ? array.row_stride : array.column_stride,
+            .step = Stage::depth * array.column_stride,
+            .column_stride = k_major ? array.column_stride : array.row_stride};
+  }
+
+  const Params& operand_;
+  int extent_;
+  Loader first_;
+};
+
+}  // namespace wootz::kernels

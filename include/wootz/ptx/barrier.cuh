@@ -1,0 +1,53 @@
+#pragma once
+
+#include "wootz/ptx/memory.cuh"
+
+namespace wootz::ptx {
+
+/// An mbarrier in shared memory. A phase ends when all arrivals and all expected bytes are in.
+struct Barrier {
+  uint64 state;
+
+  WOOTZ_DEVICE void init(uint32 arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)),
+                 "r"(arrivals)
+                 : "memory");
+  }
+
+  WOOTZ_DEVICE void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
+  WOOTZ_DEVICE void arrive_expecting(uint32 bytes) {
+    asm volatile(
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+        "r"(bytes)
+        : "memory");
+  }
+
+  /// Arrives at this barrier's twin in another block of the cluster, or in this one.
+  WOOTZ_DEVICE void arrive_at(uint32 block_rank) {
+    asm volatile(
+        "{\n .reg .b32 twin;\n mapa.shared::cluster.u32 twin, %0, %1;\n"
+        " mbarrier.arrive.shared::cluster.b64 _, [twin];\n}" ::"r"(shared_address(this)),
+        "r"(block_rank)
+        : "memory");
+  }
+
+  /// Waits for the end of the latest phase with this parity. On a new barrier, 1 passes at once.
+  WOOTZ_DEVICE void wait(uint32 parity) {
+    asm volatile(
+        "{\n .reg .pred done;\n RETRY:\n"
+        " mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n @!done bra RETRY;\n}" ::"r"(
+            shared_address(this)),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+/// Makes initialised barriers visible to TMA and to the cluster, after the next synchronisation.
+WOOTZ_DEVICE void fence_barrier_init() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+}  // namespace wootz::ptx

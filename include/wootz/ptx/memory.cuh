@@ -1,0 +1,76 @@
+#pragma once
+
+#include "wootz/ptx/types.h"
+
+namespace wootz::ptx {
+
+WOOTZ_DEVICE uint32 shared_address(const void* pointer) {
+  return static_cast<uint32>(__cvta_generic_to_shared(pointer));
+}
+
+// Left to itself, the compiler splits some 16-byte stores into four.
+
+WOOTZ_DEVICE void store_global(void* global, uint4 words) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(global), "r"(words.x), "r"(words.y),
+               "r"(words.z), "r"(words.w));
+}
+
+WOOTZ_DEVICE void store_shared(void* shared, uint4 words) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(shared)),
+               "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+               : "memory");
+}
+
+/// Starts a copy of 16 aligned bytes from global to shared memory.
+WOOTZ_DEVICE void copy_async(void* shared, const void* global) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(shared)),
+               "l"(global)
+               : "memory");
+}
+
+/// The same, but reads only the first `bytes`, from 0 to 16, and writes zeros for the rest.
+WOOTZ_DEVICE void copy_async(void* shared, const void* global, int bytes) {
+  asm volatile(
+      "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+      "l"(global), "r"(bytes)
+      : "memory");
+}
+
+WOOTZ_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits until at most `Pending` of this thread's committed groups are under way.
+template <int Pending>
+WOOTZ_DEVICE void wait_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+WOOTZ_DEVICE void prefetch_to_l2(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
+/// Loads four 8x8 blocks of 16-bit elements. Lane `l` gives the address of row l % 8 of block l
+/// / 8.
+template <bool Transpose>
+WOOTZ_DEVICE void load_blocks(uint32& r0, uint32& r1, uint32& r2, uint32& r3, const void* row) {
+  if constexpr (Transpose) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r0), "=r"(r1), "=r"(r2), "=r"(r3)
+                 : "r"(shared_address(row))
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r0), "=r"(r1), "=r"(r2), "=r"(r3)
+                 : "r"(shared_address(row))
+                 : "memory");
+  }
+}
+
+/// The inverse of `load_blocks<false>`. Needs sm_90.
+WOOTZ_DEVICE void store_blocks(void* row, uint32 r0, uint32 r1, uint32 r2, uint32 r3) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
+      "r"(r0), "r"(r1), "r"(r2), "r"(r3)
+      : "memory");
+}
+
+}  // namespace wootz::ptx

@@ -1,0 +1,84 @@
+#pragma once
+
+#include "wootz/ptx/barrier.cuh"
+
+namespace wootz::tile {
+
+/// Runs `count` steps through a ring of shared-memory stages filled by cp.async, with one barrier
+/// a step. Every thread of the block calls it, and each callback takes (step, stage):
+/// `load` starts the step's copies, `landed` may rework what this thread copied, and `use` sees
+/// the whole stage. Synchronise the block before the stages are reused.
+template <int Stages, class Load, class Landed, class Use>
+WOOTZ_DEVICE void run_copy_pipeline(int count, Load load, Landed landed, Use use) {
+  static_assert(Stages >= 2);
+  // Steps below zero only fill the ring. They share the loop so that `load` is compiled once.
+  int stage = 1;
+#pragma unroll 1
+  for (int step = 1 - Stages; step < count; ++step) {
+    if (step >= 0) {
+      ptx::wait_copies<Stages - 2>();
+      landed(step, stage);
+      __syncthreads();
+    }
+    if (step + Stages - 1 < count) load(step + Stages - 1, stage == 0 ? Stages - 1 : stage - 1);
+    ptx::commit_copies();
+    if (step >= 0) use(step, stage);
+    stage = stage == Stages - 1 ? 0 : stage + 1;
+  }
+}
+
+/// One side's place in a BarrierRing. Producer and consumers each start from a new one.
+template <int Stages>
+struct RingPosition {
+  uint32 stage = 0;
+  uint32 parity = 0;
+
+  WOOTZ_DEVICE void advance() {
+    if (++stage == Stages) {
+      stage = 0;
+      parity ^= 1;
+    }
+  }
+
+  WOOTZ_DEVICE void skip(uint32 steps) {
+    parity ^= (stage + steps) / Stages % 2;
+    stage = (stage + steps) % Stages;
+  }
+};
+
+/// The barriers, in shared memory, with which a producer and its consumers pass stages round on
+/// Hopper. A stage is refilled only when every block of the cluster has released it.
+template <int Stages>
+struct BarrierRing {
+  using Position = RingPosition<Stages>;
+
+  ptx::Barrier full[Stages];
+  ptx::Barrier empty[Stages];
+
+  /// `releases` counts the calls of `release` that reach this block for each use of a stage.
+  WOOTZ_DEVICE void init(uint32 releases) {
+#pragma unroll
+    for (int stage = 0; stage < Stages; ++stage) {
+      full[stage].init(1);
+      empty[stage].init(releases);
+    }
+  }
+
+  /// Waits until the stage is free, and returns the barrier on which `bytes` must land.
+  WOOTZ_DEVICE ptx::Barrier& acquire(Position at, uint32 bytes) {
+    empty[at.stage].wait(at.parity ^ 1);
+    full[at.stage].arrive_expecting(bytes);
+    return full[at.stage];
+  }
+
+  WOOTZ_DEVICE void wait_full(Position at) { full[at.stage].wait(at.parity); }
+
+  WOOTZ_DEVICE void release(uint32 stage, uint32 block_rank) { empty[stage].arrive_at(block_rank); }
+
+  /// The producer's last act: its block must outlive the releases that other blocks send it.
+  WOOTZ_DEVICE void wait_all_released(Position at) {
+    for (int stage = 0; stage < Stages; ++stage, at.advance()) empty[at.stage].wait(at.parity ^ 1);
+  }
+};
+
+}  // namespace wootz::tile

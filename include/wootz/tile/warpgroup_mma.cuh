@@ -1,0 +1,81 @@
+#pragma once
+
+#include "wootz/ptx/wgmma.cuh"
+#include "wootz/tile/mma_tile.cuh"
+#include "wootz/tile/shared_tile.cuh"
+
+namespace wootz::tile {
+
+/// The product of two OperandTiles on Hopper, its rows shared out among `Warpgroups`.
+/// It has the interface of BlockMMA, but products run on after `multiply` returns.
+template <class TileA, class TileB, int Warpgroups>
+class WarpgroupMMA {
+  static constexpr int group_rows = TileA::extent / Warpgroups;
+
+ public:
+  using Element = typename TileA::Element;
+  using Sums = MMATile<float, group_rows / 4, TileB::extent>;
+  static constexpr int warps = 4 * Warpgroups;
+  /// Each instruction gives a warp 16 rows out of 64.
+  static constexpr int strip_pitch = 64;
+  static_assert(is_same<Element, typename TileB::Element> && group_rows % 64 == 0);
+  static_assert(TileA::panel_columns * sizeof(Element) == 128);
+  static_assert(TileB::panel_columns * sizeof(Element) == 128);
+
+  WOOTZ_DEVICE explicit WarpgroupMMA(int warp)
+      : group_row_(warp / 4 * group_rows), row_(group_row_ + warp % 4 * 16) {}
+
+  WOOTZ_DEVICE int row() const { return row_; }
+  WOOTZ_DEVICE int column() const { return 0; }
+
+  /// Starts sums = a @ b, added to the old sums if `add`, as one group.
+  WOOTZ_DEVICE void multiply(Sums& sums, const TileA& a, const TileB& b, bool add) const {
+    const uint64 a_start = describe(a, group_row_);
+    const uint64 b_start = describe(b, 0);
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int k = 0; k < TileA::depth; k += 32 / sizeof(Element)) {
+#pragma unroll
+      for (int strip = 0; strip < group_rows / 64; ++strip) {
+        ptx::wgmma<Element, !TileA::k_major, !TileB::k_major>(
+            sums.pairs[2 * strip], sums.pairs[2 * strip + 1],
+            a_start + offset<TileA>(64 * strip, k) / 16, b_start + offset<TileB>(0, k) / 16,
+            add || k > 0);
+      }
+    }
+    ptx::wgmma_commit();
+  }
+
+  /// Waits until at most `Pending` groups are in flight. The sums may be read after `wait<0>`.
+  template <int Pending>
+  WOOTZ_DEVICE void wait(Sums& sums) const {
+    ptx::wgmma_wait<Pending>();
+    if constexpr (Pending == 0) {
+      Sums::for_each_block([&](int i, int j) {
+        ptx::pin_register(sums.pairs[i][j].x);
+        ptx::pin_register(sums.pairs[i][j].y);
+      });
+    }
+  }
+
+ private:
+  // In bytes and before the swizzle, which the hardware applies to the final address.
+  template <class Tile>
+  WOOTZ_DEVICE static constexpr uint32 offset(uint32 mn, uint32 k) {
+    const uint32 row = Tile::k_major ? mn : k;
+    const uint32 column = Tile::k_major ? k : mn;
+    return (column / Tile::panel_columns * Tile::rows + row) * 128 +
+           column % Tile::panel_columns * sizeof(Element);
+  }
+
+  template <class Tile>
+  WOOTZ_DEVICE static uint64 describe(const Tile& tile, int mn) {
+    return ptx::operand_descriptor(reinterpret_cast<const char*>(&tile) + offset<Tile>(mn, 0),
+                                   Tile::k_major ? 16 : Tile::rows * 128);
+  }
+
+  int group_row_;
+  int row_;
+};
+
+}  // namespace wootz::tile

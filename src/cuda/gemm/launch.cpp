@@ -1,0 +1,197 @@
+#include "cuda/gemm/launch.h"
+
+#include "cuda/gemm/source.h"
+#include "cuda/runtime/scratch.h"
+#include "cuda/runtime/tensor_map.h"
+
+namespace wootz::detail::cuda {
+namespace {
+
+using kernels::StridedArray;
+
+/// A tensor map over contiguous rows, whose boxes are 128 bytes wide.
+ptx::TensorMap tensor_map(const Stack& stack, int box_rows) {
+  const std::int64_t size = size_of(stack.dtype);
+  // An axis of one element has no stride, but the map must name a valid one.
+  const std::int64_t row_bytes = stack.rows > 1 ? stack.array.row_stride * size : 16;
+  const std::int64_t batch_bytes = stack.span > 1 ? stack.array.batch_stride * size : 16;
+  const auto wide = [](std::int64_t value) { return static_cast<std::uint64_t>(value); };
+  return encode_tensor_map(
+      {.data = stack.array.data,
+       .element_bytes = static_cast<int>(size),
+       .extents = {wide(stack.columns), wide(stack.rows), wide(stack.span)},
+       .stride_bytes = {wide(row_bytes), wide(batch_bytes)},
+       .box = {static_cast<std::uint32_t>(128 / size), static_cast<std::uint32_t>(box_rows), 1}});
+}
+
+ptx::TensorMap operand_map(const Stack& operand, int tile_extent, uint32 sharers) {
+  const auto tile_rows = operand.row_major() ? tile_extent : 128 / size_of(operand.dtype);
+  return tensor_map(as_stored(operand), static_cast<int>(tile_rows / sharers));
+}
+
+kernels::StridedOperand strided_operand(const Stack& operand) {
+  return {operand.array, operand.rows, operand.columns, as_stored(operand).aligned_rows(16)};
+}
+
+/// One call: its scratch memory, and its kernels queued in the order of kernel_sources().
+class Call {
+ public:
+  Call(const GemmProblem& problem, const GemmPlan& plan, const GpuProperties& gpu,
+       const Kernel* kernels, const Context& context)
+      : setup_(problem, plan, gpu), next_kernel_(kernels), context_(context) {}
+
+  void run() {
+    const GemmProblem& problem = setup_.problem;
+    const GemmPlan& plan = setup_.plan;
+    GemmStacks& stacks = setup_.stacks;
+    const std::int64_t part_pitch = problem.n + problem.n % 2;
+    const std::size_t a_bytes = plan.repack_a ? copy_bytes(stacks.a) : 0;
+    const std::size_t b_bytes = plan.repack_b ? copy_bytes(stacks.b) : 0;
+    const std::size_t part_bytes =
+        plan.splits > 1 ? 4 * part_pitch * problem.m * problem.batch_count() * plan.splits : 0;
+    const Scratch scratch(a_bytes + b_bytes + part_bytes, problem.device, context_);
+
+    if (plan.repack_a) {
+      stacks.a.array.data = scratch.data();
+      repack(GemmStacks(problem).a, stacks.a);
+    }
+    if (plan.repack_b) {
+      stacks.b.array.data = scratch.data() + a_bytes;
+      repack(GemmStacks(problem).b, stacks.b);
+    }
+    StridedArray parts{};
+    if (plan.splits > 1) {
+      parts = {scratch.data() + a_bytes + b_bytes, part_pitch, 1, part_pitch * problem.m};
+    }
+    if (plan.loop == Loop::hopper) hopper(parts);
+    if (plan.loop == Loop::portable) portable(parts);
+    if (plan.loop == Loop::dots) {
+      dots(stacks.a.array, problem.k, plan, parts);
+    }
+    if (plan.splits > 1) dots(parts, plan.splits, sum_of_parts(setup_), {});
+  }
+
+ private:
+  static std::size_t copy_bytes(const Stack& copy) {
+    return ceil_div<std::size_t>(copy.array.batch_stride * copy.span * size_of(copy.dtype), 256) *
+           256;
+  }
+
+  void launch(LaunchShape shape, const void* params) {
+    shape.overlaps_prior = setup_.gpu.hopper;
+    (next_kernel_++)->launch(shape, context_.stream, params);
+  }
+
+  kernels::BatchAxes batch() const {
+    const auto& [a, b, c, out] = setup_.stacks;
+    return batch_axes(setup_.problem.batch, a, b, c, out);
+  }
+
+  kernels::OutputParams output(const StridedArray& parts) const {
+    const GemmProblem& problem = setup_.problem;
+    return {.out = setup_.stacks.out.array,
+            .c = setup_.stacks.c.array,
+            .parts = parts,
+            .rows = problem.m,
+            .columns = problem.n,
+            .alpha = problem.alpha,
+            .beta = problem.beta,
+            .aligned = setup_.aligned_store};
+  }
+
+  LaunchShape tile_per_block() const {
+    return {.blocks = static_cast<unsigned>(setup_.work.tiles()),
+            .threads = static_cast<unsigned>(setup_.threads),
+            .cluster_blocks = setup_.plan.cluster.blocks(),
+            .shared_bytes = static_cast<unsigned>(setup_.shared_bytes)};
+  }
+
+  void repack(const Stack& original, const Stack& copy) {
+    const Stack from = copy.row_major() ? original : original.transposed();
+    const Stack to = as_stored(copy);
+    Dims batch_shape = setup_.problem.batch;
+    for (int axis = 0; axis < batch_shape.size(); ++axis) {
+      if (to.steps[axis] == 0) batch_shape[axis] = 1;
+    }
+    const kernels::DenseWork work{from.rows, from.columns, to.span, kernels::repack_tile_rows,
+                                  kernels::repack_tile_columns};
+    const kernels::RepackParams params{{from.array, from.rows, from.columns, from.aligned_rows(16)},
+                                       to.array,
+                                       {work, batch_axes(batch_shape, from, from, from, to)}};
+    const bool splits = setup_.plan.arithmetic == Arithmetic::split;
+    launch({.blocks = static_cast<unsigned>(work.tiles()),
+            .threads = kernels::repack_threads,
+            .shared_bytes = static_cast<unsigned>(
+                kernels::repack_shared_bytes(splits ? 4 : size_of(to.dtype)))},
+           &params);
+  }
+
+  void hopper(const StridedArray& parts) {
+    const GemmPlan& plan = setup_.plan;
+    const GemmStacks& stacks = setup_.stacks;
+    const bool maps_out = setup_.staged_store && setup_.aligned_store;
+    const kernels::GemmParams<kernels::DenseScheduler, ptx::TensorMap, ptx::TensorMap> params{
+        operand_map(stacks.a, plan.tile.rows, plan.cluster.columns()),
+        operand_map(stacks.b, plan.tile.columns, plan.cluster.rows()),
+        {maps_out ? tensor_map(stacks.out, 16) : ptx::TensorMap{}, output(parts)},
+        {setup_.work, batch()}};
+    // The fewest clusters that need no more rounds: the idle ones leave power to the others.
+    LaunchShape shape = tile_per_block();
+    const unsigned clusters = shape.blocks / shape.cluster_blocks;
+    const unsigned resident = next_kernel_->resident_clusters(shape);
+    const unsigned rounds = ceil_div(clusters, resident);
+    shape.blocks = (plan.full_grid ? std::min(clusters, resident) : ceil_div(clusters, rounds)) *
+                   shape.cluster_blocks;
+    launch(shape, &params);
+  }
+
+  void portable(const StridedArray& parts) {
+    using kernels::StridedOperand;
+    const kernels::GemmParams<kernels::DenseScheduler, StridedOperand, StridedOperand> params{
+        strided_operand(setup_.stacks.a),
+        strided_operand(setup_.stacks.b),
+        {{}, output(parts)},
+        {setup_.work, batch()}};
+    launch(tile_per_block(), &params);
+  }
+
+  void dots(const StridedArray& a, std::int64_t depth, const GemmPlan& plan,
+            const StridedArray& parts) {
+    const kernels::DotParams params{
+        .a = a,
+        .b = setup_.stacks.b.array,
+        .output = output(parts),
+        .matrices = setup_.problem.batch_count(),
+        .depth = depth,
+        .split_depth = ceil_div<std::int64_t>(depth, 64 * std::int64_t{plan.splits}) * 64,
+        .splits = static_cast<uint32>(plan.splits),
+        .first_k_bit = static_cast<uint32>(plan.k_along_lanes ? 0 : 8 - plan.k_bits),
+        .k_bits = static_cast<uint32>(plan.k_bits),
+        .batch = batch()};
+    launch({.blocks = static_cast<unsigned>(dot_blocks(setup_.problem, plan)),
+            .threads = kernels::dot_threads,
+            .shared_bytes = kernels::dot_shared_bytes},
+           &params);
+  }
+
+  GemmSetup setup_;
+  const Kernel* next_kernel_;
+  const Context& context_;
+};
+
+}  // namespace
+
+LoadedGemm::LoadedGemm(const GemmProblem& problem, const GemmPlan& plan) : plan_(plan) {
+  const GemmProblem oriented = plan.transposed ? problem.transposed() : problem;
+  const GemmSetup setup(oriented, plan, gpu_properties(problem.device.index));
+  for (const KernelSource& source : kernel_sources(setup)) {
+    kernels_.push_back(Kernel::load(problem.device.index, source));
+  }
+}
+
+void LoadedGemm::launch(const GemmProblem& problem, const Context& context) const {
+  const GemmProblem oriented = plan_.transposed ? problem.transposed() : problem;
+  Call(oriented, plan_, gpu_properties(problem.device.index), kernels_.data(), context).run();
+}
+
+}  // namespace wootz::detail::cuda

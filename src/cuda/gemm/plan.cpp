@@ -1,0 +1,218 @@
+#include "cuda/gemm/plan.h"
+
+#include <array>
+#include <bit>
+#include <limits>
+#include <span>
+
+#include "cuda/gemm/cost.h"
+#include "cuda/gemm/setup.h"
+
+namespace wootz::detail::cuda {
+namespace {
+
+constexpr std::array hopper_tiles{
+    TileShape{.rows = 128, .columns = 256, .warp_rows = 8},
+    TileShape{.rows = 128, .columns = 192, .warp_rows = 8},
+    TileShape{.rows = 128, .columns = 128, .warp_rows = 4, .teams = 2},
+    TileShape{.rows = 128, .columns = 128, .warp_rows = 8},
+    TileShape{.rows = 128, .columns = 64, .warp_rows = 8},
+    TileShape{.rows = 64, .columns = 128, .warp_rows = 4, .teams = 2},
+    TileShape{.rows = 64, .columns = 64, .warp_rows = 4, .teams = 2},
+    TileShape{.rows = 128, .columns = 16, .warp_rows = 8},
+    TileShape{.rows = 64, .columns = 16, .warp_rows = 4},
+};
+
+constexpr std::array portable_tiles{
+    TileShape{.rows = 128, .columns = 128, .warp_rows = 2, .warp_columns = 2},
+    TileShape{.rows = 128, .columns = 128, .warp_rows = 4, .warp_columns = 2},
+    TileShape{.rows = 64, .columns = 128, .warp_rows = 2, .warp_columns = 2},
+    TileShape{.rows = 64, .columns = 64, .warp_rows = 2, .warp_columns = 2},
+    TileShape{.rows = 32, .columns = 32, .warp_rows = 2, .warp_columns = 2},
+    TileShape{.rows = 64, .columns = 16, .warp_rows = 4},
+};
+
+constexpr std::int64_t grid_limit = std::numeric_limits<int>::max() - (1 << 20);
+
+class Candidates {
+ public:
+  Candidates(const GemmProblem& problem, const GpuProperties& gpu) : gpu_(gpu) {
+    const auto& out = problem.out;
+    const bool rows_adjacent =
+        problem.n == 1 || (problem.m > 1 && std::abs(out.row_stride) < std::abs(out.column_stride));
+    for (const bool transposed : {false, true}) {
+      const GemmProblem oriented = transposed ? problem.transposed() : problem;
+      const bool stores_rows = transposed == rows_adjacent;
+      if (stores_rows) add_dots(oriented, {.transposed = transposed});
+      // The step counter is 32-bit.
+      if (problem.k == 0 || problem.k >= std::int64_t{1} << 33) continue;
+      for (const Arithmetic arithmetic : arithmetics(problem)) {
+        const GemmPlan plan{.arithmetic = arithmetic, .transposed = transposed};
+        add_tiles(oriented, plan, Loop::portable, portable_tiles, stores_rows);
+        if (gpu.hopper && arithmetic != Arithmetic::fma) {
+          add_tiles(oriented, plan, Loop::hopper, hopper_tiles, stores_rows);
+        }
+      }
+    }
+  }
+
+  std::vector<GemmPlan> plans;
+
+ private:
+  static std::vector<Arithmetic> arithmetics(const GemmProblem& problem) {
+    if (problem.a.dtype == problem.b.dtype && problem.a.dtype != DType::float32) {
+      return {Arithmetic::half};
+    }
+    return {Arithmetic::fma,
+            problem.precision == Precision::tf32 ? Arithmetic::tf32 : Arithmetic::split};
+  }
+
+  /// The numbers of splits worth trying for `blocks` blocks, each of which has `steps` to do.
+  std::vector<int> split_counts(std::int64_t blocks, std::int64_t steps, int blocks_per_sm) const {
+    std::vector<int> counts{1};
+    const std::int64_t sms = gpu_.multiprocessors;
+    for (std::int64_t target = sms / 4; target <= sms * blocks_per_sm; target *= 2) {
+      const auto count = static_cast<int>(std::min(target / blocks, steps / 2));
+      if (count > counts.back()) counts.push_back(count);
+    }
+    return counts;
+  }
+
+  void add_dots(const GemmProblem& problem, GemmPlan plan) {
+    const std::int64_t outputs = problem.m * problem.n * problem.batch_count();
+    for (plan.k_bits = 0; 1 << plan.k_bits <= kernels::dot_threads; ++plan.k_bits) {
+      const auto blocks = ceil_div<std::int64_t>(outputs, kernels::dot_threads >> plan.k_bits);
+      if (plan.k_bits > 0 && (1 << plan.k_bits > problem.k || blocks > grid_limit)) break;
+      for (const bool along_lanes : {true, false}) {
+        if (!along_lanes && (plan.k_bits == 0 || plan.k_bits > 5)) continue;
+        plan.k_along_lanes = along_lanes;
+        // Splitting pays only once a block has run out of threads for K.
+        const bool splits = plan.k_bits == (along_lanes ? 8 : 3);
+        for (const int count :
+             split_counts(blocks, splits ? problem.k >> plan.k_bits >> 3 : 0, 8)) {
+          plan.splits = count;
+          plans.push_back(plan);
+        }
+      }
+    }
+  }
+
+  void add_tiles(const GemmProblem& problem, GemmPlan plan, Loop loop,
+                 std::span<const TileShape> tiles, bool stores_rows) {
+    const GemmStacks stacks(problem);
+    plan.loop = loop;
+    for (const TileShape& tile : tiles) {
+      plan.tile = tile;
+      if (tile.narrow() ? problem.n > 2 * tile.columns : !stores_rows) continue;
+      const int sums_per_thread = tile.rows * tile.columns / (32 * tile.warps());
+      if (plan.arithmetic == Arithmetic::split &&
+          (sums_per_thread > 96 || tile.rows < 128 || tile.columns < 128))
+        continue;
+      if (plan.arithmetic == Arithmetic::fma && sums_per_thread > 64) continue;
+      for (const bool repack : {false, true}) {
+        if (choose_repacking(plan, stacks, repack)) add_grids(problem, plan);
+      }
+    }
+  }
+
+  /// Marks the operands that the loop cannot read in place or, if `optional`, reads slowly.
+  static bool choose_repacking(GemmPlan& plan, const GemmStacks& stacks, bool optional) {
+    const auto is_slow = [&](const Stack& operand) {
+      return !as_stored(operand).aligned_rows(16) ||
+             (plan.arithmetic != Arithmetic::half && operand.dtype != DType::float32);
+    };
+    const auto is_unreadable = [&](const Stack& operand, int extent) {
+      if (plan.arithmetic == Arithmetic::split) return true;
+      return plan.loop == Loop::hopper &&
+             (is_slow(operand) || !as_stored(operand).fits_tensor_map() ||
+              (!operand.row_major() && needs_k_major(plan, extent)));
+    };
+    plan.repack_a = is_unreadable(stacks.a, plan.tile.rows);
+    plan.repack_b = is_unreadable(stacks.b, plan.tile.columns);
+    if (optional) {
+      if (plan.repack_a || plan.repack_b || !(is_slow(stacks.a) || is_slow(stacks.b))) return false;
+      plan.repack_a = is_slow(stacks.a);
+      plan.repack_b = is_slow(stacks.b);
+    }
+    // A copy pays only if it is read many times or is the small operand, and must expand nothing.
+    const auto may_repack = [](const Stack& operand, const Stack& other) {
+      return !operand.repeats() && (other.rows > 128 || 4 * operand.bytes() <= other.bytes());
+    };
+    return (!plan.repack_a || may_repack(stacks.a, stacks.b)) &&
+           (!plan.repack_b || may_repack(stacks.b, stacks.a));
+  }
+
+  void add_grids(const GemmProblem& problem, GemmPlan plan) {
+    const GemmSetup setup(problem, plan, gpu_);
+    if (setup.stages < 2) return;
+    if (plan.loop == Loop::hopper && !(as_stored(setup.stacks.a).fits_tensor_map() &&
+                                       as_stored(setup.stacks.b).fits_tensor_map())) {
+      return;
+    }
+    for (const kernels::ClusterShape cluster : {kernels::ClusterShape{0, 0}, {1, 0}, {0, 1}}) {
+      if (cluster.blocks() > 1 && (plan.loop != Loop::hopper || plan.tile.narrow())) break;
+      if (problem.m <= plan.tile.rows * (cluster.rows() - 1)) continue;
+      if (problem.n <= plan.tile.columns * (cluster.columns() - 1)) continue;
+      kernels::DenseWork work = setup.work;
+      work.cluster = plan.cluster = cluster;
+      if (work.tiles() > grid_limit) continue;
+      for (const int count :
+           split_counts(work.tiles(), work.k_steps, plan.loop == Loop::hopper ? 1 : 4)) {
+        plan.splits = count;
+        plans.push_back(plan);
+      }
+    }
+  }
+
+  const GpuProperties& gpu_;
+};
+
+}  // namespace
+
+std::string to_string(const GemmPlan& plan) {
+  constexpr std::array loops{"dots", "portable", "hopper"};
+  constexpr std::array arithmetics{" half ", " fma ", " tf32 ", " split "};
+  const auto by = [](auto x, auto y) { return std::to_string(x) + "x" + std::to_string(y); };
+  const TileShape& tile = plan.tile;
+  std::string text = loops.at(static_cast<int>(plan.loop));
+  if (plan.loop == Loop::dots) {
+    text += (plan.k_along_lanes ? " lanes=" : " groups=") + std::to_string(1 << plan.k_bits);
+  } else {
+    text += arithmetics.at(static_cast<int>(plan.arithmetic)) + by(tile.rows, tile.columns) +
+            " warps=" + by(tile.warp_rows, tile.warp_columns);
+  }
+  if (tile.teams > 1) text += " teams=" + std::to_string(tile.teams);
+  if (plan.cluster.blocks() > 1)
+    text += " cluster=" + by(plan.cluster.rows(), plan.cluster.columns());
+  if (plan.splits > 1) text += " splits=" + std::to_string(plan.splits);
+  if (plan.transposed) text += " transposed";
+  if (plan.repack_a) text += " repack_a";
+  if (plan.repack_b) text += " repack_b";
+  if (tile.stages) text += " X:stages=" + std::to_string(tile.stages);          // EXPERIMENT
+  if (tile.buffers != 2) text += " X:buffers=" + std::to_string(tile.buffers);  // EXPERIMENT
+  if (tile.deferred == 0) text += " X:nodefer";                                 // EXPERIMENT
+  if (plan.band) text += " X:band=" + std::to_string(plan.band);                // EXPERIMENT
+  if (plan.early != 2) text += " X:early=" + std::to_string(plan.early);        // EXPERIMENT
+  if (plan.full_grid) text += " X:fullgrid";                                    // EXPERIMENT
+  return text;
+}
+
+std::vector<GemmPlan> candidate_plans(const GemmProblem& problem, const GpuProperties& gpu) {
+  return Candidates(problem, gpu).plans;
+}
+
+GemmPlan plan_gemm(const GemmProblem& problem, const GpuProperties& gpu) {
+  const GemmProblem transposed = problem.transposed();
+  GemmPlan best;
+  double least = std::numeric_limits<double>::infinity();
+  for (const GemmPlan& plan : candidate_plans(problem, gpu)) {
+    const double time = estimate_microseconds({plan.transposed ? transposed : problem, plan, gpu});
+    if (time < least) {
+      least = time;
+      best = plan;
+    }
+  }
+  return best;
+}
+
+}  // namespace wootz::detail::cuda

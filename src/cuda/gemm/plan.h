@@ -1,0 +1,53 @@
+#pragma once
+
+#include <vector>
+
+#include "cuda/gemm/layout.h"
+#include "cuda/runtime/gpu.h"
+
+namespace wootz::detail::cuda {
+
+enum class Loop { dots, portable, hopper };
+
+/// How terms are multiplied. All but `half` are for float32.
+enum class Arithmetic { half, fma, tf32, split };
+
+struct TileShape {
+  int rows = 0;
+  int columns = 0;
+  int warp_rows = 0;  ///< The grid of warps that shares a tile. On Hopper, 4 x 1 per warpgroup.
+  int warp_columns = 1;
+  int teams = 1;  ///< On Hopper, two teams of warps may take tiles in turn.
+  int stages = 0, buffers = 2, deferred = -1;  // EXPERIMENT
+
+  int warps() const { return warp_rows * warp_columns; }
+  /// For few rows or columns, which it takes as its short side.
+  bool narrow() const { return rows >= 4 * columns; }
+  friend bool operator==(const TileShape&, const TileShape&) = default;
+};
+
+/// One way to compute a problem.
+struct GemmPlan {
+  Loop loop = Loop::dots;
+  Arithmetic arithmetic = Arithmetic::fma;
+  bool transposed = false;  ///< Computes out^T = b^T @ a^T. The rest refers to that problem.
+  bool repack_a = false;
+  bool repack_b = false;
+  int splits = 1;  ///< Of K. A second kernel adds up the parts.
+  TileShape tile = {};
+  kernels::ClusterShape cluster = {};
+  int k_bits = 0;                          ///< Loop::dots: 2^k_bits threads share a sum,
+  bool k_along_lanes = false;              ///< and they are neighbours.
+  int band = 0, early = 2, full_grid = 0;  // EXPERIMENT
+};
+
+/// Tells plans apart, as in "hopper half 128x256 warps=8x1 teams=1 cluster=2x1 splits=1".
+std::string to_string(const GemmPlan& plan);
+
+/// Every plan that can compute the problem and is not plainly wasteful. Never empty.
+std::vector<GemmPlan> candidate_plans(const GemmProblem& problem, const GpuProperties& gpu);
+
+/// The candidate that the cost model expects to be fastest.
+GemmPlan plan_gemm(const GemmProblem& problem, const GpuProperties& gpu);
+
+}  // namespace wootz::detail::cuda

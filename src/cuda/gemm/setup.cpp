@@ -1,0 +1,131 @@
+#include "cuda/gemm/setup.h"
+
+namespace wootz::detail::cuda {
+namespace {
+
+constexpr int row_bytes = 128;  // Of a K block, for every type.
+
+Addend addend_of(const GemmProblem& problem, const Stack& c) {
+  if (!problem.has_c()) return Addend::none;
+  if (c.columns % 2 != 0 || !c.aligned_rows(2 * size_of(c.dtype))) return Addend::strided;
+  return c.array.row_stride == 0 ? Addend::bias : Addend::pairs;
+}
+
+Access access_of(const Stack& operand, DType element, const TileShape& tile) {
+  const Stack stored = as_stored(operand);
+  if (operand.dtype != element || !stored.contiguous_rows()) return Access::elements;
+  // Small tiles can spare the memory that lets one variant serve every alignment.
+  const bool is_large = tile.rows + tile.columns > 128;
+  return is_large && stored.aligned_rows(16) ? Access::aligned : Access::contiguous;
+}
+
+}  // namespace
+
+GemmSetup::GemmSetup(const GemmProblem& problem, const GemmPlan& plan, const GpuProperties& gpu)
+    : problem(problem),
+      plan(plan),
+      gpu(gpu),
+      stacks(problem),
+      addend(addend_of(problem, stacks.c)) {
+  if (plan.loop == Loop::dots) return;
+  if (plan.arithmetic == Arithmetic::half) element = problem.a.dtype;
+  if (plan.arithmetic == Arithmetic::split) element = DType::bfloat16;
+  if (plan.repack_a) stacks.a = repacked(stacks.a, plan.tile.rows);
+  if (plan.repack_b) stacks.b = repacked(stacks.b, plan.tile.columns);
+  if (plan.loop == Loop::portable) {
+    a_access = access_of(stacks.a, element, plan.tile);
+    b_access = access_of(stacks.b, element, plan.tile);
+  }
+  choose_store();
+  fit_shared_memory();
+
+  const auto k_blocks = static_cast<int>(ceil_div(problem.k, row_bytes / size_of(element)));
+  work = {.rows = problem.m,
+          .columns = problem.n,
+          .matrices = problem.batch_count(),
+          .tile_rows = plan.tile.rows,
+          .tile_columns = plan.tile.columns,
+          .k_steps = plan.arithmetic == Arithmetic::split ? 6 * k_blocks : k_blocks,
+          .splits = plan.splits,
+          .band = (plan.band ? plan.band : 16) >> plan.cluster.row_bits,
+          .cluster = plan.cluster};
+}
+
+Stack GemmSetup::repacked(const Stack& operand, int tile_extent) const {
+  const bool k_major = operand.row_major() || needs_k_major(plan, tile_extent);
+  Stack stored = k_major ? operand : operand.transposed();
+  if (plan.arithmetic == Arithmetic::split) {
+    stored.columns = 3 * 64 * ceil_div<std::int64_t>(stored.columns, 64);
+  }
+  // Rows that start on cache lines load fastest, but would be mostly padding if they are short.
+  const std::int64_t unit = (stored.columns > 256 ? 128 : 16) / size_of(element);
+  const std::int64_t pitch = ceil_div(stored.columns, unit) * unit;
+  stored.array = {nullptr, pitch, 1, pitch * stored.rows};
+  stored.dtype = element;
+  stored.ascending = true;
+  stored.span = 1;
+  for (int axis = problem.batch.size() - 1; axis >= 0; --axis) {
+    if (stored.steps[axis] == 0) continue;
+    stored.steps[axis] = stored.span;
+    stored.span *= problem.batch[axis];
+  }
+  return k_major ? stored : stored.transposed();
+}
+
+void GemmSetup::choose_store() {
+  const Stack& out = stacks.out;
+  const TileShape& tile = plan.tile;
+  staged_store = size_of(out.dtype) == 2 && out.contiguous_rows() && !tile.narrow();
+  deferred_store = staged_store && plan.loop == Loop::hopper && tile.teams == 1 &&
+                   plan.arithmetic != Arithmetic::split && tile.deferred != 0;
+  if (!staged_store) {
+    aligned_store = out.columns % 2 == 0 && out.aligned_rows(2 * size_of(out.dtype));
+  } else {
+    aligned_store = out.columns % 8 == 0 &&
+                    (plan.loop == Loop::hopper ? out.fits_tensor_map() : out.aligned_rows(16));
+  }
+}
+
+void GemmSetup::fit_shared_memory() {
+  const TileShape& tile = plan.tile;
+  int stage_bytes = (tile.rows + tile.columns) * row_bytes;
+  if (plan.loop == Loop::hopper) {
+    const int warps = tile.warps() * tile.teams;
+    threads = 32 * warps + (warps == 8 ? 128 : 32);
+    const int barrier_bytes = 1024;
+    const int other_bytes =
+        barrier_bytes + (staged_store ? warps * tile.buffers * 16 * row_bytes : 0);
+    stages =
+        std::min((gpu.shared_bytes - other_bytes) / stage_bytes, tile.stages ? tile.stages : 16);
+    shared_bytes = stages * stage_bytes + other_bytes;
+    return;
+  }
+  const auto overhang_bytes = [&](const Stack& operand, Access access, int extent) {
+    if (access != Access::contiguous) return 0;
+    return 16 * (operand.row_major() ? extent : row_bytes / static_cast<int>(size_of(element)));
+  };
+  stage_bytes += overhang_bytes(stacks.a, a_access, tile.rows) +
+                 overhang_bytes(stacks.b, b_access, tile.columns);
+  threads = 32 * tile.warps();
+  // One limit for all cards, so that what is tested is what consumer cards run.
+  constexpr int limit = 99 << 10;
+  const int padding = 2048;
+  stages = std::min((limit - padding) / stage_bytes, tile.stages                      ? tile.stages
+                                                     : tile.rows + tile.columns > 128 ? 3
+                                                                                      : 4);
+  shared_bytes = stages * stage_bytes + padding;
+}
+
+std::int64_t dot_blocks(const GemmProblem& problem, const GemmPlan& plan) {
+  const std::int64_t outputs = problem.m * problem.n * problem.batch_count();
+  return ceil_div<std::int64_t>(outputs, kernels::dot_threads >> plan.k_bits) * plan.splits;
+}
+
+GemmPlan sum_of_parts(const GemmSetup& setup) {
+  // A thread has 16 loads in flight, so more parts than that are shared out.
+  GemmPlan plan;
+  while (plan.k_bits < 5 && setup.plan.splits > 16 << plan.k_bits) ++plan.k_bits;
+  return plan;
+}
+
+}  // namespace wootz::detail::cuda

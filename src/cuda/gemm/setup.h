@@ -1,0 +1,54 @@
+#pragma once
+
+#include "cuda/gemm/plan.h"
+
+namespace wootz::detail::cuda {
+
+/// As kernels::Access and kernels::Addend.
+enum class Access { aligned, contiguous, elements };
+enum class Addend { none, strided, pairs, bias };
+
+/// wgmma transposes only 16-bit tiles that are a whole swizzled panel wide.
+inline bool needs_k_major(const GemmPlan& plan, int extent) {
+  return plan.arithmetic == Arithmetic::split ||
+         (plan.loop == Loop::hopper && (plan.arithmetic == Arithmetic::tf32 || extent < 64));
+}
+
+/// All that follows from a problem and a plan, for the cost model, the source and the launch.
+struct GemmSetup {
+  /// `problem` is already transposed if the plan says so. All three arguments must outlive this.
+  GemmSetup(const GemmProblem& problem, const GemmPlan& plan, const GpuProperties& gpu);
+
+  const GemmProblem& problem;
+  const GemmPlan& plan;
+  const GpuProperties& gpu;
+
+  /// What the main kernel reads and writes. A repacked operand has null data.
+  GemmStacks stacks;
+  Addend addend;
+
+  // The rest is for the tiled loops.
+  DType element = DType::float32;  ///< Of the shared tiles.
+  Access a_access = Access::aligned;
+  Access b_access = Access::aligned;
+  bool staged_store = false;
+  bool deferred_store = false;
+  bool aligned_store = false;
+  int stages = 0;
+  int shared_bytes = 0;
+  int threads = kernels::dot_threads;
+  kernels::DenseWork work = {};
+
+ private:
+  Stack repacked(const Stack& operand, int tile_extent) const;
+  void choose_store();
+  void fit_shared_memory();
+};
+
+/// The grid of a plan of Loop::dots.
+std::int64_t dot_blocks(const GemmProblem& problem, const GemmPlan& plan);
+
+/// The plan of Loop::dots that adds up the parts of a split K.
+GemmPlan sum_of_parts(const GemmSetup& setup);
+
+}  // namespace wootz::detail::cuda
