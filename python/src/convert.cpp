@@ -48,9 +48,9 @@ Dims to_dims(nb::handle tuple) {
 }
 
 nb::tuple to_tuple(const Dims& dims) {
-  nb::list values;
-  for (const std::int64_t value : dims) values.append(value);
-  return nb::tuple(values);
+  nb::tuple_builder values(dims.size());
+  for (const std::int64_t value : dims) values.put(value);
+  return values.commit();
 }
 
 Device to_device(nb::handle gpu) {

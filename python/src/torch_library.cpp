@@ -19,9 +19,9 @@ class TorchLibrary final : public Library {
   }
 
   Exported export_array(nb::handle array, Name name, std::optional<Stream> stream) const override {
-    // DLPack would drop a lazy negation, and give a false address for a functionalised view.
-    if (!nb::cast<bool>(array.attr("is_neg")()) && !nb::cast<bool>(inside_transform_())) {
-      if (const std::optional<View> view = borrow(array)) return {*view, {}};
+    if (!nb::cast<bool>(array.attr("is_neg")())) {  // DLPack would drop a lazy negation.
+      const std::optional<View> view = borrow(array);
+      if (view && !may_be_functionalised(*view)) return {*view, {}};
     }
     return Library::export_array(array, name, stream);
   }
@@ -37,8 +37,11 @@ class TorchLibrary final : public Library {
     if (shape.empty() || (stream && *stream != current_stream(device.index))) {
       return Library::empty(like, shape, dtype, device, stream);
     }
-    // PyTorch parses separate extents much faster than a tuple of them.
-    return like.attr("new_empty")(*to_tuple(shape), "dtype"_a = dtypes_[static_cast<int>(dtype)]);
+    // PyTorch is slow to parse a keyword, and slower still to parse a shape as one tuple.
+    const nb::tuple extents = to_tuple(shape);
+    const nb::object& type = dtypes_[static_cast<int>(dtype)];
+    if (type.is(like.attr("dtype"))) return like.attr("new_empty")(*extents);
+    return like.attr("new_empty")(*extents, "dtype"_a = type);
   }
 
   nb::object publish(nb::handle result, nb::handle /*like*/, Stream /*stream*/) const override {
@@ -65,6 +68,14 @@ class TorchLibrary final : public Library {
     } catch (const Error&) {
       return std::nullopt;
     }
+  }
+
+  // Inside torch.func.functionalize an address is only an offset from null. Asking PyTorch is
+  // slow, so it is not asked about addresses past any offset.
+  bool may_be_functionalised(const View& view) const {
+    constexpr std::uintptr_t terabyte = std::uintptr_t{1} << 40;
+    return reinterpret_cast<std::uintptr_t>(view.data) < terabyte &&
+           nb::cast<bool>(inside_transform_());
   }
 
   const dlpack::ExchangeApi& api_;
