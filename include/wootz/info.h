@@ -18,7 +18,7 @@ struct GpuInfo {
   int multiprocessors = 0;
   std::int64_t memory_bytes = 0;
   std::int64_t l2_bytes = 0;
-  std::string code_path;  ///< "hopper" or "portable", after WOOTZ_GPU_ARCH.
+  std::string code_path;  ///< "hopper", "portable" or "unsupported", after WOOTZ_GPU_ARCH.
 };
 
 struct CudaInfo {
@@ -32,6 +32,8 @@ struct CudaInfo {
   std::string cache_problem;  ///< Why compiled kernels are not kept on disk, if they are not.
   std::int64_t cache_entries = 0;
   std::int64_t cache_bytes = 0;
+  std::int64_t loaded_kernels =
+      0;  ///< Variants that this process has compiled or read from the cache.
 };
 
 CpuInfo cpu_info();

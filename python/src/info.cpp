@@ -44,6 +44,7 @@ nb::dict to_dict(const CudaInfo& info) {
   fields["cache_problem"] = info.cache_problem;
   fields["cache_entries"] = info.cache_entries;
   fields["cache_bytes"] = info.cache_bytes;
+  fields["loaded_kernels"] = info.loaded_kernels;
   return fields;
 }
 

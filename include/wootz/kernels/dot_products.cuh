@@ -1,6 +1,8 @@
 #pragma once
 
-#include "wootz/kernels/epilogue.cuh"
+#include "wootz/kernels/fusion.cuh"
+#include "wootz/ptx/grid.cuh"
+#include "wootz/tile/shared_tile.cuh"
 
 namespace wootz::kernels {
 
@@ -110,11 +112,11 @@ class DotProducts {
     }
     using Out = typename Fused::Out;
     float c = 0.0F;
-    if constexpr (Fused::addend != Addend::none) {
+    if constexpr (Fused::has_c) {
       c = ptx::to_float(*output.c.at<typename Fused::C>(at.batch.c, at.row, at.column));
     }
     *output.out.at<Out>(at.batch.out, at.row, at.column) =
-        ptx::round_to<Out>(Fused::apply(sum, c, output));
+        ptx::round_to<Out>(Fused::finish(Fused::add(sum, c, output)));
   }
 
  private:

@@ -20,6 +20,7 @@ class HopperGemm {
   using KStep = typename Config::KStep;
   using MMA = typename KStep::Product;
   using Epilogue = typename Config::Epilogue;
+  using Addend = typename Epilogue::Addend;
   using Ring = tile::BarrierRing<Config::stages>;
 
   static constexpr int teams = Config::teams;
@@ -77,21 +78,28 @@ class HopperGemm {
       a.start(tile);
       b.start(tile);
       if (index == blockIdx.x) {
-        // L2 is coherent, so it may fetch what the previous kernel is still writing.
-#pragma unroll 1
-        for (int step = tile.k_begin; step < min(tile.k_end, tile.k_begin + Config::early);
-             ++step) {
-          a.prefetch(KStep::a_block(step));
-          b.prefetch(KStep::b_block(step));
-        }
+        a.prefetch_map();
+        b.prefetch_map();
         ptx::wait_for_prior_grids();
       }
 #pragma unroll 1
-      for (int step = tile.k_begin; step < tile.k_end; ++step, position.advance()) {
+      for (int step = 0; step < tile.steps; ++step, position.advance()) {
+        if (Config::burst > 1 && step % Config::burst == 0) {  // EXPERIMENT
+          auto last = position;
+          last.skip(Config::burst - 1);
+          shared.ring.empty[last.stage].wait(last.parity ^ 1);
+        }
         Stage& stage = shared.stages[position.stage];
-        ptx::Barrier& landed = shared.ring.acquire(position, sizeof(Stage));
-        a.load(stage.a, KStep::a_block(step), landed);
-        b.load(stage.b, KStep::b_block(step), landed);
+        ptx::Barrier& landed = shared.ring.acquire(position, a.bytes() + b.bytes());
+        a.load(stage.a, KStep::a_block(tile.k_step(step)), landed);
+        b.load(stage.b, KStep::b_block(tile.k_step(step)), landed);
+      }
+      if constexpr (Addend::stages > 0) {
+#pragma unroll
+        for (int part = 0; part < Addend::stages; ++part, position.advance()) {
+          Addend::load(params.epilogue, tile, part, &shared.stages[position.stage],
+                       shared.ring.acquire(position, Addend::bytes(part)));
+        }
       }
     }
     if (scheduler.cluster.blocks() > 1) shared.ring.wait_all_released(position);
@@ -114,26 +122,42 @@ class HopperGemm {
     for (uint32 index = blockIdx.x; index < scheduler.count; index += gridDim.x, ++round) {
       const Tile tile = scheduler.tile(index);
       if (round % teams != team % teams) {
-        position.skip(tile.k_end - tile.k_begin);
+        position.skip(tile.steps + Addend::stages);
         continue;
       }
+      epilogue.start(tile);
       if (teams == 2 && round > 0) shared.turn[team].wait((round - 1) / 2 % 2);
 
       KStep k_step(mma);
       uint32 previous = 0;
 #pragma unroll 1
-      for (int step = tile.k_begin; step < tile.k_end; ++step, position.advance()) {
+      for (int step = 0; step < tile.steps; ++step, position.advance()) {
         const Stage& stage = shared.stages[position.stage];
         shared.ring.wait_full(position);
-        k_step.multiply(stage.a, stage.b, step, step == tile.k_begin);
-        if (step != tile.k_begin) release(previous);
+        k_step.multiply(stage.a, stage.b, tile.k_step(step), step == 0);
+        if (step > 0) release(previous);
         previous = position.stage;
-        epilogue.overlap(tile, step);
+        epilogue.overlap(step + 1 == tile.steps);
+      }
+      auto addend_position = position;
+      if constexpr (Addend::stages > 0) {
+#pragma unroll
+        for (int part = 0; part < Addend::stages; ++part, position.advance()) {
+          shared.ring.wait_full(position);
+          epilogue.addend.landed(part, &shared.stages[position.stage]);
+        }
       }
       if (teams == 2 && ptx::lane_index() == 0) shared.turn[(team + 1) % teams].arrive();
+
       auto& sums = k_step.finish();
       release(previous);
-      epilogue.finish_tile(tile, sums);
+      epilogue.add(sums);
+      if constexpr (Addend::stages > 0) ptx::sync_warpgroup(warp / 4);
+#pragma unroll
+      for (int part = 0; part < Addend::stages; ++part, addend_position.advance()) {
+        release(addend_position.stage);
+      }
+      epilogue.store(tile, sums);
     }
     epilogue.close();
   }

@@ -19,6 +19,9 @@ struct StridedArray {
     return static_cast<T*>(data) +
            (batch * batch_stride + row * row_stride + column * column_stride);
   }
+
+  /// The same array, with the compiler told that its rows are contiguous.
+  WOOTZ_HOST_DEVICE StridedArray contiguous() const { return {data, row_stride, 1, batch_stride}; }
 };
 
 /// An operand for a loader that works with pointers. Rows run along M for A and along N for B;
@@ -30,20 +33,29 @@ struct StridedOperand {
   bool aligned;  ///< Its contiguous runs all start at multiples of 16 bytes.
 };
 
+/// An operand for TMA. `edge_map` has a box of as many rows as the last one has inside the matrix.
+struct MappedOperand {
+  ptx::TensorMap map;
+  ptx::TensorMap edge_map;
+  int64 extent;
+};
+
 struct OutputParams {
   StridedArray out;
   StridedArray c;
-  /// When K is split, sums go here unchanged instead: a float32 matrix per part, of even width.
+  /// When K is split, sums go here unchanged instead: a float32 matrix per part, padded to a
+  /// multiple of 8 columns.
   StridedArray parts;
   int64 rows;
   int64 columns;
   float alpha;
   float beta;
-  bool aligned;  ///< The rows of `out` consist of whole, aligned vectors of the store's size.
+  bool aligned;  ///< The rows of `out` consist of whole, aligned 16-byte vectors.
 };
 
 struct EpilogueParams {
-  ptx::TensorMap out_map;  ///< For aligned, staged stores on Hopper.
+  ptx::TensorMap out_map;  ///< For aligned stores on Hopper.
+  ptx::TensorMap c_map;    ///< For a RingAddend.
   OutputParams output;
 };
 

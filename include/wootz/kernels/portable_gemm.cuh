@@ -44,23 +44,25 @@ class PortableGemm {
     KStep k_step(mma);
     Epilogue epilogue(params.epilogue, mma, shared.staging[warp]);
     ptx::wait_for_prior_grids();
+    epilogue.start(tile);
 
     tile::run_copy_pipeline<stages>(
-        tile.k_end - tile.k_begin,
+        tile.steps,
         [&](int step, int stage) {
-          a.load(ring.a[stage], ring.a_overhang[stage], KStep::a_block(tile.k_begin + step));
-          b.load(ring.b[stage], ring.b_overhang[stage], KStep::b_block(tile.k_begin + step));
+          a.load(ring.a[stage], ring.a_overhang[stage], KStep::a_block(tile.k_step(step)));
+          b.load(ring.b[stage], ring.b_overhang[stage], KStep::b_block(tile.k_step(step)));
         },
         [&](int /*step*/, int stage) {
           a.landed(ring.a[stage], ring.a_overhang[stage]);
           b.landed(ring.b[stage], ring.b_overhang[stage]);
         },
         [&](int step, int stage) {
-          k_step.multiply(ring.a[stage], ring.b[stage], tile.k_begin + step, step == 0);
-          epilogue.overlap(tile, tile.k_begin + step);
+          k_step.multiply(ring.a[stage], ring.b[stage], tile.k_step(step), step == 0);
         });
+    auto& sums = k_step.finish();
+    epilogue.add(sums);
     __syncthreads();
-    epilogue.finish_tile(tile, k_step.finish());
+    epilogue.store(tile, sums);
     epilogue.close();
   }
 };

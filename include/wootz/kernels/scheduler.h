@@ -76,8 +76,12 @@ struct Tile {
   int64 column;
   BatchPosition batch;
   uint32 part;  ///< Counts the splits of all matrices.
-  int k_begin;  ///< In steps of the main loop. The range is never empty.
-  int k_end;
+  // The tile takes `steps` K steps, at least one: k_first, k_first + k_stride, and so on.
+  int steps;
+  int k_first;
+  int k_stride;
+
+  WOOTZ_HOST_DEVICE constexpr int k_step(int step) const { return k_first + step * k_stride; }
 };
 
 /// What a DenseScheduler covers.
@@ -91,6 +95,7 @@ struct DenseWork {
   int splits = 1;  ///< At most `k_steps`.
   int band = 1;    ///< In rows of clusters.
   ClusterShape cluster = {};
+  bool across = false;  ///< Bands are of columns, and are walked across.
 
   WOOTZ_HOST_DEVICE constexpr int64 cluster_rows() const {
     return ceil_div<int64>(rows, tile_rows << cluster.row_bits);
@@ -104,7 +109,8 @@ struct DenseWork {
   }
 };
 
-/// Every tile of every matrix, K split evenly. Tiles are walked down narrow bands of rows, and the
+/// Every tile of every matrix. Splits take K steps in turn, so that together they read long runs.
+/// Tiles are walked down narrow bands of rows, and the
 /// bands to and fro, so that the tiles in flight form a near square whose operands stay in L2.
 class DenseScheduler {
  public:
@@ -113,12 +119,14 @@ class DenseScheduler {
         count(static_cast<uint32>(work.tiles())),
         tile_rows_(work.tile_rows),
         tile_columns_(work.tile_columns),
-        columns_(static_cast<uint32>(work.cluster_columns())),
+        across_(work.across),
+        columns_(static_cast<uint32>(work.across ? work.cluster_rows() : work.cluster_columns())),
         split_steps_(work.k_steps / work.splits),
         longer_splits_(work.k_steps % work.splits),
         splits_(FastDivisor::of(work.splits)),
         batch_(batch) {
-    const auto rows = static_cast<uint32>(work.cluster_rows());
+    const auto rows =
+        static_cast<uint32>(work.across ? work.cluster_columns() : work.cluster_rows());
     const uint32 band = rows < static_cast<uint32>(work.band) ? rows : work.band;
     full_bands_ = rows / band;
     per_part_ = FastDivisor::of(rows * columns_);
@@ -132,20 +140,22 @@ class DenseScheduler {
     uint32 rest = index >> cluster.bits();
     const uint32 part = per_part_.divide(rest);
     const uint32 band = per_band_.divide(rest);
-    uint32 column = band < full_bands_ ? band_rows_.divide(rest) : last_band_rows_.divide(rest);
-    if (band % 2 == 1) column = columns_ - 1 - column;
-    const uint32 row = band * band_rows_.value + rest;
+    uint32 along = band < full_bands_ ? band_rows_.divide(rest) : last_band_rows_.divide(rest);
+    if (band % 2 == 1) along = columns_ - 1 - along;
+    const uint32 within = band * band_rows_.value + rest;
+    const uint32 row = across_ ? along : within;
+    const uint32 column = across_ ? within : along;
 
     uint32 split = part;
     const uint32 matrix = splits_.divide(split);
-    const uint32 k_begin = split * split_steps_ + (split < longer_splits_ ? split : longer_splits_);
     return {
         .row = int64{row << cluster.row_bits | cluster.row_of(index)} * tile_rows_,
         .column = int64{column << cluster.column_bits | cluster.column_of(index)} * tile_columns_,
         .batch = batch_.locate(matrix),
         .part = part,
-        .k_begin = static_cast<int>(k_begin),
-        .k_end = static_cast<int>(k_begin + split_steps_ + (split < longer_splits_ ? 1 : 0))};
+        .steps = static_cast<int>(split_steps_ + (split < longer_splits_ ? 1 : 0)),
+        .k_first = static_cast<int>(split),
+        .k_stride = static_cast<int>(splits_.value)};
   }
 
   ClusterShape cluster;
@@ -154,6 +164,7 @@ class DenseScheduler {
  private:
   uint32 tile_rows_;
   uint32 tile_columns_;
+  bool across_;
   uint32 columns_;
   uint32 full_bands_ = 0;
   uint32 split_steps_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "wootz/kernels/scheduler.h"
+#include "wootz/kernels/params.h"
 #include "wootz/ptx/tma.cuh"
 #include "wootz/tile/mma_tile.cuh"
 #include "wootz/tile/shared_tile.cuh"
@@ -9,20 +9,20 @@ namespace wootz::kernels {
 
 /// Fills stages with one operand's tiles by TMA. The blocks of a cluster that need the same tile
 /// each fetch an equal share of its rows and multicast it, so the map's box is one such share.
-template <class OperandTile, tile::Side Of>
+template <class OperandTile, tile::Side Of, bool Once = false>
 class TmaLoader {
   static constexpr bool is_a = Of == tile::Side::a;
 
  public:
-  using Params = ptx::TensorMap;
+  using Params = MappedOperand;
   using Stage = OperandTile;
 
-  WOOTZ_DEVICE TmaLoader(const Params& map, ClusterShape cluster) : map_(map) {
-    ptx::prefetch_tensor_map(map);
+  WOOTZ_DEVICE TmaLoader(const Params& operand, ClusterShape cluster)
+      : operand_(operand),
+        share_rows_(Stage::rows >> (is_a ? cluster.column_bits : cluster.row_bits)) {
     const uint32 row = cluster.row_of(blockIdx.x);
     const uint32 column = cluster.column_of(blockIdx.x);
-    share_row_ = is_a ? column * (Stage::rows >> cluster.column_bits)
-                      : row * (Stage::rows >> cluster.row_bits);
+    first_row_ = (is_a ? column : row) * share_rows_;
     // A's tile serves a row of the cluster, and B's a column.
     for (uint32 block = 0; block < cluster.blocks(); ++block) {
       if (is_a ? cluster.row_of(block) == row : cluster.column_of(block) == column) {
@@ -31,40 +31,58 @@ class TmaLoader {
     }
   }
 
+  /// TMA fills with zeros more slowly than it loads, so rows and panels past the edge are left out.
+  /// What the stage holds there reaches only sums that are never stored.
   WOOTZ_DEVICE void start(const Tile& tile) {
     mn_ = static_cast<int>(is_a ? tile.row : tile.column);
     batch_ = static_cast<int>(is_a ? tile.batch.a : tile.batch.b);
+    const int valid = valid_count(operand_.extent, mn_, Stage::extent);
+    if constexpr (Stage::k_major) {
+      panels_ = valid > first_row_ ? 1 : 0;
+      map_ = valid >= first_row_ + share_rows_ ? &operand_.map : &operand_.edge_map;
+      bytes_ = valid * sizeof(Stage::panel[0][0]);
+    } else {
+      panels_ = ceil_div(valid, Stage::panel_columns);
+      map_ = &operand_.map;
+      bytes_ = panels_ * sizeof(Stage::panel[0]);
+    }
   }
 
+  WOOTZ_DEVICE void prefetch_map() const {
+    if (panels_ > 0) ptx::prefetch_tensor_map(*map_);
+  }
+
+  /// What lands in a stage, from all the blocks that share it.
+  WOOTZ_DEVICE uint32 bytes() const { return bytes_; }
+
   WOOTZ_DEVICE void load(Stage& stage, int k_block, ptx::Barrier& landed) const {
+    const int k = k_block * Stage::depth;
 #pragma unroll
     for (int panel = 0; panel < Stage::panels; ++panel) {
-      void* to = stage.panel[panel][share_row_];
-      if ((sharers_ & (sharers_ - 1)) == 0) {
-        ptx::load_box(to, map_, box(k_block, panel), landed);
+      if (panel >= panels_) break;
+      void* to = stage.panel[panel][first_row_];
+      const ptx::BoxOrigin box{(Stage::k_major ? k : mn_) + panel * Stage::panel_columns,
+                               (Stage::k_major ? mn_ : k) + first_row_, batch_};
+      if (share_rows_ == Stage::rows) {
+        if (Once)
+          ptx::load_box_once(to, *map_, box, landed);
+        else  // EXPERIMENT
+          ptx::load_box(to, *map_, box, landed);
       } else {
-        ptx::multicast_box(to, map_, box(k_block, panel), landed, static_cast<uint16>(sharers_));
+        ptx::multicast_box(to, *map_, box, landed, static_cast<uint16>(sharers_));
       }
     }
   }
 
-  WOOTZ_DEVICE void prefetch(int k_block) const {
-#pragma unroll
-    for (int panel = 0; panel < Stage::panels; ++panel) {
-      ptx::prefetch_box_to_l2(map_, box(k_block, panel));
-    }
-  }
-
  private:
-  WOOTZ_DEVICE ptx::BoxOrigin box(int k_block, int panel) const {
-    const int k = k_block * Stage::depth;
-    return {(Stage::k_major ? k : mn_) + panel * Stage::panel_columns,
-            (Stage::k_major ? mn_ : k) + share_row_, batch_};
-  }
-
-  const Params& map_;
-  int share_row_;
+  const Params& operand_;
+  int share_rows_;
+  int first_row_;
   uint32 sharers_ = 0;
+  // Of the current tile.
+  const ptx::TensorMap* map_;
+  int panels_;
+  uint32 bytes_;
   int mn_;
   int batch_;
 };

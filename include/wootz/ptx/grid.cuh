@@ -24,6 +24,11 @@ WOOTZ_DEVICE void sync_cluster() {
                    : "memory");
 }
 
+/// A barrier for the 128 threads of one warpgroup.
+WOOTZ_DEVICE void sync_warpgroup(uint32 warpgroup) {
+  asm volatile("bar.sync %0, 128;" ::"r"(warpgroup + 1) : "memory");
+}
+
 /// Gives each thread of this warpgroup fewer registers, for other warpgroups to take.
 template <int Registers>
 WOOTZ_DEVICE void shrink_registers() {

@@ -36,10 +36,10 @@ WOOTZ_DEVICE T round_to(float value) {
   }
 }
 
-WOOTZ_DEVICE uint32 round_to_tf32(float value) {
+WOOTZ_DEVICE float round_to_tf32(float value) {
   uint32 bits;
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-  return bits;
+  return __uint_as_float(bits);
 }
 
 /// Within two units in the last place. Subnormal results become zero.

@@ -8,11 +8,15 @@ WOOTZ_DEVICE uint32 shared_address(const void* pointer) {
   return static_cast<uint32>(__cvta_generic_to_shared(pointer));
 }
 
-// Left to itself, the compiler splits some 16-byte stores into four.
+// Left to itself, the compiler splits some wide stores into words.
 
 WOOTZ_DEVICE void store_global(void* global, uint4 words) {
   asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(global), "r"(words.x), "r"(words.y),
                "r"(words.z), "r"(words.w));
+}
+
+WOOTZ_DEVICE void store_global(float* global, float x, float y) {
+  asm volatile("st.global.v2.f32 [%0], {%1, %2};" ::"l"(global), "f"(x), "f"(y));
 }
 
 WOOTZ_DEVICE void store_shared(void* shared, uint4 words) {
@@ -42,10 +46,6 @@ WOOTZ_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "m
 template <int Pending>
 WOOTZ_DEVICE void wait_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
-}
-
-WOOTZ_DEVICE void prefetch_to_l2(const void* global) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
 /// Loads four 8x8 blocks of 16-bit elements. Lane `l` gives the address of row l % 8 of block l

@@ -14,18 +14,22 @@ WOOTZ_DEVICE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-WOOTZ_DEVICE void prefetch_box_to_l2(const TensorMap& map, BoxOrigin at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map),
-               "r"(at.x), "r"(at.y), "r"(at.z)
-               : "memory");
-}
-
 /// Starts loading a box. Its bytes count towards `landed`.
 WOOTZ_DEVICE void load_box(void* shared, const TensorMap& map, BoxOrigin at, Barrier& landed) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(shared)),
       "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&landed))
+      : "memory");
+}
+
+// EXPERIMENT
+WOOTZ_DEVICE void load_box_once(void* shared, const TensorMap& map, BoxOrigin at, Barrier& landed) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(shared)),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&landed)),
+      "l"(0x12F0000000000000ULL)
       : "memory");
 }
 
@@ -39,16 +43,17 @@ WOOTZ_DEVICE void multicast_box(void* shared, const TensorMap& map, BoxOrigin at
       : "memory");
 }
 
-/// Starts storing a box, as a group of its own. What lies outside the array is dropped.
+/// Starts storing a box. What lies outside the array is dropped.
 WOOTZ_DEVICE void store_box(const TensorMap& map, BoxOrigin at, const void* shared) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\n"
-      " cp.async.bulk.commit_group;" ::"l"(&map),
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];" ::"l"(&map),
       "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(shared))
       : "memory");
 }
 
-/// Waits until at most `Pending` of this thread's stores still read shared memory.
+WOOTZ_DEVICE void commit_box_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+/// Waits until at most `Pending` of this thread's groups of stores still read shared memory.
 template <int Pending>
 WOOTZ_DEVICE void wait_box_stores() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");

@@ -23,7 +23,7 @@ class BlockLoader {
   static constexpr int row_vectors = Tile::columns / Tile::vector;
   static constexpr int pass_rows = Threads / row_vectors;
   static constexpr int passes = ceil_div(Tile::rows, pass_rows);
-  static_assert(32 % row_vectors == 0 && Threads % 32 == 0);
+  static_assert(32 % row_vectors == 0 && Threads >= 32 && (Threads & (Threads - 1)) == 0);
 
  public:
   /// Room for the 16 bytes by which each unaligned row sticks out of the tile.
@@ -39,14 +39,15 @@ class BlockLoader {
 
   /// For a whole tile whose rows start at multiples of 16 bytes.
   WOOTZ_DEVICE void load_unchecked(Tile& tile) const {
-    for_each_row([&](int row, const char* from) { ptx::copy_async(&tile(row, column()), from); });
+    for_each_row(
+        [&](int pass, int /*row*/, const char* from) { ptx::copy_async(mine(tile, pass), from); });
   }
 
   /// The same for a tile at an edge: what lies past `rows` or `columns` becomes zero, unread.
   WOOTZ_DEVICE void load_checked(Tile& tile, int rows, int columns) const {
     const int bytes = clamp_to_vector((columns - column()) * sizeof(T));
-    for_each_row([&](int row, const char* from) {
-      ptx::copy_async(&tile(row, column()), from, row < rows ? bytes : 0);
+    for_each_row([&](int pass, int row, const char* from) {
+      ptx::copy_async(mine(tile, pass), from, row < rows ? bytes : 0);
     });
   }
 
@@ -55,9 +56,9 @@ class BlockLoader {
   WOOTZ_DEVICE void load_unaligned(Tile& tile, Overhang& overhang, int rows, int columns) const {
     const int shift = misalignment();
     const int bytes = shift + (columns - column()) * static_cast<int>(sizeof(T));
-    for_each_row([&](int row, const char* from) {
+    for_each_row([&](int pass, int row, const char* from) {
       const int row_bytes = row < rows ? bytes : 0;
-      ptx::copy_async(&tile(row, column()), from - shift, clamp_to_vector(row_bytes));
+      ptx::copy_async(mine(tile, pass), from - shift, clamp_to_vector(row_bytes));
       if (ends_row()) {
         ptx::copy_async(&overhang.rows[row], from - shift + 16, clamp_to_vector(row_bytes - 16));
       }
@@ -71,24 +72,25 @@ class BlockLoader {
     __syncwarp();
     for_each_pass([&](int pass, int row) {
       const void* after = ends_row() ? static_cast<const void*>(&overhang.rows[row])
-                                     : &tile(row, (column() + Tile::vector) % Tile::columns);
-      shifted[pass] = Vector<T>::load_shifted(&tile(row, column()), after, shift);
+                                     : &tile(first_row(), (column() + Tile::vector) % Tile::columns,
+                                             pass * pass_rows);
+      shifted[pass] = Vector<T>::load_shifted(mine(tile, pass), after, shift);
     });
     __syncwarp();
-    for_each_pass([&](int pass, int row) { shifted[pass].store_shared(&tile(row, column())); });
+    for_each_pass([&](int pass, int /*row*/) { shifted[pass].store_shared(mine(tile, pass)); });
   }
 
   /// Replaces each element with `op(value, row, column)`, in float32. A thread touches only what
   /// it copied, so this too goes between its wait for the copies and the block's barrier.
   template <class Op>
   WOOTZ_DEVICE void apply(Tile& tile, Op op) const {
-    for_each_pass([&](int /*pass*/, int row) {
-      auto vector = Vector<T>::load(&tile(row, column()));
+    for_each_pass([&](int pass, int row) {
+      auto vector = Vector<T>::load(mine(tile, pass));
 #pragma unroll
       for (int i = 0; i < Tile::vector; ++i) {
         vector.values[i] = ptx::round_to<T>(op(ptx::to_float(vector.values[i]), row, column() + i));
       }
-      vector.store_shared(&tile(row, column()));
+      vector.store_shared(mine(tile, pass));
     });
   }
 
@@ -109,6 +111,10 @@ class BlockLoader {
   WOOTZ_DEVICE static int column() { return threadIdx.x % row_vectors * Tile::vector; }
   WOOTZ_DEVICE static bool ends_row() { return column() + Tile::vector == Tile::columns; }
   WOOTZ_DEVICE static int clamp_to_vector(int bytes) { return min(max(bytes, 0), 16); }
+
+  WOOTZ_DEVICE static T* mine(Tile& tile, int pass) {
+    return &tile(first_row(), column(), pass * pass_rows);
+  }
 
   WOOTZ_DEVICE const char* first_vector() const {
     static_assert(is_same<Source, T>, "only loads through registers convert");
@@ -133,8 +139,8 @@ class BlockLoader {
   template <class Visit>
   WOOTZ_DEVICE void for_each_row(Visit visit) const {
     const char* from = first_vector();
-    for_each_pass([&](int /*pass*/, int row) {
-      visit(row, from);
+    for_each_pass([&](int pass, int row) {
+      visit(pass, row, from);
       from += source_.row_stride * (pass_rows * sizeof(T));
     });
   }

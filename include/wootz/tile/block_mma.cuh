@@ -6,12 +6,16 @@
 namespace wootz::tile {
 
 /// How a BlockMMA multiplies float32 tiles. 16-bit tiles always use the tensor cores.
-enum class FloatProducts { fma, tf32 };
+enum class FloatProducts {
+  fma,    ///< Plain multiply-adds.
+  split,  ///< As accurate as those, from four tensor-core products of TF32 halves.
+  tf32,   ///< One product of values rounded to TF32.
+};
 
 /// The product of two OperandTiles, shared out among a grid of warps. Each warp keeps the sums of
 /// its own rectangle. It runs on sm_80 and later.
 template <class TileA, class TileB, int WarpRows, int WarpColumns,
-          FloatProducts Products = FloatProducts::fma>
+          FloatProducts Products = FloatProducts::split>
 class BlockMMA {
  public:
   using Element = typename TileA::Element;
@@ -35,8 +39,10 @@ class BlockMMA {
       multiply_halves(sums, a, b);
     } else if constexpr (Products == FloatProducts::tf32) {
       multiply_tf32(sums, a, b);
-    } else {
-      multiply_floats(sums, a, b);
+    } else if constexpr (Products == FloatProducts::fma) {
+      multiply_floats<8>(sums, a, b);
+    } else if (!multiply_split(sums, a, b)) {
+      multiply_floats<1>(sums, a, b);
     }
   }
 
@@ -56,43 +62,114 @@ class BlockMMA {
     }
   }
 
-  WOOTZ_DEVICE void multiply_tf32(Sums& sums, const TileA& a, const TileB& b) const {
-#pragma unroll
-    for (int depth = 0; depth < TileA::depth; depth += 8) {
-      const int k = depth + ptx::lane_index() % 4;
-      const auto from_a = [&](int i, int dk) {
-        return ptx::round_to_tf32(a.at(row_ + 8 * i + lane_row(), k + dk));
-      };
-      const auto from_b = [&](int j, int dk) {
-        return ptx::round_to_tf32(b.at(column_ + 8 * j + lane_row(), k + dk));
-      };
-      Sums::for_each_block([&](int i, int j) {
-        if (i % 2 != 0) return;
-        Pair<float>& top = sums.pairs[i][j];
-        Pair<float>& bottom = sums.pairs[i + 1][j];
-        ptx::mma<float>(top.x, top.y, bottom.x, bottom.y,
-                        {from_a(i, 0), from_a(i + 1, 0), from_a(i, 4), from_a(i + 1, 4)},
-                        {from_b(j, 0), from_b(j, 4)});
+  /// Eight values along K for each of `Extent` rows or columns, as the TF32 instruction takes them.
+  template <int Extent>
+  struct Slice {
+    float values[Extent / 8][2];
+
+    template <class Tile>
+    WOOTZ_DEVICE static Slice load(const Tile& tile, int mn, int k) {
+      Slice slice;
+      slice.for_each([&](int i, int half) {
+        slice.values[i][half] =
+            tile.at(mn + lane_row(), ptx::lane_index() % 4, 8 * i, k + 4 * half);
       });
+      return slice;
     }
+
+    template <class Op>
+    WOOTZ_DEVICE Slice map(Op op) const {
+      Slice slice;
+      for_each([&](int i, int half) { slice.values[i][half] = op(values[i][half]); });
+      return slice;
+    }
+
+    template <class Visit>
+    WOOTZ_DEVICE static void for_each(Visit visit) {
+#pragma unroll
+      for (int index = 0; index < Extent / 4; ++index) visit(index / 2, index % 2);
+    }
+
+    WOOTZ_DEVICE uint32 bits(int i, int half) const { return __float_as_uint(values[i][half]); }
+  };
+  using SliceA = Slice<Sums::rows>;
+  using SliceB = Slice<Sums::columns>;
+
+  WOOTZ_DEVICE static void add_product(Sums& sums, const SliceA& a, const SliceB& b) {
+    Sums::for_each_block([&](int i, int j) {
+      if (i % 2 != 0) return;
+      Pair<float>& top = sums.pairs[i][j];
+      Pair<float>& bottom = sums.pairs[i + 1][j];
+      ptx::mma<float>(top.x, top.y, bottom.x, bottom.y,
+                      {a.bits(i, 0), a.bits(i + 1, 0), a.bits(i, 1), a.bits(i + 1, 1)},
+                      {b.bits(j, 0), b.bits(j, 1)});
+    });
+  }
+
+  WOOTZ_DEVICE void multiply_tf32(Sums& sums, const TileA& a, const TileB& b) const {
+    const auto round = [](float x) { return ptx::round_to_tf32(x); };
+#pragma unroll
+    for (int k = 0; k < TileA::depth; k += 8) {
+      add_product(sums, SliceA::load(a, row_, k).map(round),
+                  SliceB::load(b, column_, k).map(round));
+    }
+  }
+
+  /// Returns false, with `sums` unchanged, if it met an infinity, a NaN or an overflow.
+  WOOTZ_DEVICE bool multiply_split(Sums& sums, const TileA& a, const TileB& b) const {
+    const auto high = [](float x) {
+      return __uint_as_float((__float_as_uint(x) + 0x1000) & ~0x1fffU);
+    };
+    const auto low = [=](float x) { return x - high(x); };
+    // Scaled up, the low halves of tiny values keep all their bits.
+    const auto scaled_low = [=](float x) { return low(x) * 0x1p11F; };
+    // Tensor cores truncate as they add, so they start from zero and keep small terms apart.
+    Sums large;
+    Sums small;
+    large.fill(0.0F);
+    small.fill(0.0F);
+#pragma unroll
+    for (int k = 0; k < TileA::depth; k += 8) {
+      const SliceA x = SliceA::load(a, row_, k);
+      const SliceB y = SliceB::load(b, column_, k);
+      add_product(small, x.map(low), y.map(scaled_low));
+      add_product(small, x.map(high), y.map(scaled_low));
+      add_product(large, x.map(high), y.map(high));
+      add_product(small, x.map(scaled_low), y.map(high));
+    }
+    float zero_if_finite = 0.0F;
+    Sums::for_each_block([&](int i, int j) {
+      Pair<float>& pair = large.pairs[i][j];
+      pair = {fmaf(small.pairs[i][j].x, 0x1p-11F, pair.x),
+              fmaf(small.pairs[i][j].y, 0x1p-11F, pair.y)};
+      zero_if_finite = fmaf(pair.x + pair.y, 0.0F, zero_if_finite);
+    });
+    if (__any_sync(~0U, zero_if_finite != 0.0F)) return false;
+    Sums::for_each_block([&](int i, int j) {
+      sums.pairs[i][j].x += large.pairs[i][j].x;
+      sums.pairs[i][j].y += large.pairs[i][j].y;
+    });
+    return true;
   }
 
   template <class Tile>
-  WOOTZ_DEVICE static Vector<float> four_along_k(const Tile& tile, int mn, int k) {
+  WOOTZ_DEVICE static Vector<float> four_along_k(const Tile& tile, int mn, int mn_step, int k) {
     if constexpr (Tile::k_major) {
-      return Vector<float>::load(&tile.at(mn, k));
+      return Vector<float>::load(&tile.at(mn, 0, mn_step, k));
     } else {
-      return {{tile.at(mn, k), tile.at(mn, k + 1), tile.at(mn, k + 2), tile.at(mn, k + 3)}};
+      return {{tile.at(mn, 0, mn_step, k), tile.at(mn, 0, mn_step, k + 1),
+               tile.at(mn, 0, mn_step, k + 2), tile.at(mn, 0, mn_step, k + 3)}};
     }
   }
 
+  template <int Unroll>
   WOOTZ_DEVICE void multiply_floats(Sums& sums, const TileA& a, const TileB& b) const {
-#pragma unroll 2
+#pragma unroll Unroll
     for (int k = 0; k < TileA::depth; k += 4) {
       Sums::for_each_block([&](int i, int j) {
-        const auto a_row = four_along_k(a, row_ + 8 * i + lane_row(), k);
-        const auto b_left = four_along_k(b, column_ + 8 * j + lane_column(), k);
-        const auto b_right = four_along_k(b, column_ + 8 * j + lane_column() + 1, k);
+        const auto a_row = four_along_k(a, row_ + lane_row(), 8 * i, k);
+        const auto b_left = four_along_k(b, column_ + lane_column(), 8 * j, k);
+        const auto b_right = four_along_k(b, column_ + lane_column(), 8 * j + 1, k);
         Pair<float>& pair = sums.pairs[i][j];
 #pragma unroll
         for (int step = 0; step < 4; ++step) {

@@ -110,6 +110,7 @@ struct MMATile {
   }
 
   /// Loads from a 16-bit OperandTile of either order. Rows run along M or N, and columns along K.
+  /// `mn` is a multiple of `Rows`, which is a power of two, and `k` is a multiple of 16.
   /// Both sides get the same values, but in the register order that saves `mma` its moves.
   template <Side For, class Operand>
   WOOTZ_DEVICE void load(const Operand& operand, int mn, int k) {
@@ -117,12 +118,12 @@ struct MMATile {
     constexpr int down = For == Side::a;
     const int lane = ptx::lane_index();
     mn += 8 * (down ? lane / 8 % 2 : lane / 16) + (Operand::k_major ? lane % 8 : 0);
-    k += 8 * (down ? lane / 16 : lane / 8 % 2) + (Operand::k_major ? 0 : lane % 8);
+    const int lane_k = 8 * (down ? lane / 16 : lane / 8 % 2) + (Operand::k_major ? 0 : lane % 8);
     for_each_block([&](int i, int j) {
       if (i % 2 != 0 || j % 2 != 0) return;
       ptx::load_blocks<!Operand::k_major>(
           pairs[i][j].bits, pairs[i + down][j + 1 - down].bits, pairs[i + 1 - down][j + down].bits,
-          pairs[i + 1][j + 1].bits, &operand.at(mn + 8 * i, k + 8 * j));
+          pairs[i + 1][j + 1].bits, &operand.at(mn, lane_k, 8 * i, k + 8 * j));
     });
   }
 
@@ -137,10 +138,10 @@ struct MMATile {
       };
       if constexpr (ptx::is_hopper && sizeof(T) == 2 && Shared::columns % 16 == 0) {
         if (i % 2 != 0 || j % 2 != 0) return;
-        ptx::store_blocks(&shared(8 * i + lane % 16, 8 * j + lane / 16 * 8), pair(0, 0).bits,
+        ptx::store_blocks(&shared(lane % 16, lane / 16 * 8, 8 * i, 8 * j), pair(0, 0).bits,
                           pair(1, 0).bits, pair(0, 1).bits, pair(1, 1).bits);
       } else {
-        reinterpret_cast<Pair<T>&>(shared(8 * i + lane_row(), 8 * j + lane_column())) = pair(0, 0);
+        reinterpret_cast<Pair<T>&>(shared(lane_row(), lane_column(), 8 * i, 8 * j)) = pair(0, 0);
       }
     });
   }

@@ -20,15 +20,27 @@ struct alignas(Columns * sizeof(T) >= 128 ? 1024 : 128) SharedTile {
 
   T panel[panels][Rows][panel_columns];
 
-  /// The elements from a multiple of `vector` up to the next one are adjacent.
-  WOOTZ_DEVICE T& operator()(uint32 row, uint32 column) {
-    constexpr uint32 vectors = panel_columns / vector;
-    const uint32 swizzle = row / (8 / vectors) % vectors * vector;
-    return panel[column / panel_columns][row][column % panel_columns ^ swizzle];
+  /// The element at (row + down, column + right). Those from a multiple of `vector` up to the next
+  /// one are adjacent. In an unrolled loop, pass what is constant as `down` and `right`: they then
+  /// cost next to nothing, but must have no set bit in common with `row` and `column`.
+  WOOTZ_DEVICE T& operator()(uint32 row, uint32 column, uint32 down = 0, uint32 right = 0) {
+    constexpr uint32 pitch = panel_columns * sizeof(T);
+    const uint32 constant = offset(down, right);
+    const uint32 bytes = offset(row, column) ^ constant % pitch;
+    return *reinterpret_cast<T*>(reinterpret_cast<char*>(panel) + bytes + constant / pitch * pitch);
   }
 
-  WOOTZ_DEVICE const T& operator()(uint32 row, uint32 column) const {
-    return const_cast<SharedTile&>(*this)(row, column);
+  WOOTZ_DEVICE const T& operator()(uint32 row, uint32 column, uint32 down = 0,
+                                   uint32 right = 0) const {
+    return const_cast<SharedTile&>(*this)(row, column, down, right);
+  }
+
+ private:
+  WOOTZ_DEVICE static uint32 offset(uint32 row, uint32 column) {
+    constexpr uint32 vectors = panel_columns / vector;
+    const uint32 swizzle = row / (8 / vectors) % vectors * vector;
+    const uint32 line = column / panel_columns * Rows + row;
+    return (line * panel_columns + (column % panel_columns ^ swizzle)) * uint32{sizeof(T)};
   }
 };
 
@@ -43,8 +55,8 @@ struct OperandTile
   static constexpr int depth = Depth;
   static constexpr bool k_major = Order == Major::k;
 
-  WOOTZ_DEVICE const T& at(int mn, int k) const {
-    return k_major ? (*this)(mn, k) : (*this)(k, mn);
+  WOOTZ_DEVICE const T& at(int mn, int k, int mn_step = 0, int k_step = 0) const {
+    return k_major ? (*this)(mn, k, mn_step, k_step) : (*this)(k, mn, k_step, mn_step);
   }
 };
 

@@ -1,11 +1,12 @@
 #pragma once
 
 #include "wootz/ptx/grid.cuh"
+#include "wootz/ptx/math.cuh"
 #include "wootz/tile/shared_tile.cuh"
 
 namespace wootz::tile {
 
-/// One warp copies the first `rows` rows of a small SharedTile to contiguous rows in global memory.
+/// One warp copies the first `rows` rows of a small SharedTile to global memory.
 template <class Tile>
 class WarpStore {
   using T = typename Tile::Element;
@@ -17,14 +18,16 @@ class WarpStore {
   WOOTZ_DEVICE WarpStore(T* origin, int64 row_stride, int rows)
       : origin_(origin), row_stride_(row_stride), rows_(rows) {}
 
-  /// For rows that start at multiples of 16 bytes, and `columns` that fill whole vectors.
+  /// For contiguous rows that start at multiples of 16 bytes, and `columns` that fill whole
+  /// vectors.
   WOOTZ_DEVICE void aligned(const Tile& tile, int columns) const {
     for_each_row([&](int row, T* to) {
       if (column() < columns) Vector<T>::load(&tile(row, column())).store_global(to + column());
     });
   }
 
-  /// For whole rows at any address: the aligned vectors inside each, then its two ragged ends.
+  /// For whole, contiguous rows at any address: the aligned vectors inside each, then its two
+  /// ragged ends.
   WOOTZ_DEVICE void unaligned(const Tile& tile) const {
     for_each_row([&](int row, T* to) {
       const int head_bytes = -static_cast<uint32>(reinterpret_cast<uint64>(to)) % 16;
@@ -42,13 +45,31 @@ class WarpStore {
     });
   }
 
-  /// For any address and any `columns`.
-  WOOTZ_DEVICE void elements(const Tile& tile, int columns) const {
-#pragma unroll 4
-    for (int index = ptx::lane_index(); index < rows_ * Tile::columns; index += 32) {
-      const uint32 row = static_cast<uint32>(index) / Tile::columns;
-      const int at = static_cast<uint32>(index) % Tile::columns;
-      if (at < columns) origin_[row * row_stride_ + at] = tile(row, at);
+  /// For any address, strides and `columns`. Lanes run along the shorter stride.
+  WOOTZ_DEVICE void elements(const Tile& tile, int columns, int64 column_stride) const {
+    const bool down = llabs(row_stride_) < llabs(column_stride) && rows_ > 1;
+    const int run = down ? rows_ : columns;
+    const float per_run = ptx::reciprocal(static_cast<float>(run));
+    const int count = rows_ * columns;
+    constexpr int batch = 4;
+#pragma unroll 1
+    for (int first = ptx::lane_index(); first < count; first += 32 * batch) {
+      T values[batch];
+      T* to[batch];
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        const int index = min(first + 32 * i, count - 1);
+        const int outer = static_cast<int>((static_cast<float>(index) + 0.5F) * per_run);
+        const int inner = index - outer * run;
+        const uint32 row = down ? inner : outer;
+        const uint32 column = down ? outer : inner;
+        values[i] = tile(row, column);
+        to[i] = origin_ + (row * row_stride_ + column * column_stride);
+      }
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        if (first + 32 * i < count) *to[i] = values[i];
+      }
     }
   }
 

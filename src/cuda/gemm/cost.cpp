@@ -34,6 +34,7 @@ double estimate_microseconds(const GemmSetup& s) {
   const bool hopper = plan.loop == Loop::hopper;
   double step = t.rows * t.columns * 64.0 / (hopper ? 3.0e6 : 1.8e6);
   if (plan.arithmetic == Arithmetic::fma) step = t.rows * t.columns * 32.0 / 1.4e5;
+  if (!hopper && plan.arithmetic == Arithmetic::split) step = t.rows * t.columns * 32.0 / 2.2e5;
   step = std::max(step, (t.rows + t.columns) * 128 / 9e4);
   step *= 1 + 0.02 * (plan.cluster.blocks() == 1);
   if (!hopper &&

@@ -10,7 +10,8 @@ namespace {
 using kernels::StridedArray;
 
 /// A tensor map over contiguous rows, whose boxes are 128 bytes wide.
-ptx::TensorMap tensor_map(const Stack& stack, int box_rows) {
+ptx::TensorMap tensor_map(const Stack& stack, int box_rows, bool rounds_to_tf32 = false,
+                          int promotion = 2) {
   const std::int64_t size = size_of(stack.dtype);
   // An axis of one element has no stride, but the map must name a valid one.
   const std::int64_t row_bytes = stack.rows > 1 ? stack.array.row_stride * size : 16;
@@ -21,12 +22,20 @@ ptx::TensorMap tensor_map(const Stack& stack, int box_rows) {
        .element_bytes = static_cast<int>(size),
        .extents = {wide(stack.columns), wide(stack.rows), wide(stack.span)},
        .stride_bytes = {wide(row_bytes), wide(batch_bytes)},
-       .box = {static_cast<std::uint32_t>(128 / size), static_cast<std::uint32_t>(box_rows), 1}});
+       .box = {static_cast<std::uint32_t>(128 / size), static_cast<std::uint32_t>(box_rows), 1},
+       .rounds_to_tf32 = rounds_to_tf32,
+       .promotion = promotion});
 }
 
-ptx::TensorMap operand_map(const Stack& operand, int tile_extent, uint32 sharers) {
+kernels::MappedOperand mapped_operand(const Stack& operand, int tile_extent, uint32 sharers,
+                                      int promotion) {
   const auto tile_rows = operand.row_major() ? tile_extent : 128 / size_of(operand.dtype);
-  return tensor_map(as_stored(operand), static_cast<int>(tile_rows / sharers));
+  const auto share = static_cast<int>(tile_rows / sharers);
+  const auto edge = static_cast<int>(operand.row_major() ? operand.rows % share : 0);
+  const bool is_tf32 = operand.dtype == DType::float32;
+  return {tensor_map(as_stored(operand), share, is_tf32, promotion),
+          edge > 0 ? tensor_map(operand, edge, is_tf32, promotion) : ptx::TensorMap{},
+          operand.rows};
 }
 
 kernels::StridedOperand strided_operand(const Stack& operand) {
@@ -44,7 +53,7 @@ class Call {
     const GemmProblem& problem = setup_.problem;
     const GemmPlan& plan = setup_.plan;
     GemmStacks& stacks = setup_.stacks;
-    const std::int64_t part_pitch = problem.n + problem.n % 2;
+    const std::int64_t part_pitch = ceil_div<std::int64_t>(problem.n, 8) * 8;
     const std::size_t a_bytes = plan.repack_a ? copy_bytes(stacks.a) : 0;
     const std::size_t b_bytes = plan.repack_b ? copy_bytes(stacks.b) : 0;
     const std::size_t part_bytes =
@@ -118,7 +127,7 @@ class Call {
     const kernels::RepackParams params{{from.array, from.rows, from.columns, from.aligned_rows(16)},
                                        to.array,
                                        {work, batch_axes(batch_shape, from, from, from, to)}};
-    const bool splits = setup_.plan.arithmetic == Arithmetic::split;
+    const bool splits = setup_.plan.makes_pieces();
     launch({.blocks = static_cast<unsigned>(work.tiles()),
             .threads = kernels::repack_threads,
             .shared_bytes = static_cast<unsigned>(
@@ -129,19 +138,21 @@ class Call {
   void hopper(const StridedArray& parts) {
     const GemmPlan& plan = setup_.plan;
     const GemmStacks& stacks = setup_.stacks;
-    const bool maps_out = setup_.staged_store && setup_.aligned_store;
-    const kernels::GemmParams<kernels::DenseScheduler, ptx::TensorMap, ptx::TensorMap> params{
-        operand_map(stacks.a, plan.tile.rows, plan.cluster.columns()),
-        operand_map(stacks.b, plan.tile.columns, plan.cluster.rows()),
-        {maps_out ? tensor_map(stacks.out, 16) : ptx::TensorMap{}, output(parts)},
+    using kernels::MappedOperand;
+    const bool maps_out = setup_.tma_store && setup_.aligned_store && plan.splits == 1;
+    const kernels::GemmParams<kernels::DenseScheduler, MappedOperand, MappedOperand> params{
+        mapped_operand(stacks.a, plan.tile.rows, plan.cluster.columns(), plan.promotion),
+        mapped_operand(stacks.b, plan.tile.columns, plan.cluster.rows(), plan.promotion),
+        {maps_out ? tensor_map(stacks.out, 16) : ptx::TensorMap{},
+         setup_.addend == Addend::ring ? tensor_map(stacks.c, plan.tile.rows) : ptx::TensorMap{},
+         output(parts)},
         {setup_.work, batch()}};
     // The fewest clusters that need no more rounds: the idle ones leave power to the others.
     LaunchShape shape = tile_per_block();
     const unsigned clusters = shape.blocks / shape.cluster_blocks;
     const unsigned resident = next_kernel_->resident_clusters(shape);
     const unsigned rounds = ceil_div(clusters, resident);
-    shape.blocks = (plan.full_grid ? std::min(clusters, resident) : ceil_div(clusters, rounds)) *
-                   shape.cluster_blocks;
+    shape.blocks = ceil_div(clusters, rounds) * shape.cluster_blocks;
     launch(shape, &params);
   }
 
@@ -150,7 +161,7 @@ class Call {
     const kernels::GemmParams<kernels::DenseScheduler, StridedOperand, StridedOperand> params{
         strided_operand(setup_.stacks.a),
         strided_operand(setup_.stacks.b),
-        {{}, output(parts)},
+        {{}, {}, output(parts)},
         {setup_.work, batch()}};
     launch(tile_per_block(), &params);
   }

@@ -25,9 +25,10 @@ constexpr std::array hopper_tiles{
 
 constexpr std::array portable_tiles{
     TileShape{.rows = 128, .columns = 128, .warp_rows = 2, .warp_columns = 2},
-    TileShape{.rows = 128, .columns = 128, .warp_rows = 4, .warp_columns = 2},
+
     TileShape{.rows = 64, .columns = 128, .warp_rows = 2, .warp_columns = 2},
     TileShape{.rows = 64, .columns = 64, .warp_rows = 2, .warp_columns = 2},
+    TileShape{.rows = 128, .columns = 32, .warp_rows = 4},
     TileShape{.rows = 32, .columns = 32, .warp_rows = 2, .warp_columns = 2},
     TileShape{.rows = 64, .columns = 16, .warp_rows = 4},
 };
@@ -103,10 +104,14 @@ class Candidates {
     plan.loop = loop;
     for (const TileShape& tile : tiles) {
       plan.tile = tile;
-      if (tile.narrow() ? problem.n > 2 * tile.columns : !stores_rows) continue;
+      if (tile.columns < 64 && tile.rows > tile.columns && problem.n > 3 * tile.columns) continue;
+      // Storing columns is slow, and pays only where it lets few rows be the tile's flexible side.
+      if (!stores_rows && (problem.n > 2 * tile.columns || problem.n >= problem.m)) continue;
+      // A split product needs two or three sets of sums.
       const int sums_per_thread = tile.rows * tile.columns / (32 * tile.warps());
-      if (plan.arithmetic == Arithmetic::split &&
-          (sums_per_thread > 96 || tile.rows < 128 || tile.columns < 128))
+      if (plan.makes_pieces() && (sums_per_thread > 96 || sums_per_thread < 64 || tile.teams > 1))
+        continue;
+      if (plan.arithmetic == Arithmetic::split && loop == Loop::portable && sums_per_thread > 32)
         continue;
       if (plan.arithmetic == Arithmetic::fma && sums_per_thread > 64) continue;
       for (const bool repack : {false, true}) {
@@ -122,7 +127,7 @@ class Candidates {
              (plan.arithmetic != Arithmetic::half && operand.dtype != DType::float32);
     };
     const auto is_unreadable = [&](const Stack& operand, int extent) {
-      if (plan.arithmetic == Arithmetic::split) return true;
+      if (plan.makes_pieces()) return true;
       return plan.loop == Loop::hopper &&
              (is_slow(operand) || !as_stored(operand).fits_tensor_map() ||
               (!operand.row_major() && needs_k_major(plan, extent)));
@@ -130,9 +135,17 @@ class Candidates {
     plan.repack_a = is_unreadable(stacks.a, plan.tile.rows);
     plan.repack_b = is_unreadable(stacks.b, plan.tile.columns);
     if (optional) {
-      if (plan.repack_a || plan.repack_b || !(is_slow(stacks.a) || is_slow(stacks.b))) return false;
-      plan.repack_a = is_slow(stacks.a);
-      plan.repack_b = is_slow(stacks.b);
+      // TMA slows down on rows that straddle cache lines.
+      const auto could_gain = [&](const Stack& operand) {
+        const Stack stored = as_stored(operand);
+        return is_slow(operand) ||
+               (plan.loop == Loop::hopper && stored.columns > 256 && stacks.a.rows > 512 &&
+                stacks.b.rows > 512 && !stored.aligned_rows(64));
+      };
+      if ((plan.repack_a || !could_gain(stacks.a)) && (plan.repack_b || !could_gain(stacks.b)))
+        return false;
+      plan.repack_a = plan.repack_a || could_gain(stacks.a);
+      plan.repack_b = plan.repack_b || could_gain(stacks.b);
     }
     // A copy pays only if it is read many times or is the small operand, and must expand nothing.
     const auto may_repack = [](const Stack& operand, const Stack& other) {
@@ -150,7 +163,7 @@ class Candidates {
       return;
     }
     for (const kernels::ClusterShape cluster : {kernels::ClusterShape{0, 0}, {1, 0}, {0, 1}}) {
-      if (cluster.blocks() > 1 && (plan.loop != Loop::hopper || plan.tile.narrow())) break;
+      if (cluster.blocks() > 1 && (plan.loop != Loop::hopper || plan.tile.columns < 64)) break;
       if (problem.m <= plan.tile.rows * (cluster.rows() - 1)) continue;
       if (problem.n <= plan.tile.columns * (cluster.columns() - 1)) continue;
       kernels::DenseWork work = setup.work;
@@ -188,12 +201,14 @@ std::string to_string(const GemmPlan& plan) {
   if (plan.transposed) text += " transposed";
   if (plan.repack_a) text += " repack_a";
   if (plan.repack_b) text += " repack_b";
-  if (tile.stages) text += " X:stages=" + std::to_string(tile.stages);          // EXPERIMENT
-  if (tile.buffers != 2) text += " X:buffers=" + std::to_string(tile.buffers);  // EXPERIMENT
-  if (tile.deferred == 0) text += " X:nodefer";                                 // EXPERIMENT
-  if (plan.band) text += " X:band=" + std::to_string(plan.band);                // EXPERIMENT
-  if (plan.early != 2) text += " X:early=" + std::to_string(plan.early);        // EXPERIMENT
-  if (plan.full_grid) text += " X:fullgrid";                                    // EXPERIMENT
+  if (tile.stages) text += " X:stages=" + std::to_string(tile.stages);            // EXPERIMENT
+  if (tile.blocks) text += " X:blocks=" + std::to_string(tile.blocks);            // EXPERIMENT
+  if (plan.band) text += " X:band=" + std::to_string(plan.band);                  // EXPERIMENT
+  if (plan.burst != 1) text += " X:burst=" + std::to_string(plan.burst);          // EXPERIMENT
+  if (plan.once) text += " X:once=" + std::to_string(plan.once);                  // EXPERIMENT
+  if (plan.promotion != 3) text += " X:promo=" + std::to_string(plan.promotion);  // EXPERIMENT
+  if (plan.across >= 0) text += " X:across=" + std::to_string(plan.across);       // EXPERIMENT
+  if (!plan.ring) text += " X:noring";                                            // EXPERIMENT
   return text;
 }
 

@@ -10,6 +10,8 @@ namespace wootz::detail::cuda {
 enum class Loop { dots, portable, hopper };
 
 /// How terms are multiplied. All but `half` are for float32.
+/// `split` is exact bfloat16 pieces made by repacking on Hopper, and else TF32 halves made in
+/// registers.
 enum class Arithmetic { half, fma, tf32, split };
 
 struct TileShape {
@@ -17,12 +19,10 @@ struct TileShape {
   int columns = 0;
   int warp_rows = 0;  ///< The grid of warps that shares a tile. On Hopper, 4 x 1 per warpgroup.
   int warp_columns = 1;
-  int teams = 1;  ///< On Hopper, two teams of warps may take tiles in turn.
-  int stages = 0, buffers = 2, deferred = -1;  // EXPERIMENT
+  int teams = 1;               ///< On Hopper, two teams of warps may take tiles in turn.
+  int stages = 0, blocks = 0;  // EXPERIMENT
 
   int warps() const { return warp_rows * warp_columns; }
-  /// For few rows or columns, which it takes as its short side.
-  bool narrow() const { return rows >= 4 * columns; }
   friend bool operator==(const TileShape&, const TileShape&) = default;
 };
 
@@ -36,9 +36,10 @@ struct GemmPlan {
   int splits = 1;  ///< Of K. A second kernel adds up the parts.
   TileShape tile = {};
   kernels::ClusterShape cluster = {};
-  int k_bits = 0;                          ///< Loop::dots: 2^k_bits threads share a sum,
-  bool k_along_lanes = false;              ///< and they are neighbours.
-  int band = 0, early = 2, full_grid = 0;  // EXPERIMENT
+  int k_bits = 0;              ///< Loop::dots: 2^k_bits threads share a sum,
+  bool k_along_lanes = false;  ///< and they are neighbours.
+  bool makes_pieces() const { return loop == Loop::hopper && arithmetic == Arithmetic::split; }
+  int band = 0, burst = 1, once = 0, promotion = 3, across = -1, ring = 1;  // EXPERIMENT
 };
 
 /// Tells plans apart, as in "hopper half 128x256 warps=8x1 teams=1 cluster=2x1 splits=1".

@@ -5,12 +5,6 @@ namespace {
 
 constexpr int row_bytes = 128;  // Of a K block, for every type.
 
-Addend addend_of(const GemmProblem& problem, const Stack& c) {
-  if (!problem.has_c()) return Addend::none;
-  if (c.columns % 2 != 0 || !c.aligned_rows(2 * size_of(c.dtype))) return Addend::strided;
-  return c.array.row_stride == 0 ? Addend::bias : Addend::pairs;
-}
-
 Access access_of(const Stack& operand, DType element, const TileShape& tile) {
   const Stack stored = as_stored(operand);
   if (operand.dtype != element || !stored.contiguous_rows()) return Access::elements;
@@ -22,20 +16,17 @@ Access access_of(const Stack& operand, DType element, const TileShape& tile) {
 }  // namespace
 
 GemmSetup::GemmSetup(const GemmProblem& problem, const GemmPlan& plan, const GpuProperties& gpu)
-    : problem(problem),
-      plan(plan),
-      gpu(gpu),
-      stacks(problem),
-      addend(addend_of(problem, stacks.c)) {
+    : problem(problem), plan(plan), gpu(gpu), stacks(problem) {
   if (plan.loop == Loop::dots) return;
   if (plan.arithmetic == Arithmetic::half) element = problem.a.dtype;
-  if (plan.arithmetic == Arithmetic::split) element = DType::bfloat16;
+  if (plan.makes_pieces()) element = DType::bfloat16;
   if (plan.repack_a) stacks.a = repacked(stacks.a, plan.tile.rows);
   if (plan.repack_b) stacks.b = repacked(stacks.b, plan.tile.columns);
   if (plan.loop == Loop::portable) {
     a_access = access_of(stacks.a, element, plan.tile);
     b_access = access_of(stacks.b, element, plan.tile);
   }
+  addend = choose_addend();
   choose_store();
   fit_shared_memory();
 
@@ -45,16 +36,19 @@ GemmSetup::GemmSetup(const GemmProblem& problem, const GemmPlan& plan, const Gpu
           .matrices = problem.batch_count(),
           .tile_rows = plan.tile.rows,
           .tile_columns = plan.tile.columns,
-          .k_steps = plan.arithmetic == Arithmetic::split ? 6 * k_blocks : k_blocks,
+          .k_steps = plan.makes_pieces() ? 6 * k_blocks : k_blocks,
           .splits = plan.splits,
-          .band = (plan.band ? plan.band : 16) >> plan.cluster.row_bits,
           .cluster = plan.cluster};
+  work.across = plan.across >= 0 ? plan.across : plan.cluster.rows() > 1;
+  work.band = std::max(1, (plan.band ? plan.band : 2048) /
+                              (work.across ? plan.tile.columns << plan.cluster.column_bits
+                                           : plan.tile.rows << plan.cluster.row_bits));
 }
 
 Stack GemmSetup::repacked(const Stack& operand, int tile_extent) const {
   const bool k_major = operand.row_major() || needs_k_major(plan, tile_extent);
   Stack stored = k_major ? operand : operand.transposed();
-  if (plan.arithmetic == Arithmetic::split) {
+  if (plan.makes_pieces()) {
     stored.columns = 3 * 64 * ceil_div<std::int64_t>(stored.columns, 64);
   }
   // Rows that start on cache lines load fastest, but would be mostly padding if they are short.
@@ -72,18 +66,26 @@ Stack GemmSetup::repacked(const Stack& operand, int tile_extent) const {
   return k_major ? stored : stored.transposed();
 }
 
+Addend GemmSetup::choose_addend() const {
+  const Stack& c = stacks.c;
+  if (!problem.has_c() || plan.splits > 1) return Addend::none;
+  if (c.array.row_stride == 0) return Addend::bias;
+  // Wider values would take too many of the ring's stages.
+  if (plan.loop == Loop::hopper && size_of(c.dtype) == 2 && plan.tile.columns >= 64 &&
+      c.fits_tensor_map() && plan.ring) {
+    return Addend::ring;
+  }
+  const bool pairs = c.columns % 2 == 0 && c.aligned_rows(2 * size_of(c.dtype));
+  return pairs ? Addend::pairs : Addend::strided;
+}
+
 void GemmSetup::choose_store() {
   const Stack& out = stacks.out;
-  const TileShape& tile = plan.tile;
-  staged_store = size_of(out.dtype) == 2 && out.contiguous_rows() && !tile.narrow();
-  deferred_store = staged_store && plan.loop == Loop::hopper && tile.teams == 1 &&
-                   plan.arithmetic != Arithmetic::split && tile.deferred != 0;
-  if (!staged_store) {
-    aligned_store = out.columns % 2 == 0 && out.aligned_rows(2 * size_of(out.dtype));
-  } else {
-    aligned_store = out.columns % 8 == 0 &&
-                    (plan.loop == Loop::hopper ? out.fits_tensor_map() : out.aligned_rows(16));
-  }
+  const auto size = size_of(out.dtype);
+  tma_store = plan.loop == Loop::hopper && plan.tile.columns >= 64;
+  deferred_store = tma_store && size == 2 && plan.tile.teams == 1 && !plan.makes_pieces();
+  aligned_store =
+      out.columns * size % 16 == 0 && (tma_store ? out.fits_tensor_map() : out.aligned_rows(16));
 }
 
 void GemmSetup::fit_shared_memory() {
@@ -92,12 +94,15 @@ void GemmSetup::fit_shared_memory() {
   if (plan.loop == Loop::hopper) {
     const int warps = tile.warps() * tile.teams;
     threads = 32 * warps + (warps == 8 ? 128 : 32);
-    const int barrier_bytes = 1024;
-    const int other_bytes =
-        barrier_bytes + (staged_store ? warps * tile.buffers * 16 * row_bytes : 0);
-    stages =
-        std::min((gpu.shared_bytes - other_bytes) / stage_bytes, tile.stages ? tile.stages : 16);
-    shared_bytes = stages * stage_bytes + other_bytes;
+    const auto other_bytes = [&](int buffers) { return 1024 + warps * buffers * 16 * row_bytes; };
+    const auto stages_beside = [&](int buffers) {
+      return std::min((gpu.shared_bytes - other_bytes(buffers)) / stage_bytes,
+                      tile.stages ? tile.stages : 16);
+    };
+    // A second buffer speeds up stores, but is not worth one of few stages.
+    store_buffers = stages_beside(2) < std::min(stages_beside(1), 6) ? 1 : 2;
+    stages = stages_beside(store_buffers);
+    shared_bytes = stages * stage_bytes + other_bytes(store_buffers);
     return;
   }
   const auto overhang_bytes = [&](const Stack& operand, Access access, int extent) {

@@ -4,14 +4,15 @@
 
 namespace wootz::detail::cuda {
 
-/// As kernels::Access and kernels::Addend.
+/// As kernels::Access.
 enum class Access { aligned, contiguous, elements };
-enum class Addend { none, strided, pairs, bias };
+
+/// The classes of kernels/addends.cuh.
+enum class Addend { none, bias, strided, pairs, ring };
 
 /// wgmma transposes only 16-bit tiles that are a whole swizzled panel wide.
 inline bool needs_k_major(const GemmPlan& plan, int extent) {
-  return plan.arithmetic == Arithmetic::split ||
-         (plan.loop == Loop::hopper && (plan.arithmetic == Arithmetic::tf32 || extent < 64));
+  return plan.loop == Loop::hopper && (plan.arithmetic != Arithmetic::half || extent < 64);
 }
 
 /// All that follows from a problem and a plan, for the cost model, the source and the launch.
@@ -25,13 +26,14 @@ struct GemmSetup {
 
   /// What the main kernel reads and writes. A repacked operand has null data.
   GemmStacks stacks;
-  Addend addend;
 
   // The rest is for the tiled loops.
   DType element = DType::float32;  ///< Of the shared tiles.
   Access a_access = Access::aligned;
   Access b_access = Access::aligned;
-  bool staged_store = false;
+  Addend addend = Addend::none;
+  bool tma_store = false;
+  int store_buffers = 1;
   bool deferred_store = false;
   bool aligned_store = false;
   int stages = 0;
@@ -41,6 +43,7 @@ struct GemmSetup {
 
  private:
   Stack repacked(const Stack& operand, int tile_extent) const;
+  Addend choose_addend() const;
   void choose_store();
   void fit_shared_memory();
 };

@@ -23,9 +23,11 @@ string spell(Activation activation) {
   return join("Activation::", names.at(static_cast<int>(activation)));
 }
 
-string spell(Addend addend) {
-  constexpr std::array names{"none", "strided", "pairs", "bias"};
-  return join("Addend::", names.at(static_cast<int>(addend)));
+const char* spell(Addend addend) {
+  constexpr std::array classes{
+      "NoAddend", "BiasAddend<MMA, Fused::C>", "GlobalAddend<MMA, Fused::C, false>",
+      "GlobalAddend<MMA, Fused::C, true>", "RingAddend<MMA, Fused::C, TileA, TileB>"};
+  return classes.at(static_cast<int>(addend));
 }
 
 string spell(Access access) {
@@ -56,15 +58,15 @@ struct Entry {
   }
 };
 
-string fusion(const GemmProblem& problem, Addend addend) {
-  return join("using Fused = Fusion<", spell(problem.out.dtype), ", ", problem.alpha != 1.0F, ", ",
-              spell(problem.has_c() ? problem.c.dtype : DType::float32), ", ", spell(addend), ", ",
-              spell(problem.activation), ">;\n");
+string fusion(const GemmProblem& problem, bool writes_parts) {
+  const GemmProblem plain;
+  const GemmProblem& fused = writes_parts ? plain : problem;
+  return join("using Fused = Fusion<", spell(problem.out.dtype), ", ", fused.alpha != 1.0F, ", ",
+              fused.has_c() ? spell(fused.c.dtype) : "void", ", ", spell(fused.activation), ">;\n");
 }
 
 KernelSource dots_source(const char* name, const string& terms, const GemmProblem& problem) {
-  const string config = join("using Terms = ", terms, ";\n",
-                             fusion(problem, problem.has_c() ? Addend::strided : Addend::none));
+  const string config = join("using Terms = ", terms, ";\n", fusion(problem, false));
   return Entry{name,   "DotProducts",        {"kernels/dot_products"},
                config, kernels::dot_threads, kernels::dot_shared_bytes,
                4}
@@ -72,7 +74,7 @@ KernelSource dots_source(const char* name, const string& terms, const GemmProble
 }
 
 KernelSource repack_source(const GemmSetup& setup, const Stack& original, const Stack& copy) {
-  const bool splits = setup.plan.arithmetic == Arithmetic::split;
+  const bool splits = setup.plan.makes_pieces();
   const DType element = splits ? DType::float32 : copy.dtype;
   const Stack from = copy.row_major() ? original : original.transposed();
   const char* order = from.row_major() ? "strided_rows" : "columns";
@@ -87,7 +89,7 @@ KernelSource repack_source(const GemmSetup& setup, const Stack& original, const 
                config,
                kernels::repack_threads,
                kernels::repack_shared_bytes(splits ? 4 : size_of(element)),
-               8}
+               6}
       .source();
 }
 
@@ -97,7 +99,7 @@ string operand(const GemmSetup& setup, bool is_a) {
   const string tile_and_side = join("Tile", name, ", Side::", is_a ? "a" : "b");
   const string loader =
       setup.plan.loop == Loop::hopper
-          ? join("TmaLoader<", tile_and_side, ">")
+          ? join("TmaLoader<", tile_and_side, (setup.plan.once >> !is_a & 1) ? ", true>" : ">")
           : join("StridedLoader<", tile_and_side, ", ", setup.threads, ", ",
                  spell(is_a ? setup.a_access : setup.b_access), ", ", spell(stack.dtype), ">");
   return join("using Tile", name, " = OperandTile<", spell(setup.element), ", ",
@@ -109,22 +111,21 @@ string operand(const GemmSetup& setup, bool is_a) {
 KernelSource tiled_source(const GemmSetup& setup) {
   const GemmPlan& plan = setup.plan;
   const bool hopper = plan.loop == Loop::hopper;
-  const bool split = plan.arithmetic == Arithmetic::split;
+  const bool split = plan.makes_pieces();
+  constexpr std::array products{"fma", "fma", "tf32", "split"};
   const string mma =
       hopper ? join("WarpgroupMMA<TileA, TileB, ", plan.tile.warps() / 4, ">")
              : join("BlockMMA<TileA, TileB, ", plan.tile.warp_rows, ", ", plan.tile.warp_columns,
-                    plan.arithmetic == Arithmetic::tf32 ? ", FloatProducts::tf32>" : ">");
-  const string store = setup.staged_store
-                           ? join("StagedStore<MMA, Fused::Out, StagingOptions{.tma = ", hopper,
-                                  ", .deferred = ", setup.deferred_store,
-                                  ", .buffers = ", hopper ? plan.tile.buffers : 1, "}>")
-                           : "DirectStore<MMA, Fused::Out>";
+                    ", FloatProducts::", products.at(static_cast<int>(plan.arithmetic)), ">");
+  const string store =
+      join("StagedStore<MMA, Fused::Out, StagingOptions{.tma = ", setup.tma_store,
+           ", .deferred = ", setup.deferred_store, ", .buffers = ", setup.store_buffers, "}>");
   string config =
       join("using Scheduler = DenseScheduler;\n", operand(setup, true), operand(setup, false),
            "using MMA = ", mma, ";\n", "using KStep = ", split ? "SplitFloatStep" : "PlainStep",
-           "<MMA>;\n", fusion(setup.problem, setup.addend),
-           "using Epilogue = kernels::Epilogue<MMA, Fused, ", store, ">;\n",
-           "static constexpr int stages = ", setup.stages, ";\n");
+           "<MMA>;\n", fusion(setup.problem, plan.splits > 1),
+           "using Epilogue = kernels::Epilogue<MMA, Fused, ", spell(setup.addend), ", ", store,
+           ">;\n", "static constexpr int stages = ", setup.stages, ";\n");
   const char* step_header = split ? "kernels/split_float" : "kernels/plain_step";
   if (!hopper) {
     return Entry{"wootz_portable_gemm",
@@ -133,11 +134,12 @@ KernelSource tiled_source(const GemmSetup& setup) {
                   "kernels/epilogue"},
                  config,
                  setup.threads,
-                 setup.shared_bytes}
+                 setup.shared_bytes,
+                 plan.tile.blocks ? plan.tile.blocks : 1}
         .source();
   }
   config += join("static constexpr int teams = ", plan.tile.teams, ";\n");
-  config += join("static constexpr int early = ", plan.early, ";\n");
+  config += join("static constexpr int burst = ", plan.burst, ";\n");
   return Entry{"wootz_hopper_gemm",
                "HopperGemm",
                {"kernels/hopper_gemm", "kernels/tma_loader", "tile/warpgroup_mma", step_header,

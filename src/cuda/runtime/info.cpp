@@ -4,6 +4,7 @@
 #include "cuda/runtime/disk_cache.h"
 #include "cuda/runtime/driver.h"
 #include "cuda/runtime/gpu.h"
+#include "cuda/runtime/kernel.h"
 
 namespace wootz {
 
@@ -28,6 +29,7 @@ CudaInfo cuda_info() {
   info.cache_problem = cache.problem;
   info.cache_entries = cache.entries;
   info.cache_bytes = cache.bytes;
+  info.loaded_kernels = Kernel::loaded_count();
   return info;
 }
 

@@ -1,6 +1,7 @@
 #include "cuda/runtime/kernel.h"
 
 #include <array>
+#include <atomic>
 #include <memory>
 #include <tuple>
 
@@ -11,6 +12,8 @@
 
 namespace wootz::detail::cuda {
 namespace {
+
+std::atomic<int> loaded_functions = 0;
 
 /// A LaunchShape as the driver takes it.
 class Launch {
@@ -59,6 +62,7 @@ void* load_function(int device, const KernelSource& source) {
                                     gpu.shared_bytes - static_bytes),
         doing.c_str());
   std::ignore = unload_on_error.release();
+  ++loaded_functions;
   return function;
 }
 
@@ -101,6 +105,8 @@ Kernel Kernel::load(int device, const KernelSource& source) {
   const std::string key = std::to_string(device) + " " + source.name + " " + source.text;
   return Kernel(*kernels.get(key, [&] { return std::make_unique<Loaded>(device, source); }));
 }
+
+int Kernel::loaded_count() { return loaded_functions; }
 
 void Kernel::launch(const LaunchShape& shape, void* stream, const void* parameters) const {
   const Launch launch(shape, stream);

@@ -28,6 +28,9 @@ class Kernel {
   /// compile different kernels at once, and while a stream is being captured.
   static Kernel load(int device, const KernelSource& source);
 
+  /// How many have been loaded in this process.
+  static int loaded_count();
+
   /// The driver copies the parameter struct before this returns.
   void launch(const LaunchShape& shape, void* stream, const void* parameters) const;
 

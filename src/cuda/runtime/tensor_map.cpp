@@ -23,14 +23,14 @@ std::string list(const auto& values) {
 
 ptx::TensorMap encode_tensor_map(const TiledLayout& layout) {
   constexpr std::array<std::uint32_t, 3> every_element = {1, 1, 1};
-  // TMA only moves bits, so integer types serve every element of their size.
-  const int type = layout.element_bytes == 2 ? api::tensor_map_uint16 : api::tensor_map_uint32;
-  static const int promotion = getenv("X_PROMO") ? atoi(getenv("X_PROMO")) : 2;  // EXPERIMENT
+  // TMA otherwise only moves bits, so integer types serve every element of their size.
+  int type = layout.element_bytes == 2 ? api::tensor_map_uint16 : api::tensor_map_uint32;
+  if (layout.rounds_to_tf32) type = api::tensor_map_tfloat32;
   alignas(128) ptx::TensorMap map = {};  // As CUDA 13 declares it.
   const api::Result result = driver().cuTensorMapEncodeTiled(
       &map, type, layout.extents.size(), const_cast<void*>(layout.data), layout.extents.data(),
       layout.stride_bytes.data(), layout.box.data(), every_element.data(),
-      api::tensor_map_interleave_none, api::tensor_map_swizzle_128b, promotion,
+      api::tensor_map_interleave_none, api::tensor_map_swizzle_128b, layout.promotion,
       api::tensor_map_fill_zeros);
   if (result != api::success) {
     throw_driver_error(result, "encoding a tensor map of extents " + list(layout.extents) +

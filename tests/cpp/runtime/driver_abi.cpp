@@ -34,6 +34,7 @@ static_assert(location_type_device == CU_MEM_LOCATION_TYPE_DEVICE);
 static_assert(pool_release_threshold == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
 static_assert(tensor_map_uint16 == CU_TENSOR_MAP_DATA_TYPE_UINT16);
 static_assert(tensor_map_uint32 == CU_TENSOR_MAP_DATA_TYPE_UINT32);
+static_assert(tensor_map_tfloat32 == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32);
 static_assert(tensor_map_interleave_none == CU_TENSOR_MAP_INTERLEAVE_NONE);
 static_assert(tensor_map_swizzle_128b == CU_TENSOR_MAP_SWIZZLE_128B);
 static_assert(tensor_map_l2_promotion_128b == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);

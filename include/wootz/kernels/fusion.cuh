@@ -1,6 +1,7 @@
 #pragma once
 
 #include "wootz/activation.h"
+#include "wootz/kernels/params.h"
 #include "wootz/ptx/math.cuh"
 
 namespace wootz::kernels {
@@ -8,6 +9,8 @@ namespace wootz::kernels {
 template <Activation Kind>
 WOOTZ_DEVICE float activate(float x) {
   constexpr float log2_e = 1.4426950408889634F;
+  // Below this every smooth one is zero, and -inf times zero would be NaN.
+  if constexpr (Kind != Activation::none && Kind != Activation::relu) x = ptx::max_or_nan(x, -1e4F);
   if constexpr (Kind == Activation::relu) {
     return ptx::max_or_nan(x, 0.0F);
   } else if constexpr (Kind == Activation::gelu) {
@@ -22,5 +25,21 @@ WOOTZ_DEVICE float activate(float x) {
     return x;
   }
 }
+
+/// The arithmetic of an epilogue: out = activation(alpha * sum + beta * c). `C` is void without c.
+template <class OutType, bool HasAlpha, class CType, Activation Function>
+struct Fusion {
+  using Out = OutType;
+  using C = CType;
+  static constexpr bool has_c = !is_same<C, void>;
+  static constexpr bool is_plain = !HasAlpha && !has_c && Function == Activation::none;
+
+  WOOTZ_DEVICE static float add(float sum, float c, const OutputParams& output) {
+    const float scaled = HasAlpha ? output.alpha * sum : sum;
+    return has_c ? fmaf(output.beta, c, scaled) : scaled;
+  }
+
+  WOOTZ_DEVICE static float finish(float value) { return activate<Function>(value); }
+};
 
 }  // namespace wootz::kernels

@@ -1,0 +1,117 @@
+#pragma once
+
+#include "wootz/kernels/params.h"
+#include "wootz/kernels/warp_origin.cuh"
+#include "wootz/ptx/tma.cuh"
+#include "wootz/tile/mma_tile.cuh"
+#include "wootz/tile/warp_store.cuh"
+
+namespace wootz::kernels {
+
+struct StagingOptions {
+  bool tma;
+  /// Keeps the rounded tile in registers, to be sent a piece per K step of the next tile. Then the
+  /// tensor cores do not idle while all blocks write at once.
+  bool deferred;
+  int buffers;
+};
+
+/// Rounds and stores a warp's values. Pieces of 16 rows pass through buffers of the warp's
+/// own, so that whole lines are written and no warp waits for another.
+template <class MMA, class Out, StagingOptions Options>
+class StagedStore {
+  using Sums = typename MMA::Sums;
+  static constexpr int line = 128 / sizeof(Out);
+  static constexpr int width = Sums::columns < line ? Sums::columns : line;
+  static constexpr int strip_pieces = Sums::columns / width;
+  static constexpr int pieces = Sums::rows / 16 * strip_pieces;
+  using Buffer = tile::SharedTile<Out, 16, width>;
+  static_assert(Sums::columns % width == 0 && (!Options.tma || width == line));
+
+ public:
+  struct Staging {
+    Buffer buffers[Options.buffers];
+  };
+
+  WOOTZ_DEVICE StagedStore(const EpilogueParams& params, Staging& staging)
+      : params_(params), staging_(staging) {}
+
+  /// Takes a tile. The one before it must have been sent.
+  WOOTZ_DEVICE void put(Sums& sums, const WarpOrigin& at) {
+    held_ = sums.template cast<Out>();
+    at_ = at;
+    next_ = 0;
+    if constexpr (!Options.deferred) send(true);
+  }
+
+  /// Sends a piece of a deferred tile, or `all` that is left of it.
+  WOOTZ_DEVICE void advance(bool all) {
+    if constexpr (Options.deferred) send(all);
+  }
+
+  /// Returns when the buffers are no longer read.
+  WOOTZ_DEVICE void close() {
+    advance(true);
+    if constexpr (Options.tma) ptx::wait_box_stores<0>();
+  }
+
+ private:
+  WOOTZ_DEVICE void send(bool all) {
+#pragma unroll 1
+    for (bool go_on = true; go_on && next_ < pieces; go_on = all) send_piece();
+  }
+
+  WOOTZ_DEVICE void send_piece() {
+    Buffer& buffer = staging_.buffers[sent_++ % Options.buffers];
+    if constexpr (Options.tma) ptx::wait_box_stores<Options.buffers - 1>();
+    __syncwarp();
+    stage_next(buffer);
+    const int64 row = at_.row + next_ / strip_pieces * MMA::strip_pitch;
+    const int64 column = at_.column + next_ % strip_pieces * width;
+    ++next_;
+    const OutputParams& output = params_.output;
+    if constexpr (Options.tma) {
+      if (output.aligned) {
+        ptx::fence_for_async_reads();
+        __syncwarp();
+        // A piece outside the matrix still commits a group, which keeps the waits in step.
+        if (ptx::elect_one()) {
+          if (row < output.rows && column < output.columns) {
+            ptx::store_box(params_.out_map, {int(column), int(row), int(at_.batch)}, &buffer);
+          }
+          ptx::commit_box_stores();
+        }
+        return;
+      }
+    }
+    const tile::WarpStore<Buffer> store(output.out.at<Out>(at_.batch, row, column),
+                                        output.out.row_stride, valid_count(output.rows, row, 16));
+    const int columns = valid_count(output.columns, column, width);
+    __syncwarp();
+    if (!Options.tma && output.aligned) {
+      store.aligned(buffer, columns);
+    } else if (columns == width && output.out.column_stride == 1) {
+      store.unaligned(buffer);
+    } else {
+      store.elements(buffer, columns, output.out.column_stride);
+    }
+  }
+
+  // The compiler would turn a loop into a run-time index, which moves `held_` out of registers.
+  template <int Piece = 0>
+  WOOTZ_DEVICE void stage_next(Buffer& buffer) const {
+    if constexpr (Piece + 1 < pieces) {
+      if (next_ > Piece) return stage_next<Piece + 1>(buffer);
+    }
+    held_.store(buffer, Piece / strip_pieces * 16, Piece % strip_pieces * width);
+  }
+
+  const EpilogueParams& params_;
+  Staging& staging_;
+  tile::MMATile<Out, Sums::rows, Sums::columns> held_;
+  WarpOrigin at_;
+  uint32 next_ = pieces;
+  uint32 sent_ = 0;
+};
+
+}  // namespace wootz::kernels
