@@ -126,6 +126,7 @@ class RingAddend {
 
   WOOTZ_DEVICE void landed(int part, const void* stage) {
     stages_[part] = static_cast<const Panel*>(stage);
+    ptx::pin_register(row_);  // Or its offsets would take registers all through the K loop.
   }
 
   WOOTZ_DEVICE tile::Pair<float> read(int i, int j) const {

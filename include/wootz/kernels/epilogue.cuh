@@ -28,22 +28,24 @@ class Epilogue {
     // Column by column, so that few values of a bias are live at once.
 #pragma unroll
     for (int j = 0; j < Sums::columns / 8; ++j) {
+      // The compiler moves no load past this, so that it cannot fill the registers with them.
+      if (Fused::has_c && j > 0 && j * Sums::rows / 8 % 32 == 0) __syncwarp();
 #pragma unroll
       for (int i = 0; i < Sums::rows / 8; ++i) {
         const tile::Pair<float> c = addend.read(i, j);
         tile::Pair<float>& pair = sums.pairs[i][j];
         pair = {Fused::add(pair.x, c.x, output_), Fused::add(pair.y, c.y, output_)};
-      }
-    }
-  }
+        }
+}
+}
 
-  WOOTZ_DEVICE void store(const Tile& tile, Sums& sums) {
+WOOTZ_DEVICE void store(const Tile& tile, Sums& sums) {
     // A plan that splits K leaves all that is fused to the kernel that adds up the parts.
     if (Fused::is_plain && output_.parts.data != nullptr) {
       return store_part(sums, WarpOrigin::of(tile, mma_, tile.part));
     }
-    sums.transform([](float value, int /*row*/, int /*column*/) { return Fused::finish(value); });
-    store_.put(sums, WarpOrigin::of(tile, mma_, tile.batch.out));
+    store_.put(sums, WarpOrigin::of(tile, mma_, tile.batch.out),
+               [](float value, int /*row*/, int /*column*/) { return Fused::finish(value); });
   }
 
   WOOTZ_DEVICE void close() { store_.close(); }
@@ -54,15 +56,17 @@ class Epilogue {
   // Straight from registers: the four lanes of a row fill a 32-byte sector.
   WOOTZ_DEVICE void store_part(const Sums& sums, const WarpOrigin& at) const {
     const StridedArray parts = output_.parts.contiguous();
-    const int rows = valid_count(output_.rows, at.row, 1024) - tile::lane_row();
     const int columns = valid_count(output_.columns, at.column, Sums::columns);
-    float* first =
-        parts.at<float>(at.batch, at.row + tile::lane_row(), at.column + tile::lane_column());
-    sums.for_each_block([&](int i, int j) {
-      if (block_row<MMA>(i) >= rows || 8 * j >= columns) return;
-      ptx::store_global(first + block_row<MMA>(i) * parts.row_stride + 8 * j, sums.pairs[i][j].x,
-                        sums.pairs[i][j].y);
-    });
+#pragma unroll
+    for (int i = 0; i < Sums::rows / 8; ++i) {
+      const int64 row = at.row + block_row<MMA>(i) + tile::lane_row();
+      if (row >= output_.rows) break;
+      float* to = parts.at<float>(at.batch, row, at.column + tile::lane_column());
+#pragma unroll
+      for (int j = 0; j < Sums::columns / 8; ++j) {
+        ptx::store_global_if(8 * j < columns, to + 8 * j, sums.pairs[i][j].x, sums.pairs[i][j].y);
+      }
+    }
   }
 
   const OutputParams& output_;

@@ -36,17 +36,30 @@ class StagedStore {
   WOOTZ_DEVICE StagedStore(const EpilogueParams& params, Staging& staging)
       : params_(params), staging_(staging) {}
 
-  /// Takes a tile. The one before it must have been sent.
-  WOOTZ_DEVICE void put(Sums& sums, const WarpOrigin& at) {
-    held_ = sums.template cast<Out>();
+  /// Takes a tile, whose values first go through `finish`. The one before it must have been sent.
+  template <class Finish>
+  WOOTZ_DEVICE void put(Sums& sums, const WarpOrigin& at, Finish finish) {
     at_ = at;
     next_ = 0;
-    if constexpr (!Options.deferred) send(true);
+    if constexpr (Options.deferred) {
+      sums.transform(finish);
+      held_ = sums.template cast<Out>();
+    } else {
+      // A piece at a time, or the compiler would start on all values and run out of registers.
+      send(true, [&](Buffer& buffer, int row, int column) {
+        auto piece = sums.template part<16, width>(row, column);
+        piece.pin();
+        piece.transform(finish);
+        piece.template cast<Out>().store(buffer);
+      });
+    }
   }
 
   /// Sends a piece of a deferred tile, or `all` that is left of it.
   WOOTZ_DEVICE void advance(bool all) {
-    if constexpr (Options.deferred) send(all);
+    if constexpr (Options.deferred) {
+      send(all, [&](Buffer& buffer, int row, int column) { held_.store(buffer, row, column); });
+    }
   }
 
   /// Returns when the buffers are no longer read.
@@ -56,16 +69,19 @@ class StagedStore {
   }
 
  private:
-  WOOTZ_DEVICE void send(bool all) {
+  template <class Fill>
+  WOOTZ_DEVICE void send(bool all, Fill fill) {
 #pragma unroll 1
-    for (bool go_on = true; go_on && next_ < pieces; go_on = all) send_piece();
+    for (bool go_on = true; go_on && next_ < pieces; go_on = all) {
+      Buffer& buffer = staging_.buffers[sent_++ % Options.buffers];
+      if constexpr (Options.tma) ptx::wait_box_stores<Options.buffers - 1>();
+      __syncwarp();
+      fill_next(buffer, fill);
+      send_next(buffer);
+    }
   }
 
-  WOOTZ_DEVICE void send_piece() {
-    Buffer& buffer = staging_.buffers[sent_++ % Options.buffers];
-    if constexpr (Options.tma) ptx::wait_box_stores<Options.buffers - 1>();
-    __syncwarp();
-    stage_next(buffer);
+  WOOTZ_DEVICE void send_next(const Buffer& buffer) {
     const int64 row = at_.row + next_ / strip_pieces * MMA::strip_pitch;
     const int64 column = at_.column + next_ % strip_pieces * width;
     ++next_;
@@ -97,13 +113,13 @@ class StagedStore {
     }
   }
 
-  // The compiler would turn a loop into a run-time index, which moves `held_` out of registers.
-  template <int Piece = 0>
-  WOOTZ_DEVICE void stage_next(Buffer& buffer) const {
+  // The compiler would turn a loop into a run-time index, which moves a tile out of registers.
+  template <int Piece = 0, class Fill>
+  WOOTZ_DEVICE void fill_next(Buffer& buffer, Fill fill) const {
     if constexpr (Piece + 1 < pieces) {
-      if (next_ > Piece) return stage_next<Piece + 1>(buffer);
+      if (next_ > Piece) return fill_next<Piece + 1>(buffer, fill);
     }
-    held_.store(buffer, Piece / strip_pieces * 16, Piece % strip_pieces * width);
+    fill(buffer, Piece / strip_pieces * 16, Piece % strip_pieces * width);
   }
 
   const EpilogueParams& params_;

@@ -33,22 +33,25 @@ class StridedLoader {
   WOOTZ_DEVICE StridedLoader(const Params& operand, const Tile& tile)
       : operand_(operand),
         extent_(valid_count(operand.extent, start(tile), Stage::extent)),
-        first_(source(operand.array, tile)) {}
+        first_(source(operand.array, tile)),
+        whole_blocks_(extent_ == Stage::extent && (Reading == Access::aligned || operand.aligned) ? operand.depth / Stage::depth : 0) {
+    ptx::pin_register(extent_);
+    ptx::pin_register(whole_blocks_);
+  }
 
   WOOTZ_DEVICE void load(Stage& stage, Overhang& overhang, int k_block) const {
+    Loader loader = first_;
+    loader.next(k_block);
+    if constexpr (Reading != Access::elements) {
+      if (k_block < whole_blocks_) return loader.load_unchecked(stage);
+    }
     const int depth = valid_count(operand_.depth, int64{k_block} * Stage::depth, Stage::depth);
     const int rows = k_major ? extent_ : depth;
     const int columns = k_major ? depth : extent_;
-    Loader loader = first_;
-    loader.next(k_block);
     if constexpr (Reading == Access::elements) {
       loader.load_elements(stage, rows, columns);
-    } else if (Reading == Access::contiguous && !operand_.aligned) {
-      if constexpr (Reading == Access::contiguous) {
-        loader.load_unaligned(stage, overhang, rows, columns);
-      }
-    } else if (rows == Stage::rows && columns == Stage::columns) {
-      loader.load_unchecked(stage);
+    } else if constexpr (Reading == Access::contiguous) {
+      loader.load_unaligned(stage, overhang, rows, columns);
     } else {
       loader.load_checked(stage, rows, columns);
     }
@@ -77,6 +80,7 @@ class StridedLoader {
   const Params& operand_;
   int extent_;
   Loader first_;
+  int whole_blocks_;  ///< The K blocks that need no checks.
 };
 
 }  // namespace wootz::kernels

@@ -59,4 +59,11 @@ WOOTZ_DEVICE float max_or_nan(float x, float y) {
   return x;
 }
 
+/// Keeps the compiler from moving the making or the uses of a value across this point, and from
+/// making it again in a loop.
+WOOTZ_DEVICE void pin_register(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+
+WOOTZ_DEVICE void pin_register(int& value) { asm volatile("" : "+r"(value)); }
+WOOTZ_DEVICE void pin_register(int64& value) { asm volatile("" : "+l"(value)); }
+
 }  // namespace wootz::ptx

@@ -15,8 +15,10 @@ WOOTZ_DEVICE void store_global(void* global, uint4 words) {
                "r"(words.z), "r"(words.w));
 }
 
-WOOTZ_DEVICE void store_global(float* global, float x, float y) {
-  asm volatile("st.global.v2.f32 [%0], {%1, %2};" ::"l"(global), "f"(x), "f"(y));
+WOOTZ_DEVICE void store_global_if(bool wanted, float* global, float x, float y) {
+  asm volatile(
+      "{\n .reg .pred p;\n setp.ne.b32 p, %3, 0;\n @p st.global.v2.f32 [%0], {%1, %2};\n}" ::"l"(global),
+      "f"(x), "f"(y), "r"(int{wanted}));
 }
 
 WOOTZ_DEVICE void store_shared(void* shared, uint4 words) {

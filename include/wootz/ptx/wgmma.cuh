@@ -23,9 +23,6 @@ WOOTZ_DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
-/// Keeps the compiler from moving uses of an accumulator across a fence or a wait.
-WOOTZ_DEVICE void pin_register(float& value) { asm volatile("" : "+f"(value)::"memory"); }
-
 // The instruction names each of its N / 2 accumulators, so the lists are built up by macros.
 // clang-format off
 #define WOOTZ_SUMS_16 "%0, %1, %2, %3, %4, %5, %6, %7"

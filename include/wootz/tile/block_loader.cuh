@@ -31,7 +31,9 @@ class BlockLoader {
     Vector<T> rows[Tile::rows];
   };
 
-  WOOTZ_DEVICE explicit BlockLoader(const BlockSource<Source>& source) : source_(source) {}
+  WOOTZ_DEVICE explicit BlockLoader(const BlockSource<Source>& source) : source_(source), thread_offset_(first_row() * source.row_stride + column()) {
+    ptx::pin_register(thread_offset_);
+  }
 
   WOOTZ_DEVICE void next(int64 tiles = 1) { source_.origin += tiles * source_.step; }
 
@@ -119,7 +121,7 @@ class BlockLoader {
   WOOTZ_DEVICE const char* first_vector() const {
     static_assert(is_same<Source, T>, "only loads through registers convert");
     return reinterpret_cast<const char*>(source_.origin +
-                                         (first_row() * source_.row_stride + column()));
+                                         thread_offset_);
   }
 
   WOOTZ_DEVICE int misalignment() const {
@@ -179,6 +181,7 @@ class BlockLoader {
   }
 
   BlockSource<Source> source_;
+  int64 thread_offset_;
 };
 
 }  // namespace wootz::tile

@@ -99,6 +99,22 @@ struct MMATile {
     });
   }
 
+  /// The part that starts at the given constants, multiples of 8.
+  template <int PartRows, int PartColumns>
+  WOOTZ_DEVICE MMATile<T, PartRows, PartColumns> part(int row, int column) const {
+    MMATile<T, PartRows, PartColumns> result;
+    result.for_each_block([&](int i, int j) { result.pairs[i][j] = pairs[row / 8 + i][column / 8 + j]; });
+    return result;
+  }
+
+  /// Keeps the compiler from moving the making or the uses of float32 values across this point.
+  WOOTZ_DEVICE void pin() {
+    for_each_block([&](int i, int j) {
+      ptx::pin_register(pairs[i][j].x);
+      ptx::pin_register(pairs[i][j].y);
+    });
+  }
+
   /// Rounded accumulators are ready to be the A side of another product.
   template <class U>
   WOOTZ_DEVICE MMATile<U, Rows, Columns> cast() const {

@@ -50,12 +50,7 @@ class WarpgroupMMA {
   template <int Pending>
   WOOTZ_DEVICE void wait(Sums& sums) const {
     ptx::wgmma_wait<Pending>();
-    if constexpr (Pending == 0) {
-      Sums::for_each_block([&](int i, int j) {
-        ptx::pin_register(sums.pairs[i][j].x);
-        ptx::pin_register(sums.pairs[i][j].y);
-      });
-    }
+    if constexpr (Pending == 0) sums.pin();
   }
 
  private:

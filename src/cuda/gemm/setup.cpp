@@ -83,7 +83,7 @@ void GemmSetup::choose_store() {
   const Stack& out = stacks.out;
   const auto size = size_of(out.dtype);
   tma_store = plan.loop == Loop::hopper && plan.tile.columns >= 64;
-  deferred_store = tma_store && size == 2 && plan.tile.teams == 1 && !plan.makes_pieces();
+  deferred_store = tma_store && size == 2 && plan.tile.teams == 1 && !plan.makes_pieces() && (plan.splits > 1 || problem.activation <= Activation::relu);
   aligned_store =
       out.columns * size % 16 == 0 && (tma_store ? out.fits_tensor_map() : out.aligned_rows(16));
 }

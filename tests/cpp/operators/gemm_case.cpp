@@ -40,8 +40,8 @@ Dims batch_of(const Layout& matrices) {
 
 struct Expected {
   double value = 0;
-  double magnitude =
-      0;  ///< The sum of the terms' absolute values, which rounding errors scale with.
+  /// The sum of the terms' absolute values, which rounding errors scale with.
+  double magnitude = 0;
 };
 
 std::vector<Expected> reference_product(const GemmCase& call, const std::vector<double>& a,
@@ -140,32 +140,38 @@ void run_public_operator(const ConstView* c, const ConstView& a, const ConstView
   addmm(*c, a, b, out, options);
 }
 
-void check_case(Random& random, const GemmCase& call, const GemmRunner& run) {
-  Array a(call.a);
-  Array b(call.b);
-  Array out(call.out);
-  Array separate_c(call.c.value_or(Layout{}));
-  Array& c = call.out_is_c ? out : separate_c;
-  for (Array* input : {&a, &b, &c}) input->randomize(random);
-  const ConstView c_view = c;
-  const std::vector<double> c_values = c.values();
-  const std::vector<Index> c_positions = broadcast_positions(c_view.shape, call.out.shape);
-  const std::vector<Expected> product = reference_product(call, a.values(), b.values());
-
-  run(call.c ? &c_view : nullptr, a, b, out, call.options);
-
-  const std::vector<double> results = out.values();
+PreparedCase::PreparedCase(Random& random, const GemmCase& call)
+    : call_(call), a_(call.a), b_(call.b), out_(call.out), separate_c_(call.c.value_or(Layout{})) {
+  Array& c = call.out_is_c ? out_ : separate_c_;
+  for (Array* input : {&a_, &b_, &c}) input->randomize(random);
+  c_values_ = c.values();
+  const std::vector<Index> c_positions = broadcast_positions(ConstView(c).shape, call.out.shape);
+  const std::vector<Expected> product = reference_product(call, a_.values(), b_.values());
   const auto [alpha, beta, activation, precision] = call.options;
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    const double addend = call.c ? beta * c_values[c_positions[i]] : 0;
+  const double unit = precision == Precision::tf32 ? 0x1p-10 : 0x1p-20;
+  for (std::size_t i = 0; i < product.size(); ++i) {
+    const double addend = call.c ? beta * c_values_[c_positions[i]] : 0;
     const double expected = activate(activation, alpha * product[i].value + addend);
-    const double sum_error = 0x1p-20 * (std::abs(alpha) * product[i].magnitude + std::abs(addend));
-    const double tolerance =
-        sum_error + spacing(call.out.dtype, std::abs(expected) + sum_error) / 2;
-    if (std::abs(results[i] - expected) <= tolerance) continue;
+    const double sum_error = unit * (std::abs(alpha) * product[i].magnitude + std::abs(addend));
+    expected_.push_back(expected);
+    tolerances_.push_back(sum_error + spacing(call.out.dtype, std::abs(expected) + sum_error) / 2);
+  }
+}
+
+void PreparedCase::visit(const GemmRunner& run) const {
+  const ConstView c = call_.out_is_c ? out_ : separate_c_;
+  run(call_.c ? &c : nullptr, a_, b_, out_, call_.options);
+}
+
+void PreparedCase::check(const GemmRunner& run, const std::string& label) {
+  out_.set(call_.out_is_c ? c_values_ : std::vector<double>{});
+  visit(run);
+  const std::vector<double> results = out_.values();
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (std::abs(results[i] - expected_[i]) <= tolerances_[i]) continue;
     std::ostringstream text;
     text.precision(9);
-    text << "element " << i << " is " << results[i] << ", not " << expected << describe(call);
+    text << "element " << i << " is " << results[i] << ", not " << expected_[i] << describe(call_) << "\n  " << label;
     fail(text.str());
   }
 }

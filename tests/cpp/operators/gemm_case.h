@@ -39,8 +39,31 @@ using GemmRunner = std::function<void(const ConstView* c, const ConstView& a, co
 void run_public_operator(const ConstView* c, const ConstView& a, const ConstView& b,
                          const View& out, const AddmmOptions& options);
 
-/// Runs the case on random data, and compares every result with a float64 reference.
-void check_case(Random& random, const GemmCase& call, const GemmRunner& run = run_public_operator);
+/// The arrays of a case, filled with random data, and its float64 reference.
+class PreparedCase {
+ public:
+  PreparedCase(Random& random, const GemmCase& call);
+
+  /// Passes the arrays to `run`, and checks nothing.
+  void visit(const GemmRunner& run) const;
+
+  /// Poisons the output, runs, and compares every result. A failure's message includes `label`.
+  void check(const GemmRunner& run, const std::string& label = "");
+
+ private:
+  GemmCase call_;
+  Array a_;
+  Array b_;
+  Array out_;
+  Array separate_c_;
+  std::vector<double> c_values_;
+  std::vector<double> expected_;
+  std::vector<double> tolerances_;
+};
+
+inline void check_case(Random& random, const GemmCase& call, const GemmRunner& run = run_public_operator) {
+  PreparedCase(random, call).check(run);
+}
 
 /// The activation in float64, with its limit at -inf.
 double activate(Activation activation, double x);
