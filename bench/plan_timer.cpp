@@ -66,7 +66,9 @@ PlanTimer::PlanTimer() : arrays_(new_block()), expected_(new_block()), scratch_(
 
 PlanTimer::Contender PlanTimer::cublas(const SampleProblem& sample) const {
   return [this, &sample](const detail::GemmProblem& problem, const Context& /*context*/) {
-    const cudaDataType type = sample.type == "bf16" ? CUDA_R_16BF : sample.type == "f16" ? CUDA_R_16F : CUDA_R_32F;
+    const cudaDataType type = sample.type == "bf16"  ? CUDA_R_16BF
+                              : sample.type == "f16" ? CUDA_R_16F
+                                                     : CUDA_R_32F;
     const bool a_transposed = sample.layout[0] == 'T';
     const bool b_transposed = sample.layout[1] == 'T';
     const auto [m, n, k] = std::array{sample.m, sample.n, sample.k};
@@ -77,7 +79,8 @@ PlanTimer::Contender PlanTimer::cublas(const SampleProblem& sample) const {
         cublas_, b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N, a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
         n, m, k, &one, problem.b.data, type, b_transposed ? k : n, n * k, problem.a.data, type,
         a_transposed ? m : k, m * k, &zero, problem.out.data, type, n, m * n, sample.batch,
-        sample.type == "tf32" ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+        sample.type == "tf32" ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+        CUBLAS_GEMM_DEFAULT));
   };
 }
 
@@ -87,8 +90,11 @@ std::vector<PlanTimer::Result> PlanTimer::measure(const SampleProblem& sample,
   const std::int64_t out_bytes = sample.batch * sample.m * sample.n * size_of(sample.dtype());
   const std::int64_t l2_bytes = detail::cuda::gpu_properties(0).l2_bytes;
   // Inputs that cannot outgrow the cache need few sets.
-  const std::int64_t sets = offsets.out < l2_bytes / 256 ? 16 : 1 + std::min<std::int64_t>(2 * l2_bytes / offsets.out, 127);
-  if (sets * offsets.out + out_bytes > static_cast<std::int64_t>(block_bytes)) throw ValueError(sample.line + " is too large");
+  const std::int64_t sets = offsets.out < l2_bytes / 256
+                                ? 16
+                                : 1 + std::min<std::int64_t>(2 * l2_bytes / offsets.out, 127);
+  if (sets * offsets.out + out_bytes > static_cast<std::int64_t>(block_bytes))
+    throw ValueError(sample.line + " is too large");
   visit("randomize", sample.dtype(), arrays_, sets * offsets.out);
 
   // An allocator gives every call the same memory for its result.
@@ -103,16 +109,20 @@ std::vector<PlanTimer::Result> PlanTimer::measure(const SampleProblem& sample,
   for (const Contender& contender : contenders) {
     check(cudaMemsetAsync(out, 0xff, out_bytes, stream_));
     call(contender, 0);
-    if (results.empty()) check(cudaMemcpyAsync(expected_, out, out_bytes, cudaMemcpyDeviceToDevice, stream_));
-    const float error = visit("compare", sample.dtype(), out, out_bytes) / std::sqrt(static_cast<float>(sample.k));
+    if (results.empty())
+      check(cudaMemcpyAsync(expected_, out, out_bytes, cudaMemcpyDeviceToDevice, stream_));
+    const float error =
+        visit("compare", sample.dtype(), out, out_bytes) / std::sqrt(static_cast<float>(sample.k));
     results.push_back({microseconds([&] { call(contender, 1); }), error});
   }
 
   const double best = std::ranges::min(results, {}, &Result::microseconds).microseconds;
-  const auto calls = std::min(std::max(sets, static_cast<std::int64_t>(400 / best)), static_cast<std::int64_t>(3000 / best) + 2);
+  const auto calls = std::min(std::max(sets, static_cast<std::int64_t>(400 / best)),
+                              static_cast<std::int64_t>(3000 / best) + 2);
   std::vector<std::pair<Result*, cudaGraphExec_t>> graphs;
   for (std::size_t i = 0; i < contenders.size(); ++i) {
-    if (results[i].microseconds > 2 * best + 15) continue;  // One call has told enough.
+    // One call has told enough, even if the host took long to make it.
+    if (results[i].microseconds > 2 * best + (i + 1 < contenders.size() ? 15 : 500)) continue;
     cudaGraph_t graph = nullptr;
     check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed));
     for (std::int64_t index = 0; index < calls; ++index) call(contenders[i], index);
@@ -151,7 +161,8 @@ float PlanTimer::visit(const char* action, DType dtype, void* data, std::int64_t
     void* result;
   } params{data, expected_, bytes, expected_ + block_bytes};
   check(cudaMemsetAsync(params.result, 0, 4, stream_));
-  detail::cuda::Kernel::load(0, {"visit", text}).launch({.blocks = 2048, .threads = 256}, stream_, &params);
+  detail::cuda::Kernel::load(0, {"visit", text})
+      .launch({.blocks = 2048, .threads = 256}, stream_, &params);
   float result = 0;
   check(cudaMemcpy(&result, params.result, 4, cudaMemcpyDeviceToHost));
   return result;

@@ -15,7 +15,6 @@ namespace wootz::bench {
 namespace {
 
 using namespace detail::cuda;
-#include "../.dev/experiments.h"  // EXPERIMENT
 
 std::vector<GemmPlan> choose_plans(const detail::GemmProblem& problem, const std::regex& pattern,
                                    std::size_t count) {
@@ -31,7 +30,6 @@ std::vector<GemmPlan> choose_plans(const detail::GemmProblem& problem, const std
   for (const auto& [estimate, plan] : ranked) {
     if (plans.size() < count && estimate < 4 * ranked[0].first) plans.push_back(plan);
   }
-  experiment(plans);  // EXPERIMENT
   return plans;
 }
 
@@ -57,7 +55,8 @@ void run(const std::regex& pattern, std::size_t count) {
     std::vector<PlanTimer::Contender> contenders;
     for (const GemmPlan& plan : plans[i]) {
       names.push_back(to_string(plan));
-      contenders.emplace_back(std::bind_front(&LoadedGemm::launch, LoadedGemm(samples[i].at(&anywhere), plan)));
+      contenders.emplace_back(
+          std::bind_front(&LoadedGemm::launch, LoadedGemm(samples[i].at(&anywhere), plan)));
     }
     names.emplace_back("cublas");
     contenders.push_back(timer.cublas(samples[i]));

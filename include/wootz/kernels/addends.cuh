@@ -110,7 +110,7 @@ class RingAddend {
 
   WOOTZ_DEVICE static void load(const EpilogueParams& params, const Tile& tile, int part,
                                 void* stage, ptx::Barrier& landed) {
-#pragma unroll
+#pragma unroll 1
     for (int panel = 0; panel < panels_in(part); ++panel) {
       const int64 column = tile.column + (part * stage_panels + panel) * Panel::columns;
       ptx::load_box(static_cast<Panel*>(stage) + panel, params.c_map,

@@ -7,8 +7,8 @@
 
 namespace wootz::kernels {
 
-/// The main loop on Hopper: persistent blocks in which one thread feeds a ring of stages by TMA,
-/// and warpgroups multiply them by wgmma.
+/// The main loop on Hopper: persistent blocks in which one warpgroup feeds a ring of stages by
+/// TMA, and others multiply them by wgmma.
 ///
 /// `Config` names the parts (Scheduler, LoaderA, LoaderB, KStep, Epilogue) and two numbers:
 /// `stages`, and `teams`. A team is the warpgroups that share a tile. Two teams take turns, so that
@@ -34,10 +34,14 @@ class HopperGemm {
     typename LoaderB::Stage b;
   };
 
+  // One thread takes longer to issue a small stage than the stage takes to land. Several delay the
+  // first stage, since their loads mingle.
+  static constexpr int producers = sizeof(Stage) < 20'000 ? 4 : 1;
+
  public:
   using Params =
       GemmParams<typename Config::Scheduler, typename LoaderA::Params, typename LoaderB::Params>;
-  static constexpr int threads = 32 * consumer_warps + (moves_registers ? 128 : 32);
+  static constexpr int threads = 32 * consumer_warps + 128;
 
   struct Shared {
     Stage stages[Config::stages];
@@ -60,7 +64,8 @@ class HopperGemm {
 
     if (warp >= consumer_warps) {
       if constexpr (moves_registers) ptx::shrink_registers<40>();
-      if (warp == consumer_warps && ptx::elect_one()) produce(params, shared);
+      const uint32 producer = warp - consumer_warps;
+      if (producer < producers && ptx::elect_one()) produce(params, shared, producer % producers);
     } else {
       if constexpr (moves_registers) ptx::grow_registers<232>();
       consume(params, shared, warp);
@@ -68,11 +73,12 @@ class HopperGemm {
   }
 
  private:
-  WOOTZ_DEVICE static void produce(const Params& params, Shared& shared) {
+  WOOTZ_DEVICE static void produce(const Params& params, Shared& shared, uint32 producer) {
     const auto& scheduler = params.scheduler;
     LoaderA a(params.a, scheduler.cluster);
     LoaderB b(params.b, scheduler.cluster);
-    typename Ring::Position position;
+    typename Ring::Position position{producer};
+    int step = producer;
     for (uint32 index = blockIdx.x; index < scheduler.count; index += gridDim.x) {
       const Tile tile = scheduler.tile(index);
       a.start(tile);
@@ -83,26 +89,24 @@ class HopperGemm {
         ptx::wait_for_prior_grids();
       }
 #pragma unroll 1
-      for (int step = 0; step < tile.steps; ++step, position.advance()) {
-        if (Config::burst > 1 && step % Config::burst == 0) {  // EXPERIMENT
-          auto last = position;
-          last.skip(Config::burst - 1);
-          shared.ring.empty[last.stage].wait(last.parity ^ 1);
-        }
+      for (; step < tile.steps; step += position.template advance_among<producers>()) {
         Stage& stage = shared.stages[position.stage];
+        const int a_block = KStep::a_block(tile.k_step(step));
+        const int b_block = KStep::b_block(tile.k_step(step));
         ptx::Barrier& landed = shared.ring.acquire(position, a.bytes() + b.bytes());
-        a.load(stage.a, KStep::a_block(tile.k_step(step)), landed);
-        b.load(stage.b, KStep::b_block(tile.k_step(step)), landed);
+        a.load(stage.a, a_block, landed);
+        b.load(stage.b, b_block, landed);
       }
+      step -= tile.steps;
       if constexpr (Addend::stages > 0) {
-#pragma unroll
-        for (int part = 0; part < Addend::stages; ++part, position.advance()) {
-          Addend::load(params.epilogue, tile, part, &shared.stages[position.stage],
-                       shared.ring.acquire(position, Addend::bytes(part)));
+        for (; step < Addend::stages; step += position.template advance_among<producers>()) {
+          Addend::load(params.epilogue, tile, step, &shared.stages[position.stage],
+                       shared.ring.acquire(position, Addend::bytes(step)));
         }
+        step -= Addend::stages;
       }
     }
-    if (scheduler.cluster.blocks() > 1) shared.ring.wait_all_released(position);
+    if (scheduler.cluster.blocks() > 1) shared.ring.template wait_all_released<producers>(position);
   }
 
   WOOTZ_DEVICE static void consume(const Params& params, Shared& shared, uint32 warp) {

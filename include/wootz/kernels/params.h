@@ -31,6 +31,7 @@ struct StridedOperand {
   int64 extent;
   int64 depth;
   bool aligned;  ///< Its contiguous runs all start at multiples of 16 bytes.
+  bool words;    ///< If not, whether they consist of whole, aligned 4-byte words.
 };
 
 /// An operand for TMA. `edge_map` has a box of as many rows as the last one has inside the matrix.
@@ -38,6 +39,7 @@ struct MappedOperand {
   ptx::TensorMap map;
   ptx::TensorMap edge_map;
   int64 extent;
+  bool streamed;  ///< It is read just once, so L2 should rather keep the other arrays.
 };
 
 struct OutputParams {

@@ -23,18 +23,24 @@ class PortableGemm {
       GemmParams<typename Config::Scheduler, typename LoaderA::Params, typename LoaderB::Params>;
   static constexpr int threads = 32 * MMA::warps;
 
+  struct Stage {
+    typename LoaderA::Stage a;
+    typename LoaderB::Stage b;
+  };
+
+  /// A launch need only provide the stages that its tiles have steps for.
   union Shared {
     struct {
-      typename LoaderA::Stage a[stages];
-      typename LoaderB::Stage b[stages];
-      typename LoaderA::Overhang a_overhang[stages];
-      typename LoaderB::Overhang b_overhang[stages];
+      typename LoaderA::Overhang a_overhang[Config::stages];
+      typename LoaderB::Overhang b_overhang[Config::stages];
+      Stage stages[Config::stages];
     } ring;
     typename Epilogue::Staging staging[MMA::warps];
   };
 
   WOOTZ_DEVICE static void run(const Params& params) {
     Shared& shared = tile::dynamic_shared<Shared>();
+
     auto& ring = shared.ring;
     const int warp = ptx::warp_index();
     const Tile tile = params.scheduler.tile(blockIdx.x);
@@ -48,16 +54,19 @@ class PortableGemm {
 
     tile::run_copy_pipeline<stages>(
         tile.steps,
-        [&](int step, int stage) {
-          a.load(ring.a[stage], ring.a_overhang[stage], KStep::a_block(tile.k_step(step)));
-          b.load(ring.b[stage], ring.b_overhang[stage], KStep::b_block(tile.k_step(step)));
+        [&](int step, int index) {
+          Stage& stage = ring.stages[index];
+          a.load(stage.a, ring.a_overhang[index], KStep::a_block(tile.k_step(step)));
+          b.load(stage.b, ring.b_overhang[index], KStep::b_block(tile.k_step(step)));
         },
-        [&](int /*step*/, int stage) {
-          a.landed(ring.a[stage], ring.a_overhang[stage]);
-          b.landed(ring.b[stage], ring.b_overhang[stage]);
+        [&](int /*step*/, int index) {
+          Stage& stage = ring.stages[index];
+          a.landed(stage.a, ring.a_overhang[index]);
+          b.landed(stage.b, ring.b_overhang[index]);
         },
-        [&](int step, int stage) {
-          k_step.multiply(ring.a[stage], ring.b[stage], tile.k_step(step), step == 0);
+        [&](int step, int index) {
+          const Stage& stage = ring.stages[index];
+          k_step.multiply(stage.a, stage.b, tile.k_step(step), step == 0);
         });
     auto& sums = k_step.finish();
     epilogue.add(sums);

@@ -76,12 +76,11 @@ struct Tile {
   int64 column;
   BatchPosition batch;
   uint32 part;  ///< Counts the splits of all matrices.
-  // The tile takes `steps` K steps, at least one: k_first, k_first + k_stride, and so on.
-  int steps;
   int k_first;
-  int k_stride;
+  int steps;  ///< At least one.
 
-  WOOTZ_HOST_DEVICE constexpr int k_step(int step) const { return k_first + step * k_stride; }
+  /// Which of the problem's K steps is the tile's `step`.
+  WOOTZ_HOST_DEVICE constexpr int k_step(int step) const { return k_first + step; }
 };
 
 /// What a DenseScheduler covers.
@@ -93,9 +92,9 @@ struct DenseWork {
   int tile_columns;
   int k_steps = 1;
   int splits = 1;  ///< At most `k_steps`.
-  int band = 1;    ///< In rows of clusters.
+  int band = 1;    ///< Its width, in clusters.
   ClusterShape cluster = {};
-  bool across = false;  ///< Bands are of columns, and are walked across.
+  bool across = false;  ///< Bands are of columns instead of rows.
 
   WOOTZ_HOST_DEVICE constexpr int64 cluster_rows() const {
     return ceil_div<int64>(rows, tile_rows << cluster.row_bits);
@@ -109,9 +108,8 @@ struct DenseWork {
   }
 };
 
-/// Every tile of every matrix. Splits take K steps in turn, so that together they read long runs.
-/// Tiles are walked down narrow bands of rows, and the
-/// bands to and fro, so that the tiles in flight form a near square whose operands stay in L2.
+/// Every tile of every matrix. Tiles are walked across narrow bands, and the bands to and fro, so
+/// that the tiles in flight form a near square whose operands stay in L2.
 class DenseScheduler {
  public:
   WOOTZ_HOST_DEVICE constexpr DenseScheduler(const DenseWork& work, const BatchAxes& batch)
@@ -120,7 +118,7 @@ class DenseScheduler {
         tile_rows_(work.tile_rows),
         tile_columns_(work.tile_columns),
         across_(work.across),
-        columns_(static_cast<uint32>(work.across ? work.cluster_rows() : work.cluster_columns())),
+        length_(static_cast<uint32>(work.across ? work.cluster_rows() : work.cluster_columns())),
         split_steps_(work.k_steps / work.splits),
         longer_splits_(work.k_steps % work.splits),
         splits_(FastDivisor::of(work.splits)),
@@ -129,10 +127,10 @@ class DenseScheduler {
         static_cast<uint32>(work.across ? work.cluster_columns() : work.cluster_rows());
     const uint32 band = rows < static_cast<uint32>(work.band) ? rows : work.band;
     full_bands_ = rows / band;
-    per_part_ = FastDivisor::of(rows * columns_);
-    per_band_ = FastDivisor::of(band * columns_);
-    band_rows_ = FastDivisor::of(band);
-    last_band_rows_ = FastDivisor::of(rows % band == 0 ? band : rows % band);
+    per_part_ = FastDivisor::of(rows * length_);
+    per_band_ = FastDivisor::of(band * length_);
+    band_width_ = FastDivisor::of(band);
+    last_band_width_ = FastDivisor::of(rows % band == 0 ? band : rows % band);
   }
 
   /// Block `b` of a grid takes indices b, b + blocks, and so on below `count`.
@@ -140,22 +138,22 @@ class DenseScheduler {
     uint32 rest = index >> cluster.bits();
     const uint32 part = per_part_.divide(rest);
     const uint32 band = per_band_.divide(rest);
-    uint32 along = band < full_bands_ ? band_rows_.divide(rest) : last_band_rows_.divide(rest);
-    if (band % 2 == 1) along = columns_ - 1 - along;
-    const uint32 within = band * band_rows_.value + rest;
+    uint32 along = band < full_bands_ ? band_width_.divide(rest) : last_band_width_.divide(rest);
+    if (band % 2 == 1) along = length_ - 1 - along;
+    const uint32 within = band * band_width_.value + rest;
     const uint32 row = across_ ? along : within;
     const uint32 column = across_ ? within : along;
 
     uint32 split = part;
     const uint32 matrix = splits_.divide(split);
+    const bool is_longer = split < longer_splits_;
     return {
         .row = int64{row << cluster.row_bits | cluster.row_of(index)} * tile_rows_,
         .column = int64{column << cluster.column_bits | cluster.column_of(index)} * tile_columns_,
         .batch = batch_.locate(matrix),
         .part = part,
-        .steps = static_cast<int>(split_steps_ + (split < longer_splits_ ? 1 : 0)),
-        .k_first = static_cast<int>(split),
-        .k_stride = static_cast<int>(splits_.value)};
+        .k_first = static_cast<int>(split * split_steps_ + (is_longer ? split : longer_splits_)),
+        .steps = static_cast<int>(split_steps_ + (is_longer ? 1 : 0))};
   }
 
   ClusterShape cluster;
@@ -165,15 +163,15 @@ class DenseScheduler {
   uint32 tile_rows_;
   uint32 tile_columns_;
   bool across_;
-  uint32 columns_;
+  uint32 length_;  ///< Of a band, in clusters.
   uint32 full_bands_ = 0;
   uint32 split_steps_;
   uint32 longer_splits_;
   FastDivisor splits_;
   FastDivisor per_part_;
   FastDivisor per_band_;
-  FastDivisor band_rows_;
-  FastDivisor last_band_rows_;
+  FastDivisor band_width_;
+  FastDivisor last_band_width_;
   BatchAxes batch_;
 };
 

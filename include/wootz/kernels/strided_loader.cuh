@@ -19,6 +19,7 @@ template <class OperandTile, tile::Side Of, int Threads, Access Reading,
 class StridedLoader {
   using Loader = tile::BlockLoader<OperandTile, Threads, Source>;
   static constexpr bool k_major = OperandTile::k_major;
+  static constexpr bool realigns = Reading == Access::contiguous && sizeof(Source) < 4;
 
   template <bool Needed, class Unused = void>
   struct Room {};
@@ -28,14 +29,16 @@ class StridedLoader {
  public:
   using Params = StridedOperand;
   using Stage = OperandTile;
-  using Overhang = Room<Reading == Access::contiguous>;
+  using Overhang = Room<realigns>;
 
   WOOTZ_DEVICE StridedLoader(const Params& operand, const Tile& tile)
       : operand_(operand),
         extent_(valid_count(operand.extent, start(tile), Stage::extent)),
         first_(source(operand.array, tile)),
-        whole_blocks_(extent_ == Stage::extent && (Reading == Access::aligned || operand.aligned) ? operand.depth / Stage::depth : 0) {
-    ptx::pin_register(extent_);
+        whole_blocks_(extent_ == Stage::extent && (Reading == Access::aligned || operand.aligned)
+                          ? operand.depth / Stage::depth
+                          : 0) {
+    
     ptx::pin_register(whole_blocks_);
   }
 
@@ -50,7 +53,9 @@ class StridedLoader {
     const int columns = k_major ? depth : extent_;
     if constexpr (Reading == Access::elements) {
       loader.load_elements(stage, rows, columns);
-    } else if constexpr (Reading == Access::contiguous) {
+    } else if (Reading == Access::contiguous && operand_.words) {
+      if constexpr (Reading == Access::contiguous) loader.load_words(stage, rows, columns);
+    } else if constexpr (realigns) {
       loader.load_unaligned(stage, overhang, rows, columns);
     } else {
       loader.load_checked(stage, rows, columns);
@@ -58,8 +63,8 @@ class StridedLoader {
   }
 
   WOOTZ_DEVICE void landed(Stage& stage, const Overhang& overhang) const {
-    if constexpr (Reading == Access::contiguous) {
-      if (!operand_.aligned) first_.realign(stage, overhang);
+    if constexpr (realigns) {
+      if (!operand_.aligned && !operand_.words) first_.realign(stage, overhang);
     }
   }
 

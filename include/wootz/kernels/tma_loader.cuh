@@ -9,7 +9,7 @@ namespace wootz::kernels {
 
 /// Fills stages with one operand's tiles by TMA. The blocks of a cluster that need the same tile
 /// each fetch an equal share of its rows and multicast it, so the map's box is one such share.
-template <class OperandTile, tile::Side Of, bool Once = false>
+template <class OperandTile, tile::Side Of>
 class TmaLoader {
   static constexpr bool is_a = Of == tile::Side::a;
 
@@ -19,6 +19,7 @@ class TmaLoader {
 
   WOOTZ_DEVICE TmaLoader(const Params& operand, ClusterShape cluster)
       : operand_(operand),
+        policy_(operand.streamed ? ptx::CachePolicy::evict_first : ptx::CachePolicy::normal),
         share_rows_(Stage::rows >> (is_a ? cluster.column_bits : cluster.row_bits)) {
     const uint32 row = cluster.row_of(blockIdx.x);
     const uint32 column = cluster.column_of(blockIdx.x);
@@ -64,18 +65,16 @@ class TmaLoader {
       const ptx::BoxOrigin box{(Stage::k_major ? k : mn_) + panel * Stage::panel_columns,
                                (Stage::k_major ? mn_ : k) + first_row_, batch_};
       if (share_rows_ == Stage::rows) {
-        if (Once)
-          ptx::load_box_once(to, *map_, box, landed);
-        else  // EXPERIMENT
-          ptx::load_box(to, *map_, box, landed);
+        ptx::load_box(to, *map_, box, landed, policy_);
       } else {
-        ptx::multicast_box(to, *map_, box, landed, static_cast<uint16>(sharers_));
+        ptx::multicast_box(to, *map_, box, landed, static_cast<uint16>(sharers_), policy_);
       }
     }
   }
 
  private:
   const Params& operand_;
+  ptx::CachePolicy policy_;
   int share_rows_;
   int first_row_;
   uint32 sharers_ = 0;

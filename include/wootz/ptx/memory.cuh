@@ -17,7 +17,8 @@ WOOTZ_DEVICE void store_global(void* global, uint4 words) {
 
 WOOTZ_DEVICE void store_global_if(bool wanted, float* global, float x, float y) {
   asm volatile(
-      "{\n .reg .pred p;\n setp.ne.b32 p, %3, 0;\n @p st.global.v2.f32 [%0], {%1, %2};\n}" ::"l"(global),
+      "{\n .reg .pred p;\n setp.ne.b32 p, %3, 0;\n @p st.global.v2.f32 [%0], {%1, %2};\n}" ::"l"(
+          global),
       "f"(x), "f"(y), "r"(int{wanted}));
 }
 
@@ -35,11 +36,31 @@ WOOTZ_DEVICE void copy_async(void* shared, const void* global) {
 }
 
 /// The same, but reads only the first `bytes`, from 0 to 16, and writes zeros for the rest.
+/// Such copies serve short rows that share lines, so they go through L1.
 WOOTZ_DEVICE void copy_async(void* shared, const void* global, int bytes) {
   asm volatile(
-      "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+      "cp.async.ca.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
       "l"(global), "r"(bytes)
       : "memory");
+}
+
+/// Starts a copy of 4 or 16 aligned bytes or, unless `valid`, reads nothing and writes zeros.
+template <int Bytes>
+WOOTZ_DEVICE void copy_async_or_zero(void* shared, const void* global, bool valid) {
+  if constexpr (Bytes == 16) {
+    asm volatile(
+        "{\n .reg .pred zero;\n setp.eq.b32 zero, %2, 0;\n"
+        " cp.async.cg.shared.global.L2::128B [%0], [%1], 16, zero;\n}" ::"r"(
+            shared_address(shared)),
+        "l"(global), "r"(int{valid})
+        : "memory");
+  } else {
+    asm volatile(
+        "{\n .reg .pred zero;\n setp.eq.b32 zero, %2, 0;\n"
+        " cp.async.ca.shared.global.L2::128B [%0], [%1], 4, zero;\n}" ::"r"(shared_address(shared)),
+        "l"(global), "r"(int{valid})
+        : "memory");
+  }
 }
 
 WOOTZ_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -50,8 +71,7 @@ WOOTZ_DEVICE void wait_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
-/// Loads four 8x8 blocks of 16-bit elements. Lane `l` gives the address of row l % 8 of block l
-/// / 8.
+/// Loads four 8x8 blocks of 16-bit elements. Each eight lanes give the row addresses of one.
 template <bool Transpose>
 WOOTZ_DEVICE void load_blocks(uint32& r0, uint32& r1, uint32& r2, uint32& r3, const void* row) {
   if constexpr (Transpose) {

@@ -14,32 +14,28 @@ WOOTZ_DEVICE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-/// Starts loading a box. Its bytes count towards `landed`.
-WOOTZ_DEVICE void load_box(void* shared, const TensorMap& map, BoxOrigin at, Barrier& landed) {
-  asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(shared)),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&landed))
-      : "memory");
-}
+/// How soon L2 evicts the lines of a load. The values are the hardware's encodings.
+enum class CachePolicy : uint64 { normal = 0x1000000000000000, evict_first = 0x12f0000000000000 };
 
-// EXPERIMENT
-WOOTZ_DEVICE void load_box_once(void* shared, const TensorMap& map, BoxOrigin at, Barrier& landed) {
+/// Starts loading a box. Its bytes count towards `landed`.
+WOOTZ_DEVICE void load_box(void* shared, const TensorMap& map, BoxOrigin at, Barrier& landed,
+                           CachePolicy policy = CachePolicy::normal) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
       " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(shared)),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&landed)),
-      "l"(0x12F0000000000000ULL)
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&landed)), "l"(uint64(policy))
       : "memory");
 }
 
 /// The same, into every block of the cluster whose rank has its bit set in `blocks`.
 WOOTZ_DEVICE void multicast_box(void* shared, const TensorMap& map, BoxOrigin at, Barrier& landed,
-                                uint16 blocks) {
+                                uint16 blocks, CachePolicy policy = CachePolicy::normal) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(shared)),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&landed)), "h"(blocks)
+      ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(
+          shared_address(shared)),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(shared_address(&landed)), "h"(blocks),
+      "l"(uint64(policy))
       : "memory");
 }
 

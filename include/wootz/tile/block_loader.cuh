@@ -20,6 +20,7 @@ struct BlockSource {
 template <class Tile, int Threads, class Source = typename Tile::Element>
 class BlockLoader {
   using T = typename Tile::Element;
+  static constexpr int element_bytes = sizeof(T);
   static constexpr int row_vectors = Tile::columns / Tile::vector;
   static constexpr int pass_rows = Threads / row_vectors;
   static constexpr int passes = ceil_div(Tile::rows, pass_rows);
@@ -31,40 +32,64 @@ class BlockLoader {
     Vector<T> rows[Tile::rows];
   };
 
-  WOOTZ_DEVICE explicit BlockLoader(const BlockSource<Source>& source) : source_(source), thread_offset_(first_row() * source.row_stride + column()) {
+  WOOTZ_DEVICE explicit BlockLoader(const BlockSource<Source>& source)
+      : source_(source), thread_offset_(first_row() * source.row_stride + column()) {
     ptx::pin_register(thread_offset_);
   }
 
   WOOTZ_DEVICE void next(int64 tiles = 1) { source_.origin += tiles * source_.step; }
 
-  // The next three start asynchronous copies of contiguous rows, without conversion.
+  // The next four start asynchronous copies of contiguous rows, without conversion.
 
   /// For a whole tile whose rows start at multiples of 16 bytes.
   WOOTZ_DEVICE void load_unchecked(Tile& tile) const {
-    for_each_row(
-        [&](int pass, int /*row*/, const char* from) { ptx::copy_async(mine(tile, pass), from); });
+    for_each_row(first_vector(), [&](int pass, int /*row*/, const char* from) {
+      ptx::copy_async(mine(tile, pass), from);
+    });
   }
 
   /// The same for a tile at an edge: what lies past `rows` or `columns` becomes zero, unread.
   WOOTZ_DEVICE void load_checked(Tile& tile, int rows, int columns) const {
-    const int bytes = clamp_to_vector((columns - column()) * sizeof(T));
-    for_each_row([&](int pass, int row, const char* from) {
-      ptx::copy_async(mine(tile, pass), from, row < rows ? bytes : 0);
-    });
+    copy_rows(tile, rows, columns, 0);
   }
 
   /// The same for rows at any address. It copies the aligned vectors that cover each row, so
   /// `realign` must follow once they have landed. `step` must be a multiple of 16 bytes.
   WOOTZ_DEVICE void load_unaligned(Tile& tile, Overhang& overhang, int rows, int columns) const {
     const int shift = misalignment();
-    const int bytes = shift + (columns - column()) * static_cast<int>(sizeof(T));
-    for_each_row([&](int pass, int row, const char* from) {
-      const int row_bytes = row < rows ? bytes : 0;
-      ptx::copy_async(mine(tile, pass), from - shift, clamp_to_vector(row_bytes));
-      if (ends_row()) {
-        ptx::copy_async(&overhang.rows[row], from - shift + 16, clamp_to_vector(row_bytes - 16));
-      }
-    });
+    copy_rows(tile, rows, columns, shift);
+    // The threads of a row share out the overhangs of their passes.
+    const int bytes = max(shift + (columns - Tile::columns) * element_bytes, 0);
+    const char* past_row = first_vector() - shift + (Tile::columns - column()) * element_bytes;
+#pragma unroll
+    for (int first = 0; first < passes; first += row_vectors) {
+      const int down = (first + column() / Tile::vector) * pass_rows;
+      const int row = first_row() + down;
+      if (row >= Tile::rows) break;
+      ptx::copy_async(&overhang.rows[row], past_row + down * source_.row_stride * element_bytes,
+                      row < rows ? min(bytes, 16) : 0);
+    }
+  }
+
+  /// For rows, and `columns`, of whole aligned 4-byte words. It is faster than
+  /// `load_unaligned`, but `apply` must wait for the block's barrier.
+  WOOTZ_DEVICE void load_words(Tile& tile, int rows, int columns) const {
+    constexpr int word = 4 / element_bytes;
+    constexpr int row_words = Tile::columns / word;
+    constexpr int word_rows = Threads / row_words;
+    const int row = threadIdx.x / row_words;
+    const int column = threadIdx.x % row_words * word;
+    static_assert(word_rows > 0 && Tile::rows % word_rows == 0);
+    const int rows_left = column < columns ? rows - row : 0;
+    const char* from =
+        reinterpret_cast<const char*>(source_.origin + (row * source_.row_stride + column));
+
+#pragma unroll
+    for (int down = 0; down < Tile::rows; down += word_rows) {
+      ptx::copy_async_or_zero<4>(&tile(row, column, down), from, down < rows_left);
+      from += source_.row_stride * (word_rows * element_bytes);
+      ptx::pin_register(from);  // Or the offsets of all rows would be kept in registers.
+    }
   }
 
   /// Call after this thread's own copies have landed, and before the block's barrier.
@@ -112,7 +137,6 @@ class BlockLoader {
   WOOTZ_DEVICE static int first_row() { return threadIdx.x / row_vectors; }
   WOOTZ_DEVICE static int column() { return threadIdx.x % row_vectors * Tile::vector; }
   WOOTZ_DEVICE static bool ends_row() { return column() + Tile::vector == Tile::columns; }
-  WOOTZ_DEVICE static int clamp_to_vector(int bytes) { return min(max(bytes, 0), 16); }
 
   WOOTZ_DEVICE static T* mine(Tile& tile, int pass) {
     return &tile(first_row(), column(), pass * pass_rows);
@@ -120,8 +144,7 @@ class BlockLoader {
 
   WOOTZ_DEVICE const char* first_vector() const {
     static_assert(is_same<Source, T>, "only loads through registers convert");
-    return reinterpret_cast<const char*>(source_.origin +
-                                         thread_offset_);
+    return reinterpret_cast<const char*>(source_.origin + thread_offset_);
   }
 
   WOOTZ_DEVICE int misalignment() const {
@@ -139,11 +162,24 @@ class BlockLoader {
   }
 
   template <class Visit>
-  WOOTZ_DEVICE void for_each_row(Visit visit) const {
-    const char* from = first_vector();
+  WOOTZ_DEVICE void for_each_row(const char* from, Visit visit) const {
     for_each_pass([&](int pass, int row) {
       visit(pass, row, from);
       from += source_.row_stride * (pass_rows * sizeof(T));
+    });
+  }
+
+  WOOTZ_DEVICE void copy_rows(Tile& tile, int rows, int columns, int shift) const {
+    // A copy of part of a vector takes several instructions more.
+    if (columns >= Tile::columns) {
+      for_each_row(first_vector() - shift, [&](int pass, int row, const char* from) {
+        ptx::copy_async_or_zero<16>(mine(tile, pass), from, row < rows);
+      });
+      return;
+    }
+    const int bytes = min(max(shift + (columns - column()) * element_bytes, 0), 16);
+    for_each_row(first_vector() - shift, [&](int pass, int row, const char* from) {
+      ptx::copy_async(mine(tile, pass), from, row < rows ? bytes : 0);
     });
   }
 

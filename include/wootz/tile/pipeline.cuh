@@ -40,6 +40,19 @@ struct RingPosition {
     }
   }
 
+  /// For one of `Producers`, which owns the stages that equal its first one modulo that number.
+  /// Moves to its next stage, and returns how many steps on that is.
+  template <int Producers>
+  WOOTZ_DEVICE int advance_among() {
+    static_assert(Producers <= Stages);
+    const uint32 before = stage;
+    stage += Producers;
+    if (stage < Stages) return Producers;
+    stage %= Producers;
+    parity ^= 1;
+    return static_cast<int>(Stages - before + stage);
+  }
+
   WOOTZ_DEVICE void skip(uint32 steps) {
     parity ^= (stage + steps) / Stages % 2;
     stage = (stage + steps) % Stages;
@@ -76,8 +89,11 @@ struct BarrierRing {
   WOOTZ_DEVICE void release(uint32 stage, uint32 block_rank) { empty[stage].arrive_at(block_rank); }
 
   /// The producer's last act: its block must outlive the releases that other blocks send it.
+  template <int Producers = 1>
   WOOTZ_DEVICE void wait_all_released(Position at) {
-    for (int stage = 0; stage < Stages; ++stage, at.advance()) empty[at.stage].wait(at.parity ^ 1);
+    for (int steps = 0; steps < Stages; steps += at.template advance_among<Producers>()) {
+      empty[at.stage].wait(at.parity ^ 1);
+    }
   }
 };
 

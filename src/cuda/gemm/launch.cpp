@@ -10,8 +10,7 @@ namespace {
 using kernels::StridedArray;
 
 /// A tensor map over contiguous rows, whose boxes are 128 bytes wide.
-ptx::TensorMap tensor_map(const Stack& stack, int box_rows, bool rounds_to_tf32 = false,
-                          int promotion = 2) {
+ptx::TensorMap tensor_map(const Stack& stack, int box_rows, bool rounds_to_tf32 = false) {
   const std::int64_t size = size_of(stack.dtype);
   // An axis of one element has no stride, but the map must name a valid one.
   const std::int64_t row_bytes = stack.rows > 1 ? stack.array.row_stride * size : 16;
@@ -23,23 +22,24 @@ ptx::TensorMap tensor_map(const Stack& stack, int box_rows, bool rounds_to_tf32 
        .extents = {wide(stack.columns), wide(stack.rows), wide(stack.span)},
        .stride_bytes = {wide(row_bytes), wide(batch_bytes)},
        .box = {static_cast<std::uint32_t>(128 / size), static_cast<std::uint32_t>(box_rows), 1},
-       .rounds_to_tf32 = rounds_to_tf32,
-       .promotion = promotion});
+       .rounds_to_tf32 = rounds_to_tf32});
 }
 
 kernels::MappedOperand mapped_operand(const Stack& operand, int tile_extent, uint32 sharers,
-                                      int promotion) {
+                                      bool streamed) {
   const auto tile_rows = operand.row_major() ? tile_extent : 128 / size_of(operand.dtype);
   const auto share = static_cast<int>(tile_rows / sharers);
   const auto edge = static_cast<int>(operand.row_major() ? operand.rows % share : 0);
   const bool is_tf32 = operand.dtype == DType::float32;
-  return {tensor_map(as_stored(operand), share, is_tf32, promotion),
-          edge > 0 ? tensor_map(operand, edge, is_tf32, promotion) : ptx::TensorMap{},
-          operand.rows};
+  return {tensor_map(as_stored(operand), share, is_tf32),
+          edge > 0 ? tensor_map(operand, edge, is_tf32) : ptx::TensorMap{}, operand.rows, streamed};
 }
 
 kernels::StridedOperand strided_operand(const Stack& operand) {
-  return {operand.array, operand.rows, operand.columns, as_stored(operand).aligned_rows(16)};
+  const Stack stored = as_stored(operand);
+  const bool aligned = stored.aligned_rows(16);
+  const bool words = stored.aligned_rows(4) && stored.columns * size_of(stored.dtype) % 4 == 0;
+  return {operand.array, operand.rows, operand.columns, aligned, words && !aligned};
 }
 
 /// One call: its scratch memory, and its kernels queued in the order of kernel_sources().
@@ -112,7 +112,7 @@ class Call {
     return {.blocks = static_cast<unsigned>(setup_.work.tiles()),
             .threads = static_cast<unsigned>(setup_.threads),
             .cluster_blocks = setup_.plan.cluster.blocks(),
-            .shared_bytes = static_cast<unsigned>(setup_.shared_bytes)};
+            .shared_bytes = static_cast<unsigned>(setup_.launch_shared_bytes)};
   }
 
   void repack(const Stack& original, const Stack& copy) {
@@ -124,9 +124,10 @@ class Call {
     }
     const kernels::DenseWork work{from.rows, from.columns, to.span, kernels::repack_tile_rows,
                                   kernels::repack_tile_columns};
-    const kernels::RepackParams params{{from.array, from.rows, from.columns, from.aligned_rows(16)},
-                                       to.array,
-                                       {work, batch_axes(batch_shape, from, from, from, to)}};
+    const kernels::RepackParams params{
+        {from.array, from.rows, from.columns, from.aligned_rows(16), false},
+        to.array,
+        {work, batch_axes(batch_shape, from, from, from, to)}};
     const bool splits = setup_.plan.makes_pieces();
     launch({.blocks = static_cast<unsigned>(work.tiles()),
             .threads = kernels::repack_threads,
@@ -141,8 +142,8 @@ class Call {
     using kernels::MappedOperand;
     const bool maps_out = setup_.tma_store && setup_.aligned_store && plan.splits == 1;
     const kernels::GemmParams<kernels::DenseScheduler, MappedOperand, MappedOperand> params{
-        mapped_operand(stacks.a, plan.tile.rows, plan.cluster.columns(), plan.promotion),
-        mapped_operand(stacks.b, plan.tile.columns, plan.cluster.rows(), plan.promotion),
+        mapped_operand(stacks.a, plan.tile.rows, plan.cluster.columns(), setup_.streams(stacks.a)),
+        mapped_operand(stacks.b, plan.tile.columns, plan.cluster.rows(), setup_.streams(stacks.b)),
         {maps_out ? tensor_map(stacks.out, 16) : ptx::TensorMap{},
          setup_.addend == Addend::ring ? tensor_map(stacks.c, plan.tile.rows) : ptx::TensorMap{},
          output(parts)},

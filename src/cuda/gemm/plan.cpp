@@ -31,6 +31,8 @@ constexpr std::array portable_tiles{
     TileShape{.rows = 128, .columns = 32, .warp_rows = 4},
     TileShape{.rows = 32, .columns = 32, .warp_rows = 2, .warp_columns = 2},
     TileShape{.rows = 64, .columns = 16, .warp_rows = 4},
+    TileShape{.rows = 64, .columns = 128, .warp_rows = 2, .warp_columns = 2, .depth_bytes = 32},
+    TileShape{.rows = 64, .columns = 64, .warp_rows = 2, .warp_columns = 2, .depth_bytes = 32},
 };
 
 constexpr std::int64_t grid_limit = std::numeric_limits<int>::max() - (1 << 20);
@@ -50,7 +52,7 @@ class Candidates {
       for (const Arithmetic arithmetic : arithmetics(problem)) {
         const GemmPlan plan{.arithmetic = arithmetic, .transposed = transposed};
         add_tiles(oriented, plan, Loop::portable, portable_tiles, stores_rows);
-        if (gpu.hopper && arithmetic != Arithmetic::fma) {
+        if (gpu.hopper && arithmetic != Arithmetic::fma && arithmetic != Arithmetic::split) {
           add_tiles(oriented, plan, Loop::hopper, hopper_tiles, stores_rows);
         }
       }
@@ -64,15 +66,17 @@ class Candidates {
     if (problem.a.dtype == problem.b.dtype && problem.a.dtype != DType::float32) {
       return {Arithmetic::half};
     }
-    return {Arithmetic::fma,
-            problem.precision == Precision::tf32 ? Arithmetic::tf32 : Arithmetic::split};
+    if (problem.precision == Precision::tf32) return {Arithmetic::fma, Arithmetic::tf32};
+    return {Arithmetic::fma, Arithmetic::split, Arithmetic::pieces};
   }
 
   /// The numbers of splits worth trying for `blocks` blocks, each of which has `steps` to do.
   std::vector<int> split_counts(std::int64_t blocks, std::int64_t steps, int blocks_per_sm) const {
     std::vector<int> counts{1};
     const std::int64_t sms = gpu_.multiprocessors;
-    for (std::int64_t target = sms / 4; target <= sms * blocks_per_sm; target *= 2) {
+    for (const int quarters : {1, 2, 4, 8, 12, 16, 32}) {
+      if (quarters > 4 * blocks_per_sm) break;
+      const std::int64_t target = sms * quarters / 4;
       const auto count = static_cast<int>(std::min(target / blocks, steps / 2));
       if (count > counts.back()) counts.push_back(count);
     }
@@ -108,12 +112,12 @@ class Candidates {
       // Storing columns is slow, and pays only where it lets few rows be the tile's flexible side.
       if (!stores_rows && (problem.n > 2 * tile.columns || problem.n >= problem.m)) continue;
       // A split product needs two or three sets of sums.
-      const int sums_per_thread = tile.rows * tile.columns / (32 * tile.warps());
+      const int sums_per_thread = tile.sums_per_thread();
+      if (tile.depth_bytes < 128 && (problem.k > 48 || plan.makes_pieces())) continue;
       if (plan.makes_pieces() && (sums_per_thread > 96 || sums_per_thread < 64 || tile.teams > 1))
         continue;
-      if (plan.arithmetic == Arithmetic::split && loop == Loop::portable && sums_per_thread > 32)
-        continue;
-      if (plan.arithmetic == Arithmetic::fma && sums_per_thread > 64) continue;
+      if (plan.arithmetic == Arithmetic::split && sums_per_thread > 32) continue;
+      if (plan.arithmetic == Arithmetic::fma && sums_per_thread > 32) continue;
       for (const bool repack : {false, true}) {
         if (choose_repacking(plan, stacks, repack)) add_grids(problem, plan);
       }
@@ -132,6 +136,10 @@ class Candidates {
              (is_slow(operand) || !as_stored(operand).fits_tensor_map() ||
               (!operand.row_major() && needs_k_major(plan, extent)));
     };
+    // A copy pays only if it is read many times or is the small operand, and must expand nothing.
+    const auto may_repack = [](const Stack& operand, const Stack& other) {
+      return !operand.repeats() && (other.rows > 128 || 4 * operand.bytes() <= other.bytes());
+    };
     plan.repack_a = is_unreadable(stacks.a, plan.tile.rows);
     plan.repack_b = is_unreadable(stacks.b, plan.tile.columns);
     if (optional) {
@@ -142,15 +150,12 @@ class Candidates {
                (plan.loop == Loop::hopper && stored.columns > 256 && stacks.a.rows > 512 &&
                 stacks.b.rows > 512 && !stored.aligned_rows(64));
       };
-      if ((plan.repack_a || !could_gain(stacks.a)) && (plan.repack_b || !could_gain(stacks.b)))
-        return false;
-      plan.repack_a = plan.repack_a || could_gain(stacks.a);
-      plan.repack_b = plan.repack_b || could_gain(stacks.b);
+      const bool gains_a = !plan.repack_a && could_gain(stacks.a) && may_repack(stacks.a, stacks.b);
+      const bool gains_b = !plan.repack_b && could_gain(stacks.b) && may_repack(stacks.b, stacks.a);
+      if (!gains_a && !gains_b) return false;
+      plan.repack_a = plan.repack_a || gains_a;
+      plan.repack_b = plan.repack_b || gains_b;
     }
-    // A copy pays only if it is read many times or is the small operand, and must expand nothing.
-    const auto may_repack = [](const Stack& operand, const Stack& other) {
-      return !operand.repeats() && (other.rows > 128 || 4 * operand.bytes() <= other.bytes());
-    };
     return (!plan.repack_a || may_repack(stacks.a, stacks.b)) &&
            (!plan.repack_b || may_repack(stacks.b, stacks.a));
   }
@@ -184,7 +189,7 @@ class Candidates {
 
 std::string to_string(const GemmPlan& plan) {
   constexpr std::array loops{"dots", "portable", "hopper"};
-  constexpr std::array arithmetics{" half ", " fma ", " tf32 ", " split "};
+  constexpr std::array arithmetics{" half ", " fma ", " tf32 ", " split ", " pieces "};
   const auto by = [](auto x, auto y) { return std::to_string(x) + "x" + std::to_string(y); };
   const TileShape& tile = plan.tile;
   std::string text = loops.at(static_cast<int>(plan.loop));
@@ -194,6 +199,7 @@ std::string to_string(const GemmPlan& plan) {
     text += arithmetics.at(static_cast<int>(plan.arithmetic)) + by(tile.rows, tile.columns) +
             " warps=" + by(tile.warp_rows, tile.warp_columns);
   }
+  if (tile.depth_bytes < 128) text += " shallow";
   if (tile.teams > 1) text += " teams=" + std::to_string(tile.teams);
   if (plan.cluster.blocks() > 1)
     text += " cluster=" + by(plan.cluster.rows(), plan.cluster.columns());
@@ -201,14 +207,6 @@ std::string to_string(const GemmPlan& plan) {
   if (plan.transposed) text += " transposed";
   if (plan.repack_a) text += " repack_a";
   if (plan.repack_b) text += " repack_b";
-  if (tile.stages) text += " X:stages=" + std::to_string(tile.stages);            // EXPERIMENT
-  if (tile.blocks) text += " X:blocks=" + std::to_string(tile.blocks);            // EXPERIMENT
-  if (plan.band) text += " X:band=" + std::to_string(plan.band);                  // EXPERIMENT
-  if (plan.burst != 1) text += " X:burst=" + std::to_string(plan.burst);          // EXPERIMENT
-  if (plan.once) text += " X:once=" + std::to_string(plan.once);                  // EXPERIMENT
-  if (plan.promotion != 3) text += " X:promo=" + std::to_string(plan.promotion);  // EXPERIMENT
-  if (plan.across >= 0) text += " X:across=" + std::to_string(plan.across);       // EXPERIMENT
-  if (!plan.ring) text += " X:noring";                                            // EXPERIMENT
   return text;
 }
 

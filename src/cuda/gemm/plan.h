@@ -10,19 +10,24 @@ namespace wootz::detail::cuda {
 enum class Loop { dots, portable, hopper };
 
 /// How terms are multiplied. All but `half` are for float32.
-/// `split` is exact bfloat16 pieces made by repacking on Hopper, and else TF32 halves made in
-/// registers.
-enum class Arithmetic { half, fma, tf32, split };
+enum class Arithmetic {
+  half,
+  fma,
+  tf32,
+  split,   ///< TF32 halves, made in registers.
+  pieces,  ///< Exact bfloat16 pieces, made by repacking.
+};
 
 struct TileShape {
   int rows = 0;
   int columns = 0;
   int warp_rows = 0;  ///< The grid of warps that shares a tile. On Hopper, 4 x 1 per warpgroup.
   int warp_columns = 1;
-  int teams = 1;               ///< On Hopper, two teams of warps may take tiles in turn.
-  int stages = 0, blocks = 0;  // EXPERIMENT
+  int teams = 1;          ///< On Hopper, two teams of warps may take tiles in turn.
+  int depth_bytes = 128;  ///< Of a K block.
 
   int warps() const { return warp_rows * warp_columns; }
+  int sums_per_thread() const { return rows * columns / (32 * warps()); }
   friend bool operator==(const TileShape&, const TileShape&) = default;
 };
 
@@ -38,11 +43,10 @@ struct GemmPlan {
   kernels::ClusterShape cluster = {};
   int k_bits = 0;              ///< Loop::dots: 2^k_bits threads share a sum,
   bool k_along_lanes = false;  ///< and they are neighbours.
-  bool makes_pieces() const { return loop == Loop::hopper && arithmetic == Arithmetic::split; }
-  int band = 0, burst = 1, once = 0, promotion = 3, across = -1, ring = 1;  // EXPERIMENT
+  bool makes_pieces() const { return arithmetic == Arithmetic::pieces; }
 };
 
-/// Tells plans apart, as in "hopper half 128x256 warps=8x1 teams=1 cluster=2x1 splits=1".
+/// Tells plans apart, as in "hopper half 128x256 warps=8x1 cluster=2x1 splits=4".
 std::string to_string(const GemmPlan& plan);
 
 /// Every plan that can compute the problem and is not plainly wasteful. Never empty.

@@ -3,7 +3,8 @@
 namespace wootz::detail::cuda {
 namespace {
 
-constexpr int row_bytes = 128;  // Of a K block, for every type.
+constexpr int store_buffer_bytes = 16 * 128;
+constexpr int band_elements = 2048;
 
 Access access_of(const Stack& operand, DType element, const TileShape& tile) {
   const Stack stored = as_stored(operand);
@@ -28,9 +29,9 @@ GemmSetup::GemmSetup(const GemmProblem& problem, const GemmPlan& plan, const Gpu
   }
   addend = choose_addend();
   choose_store();
-  fit_shared_memory();
 
-  const auto k_blocks = static_cast<int>(ceil_div(problem.k, row_bytes / size_of(element)));
+  const auto k_blocks =
+      static_cast<int>(ceil_div(problem.k, plan.tile.depth_bytes / size_of(element)));
   work = {.rows = problem.m,
           .columns = problem.n,
           .matrices = problem.batch_count(),
@@ -39,10 +40,11 @@ GemmSetup::GemmSetup(const GemmProblem& problem, const GemmPlan& plan, const Gpu
           .k_steps = plan.makes_pieces() ? 6 * k_blocks : k_blocks,
           .splits = plan.splits,
           .cluster = plan.cluster};
-  work.across = plan.across >= 0 ? plan.across : plan.cluster.rows() > 1;
-  work.band = std::max(1, (plan.band ? plan.band : 2048) /
-                              (work.across ? plan.tile.columns << plan.cluster.column_bits
-                                           : plan.tile.rows << plan.cluster.row_bits));
+
+  // A cluster lies along its band, or L2 serves it more slowly.
+  work.across = plan.cluster.rows() > 1;
+  work.band = band_elements / (work.across ? plan.tile.columns : plan.tile.rows);
+  fit_shared_memory();
 }
 
 Stack GemmSetup::repacked(const Stack& operand, int tile_extent) const {
@@ -72,7 +74,7 @@ Addend GemmSetup::choose_addend() const {
   if (c.array.row_stride == 0) return Addend::bias;
   // Wider values would take too many of the ring's stages.
   if (plan.loop == Loop::hopper && size_of(c.dtype) == 2 && plan.tile.columns >= 64 &&
-      c.fits_tensor_map() && plan.ring) {
+      c.fits_tensor_map()) {
     return Addend::ring;
   }
   const bool pairs = c.columns % 2 == 0 && c.aligned_rows(2 * size_of(c.dtype));
@@ -83,42 +85,63 @@ void GemmSetup::choose_store() {
   const Stack& out = stacks.out;
   const auto size = size_of(out.dtype);
   tma_store = plan.loop == Loop::hopper && plan.tile.columns >= 64;
-  deferred_store = tma_store && size == 2 && plan.tile.teams == 1 && !plan.makes_pieces() && (plan.splits > 1 || problem.activation <= Activation::relu);
+  deferred_store = tma_store && size == 2 && plan.tile.teams == 1 && !plan.makes_pieces() &&
+                   (plan.splits > 1 || problem.activation <= Activation::relu);
   aligned_store =
       out.columns * size % 16 == 0 && (tma_store ? out.fits_tensor_map() : out.aligned_rows(16));
 }
 
 void GemmSetup::fit_shared_memory() {
   const TileShape& tile = plan.tile;
-  int stage_bytes = (tile.rows + tile.columns) * row_bytes;
+  int stage_bytes = (tile.rows + tile.columns) * plan.tile.depth_bytes;
   if (plan.loop == Loop::hopper) {
     const int warps = tile.warps() * tile.teams;
-    threads = 32 * warps + (warps == 8 ? 128 : 32);
-    const auto other_bytes = [&](int buffers) { return 1024 + warps * buffers * 16 * row_bytes; };
+    threads = 32 * warps + 128;
+    const auto other_bytes = [&](int buffers) {
+      return 1024 + warps * buffers * store_buffer_bytes;
+    };
     const auto stages_beside = [&](int buffers) {
-      return std::min((gpu.shared_bytes - other_bytes(buffers)) / stage_bytes,
-                      tile.stages ? tile.stages : 16);
+      return std::min((gpu.shared_bytes - other_bytes(buffers)) / stage_bytes, 16);
     };
     // A second buffer speeds up stores, but is not worth one of few stages.
     store_buffers = stages_beside(2) < std::min(stages_beside(1), 6) ? 1 : 2;
     stages = stages_beside(store_buffers);
-    shared_bytes = stages * stage_bytes + other_bytes(store_buffers);
+    launch_shared_bytes = shared_bytes = stages * stage_bytes + other_bytes(store_buffers);
     return;
   }
   const auto overhang_bytes = [&](const Stack& operand, Access access, int extent) {
-    if (access != Access::contiguous) return 0;
-    return 16 * (operand.row_major() ? extent : row_bytes / static_cast<int>(size_of(element)));
+    if (access != Access::contiguous || size_of(element) == 4) return 0;
+    return 16 * (operand.row_major() ? extent
+                                     : plan.tile.depth_bytes / static_cast<int>(size_of(element)));
   };
-  stage_bytes += overhang_bytes(stacks.a, a_access, tile.rows) +
-                 overhang_bytes(stacks.b, b_access, tile.columns);
+  const int overhangs = overhang_bytes(stacks.a, a_access, tile.rows) +
+                        overhang_bytes(stacks.b, b_access, tile.columns);
   threads = 32 * tile.warps();
+  const int sum_registers = tile.sums_per_thread() * (plan.arithmetic == Arithmetic::split ? 3
+                                                      : plan.makes_pieces()                ? 2
+                                                                                           : 1);
+  resident_blocks = sum_registers > 96 ? 2 : sum_registers > 32 || size_of(element) == 4 ? 3 : 4;
   // One limit for all cards, so that what is tested is what consumer cards run.
   constexpr int limit = 99 << 10;
-  const int padding = 2048;
-  stages = std::min((limit - padding) / stage_bytes, tile.stages                      ? tile.stages
-                                                     : tile.rows + tile.columns > 128 ? 3
-                                                                                      : 4);
-  shared_bytes = stages * stage_bytes + padding;
+  stages =
+      std::min((limit - 2048) / (stage_bytes + overhangs), tile.rows + tile.columns > 128 ? 3 : 4);
+  const int other_bytes = (stages * overhangs + 16) / 1024 * 1024 + 1024;
+  shared_bytes = other_bytes + stages * stage_bytes;
+  // A short K leaves room for more blocks.
+  launch_shared_bytes =
+      std::max(other_bytes + std::min(stages, ceil_div(work.k_steps, work.splits)) * stage_bytes,
+               tile.warps() * store_buffer_bytes);
+}
+
+bool GemmSetup::streams(const Stack& operand) const {
+  const bool is_a = &operand == &stacks.a;
+  const Stack& other = is_a ? stacks.b : stacks.a;
+  const std::int64_t readers =
+      (is_a ? work.cluster_columns() : work.cluster_rows()) * work.matrices / operand.distinct;
+  // Blocks of one round read at the same time.
+  return (readers == 1 || work.tiles() <= gpu.multiprocessors) &&
+         2 * operand.bytes() >= other.bytes() &&
+         2 * (operand.bytes() + other.bytes()) > static_cast<double>(gpu.l2_bytes);
 }
 
 std::int64_t dot_blocks(const GemmProblem& problem, const GemmPlan& plan) {

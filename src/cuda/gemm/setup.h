@@ -10,9 +10,11 @@ enum class Access { aligned, contiguous, elements };
 /// The classes of kernels/addends.cuh.
 enum class Addend { none, bias, strided, pairs, ring };
 
-/// wgmma transposes only 16-bit tiles that are a whole swizzled panel wide.
+/// Pieces are laid out along K, and wgmma transposes only 16-bit tiles that are a whole swizzled
+/// panel wide.
 inline bool needs_k_major(const GemmPlan& plan, int extent) {
-  return plan.loop == Loop::hopper && (plan.arithmetic != Arithmetic::half || extent < 64);
+  return plan.makes_pieces() ||
+         (plan.loop == Loop::hopper && (plan.arithmetic != Arithmetic::half || extent < 64));
 }
 
 /// All that follows from a problem and a plan, for the cost model, the source and the launch.
@@ -37,9 +39,14 @@ struct GemmSetup {
   bool deferred_store = false;
   bool aligned_store = false;
   int stages = 0;
-  int shared_bytes = 0;
+  int resident_blocks = 1;      ///< That the registers of a multiprocessor must allow.
+  int shared_bytes = 0;         ///< For all stages.
+  int launch_shared_bytes = 0;  ///< For those that this problem uses.
   int threads = kernels::dot_threads;
   kernels::DenseWork work = {};
+
+  /// Whether the operand is so large, and read so few times, that L2 should not keep it.
+  bool streams(const Stack& operand) const;
 
  private:
   Stack repacked(const Stack& operand, int tile_extent) const;

@@ -99,20 +99,21 @@ string operand(const GemmSetup& setup, bool is_a) {
   const string tile_and_side = join("Tile", name, ", Side::", is_a ? "a" : "b");
   const string loader =
       setup.plan.loop == Loop::hopper
-          ? join("TmaLoader<", tile_and_side, (setup.plan.once >> !is_a & 1) ? ", true>" : ">")
+          ? join("TmaLoader<", tile_and_side, ">")
           : join("StridedLoader<", tile_and_side, ", ", setup.threads, ", ",
                  spell(is_a ? setup.a_access : setup.b_access), ", ", spell(stack.dtype), ">");
   return join("using Tile", name, " = OperandTile<", spell(setup.element), ", ",
               is_a ? setup.plan.tile.rows : setup.plan.tile.columns,
-              ", Major::", stack.row_major() ? "k" : "mn", ">;\nusing Loader", name, " = ", loader,
-              ";\n");
+              ", Major::", stack.row_major() ? "k" : "mn", ", ",
+              setup.plan.tile.depth_bytes / size_of(setup.element), ">;\nusing Loader", name, " = ",
+              loader, ";\n");
 }
 
 KernelSource tiled_source(const GemmSetup& setup) {
   const GemmPlan& plan = setup.plan;
   const bool hopper = plan.loop == Loop::hopper;
   const bool split = plan.makes_pieces();
-  constexpr std::array products{"fma", "fma", "tf32", "split"};
+  constexpr std::array products{"fma", "fma", "tf32", "split", "fma"};
   const string mma =
       hopper ? join("WarpgroupMMA<TileA, TileB, ", plan.tile.warps() / 4, ">")
              : join("BlockMMA<TileA, TileB, ", plan.tile.warp_rows, ", ", plan.tile.warp_columns,
@@ -135,11 +136,11 @@ KernelSource tiled_source(const GemmSetup& setup) {
                  config,
                  setup.threads,
                  setup.shared_bytes,
-                 plan.tile.blocks ? plan.tile.blocks : 1}
+                 setup.resident_blocks}
         .source();
   }
   config += join("static constexpr int teams = ", plan.tile.teams, ";\n");
-  config += join("static constexpr int burst = ", plan.burst, ";\n");
+
   return Entry{"wootz_hopper_gemm",
                "HopperGemm",
                {"kernels/hopper_gemm", "kernels/tma_loader", "tile/warpgroup_mma", step_header,

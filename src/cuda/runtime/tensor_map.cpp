@@ -30,8 +30,8 @@ ptx::TensorMap encode_tensor_map(const TiledLayout& layout) {
   const api::Result result = driver().cuTensorMapEncodeTiled(
       &map, type, layout.extents.size(), const_cast<void*>(layout.data), layout.extents.data(),
       layout.stride_bytes.data(), layout.box.data(), every_element.data(),
-      api::tensor_map_interleave_none, api::tensor_map_swizzle_128b, layout.promotion,
-      api::tensor_map_fill_zeros);
+      api::tensor_map_interleave_none, api::tensor_map_swizzle_128b,
+      api::tensor_map_l2_promotion_128b, api::tensor_map_fill_zeros);
   if (result != api::success) {
     throw_driver_error(result, "encoding a tensor map of extents " + list(layout.extents) +
                                    ", byte strides " + list(layout.stride_bytes) + " and box " +

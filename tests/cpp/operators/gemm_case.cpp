@@ -148,7 +148,13 @@ PreparedCase::PreparedCase(Random& random, const GemmCase& call)
   const std::vector<Index> c_positions = broadcast_positions(ConstView(c).shape, call.out.shape);
   const std::vector<Expected> product = reference_product(call, a_.values(), b_.values());
   const auto [alpha, beta, activation, precision] = call.options;
-  const double unit = precision == Precision::tf32 ? 0x1p-10 : 0x1p-20;
+  double unit = precision == Precision::tf32 ? 0x1p-10 : 0x1p-20;
+  // The rounding errors of equal terms add up, where others cancel.
+  const ConstView a = a_;
+  const ConstView b = b_;
+  if (a.strides[a.shape.size() - 1] == 0 && b.strides[b.shape.size() - 2] == 0) {
+    unit += 0x1p-24 * static_cast<double>(a.shape[a.shape.size() - 1]);
+  }
   for (std::size_t i = 0; i < product.size(); ++i) {
     const double addend = call.c ? beta * c_values_[c_positions[i]] : 0;
     const double expected = activate(activation, alpha * product[i].value + addend);
@@ -171,7 +177,8 @@ void PreparedCase::check(const GemmRunner& run, const std::string& label) {
     if (std::abs(results[i] - expected_[i]) <= tolerances_[i]) continue;
     std::ostringstream text;
     text.precision(9);
-    text << "element " << i << " is " << results[i] << ", not " << expected_[i] << describe(call_) << "\n  " << label;
+    text << "element " << i << " is " << results[i] << ", not " << expected_[i] << describe(call_)
+         << "\n  " << label;
     fail(text.str());
   }
 }
