@@ -76,8 +76,8 @@ class Planner {
   Loop choose_loop() const {
     if (p_.m > p_.n) return Loop::packed;
     // Each horizontal sum of the dot loop needs a run along K that pays for it.
-    if (p_.b.row_stride == 1 && p_.m <= 8 && words(p_.k) >= 4 * p_.m) return Loop::dot;
-    if (p_.b.column_stride == 1 && p_.m <= 12 && p_.n >= kernels_.tile_columns) return Loop::stream;
+    if (p_.b.row_stride == 1 && p_.m <= 12 && words(p_.k) >= 4 * p_.m) return Loop::dot;
+    if (p_.b.column_stride == 1 && p_.m <= 24 && p_.n >= kernels_.tile_columns) return Loop::stream;
     return Loop::packed;
   }
 
@@ -88,11 +88,11 @@ class Planner {
   }
 
   Extents largest_tile(Index k) const {
-    if (is_skinny()) return {p_.m, std::max(l2_words_ / 16 / p_.m, kernels_.tile_columns), k};
-    // Packed B takes half of L2. The sums of all rows are kept only between blocks of K.
+    if (is_skinny()) return {p_.m, std::max(l2_words_ / 4 / p_.m, kernels_.tile_columns), k};
+    // Packed B takes most of L2. The sums of all rows are kept only between blocks of K.
     const Index block = block_words(k);
-    return {words(k) > block ? 1536 : p_.m, l2_words_ / 2 / std::max(block, max_block_words / 2),
-            k};
+    const Index columns = l2_words_ * 3 / 4 / std::max(block, max_block_words / 2);
+    return {words(k) > block ? 1536 : p_.m, columns, k};
   }
 
   /// The time to move a vector that lies along an axis with `stride`, or has to be transposed.

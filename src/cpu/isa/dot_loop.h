@@ -73,12 +73,15 @@ inline void dot_loop(const Tile& tile, const Workspace& space) {
     const Index k = std::min(block_k, tile.k - first_k);
     pack_rows(tile.a.at(0, first_k), tile.m, k, space.a, a_stride);
     const Block b = tile.b.at(first_k, 0).transposed();
-    const Lookahead pace = Lookahead::over(b, k, passes * (words_in(k) / lanes));
+    const Index step = Lookahead::step_for(k * b.element_bytes(), passes * (words_in(k) / lanes));
+    // One pass over long float32 columns only waits for memory, and a second stream would slow it.
+    constexpr Index long_column = 1024;
+    const bool looks_ahead = passes > 1 || b.dtype != DType::float32 || k < long_column;
     with_operand(b, [&]<class T>(const T* data) {
       for (Index column = 0; column < tile.n; column += dot_columns) {
         const AlongK<T> reader{data + column * b.row_stride, b.row_stride, 1, tile.n - column, k};
-        Lookahead ahead = pace;
-        ahead.position += (column + dot_columns) * ahead.row_bytes;
+        Lookahead ahead = looks_ahead ? Lookahead::along(b.at(column + dot_columns, 0), step)
+                                      : Lookahead::idle(space.a);
         for (Index row = 0; row < tile.m; row += rows_per_pass) {
           with_constant<dot_rows>(std::min(rows_per_pass, tile.m - row), [&](auto rows) {
             dot_products<decltype(rows)::value>(space.a + row * a_stride, a_stride, reader,

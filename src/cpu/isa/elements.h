@@ -93,13 +93,15 @@ WOOTZ_INLINE void store(BFloat16* target, Floats x) {
 template <class T>
 [[gnu::noinline]] Floats load_some(const T* source, Index stride, Index count) {
   if (stride == 1 && count >= lanes) return load(source);
-  T elements[lanes] = {};
-  WOOTZ_UNROLL
-  for (int lane = 0; lane < lanes; ++lane) {
-    if (lane >= count) break;
-    elements[lane] = source[lane * stride];
+  // Built in a register: a vector load would have to wait for the stores of its elements.
+  using Element = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint16_t>;
+  Bits bits{};
+  Bits distance = lane_numbers(each_lane);
+  for (Index lane = 0; lane < count && lane < lanes; ++lane, distance -= 1) {
+    bits = distance == 0 ? Bits{} + load_bytes<Element>(source + lane * stride) : bits;
   }
-  return load(elements);
+  if constexpr (std::is_same_v<T, Float16>) return from_float16(narrow(bits));
+  return as_floats(bits << (32 - 8 * sizeof(T)));
 }
 
 template <class T>

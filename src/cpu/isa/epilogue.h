@@ -21,7 +21,7 @@ WOOTZ_INLINE void update(Sums sums, Index rows, Index columns, const Change& cha
   }
 }
 
-inline void scale_and_add(const Epilogue epilogue, Sums sums, Index rows, Index columns) {
+WOOTZ_INLINE void scale_and_add(const Epilogue epilogue, Sums sums, Index rows, Index columns) {
   const Block& c = epilogue.c;
   if (c.data == nullptr) {
     if (epilogue.alpha == 1.0F) return;
@@ -40,12 +40,12 @@ inline void scale_and_add(const Epilogue epilogue, Sums sums, Index rows, Index 
 }
 
 template <Activation Kind>
-void activate_if(Activation activation, Sums sums, Index rows, Index columns) {
+WOOTZ_INLINE void activate_if(Activation activation, Sums sums, Index rows, Index columns) {
   if (activation != Kind) return;
   update(sums, rows, columns, [](Floats x, Index, Index) { return activate<Kind>(x); });
 }
 
-inline void store_sums(const Block out, Sums sums, Index rows, Index columns) {
+WOOTZ_INLINE void store_sums(const Block out, Sums sums, Index rows, Index columns) {
   const Index whole = out.column_stride == 1 ? columns / lanes * lanes : 0;
   with_elements(out, [=](auto* data) {
     for (Index row = 0; row < rows; ++row) {

@@ -32,7 +32,6 @@ struct PackedB {
   }
   WOOTZ_INLINE Floats vector(int index) const { return load(data + index * lanes); }
   WOOTZ_INLINE void next_word() { data += tile_columns; }
-  WOOTZ_INLINE void next_panel() { data += panel_stride; }
 };
 
 template <int Rows, int Vectors>
@@ -66,54 +65,52 @@ struct RegisterTile {
   }
 };
 
-/// One block along K of a row of register tiles.
+/// One block along K of a row of register tiles. It moves right as they are multiplied.
 struct PanelProduct {
   const float* a;
+  PackedB b;
   Index words;
   Sums sums;
   bool accumulates;  ///< Whether `sums` holds earlier blocks.
+  Lookahead next_a;  ///< Fetched `fetches_per_panel` times for each panel.
+  Lookahead out;     ///< Fetched once for each vector of columns.
 };
 
-/// How often `multiply_panels` calls `fetch` for each panel.
 WOOTZ_INLINE Index fetches_per_panel(Index words) { return words / line_words + 1; }
 
 template <int Rows, int Vectors>
-[[gnu::noinline]] void multiply_panels(PanelProduct product, PackedB panel, Index panels,
-                                       Lookahead& shared_ahead) {
-  Lookahead ahead = shared_ahead;
+[[gnu::noinline]] void multiply_panels(PanelProduct& product, Index panels) {
   for (; panels > 0; --panels) {
     RegisterTile<Rows, Vectors> tile{};
     // Earlier sums are added last, so that there is time to fetch them.
     tile.each(product.sums, [](Floats, const float* sum) { __builtin_prefetch(sum); });
+    for (int v = 0; v < Vectors; ++v) product.out.fetch<Rows>();
     const float* a = product.a;
-    PackedB b = panel;
+    PackedB b = product.b;
     for (Index lines = product.words / line_words; lines > 0; --lines) {
-      ahead.fetch<Rows>();
+      product.next_a.fetch<Rows>();
 #pragma GCC unroll 4
       for (int word = 0; word < line_words; ++word) tile.step(a, b);
     }
-    ahead.fetch<Rows>();
+    product.next_a.fetch<Rows>();
     for (Index words = product.words % line_words; words > 0; --words) tile.step(a, b);
     if (product.accumulates) tile.each(product.sums, [](Floats& x, float* sum) { x += load(sum); });
     tile.each(product.sums, [](Floats x, float* sum) { store(sum, x); });
-    product.sums = product.sums.at(0, tile_columns);
-    panel.next_panel();
+    product.sums.data += tile_columns;
+    product.b.data += product.b.panel_stride;
   }
-  shared_ahead = ahead;
 }
 
 /// Multiplies up to `tile_rows` rows of packed A by `columns` columns of packed B.
-inline void multiply(PanelProduct product, PackedB b, Index rows, Index columns, Lookahead ahead) {
+inline void multiply(PanelProduct& product, Index rows, Index columns) {
   const Index vectors = ceil_div(columns, lanes);
-  const Index panels = vectors / tile_vectors;
   with_constant<tile_rows>(rows, [&](auto row_count) {
     constexpr int Rows = decltype(row_count)::value;
-    if (panels > 0) multiply_panels<Rows, tile_vectors>(product, b, panels, ahead);
+    if (vectors >= tile_vectors)
+      multiply_panels<Rows, tile_vectors>(product, vectors / tile_vectors);
     if (vectors % tile_vectors == 0) return;
-    product.sums = product.sums.at(0, panels * tile_columns);
-    b.data = b.at(0, panels * tile_columns);
     with_constant<tile_vectors - 1>(vectors % tile_vectors, [&](auto vector_count) {
-      multiply_panels<Rows, decltype(vector_count)::value>(product, b, 1, ahead);
+      multiply_panels<Rows, decltype(vector_count)::value>(product, 1);
     });
   });
 }

@@ -49,13 +49,14 @@ struct AcrossK {
   }
 };
 
-/// Stores each vector at `target(line, position)`.
-template <class Reader, class Target>
+/// Stores each vector at `target(line, position)`. Lines that a Lookahead covers need no prefetch.
+template <bool Prefetches, class Reader, class Target>
 void copy_lines(const Reader reader, const Target target) {
   for (Index line = 0; line < reader.lines; ++line) {
     Index position = 0;
 #pragma GCC unroll 4
     for (; position < reader.whole; position += lanes) {
+      if constexpr (Prefetches) prefetch_to_l2(reader.at(line + 4, position));
       store(target(line, position), reader.full(line, position));
     }
     for (; position < reader.length; position += lanes) {
@@ -102,8 +103,8 @@ WOOTZ_INLINE bool reads_across_k(const Block& block) {
 /// Packs rows of A, `stride` words apart, without transposing.
 inline void pack_rows(const Block& a, Index rows, Index k, float* packed, Index stride) {
   with_operand(a, [&]<class T>(const T* data) {
-    copy_lines(AlongK<T>{data, a.row_stride, a.column_stride, rows, k},
-               [=](Index row, Index word) { return packed + row * stride + word; });
+    copy_lines<false>(AlongK<T>{data, a.row_stride, a.column_stride, rows, k},
+                      [=](Index row, Index word) { return packed + row * stride + word; });
   });
 }
 
@@ -120,7 +121,7 @@ inline void pack_b(const Block& b, Index k, Index columns, PackedB packed) {
   const auto target = [=](Index word, Index column) { return packed.at(word, column); };
   with_operand(b, [&]<class T>(const T* data) {
     if (reads_across_k(b.transposed())) {
-      copy_lines(AcrossK<T>{data, b.row_stride, columns, k}, target);
+      copy_lines<true>(AcrossK<T>{data, b.row_stride, columns, k}, target);
     } else {
       transpose_lines(AlongK<T>{data, b.column_stride, b.row_stride, columns, k}, target);
     }

@@ -61,6 +61,11 @@ WOOTZ_INLINE Floats broadcast(float x, std::integer_sequence<int, Lane...> /*lan
   return Floats{(static_cast<void>(Lane), x)...};
 }
 
+template <int... Lane>
+WOOTZ_INLINE Bits lane_numbers(std::integer_sequence<int, Lane...> /*lanes*/) {
+  return Bits{Lane...};
+}
+
 inline constexpr std::make_integer_sequence<int, lanes> each_lane;
 
 WOOTZ_INLINE Floats broadcast(float x) { return broadcast(x, each_lane); }

@@ -1,7 +1,7 @@
 #pragma once
 
 // A few rows of A times a B that is contiguous along N. B is read in place, a few of its rows at a
-// time from end to end, while the sums wait in cache.
+// time from end to end, while the sums wait in cache. The hardware predicts such reads.
 
 #include "cpu/isa/epilogue.h"
 #include "cpu/isa/pack.h"
@@ -33,15 +33,7 @@ template <int Rows, class T>
     const float* a = packed_a;
     InPlaceB<T> b{data + column, k_stride};
 #pragma GCC unroll 2
-    for (int word = 0; word < stream_k / word_depth; ++word) {
-      WOOTZ_UNROLL
-      for (int i = 0; i < word_depth; ++i) {
-        for (Index ahead = 0; ahead < tile_columns; ahead += line_bytes / sizeof(T)) {
-          prefetch_to_l2(b.data + (stream_k + i) * k_stride + ahead);
-        }
-      }
-      tile.step(a, b);
-    }
+    for (int word = 0; word < stream_k / word_depth; ++word) tile.step(a, b);
     tile.each(sums.at(0, column), [](Floats x, float* sum) { store(sum, x); });
   }
 }
@@ -54,8 +46,10 @@ inline void multiply_edge(const Block& b, Index rows, Index columns, Index k, co
     const Index width = std::min<Index>(tile_columns, columns - column);
     pack_b(b.at(0, column), k, width, packed);
     for (Index row = 0; row < rows; row += tile_rows) {
-      multiply({a + row * packed_a_stride, words_in(k), sums.at(row, column), true}, packed,
-               rows - row, width, Lookahead::idle(a));
+      PanelProduct product{a + row * packed_a_stride, packed, words_in(k),
+                           sums.at(row, column),      true,   Lookahead::idle(a),
+                           Lookahead::idle(a)};
+      multiply(product, rows - row, width);
     }
   }
 }
