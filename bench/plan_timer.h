@@ -26,7 +26,8 @@ class PlanTimer : ScratchAllocator {
   /// The plain product, without the problem's epilogue.
   Contender cublas(const SampleProblem& sample) const;
 
-  std::vector<Result> measure(const SampleProblem& sample, const std::vector<Contender>& contenders);
+  std::vector<Result> measure(const SampleProblem& sample,
+                              const std::vector<Contender>& contenders);
 
  private:
   void* allocate(std::size_t bytes, Device device, void* stream) override;

@@ -62,8 +62,8 @@ void run(const std::regex& pattern, std::size_t count) {
     contenders.push_back(timer.cublas(samples[i]));
     const auto results = timer.measure(samples[i], contenders);
     for (std::size_t j = 0; j < results.size(); ++j) {
-      std::cout << samples[i].line << ';' << names[j] << ';' << results[j].microseconds << ';'
-                << results[j].error << '\n';
+      std::cout << (gpu_properties(0).hopper ? "" : "sm80 ") << samples[i].line << ';' << names[j]
+                << ';' << results[j].microseconds << ';' << results[j].error << '\n';
     }
     std::cout.flush();
   }

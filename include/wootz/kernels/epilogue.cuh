@@ -35,11 +35,11 @@ class Epilogue {
         const tile::Pair<float> c = addend.read(i, j);
         tile::Pair<float>& pair = sums.pairs[i][j];
         pair = {Fused::add(pair.x, c.x, output_), Fused::add(pair.y, c.y, output_)};
-        }
-}
-}
+      }
+    }
+  }
 
-WOOTZ_DEVICE void store(const Tile& tile, Sums& sums) {
+  WOOTZ_DEVICE void store(const Tile& tile, Sums& sums) {
     // A plan that splits K leaves all that is fused to the kernel that adds up the parts.
     if (Fused::is_plain && output_.parts.data != nullptr) {
       return store_part(sums, WarpOrigin::of(tile, mma_, tile.part));

@@ -38,7 +38,6 @@ class StridedLoader {
         whole_blocks_(extent_ == Stage::extent && (Reading == Access::aligned || operand.aligned)
                           ? operand.depth / Stage::depth
                           : 0) {
-    
     ptx::pin_register(whole_blocks_);
   }
 

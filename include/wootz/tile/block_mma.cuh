@@ -128,7 +128,7 @@ class BlockMMA {
     Sums small;
     large.fill(0.0F);
     small.fill(0.0F);
-#pragma unroll
+#pragma unroll 2
     for (int k = 0; k < TileA::depth; k += 8) {
       const SliceA x = SliceA::load(a, row_, k);
       const SliceB y = SliceB::load(b, column_, k);

@@ -103,7 +103,8 @@ struct MMATile {
   template <int PartRows, int PartColumns>
   WOOTZ_DEVICE MMATile<T, PartRows, PartColumns> part(int row, int column) const {
     MMATile<T, PartRows, PartColumns> result;
-    result.for_each_block([&](int i, int j) { result.pairs[i][j] = pairs[row / 8 + i][column / 8 + j]; });
+    result.for_each_block(
+        [&](int i, int j) { result.pairs[i][j] = pairs[row / 8 + i][column / 8 + j]; });
     return result;
   }
 

@@ -1,46 +1,253 @@
+// Each kernel takes the longest of a few times: memory, a multiprocessor's work, and latency.
+
 #include "cuda/gemm/cost.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace wootz::detail::cuda {
+namespace {
 
-double estimate_microseconds(const GemmSetup& s) {
-  const auto& p = s.problem;
-  const auto& plan = s.plan;
-  const double sms = s.gpu.multiprocessors;
-  const double outputs = double(p.m) * p.n * p.batch_count();
-  const double memory = (s.stacks.a.bytes() + s.stacks.b.bytes() + s.stacks.out.bytes()) / 3e6;
-  double extra = 2;
-  if (plan.splits > 1) extra += 1.5 + outputs * plan.splits * 8 / 4e6;
-  if (plan.repack_a) extra += 1.5 + 2 * s.stacks.a.bytes() / 3e6;
-  if (plan.repack_b) extra += 1.5 + 2 * s.stacks.b.bytes() / 3e6;
-  if (plan.loop == Loop::dots) {
-    const double blocks = dot_blocks(p, plan);
-    const double terms = std::ceil(double(p.k) / plan.splits / (1 << plan.k_bits));
-    const double lanes = plan.k_along_lanes ? std::min(32, 1 << plan.k_bits)
-                                            : std::max(1, 32 / (256 >> plan.k_bits));
-    auto lines = [&](const Stack& x, double outs) {
-      return x.row_major() ? outs : std::min(lanes, 32.0);
-    };
-    const double lsu = lines(s.stacks.a, std::ceil(32 / lanes / p.n)) +
-                       lines(s.stacks.b, std::min<double>(p.n, 32 / lanes));
-    return extra +
-           std::max({memory, std::ceil(blocks / sms / 4) * (0.3 + std::ceil(terms / 16) * 0.4),
-                     std::ceil(blocks / sms) * 8 * (40 + terms * (2 + lsu * 0.5)) / 1700});
+double real(std::int64_t value) { return static_cast<double>(value); }
+
+double round_up(double value, double unit) { return std::ceil(value / unit) * unit; }
+
+class Estimate {
+ public:
+  Estimate(const GemmSetup& setup, const CostModel& model)
+      : setup_(setup),
+        problem_(setup.problem),
+        plan_(setup.plan),
+        tile_(plan_.tile),
+        stacks_(setup.stacks),
+        model_(model),
+        sms_(setup.gpu.multiprocessors) {}
+
+  double total() const {
+    double time = plan_.loop == Loop::dots       ? dots()
+                  : plan_.loop == Loop::portable ? portable()
+                                                 : hopper();
+    if (plan_.repack_a) time += repack(setup_.given.a, stacks_.a);
+    if (plan_.repack_b) time += repack(setup_.given.b, stacks_.b);
+    if (plan_.splits > 1) {
+      const double millions = outputs() / 1e6 * 132 / sms_;
+      time += model_.sum_launch +
+              millions * (model_.sum_million_outputs + plan_.splits * model_.sum_million_terms);
+    }
+    const int kernels = 1 + int{plan_.repack_a} + int{plan_.repack_b} + int{plan_.splits > 1};
+    return time + (setup_.gpu.hopper ? 0 : kernels * model_.unoverlapped_launch);
   }
-  const auto& t = plan.tile;
-  const double steps = std::ceil(double(s.work.k_steps) / plan.splits);
-  const double load = std::ceil(s.work.tiles() / sms);
-  const bool hopper = plan.loop == Loop::hopper;
-  double step = t.rows * t.columns * 64.0 / (hopper ? 3.0e6 : 1.8e6);
-  if (plan.arithmetic == Arithmetic::fma) step = t.rows * t.columns * 32.0 / 1.4e5;
-  if (!hopper && plan.arithmetic == Arithmetic::split) step = t.rows * t.columns * 32.0 / 2.2e5;
-  step = std::max(step, (t.rows + t.columns) * 128 / 9e4);
-  step *= 1 + 0.02 * (plan.cluster.blocks() == 1);
-  if (!hopper &&
-      !(as_stored(s.stacks.a).aligned_rows(16) && as_stored(s.stacks.b).aligned_rows(16)))
-    step += (t.rows + t.columns) * 128 / 1e5;
-  return extra + std::max(memory, load * (steps * step + 0.1 + t.rows * t.columns / 6e4));
+
+ private:
+  double outputs() const { return real(problem_.m * problem_.n * problem_.batch_count()); }
+
+  template <class... Times>
+  double longest(Times... times) const {
+    return std::pow((std::pow(times, model_.overlap) + ...), 1 / model_.overlap);
+  }
+
+  /// The share of so many bytes that does not stay in L2.
+  double spilled(double bytes) const { return std::min(1.0, bytes / real(setup_.gpu.l2_bytes)); }
+
+  double transfer(double read, double written) const {
+    const double write_ratio =
+        std::lerp(model_.cached_write_ratio, model_.write_ratio, spilled(written));
+    return (read * model_.read_ratio + written * write_ratio) /
+           setup_.gpu.memory_bytes_per_microsecond;
+  }
+
+  double memory() const {
+    const auto read = [&](const Stack& operand, bool is_copy) {
+      return operand.bytes() * (is_copy ? spilled(operand.bytes()) : 1);
+    };
+    const double c = problem_.has_c() ? stacks_.c.bytes() : 0;
+    return transfer(read(stacks_.a, plan_.repack_a) + read(stacks_.b, plan_.repack_b) + c,
+                    plan_.splits > 1 ? 4 * outputs() * plan_.splits : stacks_.out.bytes());
+  }
+
+  double repack(const Stack& original, const Stack& copy) const {
+    const Stack from = copy.row_major() ? original : original.transposed();
+    const double tiles =
+        real(from.distinct * ceil_div<std::int64_t>(from.rows, kernels::repack_tile_rows) *
+             ceil_div<std::int64_t>(from.columns, kernels::repack_tile_columns));
+    const double tile =
+        (from.contiguous_rows() ? model_.repack_tile : model_.repack_gathered_tile) +
+        (plan_.makes_pieces() ? model_.repack_pieces_tile : 0);
+    return model_.repack_launch +
+           longest(model_.repack_memory_ratio * transfer(from.bytes(), copy.bytes()),
+                   std::ceil(tiles / sms_) * tile);
+  }
+
+  /// The cache lines that a warp touches when it reads so many rows and columns.
+  static double lines(const Stack& operand, double rows, double columns) {
+    const double per_line = real(128 / size_of(operand.dtype));
+    const double row_step = real(std::abs(operand.array.row_stride)) / per_line;
+    const double column_step = real(std::abs(operand.array.column_stride)) / per_line;
+    return std::min({rows * columns, 1 + (rows - 1) * row_step + (columns - 1) * column_step,
+                     rows * (1 + (columns - 1) * column_step),
+                     columns * (1 + (rows - 1) * row_step)});
+  }
+
+  double dots() const {
+    const int group = 1 << plan_.k_bits;
+    const double k_lanes = plan_.k_along_lanes ? std::min(group, 32) : std::max(group / 8, 1);
+    const double warp_outputs = std::min(32 / k_lanes, outputs());
+    const double columns = std::min(warp_outputs, real(problem_.n));
+    const double rows = std::min(warp_outputs / columns, real(problem_.m));
+    const double touched = warp_outputs / (rows * columns) *
+                           (lines(stacks_.a, rows, k_lanes) + lines(stacks_.b, columns, k_lanes));
+    const double terms = std::ceil(real(problem_.k) / plan_.splits / group);
+    const double rest = std::fmod(terms, 16);
+    const double work = model_.dots_warp + (k_lanes < group ? model_.dots_block_sum : 0) +
+                        (terms - rest + (rest > 4 ? 15 : 4)) * model_.dots_term +
+                        terms * touched * model_.dots_line;
+    const double latency = model_.dots_wave_latency +
+                           std::ceil(terms / 16) * model_.dots_batch_latency +
+                           work * model_.dots_latency_per_work;
+    const double blocks = std::ceil(real(dot_blocks(problem_, plan_)) / sms_);
+    const double warps = std::min(8.0, std::ceil(outputs() * group / 32));
+    return model_.dots_launch + longest(model_.dots_memory_ratio * memory(), blocks * warps * work,
+                                        std::ceil(blocks / 4) * latency);
+  }
+
+  // The rest is for the tiled loops.
+
+  double steps() const { return std::ceil(real(setup_.work.k_steps) / plan_.splits); }
+  double thousand_sums() const { return tile_.rows * tile_.columns / 1e3; }
+  bool is_activated() const { return plan_.splits == 1 && problem_.activation > Activation::relu; }
+
+  /// Rows of an operand in its average tile.
+  static double filled(const Stack& operand, int extent) {
+    return real(operand.rows) / std::ceil(real(operand.rows) / extent);
+  }
+
+  /// The cost of storing, by how the output lies. A piece at the right edge goes element by
+  /// element.
+  double store(double aligned, double unaligned, double elements, double transposed,
+               double part) const {
+    if (plan_.splits > 1) return part;
+    if (setup_.aligned_store) return aligned;
+    if (stacks_.out.array.column_stride != 1 && problem_.n > 1) return transposed;
+    const auto width = std::min<std::int64_t>(tile_.columns / tile_.warp_columns,
+                                              128 / size_of(stacks_.out.dtype));
+    const double edge = real(problem_.n % width) / real(problem_.n);
+    // Warps wait for the slowest, so the edge counts for more than its share.
+    return std::lerp(unaligned, elements, std::sqrt(edge));
+  }
+
+  double portable_load(const Stack& operand, Access access, int extent) const {
+    const Stack stored = as_stored(operand);
+    double cost = stored.aligned_rows(16) ? model_.aligned_load
+                  : stored.whole_words()  ? model_.word_load
+                                          : model_.shifted_load;
+    if (access == Access::elements) cost = model_.element_load;
+    return (extent * cost + filled(operand, extent) * model_.load_from_l2) * tile_.depth_bytes /
+           1e3;
+  }
+
+  double portable() const {
+    double sums = model_.half_sums / setup_.gpu.mma_speed();
+    if (plan_.arithmetic == Arithmetic::fma) sums = model_.fma_sums / setup_.gpu.fma_speed();
+    if (plan_.arithmetic == Arithmetic::split) sums = model_.split_sums / setup_.gpu.mma_speed();
+    if (plan_.makes_pieces()) sums += model_.pieces_sums;
+    const double fragments = (tile_.rows * tile_.warp_columns + tile_.columns * tile_.warp_rows) *
+                             tile_.depth_bytes / 1e3;
+    const double step = model_.portable_step + thousand_sums() * sums * tile_.depth_bytes / 128 +
+                        fragments * model_.portable_fragments +
+                        portable_load(stacks_.a, setup_.a_access, tile_.rows) +
+                        portable_load(stacks_.b, setup_.b_access, tile_.columns);
+    const double stored = filled(stacks_.a, tile_.rows) * filled(stacks_.b, tile_.columns) / 1e3;
+    const double epilogue =
+        thousand_sums() *
+            (model_.portable_piece + (is_activated() ? model_.portable_activation : 0)) +
+        stored * store(model_.portable_aligned_store, model_.portable_unaligned_store,
+                       model_.portable_element_store, model_.portable_transposed_store,
+                       model_.portable_part_store);
+    const double loop = model_.portable_block + steps() * step;
+    const double latency = model_.portable_wave_latency +
+                           epilogue * model_.portable_latency_per_store +
+                           longest(loop * model_.portable_latency_per_work,
+                                   steps() * model_.portable_step_latency / (setup_.stages - 1));
+
+    const double blocks = std::ceil(real(setup_.work.tiles()) / sms_);
+    const int resident = std::min(setup_.resident_blocks, setup_.gpu.multiprocessor_shared_bytes /
+                                                              (setup_.launch_shared_bytes + 1024));
+    const Stack& larger = stacks_.a.bytes() > stacks_.b.bytes() ? stacks_.a : stacks_.b;
+    const double memory_ratio =
+        model_.portable_memory_ratio +
+        (as_stored(larger).aligned_rows(64) ? 0 : model_.portable_ragged_memory_ratio);
+    return model_.portable_launch + longest(memory_ratio * memory(), blocks * (loop + epilogue),
+                                            std::ceil(blocks / std::max(resident, 1)) * latency);
+  }
+
+  /// The rows that one block asks for in a step, weighted by how many lines and sectors they touch.
+  double tma_rows(const Stack& operand, int extent, uint32 sharers) const {
+    const Stack stored = as_stored(operand);
+    const double weight = 1 + (stored.aligned_rows(128) ? 0 : model_.tma_straddled_line_ratio) +
+                          (stored.aligned_rows(32) ? 0 : model_.tma_straddled_sector_ratio);
+    return weight * round_up(filled(operand, extent), operand.row_major() ? 1 : 64) / sharers;
+  }
+
+  double hopper_step(double active_share) const {
+    const double rows = tma_rows(stacks_.a, tile_.rows, plan_.cluster.columns()) +
+                        tma_rows(stacks_.b, tile_.columns, plan_.cluster.rows());
+    const int boxes = (stacks_.a.row_major() ? 1 : tile_.rows / 64) +
+                      (stacks_.b.row_major() ? 1 : tile_.columns / 64);
+    const double products =
+        thousand_sums() *
+        (model_.wgmma_sums + (plan_.makes_pieces() ? model_.wgmma_pieces_sums : 0));
+    const double operands = tile_.rows / 64.0 * (64 + tile_.columns) * model_.wgmma_operand_row;
+    return longest(products, operands, model_.hopper_least_step,
+                   model_.hopper_step_latency / (setup_.stages - 1),
+                   rows * model_.tma_row + boxes * model_.tma_box,
+                   rows * active_share * model_.tma_row_from_l2);
+  }
+
+  double hopper_epilogue() const {
+    const double pieces = real(tile_.sums_per_thread() * size_of(stacks_.out.dtype)) / 64;
+    const double full =
+        std::min(1.0, real(problem_.m) / 16) * filled(stacks_.b, tile_.columns) / tile_.columns;
+    const double piece = model_.hopper_piece +
+                         (is_activated() ? model_.hopper_activation_piece : 0) +
+                         (setup_.addend > Addend::bias ? model_.hopper_addend_piece : 0) +
+                         full * store(0, model_.hopper_unaligned_piece, model_.hopper_element_piece,
+                                      model_.hopper_transposed_piece, model_.hopper_part_piece);
+    return pieces * piece * (tile_.warps() > 4 ? model_.second_warpgroup_store_ratio : 1);
+  }
+
+  double hopper() const {
+    const double tiles = real(setup_.work.tiles());
+    const double rounds = std::ceil(tiles / sms_);
+    const double loop = steps() * hopper_step(tiles / rounds / sms_);
+    const double epilogue = hopper_epilogue();
+    // The time from one tile's start to the next one's.
+    double period = model_.hopper_tile + loop + epilogue;
+    if (tile_.teams == 2) period = longest(loop, period / 2);
+    if (setup_.deferred_store && plan_.splits == 1) {
+      period =
+          model_.hopper_tile + longest(loop + epilogue * model_.deferred_store_ratio, epilogue);
+    }
+    const bool is_cluster = plan_.cluster.blocks() > 1;
+    const double start = model_.hopper_launch + (is_cluster ? model_.cluster_launch : 0) +
+                         (tile_.rows + tile_.columns) * model_.first_stage_row;
+    const double memory_ratio =
+        model_.hopper_memory_ratio + (is_cluster ? 0 : model_.hopper_unclustered_memory_ratio);
+    return start + longest(memory_ratio * memory(), (rounds - 1) * period + loop) + epilogue;
+  }
+
+  const GemmSetup& setup_;
+  const GemmProblem& problem_;
+  const GemmPlan& plan_;
+  const TileShape& tile_;
+  const GemmStacks& stacks_;
+  const CostModel& model_;
+  double sms_;
+};
+
+}  // namespace
+
+double estimate_microseconds(const GemmSetup& setup, const CostModel& model) {
+  return Estimate(setup, model).total();
 }
 
 }  // namespace wootz::detail::cuda

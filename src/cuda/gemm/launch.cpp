@@ -38,8 +38,7 @@ kernels::MappedOperand mapped_operand(const Stack& operand, int tile_extent, uin
 kernels::StridedOperand strided_operand(const Stack& operand) {
   const Stack stored = as_stored(operand);
   const bool aligned = stored.aligned_rows(16);
-  const bool words = stored.aligned_rows(4) && stored.columns * size_of(stored.dtype) % 4 == 0;
-  return {operand.array, operand.rows, operand.columns, aligned, words && !aligned};
+  return {operand.array, operand.rows, operand.columns, aligned, stored.whole_words() && !aligned};
 }
 
 /// One call: its scratch memory, and its kernels queued in the order of kernel_sources().
@@ -62,11 +61,11 @@ class Call {
 
     if (plan.repack_a) {
       stacks.a.array.data = scratch.data();
-      repack(GemmStacks(problem).a, stacks.a);
+      repack(setup_.given.a, stacks.a);
     }
     if (plan.repack_b) {
       stacks.b.array.data = scratch.data() + a_bytes;
-      repack(GemmStacks(problem).b, stacks.b);
+      repack(setup_.given.b, stacks.b);
     }
     StridedArray parts{};
     if (plan.splits > 1) {

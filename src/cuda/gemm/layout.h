@@ -26,6 +26,8 @@ struct Stack {
   bool contiguous_rows() const { return array.column_stride == 1 || columns == 1; }
   /// Whether rows are contiguous and all start at multiples of `bytes`.
   bool aligned_rows(std::int64_t bytes) const;
+  /// Whether rows consist of whole, aligned 4-byte words.
+  bool whole_words() const { return aligned_rows(4) && columns * size_of(dtype) % 4 == 0; }
   /// Whether a tensor map can describe it, rows innermost.
   bool fits_tensor_map() const;
   /// Whether a row or column is a broadcast copy of another.

@@ -19,7 +19,6 @@ constexpr std::array hopper_tiles{
     TileShape{.rows = 128, .columns = 64, .warp_rows = 8},
     TileShape{.rows = 64, .columns = 128, .warp_rows = 4, .teams = 2},
     TileShape{.rows = 64, .columns = 64, .warp_rows = 4, .teams = 2},
-    TileShape{.rows = 128, .columns = 16, .warp_rows = 8},
     TileShape{.rows = 64, .columns = 16, .warp_rows = 4},
 };
 

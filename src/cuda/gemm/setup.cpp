@@ -6,26 +6,28 @@ namespace {
 constexpr int store_buffer_bytes = 16 * 128;
 constexpr int band_elements = 2048;
 
-Access access_of(const Stack& operand, DType element, const TileShape& tile) {
-  const Stack stored = as_stored(operand);
-  if (operand.dtype != element || !stored.contiguous_rows()) return Access::elements;
+Access access_of(const Stack& operand, const Stack& other, DType element, const TileShape& tile) {
+  if (operand.dtype != element || !as_stored(operand).contiguous_rows()) return Access::elements;
   // Small tiles can spare the memory that lets one variant serve every alignment.
-  const bool is_large = tile.rows + tile.columns > 128;
-  return is_large && stored.aligned_rows(16) ? Access::aligned : Access::contiguous;
+  const bool is_large =
+      (tile.rows + tile.columns) * tile.depth_bytes > 20'000 && size_of(element) == 2;
+  return is_large && as_stored(operand).aligned_rows(16) && as_stored(other).aligned_rows(16)
+             ? Access::aligned
+             : Access::contiguous;
 }
 
 }  // namespace
 
 GemmSetup::GemmSetup(const GemmProblem& problem, const GemmPlan& plan, const GpuProperties& gpu)
-    : problem(problem), plan(plan), gpu(gpu), stacks(problem) {
+    : problem(problem), plan(plan), gpu(gpu), given(problem), stacks(given) {
   if (plan.loop == Loop::dots) return;
   if (plan.arithmetic == Arithmetic::half) element = problem.a.dtype;
   if (plan.makes_pieces()) element = DType::bfloat16;
   if (plan.repack_a) stacks.a = repacked(stacks.a, plan.tile.rows);
   if (plan.repack_b) stacks.b = repacked(stacks.b, plan.tile.columns);
   if (plan.loop == Loop::portable) {
-    a_access = access_of(stacks.a, element, plan.tile);
-    b_access = access_of(stacks.b, element, plan.tile);
+    a_access = access_of(stacks.a, stacks.b, element, plan.tile);
+    b_access = access_of(stacks.b, stacks.a, element, plan.tile);
   }
   addend = choose_addend();
   choose_store();

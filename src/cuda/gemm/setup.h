@@ -26,6 +26,7 @@ struct GemmSetup {
   const GemmPlan& plan;
   const GpuProperties& gpu;
 
+  GemmStacks given;
   /// What the main kernel reads and writes. A repacked operand has null data.
   GemmStacks stacks;
 

@@ -155,7 +155,7 @@ KernelSource tiled_source(const GemmSetup& setup) {
 
 std::vector<KernelSource> kernel_sources(const GemmSetup& setup) {
   const GemmProblem& problem = setup.problem;
-  const GemmStacks original(problem);
+  const GemmStacks& original = setup.given;
   std::vector<KernelSource> sources;
   if (setup.plan.repack_a) sources.push_back(repack_source(setup, original.a, setup.stacks.a));
   if (setup.plan.repack_b) sources.push_back(repack_source(setup, original.b, setup.stacks.b));

@@ -18,9 +18,12 @@ inline constexpr Result error_no_device = 100;
 inline constexpr Result error_not_ready = 600;
 
 inline constexpr int device_multiprocessor_count = 16;
+inline constexpr int device_memory_kilohertz = 36;
+inline constexpr int device_memory_bus_bits = 37;
 inline constexpr int device_l2_cache_size = 38;
 inline constexpr int device_compute_capability_major = 75;
 inline constexpr int device_compute_capability_minor = 76;
+inline constexpr int device_max_shared_memory_per_multiprocessor = 81;
 inline constexpr int device_max_shared_memory_per_block_optin = 97;
 
 inline constexpr int function_shared_size_bytes = 1;

@@ -37,12 +37,19 @@ Gpu query_gpu(int device, bool portable) {
   const int capability = 10 * attribute(api::device_compute_capability_major) +
                          attribute(api::device_compute_capability_minor);
   const int shared_bytes = attribute(api::device_max_shared_memory_per_block_optin);
-  return {handle,
-          {.compute_capability = capability,
-           .multiprocessors = attribute(api::device_multiprocessor_count),
-           .l2_bytes = attribute(api::device_l2_cache_size),
-           .shared_bytes = portable ? std::min(shared_bytes, consumer_shared_bytes) : shared_bytes,
-           .hopper = capability == 90 && !portable}};
+  // Some integrated cards report neither.
+  const double bus_bytes = std::max(attribute(api::device_memory_bus_bits), 64) / 8.0;
+  const double transfers_per_microsecond =
+      std::max(attribute(api::device_memory_kilohertz), 1'000'000) / 500.0;
+  return {
+      handle,
+      {.compute_capability = capability,
+       .multiprocessors = attribute(api::device_multiprocessor_count),
+       .l2_bytes = attribute(api::device_l2_cache_size),
+       .shared_bytes = portable ? std::min(shared_bytes, consumer_shared_bytes) : shared_bytes,
+       .hopper = capability == 90 && !portable,
+       .multiprocessor_shared_bytes = attribute(api::device_max_shared_memory_per_multiprocessor),
+       .memory_bytes_per_microsecond = bus_bytes * transfers_per_microsecond}};
 }
 
 int count_gpus() {

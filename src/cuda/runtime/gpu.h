@@ -16,6 +16,14 @@ struct GpuProperties {
   int shared_bytes = 227 << 10;  ///< The most that a block may have; 99 KB when sm80 is forced.
   bool hopper = true;            ///< An sm_90 card, and WOOTZ_GPU_ARCH does not force sm80.
 
+  int multiprocessor_shared_bytes = 228 << 10;
+  double memory_bytes_per_microsecond = 3.35e6;
+
+  // A multiprocessor's speed beside an H100's, from the data sheets.
+  double mma_speed() const { return compute_capability == 80 ? 0.7 : is_consumer() ? 0.3 : 1; }
+  double fma_speed() const { return compute_capability == 80 ? 0.4 : 1; }
+  bool is_consumer() const { return compute_capability / 10 == 8 || compute_capability >= 120; }
+
   /// NVRTC's name of the target: "sm_90a" on the Hopper path, else the card's own, as "sm_89".
   std::string architecture() const;
 };

@@ -61,7 +61,8 @@ class PreparedCase {
   std::vector<double> tolerances_;
 };
 
-inline void check_case(Random& random, const GemmCase& call, const GemmRunner& run = run_public_operator) {
+inline void check_case(Random& random, const GemmCase& call,
+                       const GemmRunner& run = run_public_operator) {
   PreparedCase(random, call).check(run);
 }
 

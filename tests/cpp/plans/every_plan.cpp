@@ -27,7 +27,8 @@ std::vector<PlanRunner> every_plan(const ConstView* c, const ConstView& a, const
 #pragma omp parallel for schedule(dynamic)
   for (std::size_t i = 0; i < plans.size(); ++i) {
     try {
-      runners[i] = {to_string(plans[i]), [gemm = LoadedGemm(problem, plans[i])](const auto&... arguments) {
+      runners[i] = {to_string(plans[i]),
+                    [gemm = LoadedGemm(problem, plans[i])](const auto&... arguments) {
                       const DeviceScope scope(0);
                       gemm.launch(detail::gemm_problem(arguments...).value(), {});
                     }};

@@ -57,8 +57,9 @@ void check_contract(const Values& a, const Values& b, Index step = 1) {
       const double result = results[index];
       if (std::isnan(loop) ? std::isnan(result) : result == loop) continue;
       if (std::isfinite(loop) && std::abs(result - exact) <= allowed * magnitude) continue;
-      fail(name + ", K = " + std::to_string(k) + ": element " + std::to_string(index) + " is off by " +
-           std::to_string(std::abs(result - exact) / magnitude / allowed) + " of its bound");
+      fail(name + ", K = " + std::to_string(k) + ": element " + std::to_string(index) +
+           " is off by " + std::to_string(std::abs(result - exact) / magnitude / allowed) +
+           " of its bound");
     }
   }
 }
@@ -75,7 +76,10 @@ TEST(float32_short_and_long_sums) {
 TEST(float32_widely_spread_magnitudes) {
   Random random(2);
   const auto around = [&](int low, int high) {
-    return draw(200, [&] { return std::ldexp(1.5 + random.real() / 2, static_cast<int>(random.between(low, high))) * random.pick({-1, 1}); });
+    return draw(200, [&] {
+      return std::ldexp(1.5 + random.real() / 2, static_cast<int>(random.between(low, high))) *
+             random.pick({-1, 1});
+    });
   };
   check_contract(around(-55, 55), around(-55, 55));
   check_contract(around(-125, -110), around(110, 126));

@@ -1,4 +1,5 @@
-// The cost model picks few of its candidates at sizes that a test can afford, so these run them all.
+// The cost model picks few of its candidates at sizes that a test can afford, so these run them
+// all.
 
 #include "check.h"
 #include "plans/every_plan.h"
@@ -48,7 +49,8 @@ TEST(c_may_be_the_output) {
 }
 
 TEST(bias_and_activation) {
-  check_plans(with_c(dense_case({136, 264, 264}, bfloat16, "NT"), {bfloat16, {264}}, {.activation = Activation::gelu_tanh}));
+  check_plans(with_c(dense_case({136, 264, 264}, bfloat16, "NT"), {bfloat16, {264}},
+                     {.activation = Activation::gelu_tanh}));
 }
 
 TEST(few_rows_and_few_columns) {

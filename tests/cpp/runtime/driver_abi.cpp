@@ -16,6 +16,10 @@ static_assert(error_stub_library == CUDA_ERROR_STUB_LIBRARY);
 static_assert(error_no_device == CUDA_ERROR_NO_DEVICE);
 static_assert(error_not_ready == CUDA_ERROR_NOT_READY);
 static_assert(device_multiprocessor_count == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+static_assert(device_memory_kilohertz == CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
+static_assert(device_memory_bus_bits == CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH);
+static_assert(device_max_shared_memory_per_multiprocessor ==
+              CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
 static_assert(device_l2_cache_size == CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
 static_assert(device_compute_capability_major == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 static_assert(device_compute_capability_minor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);

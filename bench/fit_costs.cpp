@@ -1,0 +1,163 @@
+// Fits the cost model to the output of time_plans on an H100, and shows how well it then chooses.
+// Usage: fit_costs src/cuda/gemm/cost_model.h [PASSES] < times
+// With 0 passes it changes nothing. Lines that start with "sm80 " were timed on the portable path.
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <deque>
+#include <fstream>
+#include <iostream>
+#include <map>
+#include <regex>
+
+#include "cuda/gemm/cost.h"
+#include "sample_problem.h"
+
+namespace wootz::bench {
+namespace {
+
+using namespace detail::cuda;
+using Constants = std::array<double, sizeof(CostModel) / sizeof(double)>;
+
+/// A problem with the measured times of some of its plans.
+struct Case {
+  Case(const std::string& line, const std::map<std::string, double>& times)
+      : name(line), cublas(times.at("cublas")) {
+    alignas(512) static char anywhere = 0;
+    gpu.hopper = !line.starts_with("sm80 ");
+    problem = SampleProblem(gpu.hopper ? line : line.substr(5)).at(&anywhere);
+    transposed = problem.transposed();
+    plans = candidate_plans(problem, gpu);
+    for (const GemmPlan& plan : plans) {
+      const auto time = times.find(to_string(plan));
+      if (time == times.end()) continue;
+      best = std::min(best, time->second);
+      timed.push_back({{plan.transposed ? transposed : problem, plan, gpu}, time->second});
+    }
+  }
+
+  struct Timed {
+    GemmSetup setup;
+    double microseconds;
+  };
+
+  const Timed& choice(const CostModel& model) const {
+    return *std::ranges::min_element(
+        timed, {}, [&](const Timed& each) { return estimate_microseconds(each.setup, model); });
+  }
+
+  /// The time lost by a slightly random choice, which is smooth, plus the errors of the estimates.
+  double loss(const CostModel& model) const {
+    double chances = 0;
+    double lost = 0;
+    double weights = 0;
+    double errors = 0;
+    for (const auto& [setup, microseconds] : timed) {
+      const double estimate = estimate_microseconds(setup, model);
+      const double chance = std::pow(std::clamp(best / estimate, 1e-3, 1e3), 50);
+      const double slowdown = std::log(microseconds / best);
+      chances += chance;
+      lost += chance * slowdown * (1 + 5 * slowdown);
+      // Plans far from the best were timed less carefully.
+      const double weight = std::pow(best / std::min(microseconds, std::max(estimate, best)), 4);
+      weights += weight;
+      errors += weight * std::pow(std::log(estimate / microseconds), 2);
+    }
+    return lost / chances + errors / weights;
+  }
+
+  std::string name;
+  double cublas;
+  double best = INFINITY;
+  GpuProperties gpu;
+  detail::GemmProblem problem;
+  detail::GemmProblem transposed;
+  std::vector<GemmPlan> plans;
+  std::vector<Timed> timed;
+};
+
+std::deque<Case> read_cases() {
+  std::deque<Case> cases;
+  std::map<std::string, double> times;
+  std::string problem;
+  std::string plan;
+  std::string rest;
+  while (std::getline(std::getline(std::getline(std::cin, problem, ';'), plan, ';'), rest)) {
+    times[plan] = std::stod(rest);
+    if (plan != "cublas") continue;
+    if (cases.emplace_back(problem, times).timed.empty()) cases.pop_back();
+    times.clear();
+  }
+  return cases;
+}
+
+/// Scales one constant at a time, by a step that grows while it helps.
+Constants fit(const std::deque<Case>& cases, int passes) {
+  const auto loss = [&](const Constants& constants) {
+    const auto model = std::bit_cast<CostModel>(constants);
+    double sum = 0;
+#pragma omp parallel for reduction(+ : sum) schedule(dynamic, 16)
+    for (const Case& each : cases) sum += each.loss(model);
+    return sum / static_cast<double>(cases.size());
+  };
+  auto constants = std::bit_cast<Constants>(CostModel{});
+  Constants steps{};
+  steps.fill(0.1);
+  double least = loss(constants);
+  for (int pass = 0; pass < passes; ++pass) {
+    for (std::size_t i = 0; i < constants.size(); ++i) {
+      Constants trial = constants;
+      trial[i] *= std::exp(steps[i]);
+      const double now = loss(trial);
+      const bool helps = now < least - 1e-6;
+      steps[i] = std::clamp(steps[i] * (helps ? 1.6 : -0.65), -0.5, 0.5);
+      if (!helps) continue;
+      least = now;
+      constants = trial;
+    }
+  }
+  std::cerr << "loss " << least << '\n';
+  return constants;
+}
+
+void rewrite(const char* path, const Constants& constants) {
+  std::ifstream file(path);
+  std::ostringstream text;
+  text.precision(3);
+  std::size_t count = 0;
+  const std::regex field("(  double \\w+ = ).*");
+  std::smatch match;
+  for (std::string line; std::getline(file, line); text << '\n') {
+    if (std::regex_match(line, match, field)) {
+      text << match[1] << constants.at(count++) << ';';
+    } else {
+      text << line;
+    }
+  }
+  if (count != constants.size()) throw ValueError(std::string(path) + " is not the cost model");
+  std::ofstream(path) << text.str();
+}
+
+void run(const char* path, int passes) {
+  const std::deque<Case> cases = read_cases();
+  const Constants constants = fit(cases, passes);
+  if (passes > 0) rewrite(path, constants);
+  std::cout << "problem;choice;ratio to the best plan;ratio to cuBLAS\n";
+  for (const Case& each : cases) {
+    const auto& [setup, microseconds] = each.choice(std::bit_cast<CostModel>(constants));
+    std::cout << each.name << ';' << to_string(setup.plan) << ';' << each.best / microseconds << ';'
+              << each.cublas / microseconds << '\n';
+  }
+}
+
+}  // namespace
+}  // namespace wootz::bench
+
+int main(int argc, char** argv) try {
+  if (argc < 2) throw wootz::ValueError("usage: fit_costs cost_model.h [PASSES] < times");
+  wootz::bench::run(argv[1], argc > 2 ? std::stoi(argv[2]) : 30);
+} catch (const std::exception& error) {
+  std::cerr << "fit_costs: " << error.what() << '\n';
+  return 1;
+}
