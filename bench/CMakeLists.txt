@@ -1,0 +1,11 @@
+# Tools for tuning the GPU planner. They are built only when named.
+add_executable(fit_costs EXCLUDE_FROM_ALL fit_costs.cpp)
+target_include_directories(fit_costs PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(fit_costs PRIVATE wootz OpenMP::OpenMP_CXX)
+
+find_package(CUDAToolkit 12 QUIET)
+if(CUDAToolkit_FOUND)
+  add_executable(time_plans EXCLUDE_FROM_ALL time_plans.cpp plan_timer.cpp)
+  target_include_directories(time_plans PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(time_plans PRIVATE wootz OpenMP::OpenMP_CXX CUDA::cudart CUDA::cublas)
+endif()
