@@ -1,0 +1,106 @@
+#include "cuda/covering.h"
+
+#include <algorithm>
+
+#include "cuda/gemm/source.h"
+
+namespace wootz::test {
+namespace {
+
+using namespace detail::cuda;
+
+template <class Enum>
+std::string numbered(const char* name, Enum value) {
+  return std::string(" ") + name + "=" + std::to_string(static_cast<int>(value));
+}
+
+Traits tiled_traits(const std::string& kernel, const GemmSetup& setup, Coverage coverage) {
+  const std::string arithmetic = numbered("arithmetic", setup.plan.arithmetic);
+  if (coverage == Coverage::sample) return {kernel + arithmetic};
+
+  const TileShape& shape = setup.plan.tile;
+  const std::string tile = " tile=" + to_string(Dims{shape.rows, shape.columns, shape.warp_rows,
+                                                     shape.warp_columns, shape.teams});
+  const std::string layout = numbered("a_k_major", setup.stacks.a.row_major()) +
+                             numbered("b_k_major", setup.stacks.b.row_major());
+  const std::string addend = numbered("addend", setup.addend);
+  Traits traits;
+  for (const std::string& trait :
+       {tile, arithmetic, layout, addend, numbered("element", setup.element),
+        numbered("a_access", setup.a_access), numbered("b_access", setup.b_access)}) {
+    traits.insert(kernel + trait);
+  }
+  if (coverage == Coverage::each || setup.gpu.hopper != (setup.plan.loop == Loop::hopper)) {
+    return traits;
+  }
+  traits.insert(kernel + tile + arithmetic);
+  traits.insert(kernel + arithmetic + layout);
+  if (setup.plan.arithmetic == Arithmetic::half) {
+    traits.insert(kernel + tile + layout);
+    traits.insert(kernel + tile + addend);
+    // These have few registers to spare, so whether they spill depends on every choice.
+    const bool is_large = shape.rows * shape.columns / (32 * shape.warps()) >= 128;
+    if (is_large && setup.stacks.a.row_major()) traits.insert(kernel + tile + layout + addend);
+  }
+  return traits;
+}
+
+Traits kernel_traits(const GemmSetup& setup, const KernelSource& source, int launch,
+                     Coverage coverage) {
+  const GemmPlan& plan = setup.plan;
+  const int repacks = int{plan.repack_a} + int{plan.repack_b};
+  if (launch == repacks && plan.loop != Loop::dots) {
+    return tiled_traits(source.name, setup, coverage);
+  }
+  if (coverage == Coverage::sample) return {source.name};
+  // Repackings are few and quick to compile, so each is a trait of its own.
+  if (coverage == Coverage::pairs && launch < repacks) return {source.name, source.text};
+  if (launch < repacks) return {source.name};
+  return {source.name + numbered("out", setup.problem.out.dtype),
+          source.name + numbered("has_c", setup.problem.has_c())};
+}
+
+}  // namespace
+
+std::vector<KernelVariant> kernel_variants(const std::vector<GemmProblem>& problems,
+                                           const GpuProperties& gpu, Coverage coverage) {
+  std::vector<KernelVariant> variants;
+  std::set<std::string> seen;
+  for (const GemmProblem& problem : problems) {
+    for_each_candidate(problem, gpu, [&](const GemmSetup& setup) {
+      int launch = 0;
+      for (const KernelSource& source : kernel_sources(setup)) {
+        if (seen.insert(source.text).second) {
+          variants.push_back(
+              {source.name + " of " + to_string(setup.plan) + " for " + describe(problem),
+               source.text, kernel_traits(setup, source, launch, coverage)});
+        }
+        ++launch;
+      }
+    });
+  }
+  return variants;
+}
+
+Traits traits_of(const std::vector<KernelVariant>& variants) {
+  Traits all;
+  for (const KernelVariant& variant : variants) {
+    all.insert(variant.traits.begin(), variant.traits.end());
+  }
+  return all;
+}
+
+std::vector<KernelVariant> covering_subset(const std::vector<KernelVariant>& variants) {
+  std::vector<KernelVariant> subset;
+  for (Traits missing = traits_of(variants); !missing.empty();) {
+    const auto gain = [&](const KernelVariant& variant) {
+      return std::ranges::count_if(
+          variant.traits, [&](const std::string& trait) { return missing.contains(trait); });
+    };
+    subset.push_back(*std::ranges::max_element(variants, {}, gain));
+    for (const std::string& trait : subset.back().traits) missing.erase(trait);
+  }
+  return subset;
+}
+
+}  // namespace wootz::test

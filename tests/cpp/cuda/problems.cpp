@@ -1,0 +1,83 @@
+#include "cuda/problems.h"
+
+#include "operators/array.h"
+#include "ops/matmul.h"
+
+namespace wootz::test {
+namespace {
+
+DType random_dtype(Random& random) {
+  return random.pick({DType::bfloat16, DType::float16, DType::float32});
+}
+
+Index random_extent(Random& random) {
+  const Index extent = random.between(1, Index{1} << random.between(0, 15));
+  return random.one_in(2) ? ceil_div<Index>(extent, 8) * 8 : extent;
+}
+
+Dims with_broadcast_axes(Random& random, Dims shape) {
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    if (random.one_in(3)) shape[axis] = 1;
+  }
+  return shape;
+}
+
+/// Arrays in different slots are too far apart to overlap.
+View random_view(Random& random, int slot, DType dtype, const Dims& shape, bool is_input) {
+  const Layout layout = random_layout(random, dtype, shape, is_input);
+  const Index address = (Index{slot} << 56) + layout.guard * size_of(dtype);
+  return {reinterpret_cast<void*>(address), dtype, shape, layout.strides, Device::cuda()};
+}
+
+}  // namespace
+
+GpuProperties random_card(Random& random) {
+  constexpr GpuProperties portable_h100{90, 132, 50 << 20, consumer_shared_bytes, false};
+  GpuProperties gpu = random.pick({h100, h100, h100, portable_h100, a100, rtx_4090, rtx_5090});
+  if (random.one_in(2)) gpu.multiprocessors = static_cast<int>(random.between(4, 200));
+  return gpu;
+}
+
+GemmProblem random_problem(Random& random, Index m, Index n, Index k) {
+  Dims batch;
+  for (int rank = random.pick({0, 0, 1, 2}); rank > 0; --rank)
+    batch.push_back(random.between(2, 4));
+  const DType dtype = random_dtype(random);
+  const auto usual_dtype = [&] { return random.one_in(8) ? random_dtype(random) : dtype; };
+  const Dims a_shape = joined(with_broadcast_axes(random, batch), {m, k});
+  const Dims b_shape = joined(with_broadcast_axes(random, batch), {k, n});
+  const ConstView a = random_view(random, 1, dtype, a_shape, true);
+  const ConstView b = random_view(random, 2, usual_dtype(), b_shape, true);
+  const Dims shape = matmul_shape(a, b);
+  const Dims c_shape = with_broadcast_axes(random, shape);
+  const ConstView c = random_view(random, 3, usual_dtype(), c_shape, true);
+  const View out = random_view(random, 4, usual_dtype(), shape, false);
+  const AddmmOptions options{.alpha = random.pick({1.0F, 0.5F}),
+                             .activation = random.pick({Activation::none, Activation::silu}),
+                             .precision = random.pick({Precision::float32, Precision::tf32})};
+  return detail::gemm_problem(random.one_in(2) ? &c : nullptr, a, b, out, options).value();
+}
+
+GemmProblem random_problem(Random& random) {
+  std::array sizes{random_extent(random), random_extent(random), random_extent(random)};
+  if (random.one_in(20)) {
+    // Round the limits of 32-bit coordinates and counters.
+    for (Index& size : sizes) size = random.between(1, 2);
+    const Index limit = Index{1} << random.between(30, 33);
+    sizes.at(random.between(0, 2)) = limit + random.pick({-8, -1, 0, 8});
+  }
+  return random_problem(random, sizes[0], sizes[1], random.one_in(50) ? 0 : sizes[2]);
+}
+
+std::string describe(const GemmProblem& problem) {
+  std::string text =
+      to_string(problem.batch) + " of " + to_string(Dims{problem.m, problem.n, problem.k});
+  for (const detail::Matrices& array : {problem.a, problem.b, problem.c, problem.out}) {
+    const Dims strides = joined(array.batch_strides, {array.row_stride, array.column_stride});
+    text += array.data == nullptr ? ", no c"
+                                  : std::string(", ") + to_string(array.dtype) + to_string(strides);
+  }
+  return text + (problem.activation == Activation::none ? "" : ", with an activation");
+}
+
+}  // namespace wootz::test

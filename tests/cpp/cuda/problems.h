@@ -1,0 +1,43 @@
+#pragma once
+
+// Problems and cards for planning. Their addresses point at nothing.
+
+#include <string>
+
+#include "cuda/gemm/setup.h"
+#include "ops/indexing.h"
+
+namespace wootz::test {
+
+using detail::GemmProblem;
+using detail::cuda::GemmSetup;
+using detail::cuda::GpuProperties;
+
+inline constexpr int consumer_shared_bytes = 99 << 10;
+
+inline constexpr GpuProperties h100{90, 132, 50 << 20, 227 << 10, true};
+inline constexpr GpuProperties a100{80, 108, 40 << 20, 163 << 10, false};
+inline constexpr GpuProperties rtx_4090{89, 128, 72 << 20, consumer_shared_bytes, false};
+inline constexpr GpuProperties rtx_5090{120, 170, 96 << 20, consumer_shared_bytes, false};
+
+/// One of those, or an H100 on the portable path, with any number of multiprocessors.
+GpuProperties random_card(Random& random);
+
+/// A call of matmul or addmm with any types, strides, broadcasts and epilogue.
+GemmProblem random_problem(Random& random, Index m, Index n, Index k);
+
+/// The same, with sizes from one element to billions.
+GemmProblem random_problem(Random& random);
+
+std::string describe(const GemmProblem& problem);
+
+/// Calls `visit` with the GemmSetup of each candidate plan.
+template <class Visit>
+void for_each_candidate(const GemmProblem& problem, const GpuProperties& gpu, Visit visit) {
+  const GemmProblem transposed = problem.transposed();
+  for (const auto& plan : candidate_plans(problem, gpu)) {
+    visit(GemmSetup(plan.transposed ? transposed : problem, plan, gpu));
+  }
+}
+
+}  // namespace wootz::test

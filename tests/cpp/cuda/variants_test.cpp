@@ -1,0 +1,201 @@
+// Compiles the planner's kernels for cards that need not be here, and reads what ptxas reports.
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <iostream>
+#include <thread>
+
+#include "bench/sample_problem.h"
+#include "check.h"
+#include "cuda/covering.h"
+#include "cuda/ptxas_report.h"
+#include "cuda/runtime/compiler.h"
+#include "cuda/runtime/driver.h"
+
+using namespace wootz;
+using namespace wootz::test;
+using namespace wootz::detail::cuda;
+
+namespace {
+
+int nvrtc_version_or_skip() {
+  try {
+    return open_nvrtc().version;
+  } catch (const DeviceError& error) {
+    throw Skip(error.what());
+  }
+}
+
+GemmProblem sample(const std::string& line) {
+  return bench::SampleProblem(line).at(reinterpret_cast<char*>(1ULL << 40));
+}
+
+/// Where several give a trait, the first is compiled.
+std::vector<GemmProblem> sample_problems() {
+  std::vector<GemmProblem> problems;
+  for (const std::string sizes : {"4096 4096 4096 ", "4096 16 4096 "}) {
+    for (const char* layout : {"NT", "NN", "TN", "TT"}) {
+      for (const char* kind : {" 1 bf16 bias_gelu", " 1 bf16 axpby", " 1 bf16 none", " 1 f16 none",
+                               " 1 f32 none", " 1 tf32 none"}) {
+        problems.push_back(sample(sizes + layout + kind));
+        if (problems.back().c.row_stride == 0) continue;
+        // A c that TMA cannot read, with and without aligned pairs.
+        for (const int padding : {2, 1}) {
+          problems.push_back(sample(sizes + layout + kind));
+          problems.back().c.row_stride += padding;
+        }
+      }
+    }
+  }
+  problems.push_back(sample("4095 4095 4095 NN 1 bf16 none"));
+  GemmProblem stepped = sample("4096 4096 4096 NN 1 bf16 none");
+  stepped.a.column_stride = stepped.b.column_stride = 2;
+  problems.push_back(stepped);
+  GemmProblem mixed = sample("4096 4096 4096 NN 1 f32 none");
+  mixed.b.dtype = DType::bfloat16;
+  problems.push_back(mixed);
+  return problems;
+}
+
+std::vector<std::string> faults_of(const std::string& source, const std::string& architecture) {
+  try {
+    return faults_in(compile(source, architecture).log);
+  } catch (const DeviceError& error) {
+    return {error.what()};
+  }
+}
+
+void check_kernels(const GpuProperties& gpu, Coverage coverage) {
+  const auto variants = covering_subset(kernel_variants(sample_problems(), gpu, coverage));
+  CHECK(!variants.empty());
+  std::vector<std::vector<std::string>> faults(variants.size());
+  std::atomic<std::size_t> next = 0;
+  std::vector<std::future<void>> workers(std::max(1U, std::thread::hardware_concurrency()));
+  for (auto& worker : workers) {
+    worker = std::async(std::launch::async, [&] {
+      for (std::size_t i = next++; i < variants.size(); i = next++) {
+        faults[i] = faults_of(variants[i].source, gpu.architecture());
+      }
+    });
+  }
+  for (auto& worker : workers) worker.get();
+
+  std::cout << "Compiled " << variants.size() << " kernels for " << gpu.architecture() << '\n';
+  std::string report;
+  for (std::size_t i = 0; i < variants.size(); ++i) {
+    if (!faults[i].empty()) report += "\n" + variants[i].origin;
+    for (const std::string& fault : faults[i]) report += "\n    " + fault;
+  }
+  if (!report.empty()) fail("some kernels are slow or broken:" + report);
+}
+
+bool has_fault(const std::string& source, const std::string& words) {
+  const std::vector<std::string> faults = faults_in(compile(source, "sm_90a").log);
+  return std::ranges::any_of(faults, [&](const auto& fault) { return contains(fault, words); });
+}
+
+}  // namespace
+
+TEST(the_detector_sees_spills) {
+  nvrtc_version_or_skip();
+  const auto with_bounds = [](const std::string& bounds) {
+    return "__global__ void __launch_bounds__(" + bounds + R"() reverse(volatile float* data) {
+      float values[96];
+      #pragma unroll
+      for (int i = 0; i < 96; ++i) values[i] = data[i];
+      #pragma unroll
+      for (int i = 0; i < 96; ++i) data[i] = values[95 - i];
+    })";
+  };
+  CHECK(has_fault(with_bounds("1024, 2"), "spill"));
+  CHECK(!has_fault(with_bounds("128, 1"), ""));
+  CHECK(!faults_in("").empty());
+}
+
+TEST(the_detector_sees_serialised_wgmma) {
+  nvrtc_version_or_skip();
+  const auto with_wait = [](const std::string& pending) {
+    return R"(#include "wootz/tile/warpgroup_mma.cuh"
+    using namespace wootz::tile;
+    using Tile = OperandTile<wootz::bfloat16, 64, Major::k>;
+    __global__ void multiply(float* out, int steps) {
+      const Tile& tile = dynamic_shared<Tile>();
+      const WarpgroupMMA<Tile, Tile, 1> product(0);
+      MMATile<float, 16, 64> sums;
+      sums.fill(0.0F);
+      for (int step = 0; step < steps; ++step) {
+        product.multiply(sums, tile, tile, true);
+        product.wait<)" +
+           pending + R"(>(sums);
+        sums.transform([](float x, int, int) { return x * x; });
+      }
+      product.wait<0>(sums);
+      out[threadIdx.x] = sums.pairs[0][0].x;
+    })";
+  };
+  CHECK(has_fault(with_wait("1"), "wgmma"));
+  CHECK(!has_fault(with_wait("0"), ""));
+}
+
+TEST(the_detector_sees_an_ignored_setmaxnreg) {
+  nvrtc_version_or_skip();
+  const auto with_attribute = [](const std::string& attribute) {
+    return "#include \"wootz/ptx/grid.cuh\"\n__global__ void " + attribute + R"( share(int* out) {
+      if (threadIdx.x < 128) {
+        wootz::ptx::shrink_registers<40>();
+      } else {
+        wootz::ptx::grow_registers<232>();
+        out[threadIdx.x] = 1;
+      }
+    })";
+  };
+  CHECK(has_fault(with_attribute(""), "setmaxnreg"));
+  CHECK(!has_fault(with_attribute("__launch_bounds__(384, 1)"), ""));
+}
+
+// A new tile or addend that no sample reaches would else never be compiled.
+TEST(the_samples_reach_all_that_random_problems_do) {
+  nvrtc_version_or_skip();
+  Random random(1);
+  std::vector<GemmProblem> problems(300);
+  for (GemmProblem& problem : problems) problem = random_problem(random);
+  for (const GpuProperties& gpu : {h100, a100}) {
+    const Traits sampled = traits_of(kernel_variants(sample_problems(), gpu, Coverage::each));
+    for (const std::string& trait : traits_of(kernel_variants(problems, gpu, Coverage::each))) {
+      if (!sampled.contains(trait)) fail("no sample has " + trait + " on " + gpu.architecture());
+    }
+  }
+}
+
+// Each kernel asserts, as it compiles, that it needs no more than its plan says.
+TEST(portable_plans_fit_the_shared_memory_of_consumer_cards) {
+  nvrtc_version_or_skip();
+  for (const GpuProperties& gpu : {h100, a100, rtx_4090, rtx_5090}) {
+    for (const GemmProblem& problem : sample_problems()) {
+      for_each_candidate(problem, gpu, [](const GemmSetup& setup) {
+        CHECK(setup.plan.loop == Loop::hopper || setup.shared_bytes <= consumer_shared_bytes);
+      });
+    }
+  }
+}
+
+TEST(kernels_are_sound_on_sm_90a) {
+  nvrtc_version_or_skip();
+  check_kernels(h100, Coverage::pairs);
+}
+
+TEST(kernels_are_sound_on_sm_80) {
+  nvrtc_version_or_skip();
+  check_kernels(a100, Coverage::pairs);
+}
+
+TEST(kernels_are_sound_on_sm_89) {
+  nvrtc_version_or_skip();
+  check_kernels(rtx_4090, Coverage::sample);
+}
+
+TEST(kernels_are_sound_on_sm_120) {
+  if (nvrtc_version_or_skip() < cuda_version(12, 8)) throw Skip("sm_120 needs NVRTC 12.8");
+  check_kernels(rtx_5090, Coverage::sample);
+}
