@@ -110,7 +110,7 @@ class RingAddend {
 
   WOOTZ_DEVICE static void load(const EpilogueParams& params, const Tile& tile, int part,
                                 void* stage, ptx::Barrier& landed) {
-#pragma unroll
+#pragma unroll 1
     for (int panel = 0; panel < panels_in(part); ++panel) {
       const int64 column = tile.column + (part * stage_panels + panel) * Panel::columns;
       ptx::load_box(static_cast<Panel*>(stage) + panel, params.c_map,
@@ -126,6 +126,7 @@ class RingAddend {
 
   WOOTZ_DEVICE void landed(int part, const void* stage) {
     stages_[part] = static_cast<const Panel*>(stage);
+    ptx::pin_register(row_);  // Or its offsets would take registers all through the K loop.
   }
 
   WOOTZ_DEVICE tile::Pair<float> read(int i, int j) const {
