@@ -19,8 +19,7 @@ Traits tiled_traits(const std::string& kernel, const GemmSetup& setup, Coverage 
   if (coverage == Coverage::sample) return {kernel + arithmetic};
 
   const TileShape& shape = setup.plan.tile;
-  const std::string tile = " tile=" + to_string(Dims{shape.rows, shape.columns, shape.warp_rows,
-                                                     shape.warp_columns, shape.teams});
+  const std::string tile = " tile=" + to_string(GemmPlan{.loop = setup.plan.loop, .tile = shape});
   const std::string layout = numbered("a_k_major", setup.stacks.a.row_major()) +
                              numbered("b_k_major", setup.stacks.b.row_major());
   const std::string addend = numbered("addend", setup.addend);
@@ -39,7 +38,7 @@ Traits tiled_traits(const std::string& kernel, const GemmSetup& setup, Coverage 
     traits.insert(kernel + tile + layout);
     traits.insert(kernel + tile + addend);
     // These have few registers to spare, so whether they spill depends on every choice.
-    const bool is_large = shape.rows * shape.columns / (32 * shape.warps()) >= 128;
+    const bool is_large = shape.sums_per_thread() >= 128;
     if (is_large && setup.stacks.a.row_major()) traits.insert(kernel + tile + layout + addend);
   }
   return traits;

@@ -34,7 +34,7 @@ View random_view(Random& random, int slot, DType dtype, const Dims& shape, bool 
 GpuProperties random_card(Random& random) {
   constexpr GpuProperties portable_h100{90, 132, 50 << 20, consumer_shared_bytes, false};
   GpuProperties gpu = random.pick({h100, h100, h100, portable_h100, a100, rtx_4090, rtx_5090});
-  if (random.one_in(2)) gpu.multiprocessors = static_cast<int>(random.between(4, 200));
+  if (random.one_in(2)) gpu.multiprocessors = static_cast<int>(random.between(1, 200));
   return gpu;
 }
 

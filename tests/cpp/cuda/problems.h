@@ -15,10 +15,10 @@ using detail::cuda::GpuProperties;
 
 inline constexpr int consumer_shared_bytes = 99 << 10;
 
-inline constexpr GpuProperties h100{90, 132, 50 << 20, 227 << 10, true};
-inline constexpr GpuProperties a100{80, 108, 40 << 20, 163 << 10, false};
-inline constexpr GpuProperties rtx_4090{89, 128, 72 << 20, consumer_shared_bytes, false};
-inline constexpr GpuProperties rtx_5090{120, 170, 96 << 20, consumer_shared_bytes, false};
+inline constexpr GpuProperties h100{90, 132, 50 << 20, 227 << 10, true, 228 << 10, 3.35e6};
+inline constexpr GpuProperties a100{80, 108, 40 << 20, 163 << 10, false, 164 << 10, 2e6};
+inline constexpr GpuProperties rtx_4090{89, 128, 72 << 20, 99 << 10, false, 100 << 10, 1e6};
+inline constexpr GpuProperties rtx_5090{120, 170, 96 << 20, 99 << 10, false, 100 << 10, 1.8e6};
 
 /// One of those, or an H100 on the portable path, with any number of multiprocessors.
 GpuProperties random_card(Random& random);

@@ -20,6 +20,7 @@ enum class Method {
   aligned,
   checked,
   unaligned,
+  words,
   apply,
   elements,
   transposed,

@@ -13,7 +13,8 @@ Layout source_layout(Random& random, Method method, DType dtype, Index rows, Ind
   if (method == Method::elements || method == Method::transposed) {
     return random_layout(random, dtype, shape, true);
   }
-  const Index unit = method == Method::unaligned ? 1 : 16 / size_of(dtype);
+  const Index unit =
+      method == Method::unaligned ? 1 : (method == Method::words ? 4 : 16) / size_of(dtype);
   const Index pitch = (ceil_div(columns, unit) + random.between(0, 8)) * unit;
   const Dims strides{ceil_div<Index>(rows * pitch, 8) * 8 * random.pick({1, 1, -1}),
                      pitch * random.pick({1, 1, 1, -1, 0}), 1};
@@ -61,7 +62,8 @@ void check_loads(const char* body, Method method) {
     };
     for (int round = 0; round < 48; ++round) {
       const int valid_rows = part_of(rows);
-      check_load(variant, method, random, valid_rows, part_of(columns));
+      const int unit = method == Method::words && variant.dtype(0) != DType::float32 ? 2 : 1;
+      check_load(variant, method, random, valid_rows, part_of(columns / unit) * unit);
     }
   }
 }
@@ -73,6 +75,8 @@ TEST(block_loader_copies_whole_tiles) { check_loads("asynchronous", Method::alig
 TEST(block_loader_fills_edges_with_zeros) { check_loads("asynchronous", Method::checked); }
 
 TEST(block_loader_realigns_rows_at_any_address) { check_loads("asynchronous", Method::unaligned); }
+
+TEST(block_loader_copies_rows_of_words) { check_loads("asynchronous", Method::words); }
 
 TEST(block_loader_applies_a_function_by_position) { check_loads("asynchronous", Method::apply); }
 

@@ -1,11 +1,11 @@
 #include "tile/scaffold.cuh"
 #include "wootz/tile/block_mma.cuh"
 
-template <class T, int M, int N, int WarpRows, int WarpColumns, Major OrderA, Major OrderB,
+template <class T, int M, int N, int K, int WarpRows, int WarpColumns, Major OrderA, Major OrderB,
           FloatProducts Products = FloatProducts::split>
 WOOTZ_DEVICE void multiply(const Arguments& arguments) {
-  using TileA = OperandTile<T, M, OrderA>;
-  using TileB = OperandTile<T, N, OrderB>;
+  using TileA = OperandTile<T, M, OrderA, K>;
+  using TileB = OperandTile<T, N, OrderB, K>;
   using MMA = BlockMMA<TileA, TileB, WarpRows, WarpColumns, Products>;
   struct Shared {
     TileA a;
@@ -26,13 +26,16 @@ WOOTZ_DEVICE void multiply(const Arguments& arguments) {
   write_registers(sums, arguments.out, 0, product.row(), product.column(), MMA::strip_pitch);
 }
 
-KERNEL(multiply, bfloat16, 64, 128, 2, 2, Major::k, Major::k)
-KERNEL(multiply, bfloat16, 128, 64, 4, 2, Major::mn, Major::mn)
-KERNEL(multiply, float16, 64, 16, 4, 1, Major::k, Major::mn)
-KERNEL(multiply, float16, 32, 64, 1, 2, Major::mn, Major::k)
-KERNEL(multiply, float, 32, 32, 2, 2, Major::k, Major::mn, FloatProducts::fma)
-KERNEL(multiply, float, 64, 16, 2, 1, Major::mn, Major::k, FloatProducts::fma)
-KERNEL(multiply, float, 64, 32, 2, 2, Major::k, Major::mn, FloatProducts::split)
-KERNEL(multiply, float, 64, 16, 4, 1, Major::mn, Major::k, FloatProducts::split)
-KERNEL(multiply, float, 64, 64, 2, 2, Major::k, Major::mn, FloatProducts::tf32)
-KERNEL(multiply, float, 32, 64, 1, 4, Major::mn, Major::k, FloatProducts::tf32)
+KERNEL(multiply, bfloat16, 64, 128, 64, 2, 2, Major::k, Major::k)
+KERNEL(multiply, bfloat16, 128, 64, 64, 4, 2, Major::mn, Major::mn)
+KERNEL(multiply, float16, 64, 16, 64, 4, 1, Major::k, Major::mn)
+KERNEL(multiply, float16, 32, 64, 64, 1, 2, Major::mn, Major::k)
+KERNEL(multiply, float, 32, 32, 32, 2, 2, Major::k, Major::mn, FloatProducts::fma)
+KERNEL(multiply, float, 64, 16, 32, 2, 1, Major::mn, Major::k, FloatProducts::fma)
+KERNEL(multiply, float, 64, 32, 32, 2, 2, Major::k, Major::mn, FloatProducts::split)
+KERNEL(multiply, float, 64, 16, 32, 4, 1, Major::mn, Major::k, FloatProducts::split)
+KERNEL(multiply, float, 64, 64, 32, 2, 2, Major::k, Major::mn, FloatProducts::tf32)
+KERNEL(multiply, float, 32, 64, 32, 1, 4, Major::mn, Major::k, FloatProducts::tf32)
+// Tiles that are only 32 bytes deep.
+KERNEL(multiply, bfloat16, 64, 64, 16, 2, 2, Major::k, Major::mn)
+KERNEL(multiply, float, 64, 32, 8, 2, 2, Major::mn, Major::k, FloatProducts::split)

@@ -12,7 +12,7 @@ void check_products(int steps, bool with_infinity) {
   Random random(8);
   for (const Variant& variant : variants("block_mma.cu", "multiply")) {
     const DType dtype = variant.dtype(0);
-    const Index depth = steps * 128 / size_of(dtype);
+    const Index depth = steps * variant.number(3);
     Input a(guarded(dtype, {variant.number(1), depth}), random);
     const Input b(guarded(dtype, {variant.number(2), depth}), random);
     if (with_infinity) {
@@ -20,7 +20,7 @@ void check_products(int steps, bool with_infinity) {
       a.set(a.rounded);
     }
     const Array out(guarded(DType::float32, {variant.number(1), variant.number(2)}));
-    variant.run(32 * variant.number(3) * variant.number(4),
+    variant.run(32 * variant.number(4) * variant.number(5),
                 {.a = strided(a), .b = strided(b), .out = strided(out), .steps = steps});
     const bool tf32 = contains(variant.line, "tf32");
     check_product(variant.line, out, tf32 ? rounded_to_tf32(a.rounded) : a.rounded,

@@ -68,6 +68,17 @@ KERNEL(cast, float, 16, 24, float16)
 KERNEL(cast, float16, 16, 16, bfloat16)
 KERNEL(cast, bfloat16, 16, 16, float)
 
+/// Takes the bottom right corner.
+template <class T, int Rows, int Columns, int PartRows, int PartColumns>
+WOOTZ_DEVICE void corner(const Arguments& arguments) {
+  const auto tile = read_registers<T, Rows, Columns>(arguments.a);
+  write_registers(tile.template part<PartRows, PartColumns>(Rows - PartRows, Columns - PartColumns),
+                  arguments.out);
+}
+
+KERNEL(corner, float, 32, 24, 16, 16)
+KERNEL(corner, bfloat16, 48, 32, 32, 8)
+
 /// Stores the tile piece by piece.
 template <class T, int Rows, int Columns, int PieceRows, int PieceColumns>
 WOOTZ_DEVICE void store(const Arguments& arguments) {

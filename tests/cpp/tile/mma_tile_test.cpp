@@ -115,6 +115,19 @@ TEST(mma_tile_casts_to_the_nearest_even) {
   }
 }
 
+TEST(mma_tile_gives_a_part_of_itself) {
+  for (const Variant& variant : variants("mma_tile.cu", "corner")) {
+    const Source a(variant);
+    const Index rows = variant.number(3);
+    const Index columns = variant.number(4);
+    const Array out(guarded(DType::float32, {rows, columns}));
+    variant.run(warp, {.a = strided(a), .out = strided(out)});
+    check_values(variant.line, out, tabulate(rows, columns, [&](Index i, Index j) {
+                   return a.row(a.rows - rows + i)[a.columns - columns + j];
+                 }));
+  }
+}
+
 TEST(mma_tile_stores_pieces_to_shared_memory) {
   for (const Variant& variant : variants("mma_tile.cu", "store")) {
     const Source a(variant);

@@ -4,11 +4,12 @@
 #include "wootz/tile/warpgroup_mma.cuh"
 
 /// The grid is one cluster. Each block has its own rows of A, and the first sends B to all.
-template <class TileA, class TileB, int Warpgroups>
+template <class TileA, class TileB, int Warpgroups, int Producers>
 class RingProduct {
   static constexpr int stages = 3;
   using MMA = WarpgroupMMA<TileA, TileB, Warpgroups>;
   using Position = BarrierRing<stages>::Position;
+  static_assert(Producers <= 2);
 
   struct Shared {
     TileA a[stages];
@@ -29,7 +30,7 @@ class RingProduct {
     if (warp < MMA::warps) {
       consume(arguments, shared, warp);
     } else if (ptx::elect_one()) {
-      produce(arguments, shared);
+      produce(arguments, shared, warp - MMA::warps);
     }
   }
 
@@ -40,9 +41,10 @@ class RingProduct {
     return {(Tile::k_major ? k : mn) + panel * Tile::panel_columns, Tile::k_major ? mn : k, 0};
   }
 
-  WOOTZ_DEVICE static void produce(const Arguments& arguments, Shared& shared) {
+  WOOTZ_DEVICE static void produce(const Arguments& arguments, Shared& shared, int producer) {
     Position at;
-    for (int step = 0; step < arguments.steps; ++step, at.advance()) {
+    if (producer == 1) at.advance();
+    for (int step = producer; step < arguments.steps; step += at.advance_among<Producers>()) {
       ptx::Barrier& landed = shared.ring.acquire(at, sizeof(TileA) + sizeof(TileB));
       for (int panel = 0; panel < TileA::panels; ++panel) {
         ptx::load_box(shared.a[at.stage].panel[panel], arguments.a_map,
@@ -58,10 +60,10 @@ class RingProduct {
         }
       }
     }
-    shared.ring.wait_all_released(at);
+    shared.ring.template wait_all_released<Producers>(at);
   }
 
-  /// Skips to a step, where the producer advances, so that the two must agree.
+  /// Skips to a step, where producers advance, so that the two ways must agree.
   WOOTZ_DEVICE static Position position_of(int step) {
     Position at;
     at.skip(step / 2);
@@ -98,16 +100,17 @@ class RingProduct {
   }
 };
 
-template <class T, int M, int N, int Warpgroups, Major OrderA, Major OrderB>
+template <class T, int M, int N, int Warpgroups, Major OrderA, Major OrderB, int Producers>
 WOOTZ_DEVICE void multiply(const Arguments& arguments) {
   if constexpr (ptx::is_hopper) {
-    RingProduct<OperandTile<T, M, OrderA>, OperandTile<T, N, OrderB>, Warpgroups>::run(arguments);
+    RingProduct<OperandTile<T, M, OrderA>, OperandTile<T, N, OrderB>, Warpgroups, Producers>::run(
+        arguments);
   }
 }
 
-KERNEL(multiply, bfloat16, 128, 256, 2, Major::k, Major::k)
-KERNEL(multiply, bfloat16, 128, 192, 2, Major::mn, Major::mn)
-KERNEL(multiply, bfloat16, 128, 32, 1, Major::k, Major::k)
-KERNEL(multiply, float16, 64, 128, 1, Major::k, Major::mn)
-KERNEL(multiply, float16, 128, 16, 1, Major::mn, Major::k)
-KERNEL(multiply, float, 128, 64, 2, Major::k, Major::k)
+KERNEL(multiply, bfloat16, 128, 256, 2, Major::k, Major::k, 1)
+KERNEL(multiply, bfloat16, 128, 192, 2, Major::mn, Major::mn, 1)
+KERNEL(multiply, bfloat16, 128, 32, 1, Major::k, Major::k, 2)
+KERNEL(multiply, float16, 64, 128, 1, Major::k, Major::mn, 2)
+KERNEL(multiply, float16, 128, 16, 1, Major::mn, Major::k, 1)
+KERNEL(multiply, float, 128, 64, 2, Major::k, Major::k, 1)

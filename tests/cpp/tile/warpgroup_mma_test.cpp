@@ -45,7 +45,7 @@ void check_products(int blocks) {
       const Operand a(dtype, blocks * m, depth, m, variant.parameters[4] == "Major::k", random);
       const Operand b(dtype, n, depth, n, variant.parameters[5] == "Major::k", random);
       const Array out(guarded(DType::float32, {blocks, m, n}));
-      variant.run(128 * variant.number(3) + 32,
+      variant.run(128 * variant.number(3) + 32 * variant.number(6),
                   {.out = strided(out), .steps = steps, .a_map = a.map, .b_map = b.map}, blocks);
       check_product(variant.line + " in " + std::to_string(steps) + " steps", out, a.rounded,
                     b.rounded, depth);
