@@ -36,6 +36,14 @@ def layers() -> Iterator[str]:
         yield f"{m} {n} {k} NT 1 bf16 none"
 
 
+def deep() -> Iterator[str]:
+    """Weight gradients: a small result of a long sum."""
+    generator = random.Random(99)
+    for _ in range(30):
+        m, n = (128 * generator.randint(1, 8) for _ in range(2))
+        yield f"{m} {n} {4096 * generator.randint(2, 24)} {generator.choice(['NT', 'TN'])} 1 bf16 none"
+
+
 def main() -> None:
     for seed in (101, 111):
         print(*draw(300, seed, "bf16"), sep="\n")
@@ -43,7 +51,7 @@ def main() -> None:
         print(*draw(40, seed + 2, "bf16", align=8), sep="\n")
         print(*draw(40, seed + 3, "bf16", least=100), sep="\n")
     print(*draw(200, 105, "f32"), *draw(25, 106, "f32", least=16, align=64), sep="\n")
-    print(*draw(24, 107, "bf16", least=64, align=64, fused=True), *layers(), sep="\n")
+    print(*draw(24, 107, "bf16", least=64, align=64, fused=True), *layers(), *deep(), sep="\n")
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ struct Case {
     double errors = 0;
     for (const auto& [setup, microseconds] : timed) {
       const double estimate = estimate_microseconds(setup, model);
-      const double chance = std::pow(std::clamp(best / estimate, 1e-3, 1e3), 50);
+      const double chance = std::pow(std::clamp(best / estimate, 1e-3, 1e3), 80);
       const double slowdown = std::log(microseconds / best);
       chances += chance;
       lost += chance * slowdown * (1 + 5 * slowdown);
@@ -64,7 +64,8 @@ struct Case {
       weights += weight;
       errors += weight * std::pow(std::log(estimate / microseconds), 2);
     }
-    return lost / chances + errors / weights;
+    // A long call's time matters more, and is less a matter of launch latency.
+    return (lost / chances + errors / weights / 2) * std::clamp(best / 5, 0.5, 2.0);
   }
 
   std::string name;

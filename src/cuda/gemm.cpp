@@ -18,7 +18,8 @@ void write_signature(const GemmProblem& problem, std::string& signature) {
       problem.activation, problem.precision);
   for (const std::int64_t extent : problem.batch) add(extent);
   for (const Matrices* array : {&problem.a, &problem.b, &problem.c, &problem.out}) {
-    const auto misalignment = static_cast<char>(reinterpret_cast<std::uintptr_t>(array->data) % 16);
+    const auto misalignment =
+        static_cast<char>(reinterpret_cast<std::uintptr_t>(array->data) % 128);
     add(array->dtype, misalignment, array->row_stride, array->column_stride);
     for (const std::int64_t stride : array->batch_strides) add(stride);
   }

@@ -6,7 +6,7 @@
 
 namespace wootz::kernels {
 
-/// One element of the output.
+/// The first of a thread's neighbouring elements of the output.
 struct DotOutput {
   int64 matrix;
   BatchPosition batch;
@@ -18,6 +18,8 @@ struct DotOutput {
 template <class A, class B>
 class ProductTerms {
  public:
+  static constexpr int width = 1;
+  static constexpr int batch = 16;
   WOOTZ_DEVICE ProductTerms(const DotParams& params, const DotOutput& at, int64 k, int64 k_stride)
       : a_(params.a.at<A>(at.batch.a, at.row, k)),
         b_(params.b.at<B>(at.batch.b, at.column, k)),
@@ -27,8 +29,8 @@ class ProductTerms {
   struct Term {
     A a;
     B b;
-    WOOTZ_DEVICE float added_to(float sum) const {
-      return fmaf(ptx::to_float(a), ptx::to_float(b), sum);
+    WOOTZ_DEVICE void add_to(float (&sums)[width]) const {
+      sums[0] = fmaf(ptx::to_float(a), ptx::to_float(b), sums[0]);
     }
   };
 
@@ -49,17 +51,24 @@ class ProductTerms {
 /// The partial sums that a product with a split K has left in `a`, `depth` parts to a matrix.
 class PartTerms {
  public:
+  static constexpr int width = part_width;
+  static constexpr int batch = 8;
   WOOTZ_DEVICE PartTerms(const DotParams& params, const DotOutput& at, int64 k, int64 k_stride)
       : part_(params.a.at<float>(at.matrix * params.depth + k, at.row, at.column)),
         step_(k_stride * params.a.batch_stride) {}
 
   struct Term {
-    float value;
-    WOOTZ_DEVICE float added_to(float sum) const { return sum + value; }
+    float4 values;
+    WOOTZ_DEVICE void add_to(float (&sums)[width]) const {
+      sums[0] += values.x;
+      sums[1] += values.y;
+      sums[2] += values.z;
+      sums[3] += values.w;
+    }
   };
 
   WOOTZ_DEVICE Term next(bool valid) {
-    const Term term{valid ? *part_ : 0.0F};
+    const Term term{valid ? *reinterpret_cast<const float4*>(part_) : float4{}};
     part_ += step_;
     return term;
   }
@@ -76,13 +85,15 @@ template <class Config>
 class DotProducts {
   using Terms = typename Config::Terms;
   using Fused = typename Config::Fused;
+  static constexpr int width = Terms::width;
+  using Sums = float[width];
 
  public:
   using Params = DotParams;
   static constexpr int threads = dot_threads;
 
   struct Shared {
-    float sums[threads];
+    float sums[width][threads];
   };
 
   WOOTZ_DEVICE static void run(const Params& params) {
@@ -92,11 +103,12 @@ class DotProducts {
     const uint32 slot = (threadIdx.x & ~k_mask) >> (params.first_k_bit == 0 ? params.k_bits : 0);
     const uint32 split = blockIdx.x % params.splits;
     const uint64 index = uint64{blockIdx.x / params.splits} * (threads >> params.k_bits) + slot;
-    const uint64 row = index / output.columns;
+    const uint64 row_slots = ceil_div<uint64>(output.columns, width);
+    const uint64 row = index / row_slots;
     const uint64 matrix = row / output.rows;
     const bool inside = matrix < params.matrices;
     const DotOutput at{int64(matrix), params.batch.locate(inside ? matrix : 0),
-                       int64(row - matrix * output.rows), int64(index - row * output.columns)};
+                       int64(row - matrix * output.rows), int64(index - row * row_slots) * width};
     const int64 k_begin = split * params.split_depth + share;
     const int64 k_end = min(params.depth, (split + 1) * params.split_depth);
     Terms terms(params, at, k_begin, 1 << params.k_bits);
@@ -104,49 +116,46 @@ class DotProducts {
 
     const int64 count =
         inside && k_begin < k_end ? ((k_end - k_begin - 1) >> params.k_bits) + 1 : 0;
-    const float sum = sum_group(sum_terms(terms, count), k_mask);
+    Sums sums = {};
+    add_terms(sums, terms, count);
+#pragma unroll
+    for (int i = 0; i < width; ++i) {
+      sums[i] = sum_group(sums[i], k_mask, i);
+    }
     if (!inside || share != 0) return;
-    if (output.parts.data != nullptr) {
-      *output.parts.at<float>(at.matrix * params.splits + split, at.row, at.column) = sum;
-      return;
+#pragma unroll
+    for (int i = 0; i < width; ++i) {
+      if (at.column + i < output.columns) store(params, at, at.column + i, split, sums[i]);
     }
-    using Out = typename Fused::Out;
-    float c = 0.0F;
-    if constexpr (Fused::has_c) {
-      c = ptx::to_float(*output.c.at<typename Fused::C>(at.batch.c, at.row, at.column));
-    }
-    *output.out.at<Out>(at.batch.out, at.row, at.column) =
-        ptx::round_to<Out>(Fused::finish(Fused::add(sum, c, output)));
   }
 
  private:
   /// A whole batch is loaded before any term is used, so that their latencies overlap.
   template <int Size>
-  WOOTZ_DEVICE static float add_batch(float sum, Terms& terms, int valid) {
+  WOOTZ_DEVICE static void add_batch(Sums& sums, Terms& terms, int valid) {
     typename Terms::Term batch[Size];
 #pragma unroll
     for (int i = 0; i < Size; ++i) batch[i] = terms.next(i < valid);
 #pragma unroll
-    for (int i = 0; i < Size; ++i) sum = batch[i].added_to(sum);
-    return sum;
+    for (int i = 0; i < Size; ++i) batch[i].add_to(sums);
   }
 
-  WOOTZ_DEVICE static float sum_terms(Terms& terms, int64 count) {
-    float sum = 0.0F;
+  WOOTZ_DEVICE static void add_terms(Sums& sums, Terms& terms, int64 count) {
+    constexpr int batch = Terms::batch;
 #pragma unroll 1
-    for (; count >= 16; count -= 16) sum = add_batch<16>(sum, terms, 16);
+    for (; count >= batch; count -= batch) add_batch<batch>(sums, terms, batch);
     const int rest = static_cast<int>(count);
-    return rest > 4 ? add_batch<15>(sum, terms, rest) : add_batch<4>(sum, terms, rest);
+    rest > 4 ? add_batch<batch - 1>(sums, terms, rest) : add_batch<4>(sums, terms, rest);
   }
 
   /// The total over the threads that differ in the bits of `k_mask`, valid in the first of them.
-  WOOTZ_DEVICE static float sum_group(float sum, uint32 k_mask) {
+  WOOTZ_DEVICE static float sum_group(float sum, uint32 k_mask, int which) {
 #pragma unroll
     for (uint32 bit = 1; bit < 32; bit *= 2) {
       if ((k_mask & bit) != 0) sum += __shfl_xor_sync(~0U, sum, bit);
     }
     if (k_mask < 32) return sum;
-    float* sums = tile::dynamic_shared<Shared>().sums;
+    float* sums = tile::dynamic_shared<Shared>().sums[which];
     sums[threadIdx.x] = sum;
     __syncthreads();
 #pragma unroll
@@ -154,6 +163,22 @@ class DotProducts {
       if ((other & ~k_mask) == 0) sum += sums[threadIdx.x ^ other];
     }
     return sum;
+  }
+
+  WOOTZ_DEVICE static void store(const Params& params, const DotOutput& at, int64 column,
+                                 uint32 split, float sum) {
+    const OutputParams& output = params.output;
+    if (width == 1 && output.parts.data != nullptr) {
+      *output.parts.at<float>(at.matrix * params.splits + split, at.row, column) = sum;
+      return;
+    }
+    using Out = typename Fused::Out;
+    float c = 0.0F;
+    if constexpr (Fused::has_c) {
+      c = ptx::to_float(*output.c.at<typename Fused::C>(at.batch.c, at.row, column));
+    }
+    *output.out.at<Out>(at.batch.out, at.row, column) =
+        ptx::round_to<Out>(Fused::finish(Fused::add(sum, c, output)));
   }
 };
 

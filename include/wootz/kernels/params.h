@@ -90,7 +90,8 @@ struct RepackParams {
 };
 
 inline constexpr int dot_threads = 256;
-inline constexpr int dot_shared_bytes = 4 * dot_threads;
+inline constexpr int part_width = 4;  ///< The neighbouring outputs whose parts one thread adds up.
+inline constexpr int dot_shared_bytes = 4 * part_width * dot_threads;
 
 inline constexpr int repack_threads = 128;
 inline constexpr int repack_tile_rows = 32;

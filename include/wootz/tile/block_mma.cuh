@@ -23,6 +23,8 @@ class BlockMMA {
   static constexpr int warps = WarpRows * WarpColumns;
   /// Rows from one 16-row strip of `Sums` to the next.
   static constexpr int strip_pitch = 16;
+  // SharedTile needs a warp's origin and its offsets to share no bit.
+  static_assert((Sums::rows & (Sums::rows - 1)) == 0 && (Sums::columns & (Sums::columns - 1)) == 0);
   static_assert(is_same<Element, typename TileB::Element> && TileA::depth == TileB::depth);
 
   WOOTZ_DEVICE explicit BlockMMA(int warp)
@@ -128,8 +130,9 @@ class BlockMMA {
     Sums small;
     large.fill(0.0F);
     small.fill(0.0F);
-#pragma unroll 2
+#pragma unroll
     for (int k = 0; k < TileA::depth; k += 8) {
+      if (k == 16) __syncwarp();  // Keeps later loads from taking registers early.
       const SliceA x = SliceA::load(a, row_, k);
       const SliceB y = SliceB::load(b, column_, k);
       add_product(small, x.map(low), y.map(scaled_low));

@@ -77,7 +77,7 @@ struct MMATile {
   /// Combines the elements of each row with an associative and commutative `op(x, y)`.
   template <class Op>
   WOOTZ_DEVICE RowValues<Rows> row_reduce(Op op) const {
-    RowValues<Rows> result;
+    RowValues<Rows> result{};
     for_each_block([&](int i, int j) {
       const float both = op(pairs[i][j].first(), pairs[i][j].second());
       result.values[i] = j == 0 ? both : op(result.values[i], both);
@@ -132,6 +132,7 @@ struct MMATile {
   template <Side For, class Operand>
   WOOTZ_DEVICE void load(const Operand& operand, int mn, int k) {
     static_assert(is_same<T, typename Operand::Element> && sizeof(T) == 2 && Columns % 16 == 0);
+    static_assert((Rows & (Rows - 1)) == 0);
     constexpr int down = For == Side::a;
     const int lane = ptx::lane_index();
     mn += 8 * (down ? lane / 8 % 2 : lane / 16) + (Operand::k_major ? lane % 8 : 0);

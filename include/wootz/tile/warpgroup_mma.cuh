@@ -28,7 +28,8 @@ class WarpgroupMMA {
   WOOTZ_DEVICE int row() const { return row_; }
   WOOTZ_DEVICE int column() const { return 0; }
 
-  /// Starts sums = a @ b, added to the old sums if `add`, as one group.
+  /// Starts sums = a @ b, added to the old sums if `add`, as one group. Start with `add` false:
+  /// zeroing the sums before a loop can make the assembler serialise every product.
   WOOTZ_DEVICE void multiply(Sums& sums, const TileA& a, const TileB& b, bool add) const {
     const uint64 a_start = describe(a, group_row_);
     const uint64 b_start = describe(b, 0);

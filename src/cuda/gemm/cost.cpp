@@ -12,6 +12,12 @@ double real(std::int64_t value) { return static_cast<double>(value); }
 
 double round_up(double value, double unit) { return std::ceil(value / unit) * unit; }
 
+/// A smooth maximum. It is the sum if `overlap` is 1, and nears the maximum as that grows.
+template <class... Times>
+double longest(double overlap, Times... times) {
+  return std::pow((std::pow(times, overlap) + ...), 1 / overlap);
+}
+
 class Estimate {
  public:
   Estimate(const GemmSetup& setup, const CostModel& model)
@@ -41,11 +47,6 @@ class Estimate {
  private:
   double outputs() const { return real(problem_.m * problem_.n * problem_.batch_count()); }
 
-  template <class... Times>
-  double longest(Times... times) const {
-    return std::pow((std::pow(times, model_.overlap) + ...), 1 / model_.overlap);
-  }
-
   /// The share of so many bytes that does not stay in L2.
   double spilled(double bytes) const { return std::min(1.0, bytes / real(setup_.gpu.l2_bytes)); }
 
@@ -74,7 +75,8 @@ class Estimate {
         (from.contiguous_rows() ? model_.repack_tile : model_.repack_gathered_tile) +
         (plan_.makes_pieces() ? model_.repack_pieces_tile : 0);
     return model_.repack_launch +
-           longest(model_.repack_memory_ratio * transfer(from.bytes(), copy.bytes()),
+           longest(model_.overlap,
+                   model_.repack_memory_ratio * transfer(from.bytes(), copy.bytes()),
                    std::ceil(tiles / sms_) * tile);
   }
 
@@ -98,16 +100,15 @@ class Estimate {
                            (lines(stacks_.a, rows, k_lanes) + lines(stacks_.b, columns, k_lanes));
     const double terms = std::ceil(real(problem_.k) / plan_.splits / group);
     const double rest = std::fmod(terms, 16);
-    const double work = model_.dots_warp + (k_lanes < group ? model_.dots_block_sum : 0) +
-                        (terms - rest + (rest > 4 ? 15 : 4)) * model_.dots_term +
+    const double work = model_.dots_warp + (terms - rest + (rest > 4 ? 15 : 4)) * model_.dots_term +
                         terms * touched * model_.dots_line;
     const double latency = model_.dots_wave_latency +
                            std::ceil(terms / 16) * model_.dots_batch_latency +
                            work * model_.dots_latency_per_work;
     const double blocks = std::ceil(real(dot_blocks(problem_, plan_)) / sms_);
     const double warps = std::min(8.0, std::ceil(outputs() * group / 32));
-    return model_.dots_launch + longest(model_.dots_memory_ratio * memory(), blocks * warps * work,
-                                        std::ceil(blocks / 4) * latency);
+    return model_.dots_launch + longest(model_.overlap, model_.portable_memory_ratio * memory(),
+                                        blocks * warps * work, std::ceil(blocks / 4) * latency);
   }
 
   // The rest is for the tiled loops.
@@ -121,12 +122,11 @@ class Estimate {
     return real(operand.rows) / std::ceil(real(operand.rows) / extent);
   }
 
-  /// The cost of storing, by how the output lies. A piece at the right edge goes element by
+  /// What storing costs beyond aligned rows. A piece at the right edge goes element by
   /// element.
-  double store(double aligned, double unaligned, double elements, double transposed,
-               double part) const {
+  double store(double unaligned, double elements, double transposed, double part) const {
     if (plan_.splits > 1) return part;
-    if (setup_.aligned_store) return aligned;
+    if (setup_.aligned_store) return 0;
     if (stacks_.out.array.column_stride != 1 && problem_.n > 1) return transposed;
     const auto width = std::min<std::int64_t>(tile_.columns / tile_.warp_columns,
                                               128 / size_of(stacks_.out.dtype));
@@ -141,8 +141,7 @@ class Estimate {
                   : stored.whole_words()  ? model_.word_load
                                           : model_.shifted_load;
     if (access == Access::elements) cost = model_.element_load;
-    return (extent * cost + filled(operand, extent) * model_.load_from_l2) * tile_.depth_bytes /
-           1e3;
+    return extent * cost * tile_.depth_bytes / 1e3;
   }
 
   double portable() const {
@@ -160,23 +159,18 @@ class Estimate {
     const double epilogue =
         thousand_sums() *
             (model_.portable_piece + (is_activated() ? model_.portable_activation : 0)) +
-        stored * store(model_.portable_aligned_store, model_.portable_unaligned_store,
-                       model_.portable_element_store, model_.portable_transposed_store,
-                       model_.portable_part_store);
+        stored * store(model_.portable_unaligned_store, model_.portable_element_store,
+                       model_.portable_transposed_store, model_.portable_part_store);
     const double loop = model_.portable_block + steps() * step;
-    const double latency = model_.portable_wave_latency +
-                           epilogue * model_.portable_latency_per_store +
-                           longest(loop * model_.portable_latency_per_work,
+    const double latency = epilogue * model_.portable_latency_per_store +
+                           longest(model_.overlap, loop * model_.portable_latency_per_work,
                                    steps() * model_.portable_step_latency / (setup_.stages - 1));
 
     const double blocks = std::ceil(real(setup_.work.tiles()) / sms_);
     const int resident = std::min(setup_.resident_blocks, setup_.gpu.multiprocessor_shared_bytes /
                                                               (setup_.launch_shared_bytes + 1024));
-    const Stack& larger = stacks_.a.bytes() > stacks_.b.bytes() ? stacks_.a : stacks_.b;
-    const double memory_ratio =
-        model_.portable_memory_ratio +
-        (as_stored(larger).aligned_rows(64) ? 0 : model_.portable_ragged_memory_ratio);
-    return model_.portable_launch + longest(memory_ratio * memory(), blocks * (loop + epilogue),
+    return model_.portable_launch + longest(model_.overlap, model_.portable_memory_ratio * memory(),
+                                            blocks * (loop + epilogue),
                                             std::ceil(blocks / std::max(resident, 1)) * latency);
   }
 
@@ -185,21 +179,22 @@ class Estimate {
     const Stack stored = as_stored(operand);
     const double weight = 1 + (stored.aligned_rows(128) ? 0 : model_.tma_straddled_line_ratio) +
                           (stored.aligned_rows(32) ? 0 : model_.tma_straddled_sector_ratio);
-    return weight * round_up(filled(operand, extent), operand.row_major() ? 1 : 64) / sharers;
+    return weight * round_up(filled(operand, extent), operand.row_major() ? 1 : 64) *
+           (sharers > 1 ? model_.multicast_row_ratio : 1) *
+           (setup_.work.across ? model_.across_rows_ratio : 1);
   }
 
   double hopper_step(double active_share) const {
     const double rows = tma_rows(stacks_.a, tile_.rows, plan_.cluster.columns()) +
                         tma_rows(stacks_.b, tile_.columns, plan_.cluster.rows());
-    const int boxes = (stacks_.a.row_major() ? 1 : tile_.rows / 64) +
-                      (stacks_.b.row_major() ? 1 : tile_.columns / 64);
     const double products =
         thousand_sums() *
         (model_.wgmma_sums + (plan_.makes_pieces() ? model_.wgmma_pieces_sums : 0));
     const double operands = tile_.rows / 64.0 * (64 + tile_.columns) * model_.wgmma_operand_row;
-    return longest(products, operands, model_.hopper_least_step,
-                   model_.hopper_step_latency / (setup_.stages - 1),
-                   rows * model_.tma_row + boxes * model_.tma_box,
+    const double latency =
+        model_.hopper_step_latency + (plan_.cluster.blocks() > 1 ? model_.cluster_step_latency : 0);
+    return longest(model_.hopper_step_overlap, products, operands, model_.hopper_least_step,
+                   latency / (setup_.stages - 1), rows * model_.tma_row,
                    rows * active_share * model_.tma_row_from_l2);
   }
 
@@ -209,8 +204,8 @@ class Estimate {
         std::min(1.0, real(problem_.m) / 16) * filled(stacks_.b, tile_.columns) / tile_.columns;
     const double piece = model_.hopper_piece +
                          (is_activated() ? model_.hopper_activation_piece : 0) +
-                         (setup_.addend > Addend::bias ? model_.hopper_addend_piece : 0) +
-                         full * store(0, model_.hopper_unaligned_piece, model_.hopper_element_piece,
+
+                         full * store(model_.hopper_unaligned_piece, model_.hopper_element_piece,
                                       model_.hopper_transposed_piece, model_.hopper_part_piece);
     return pieces * piece * (tile_.warps() > 4 ? model_.second_warpgroup_store_ratio : 1);
   }
@@ -222,17 +217,25 @@ class Estimate {
     const double epilogue = hopper_epilogue();
     // The time from one tile's start to the next one's.
     double period = model_.hopper_tile + loop + epilogue;
-    if (tile_.teams == 2) period = longest(loop, period / 2);
+    if (tile_.teams == 2) period = std::max(loop + epilogue * model_.team_store_ratio, period / 2);
     if (setup_.deferred_store && plan_.splits == 1) {
       period =
-          model_.hopper_tile + longest(loop + epilogue * model_.deferred_store_ratio, epilogue);
+          model_.hopper_tile + std::max(loop + epilogue * model_.deferred_store_ratio, epilogue);
     }
     const bool is_cluster = plan_.cluster.blocks() > 1;
     const double start = model_.hopper_launch + (is_cluster ? model_.cluster_launch : 0) +
                          (tile_.rows + tile_.columns) * model_.first_stage_row;
+    // Memory serves fewer and longer runs better.
+    const bool a_is_larger = stacks_.a.bytes() > stacks_.b.bytes();
+    const double open_rows = a_is_larger ? tile_.rows / 128.0 / plan_.cluster.columns()
+                                         : tile_.columns / 128.0 / plan_.cluster.rows();
     const double memory_ratio =
-        model_.hopper_memory_ratio + (is_cluster ? 0 : model_.hopper_unclustered_memory_ratio);
-    return start + longest(memory_ratio * memory(), (rounds - 1) * period + loop) + epilogue;
+        model_.hopper_memory_ratio + (is_cluster ? 0 : model_.hopper_unclustered_memory_ratio) +
+        model_.hopper_open_rows_memory_ratio *
+            (setup_.streams(a_is_larger ? stacks_.a : stacks_.b) ? open_rows : 1);
+    return start +
+           longest(model_.hopper_overlap, memory_ratio * memory(), (rounds - 1) * period + loop) +
+           epilogue;
   }
 
   const GemmSetup& setup_;

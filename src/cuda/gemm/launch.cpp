@@ -73,10 +73,8 @@ class Call {
     }
     if (plan.loop == Loop::hopper) hopper(parts);
     if (plan.loop == Loop::portable) portable(parts);
-    if (plan.loop == Loop::dots) {
-      dots(stacks.a.array, problem.k, plan, parts);
-    }
-    if (plan.splits > 1) dots(parts, plan.splits, sum_of_parts(setup_), {});
+    if (plan.loop == Loop::dots) dots(stacks.a.array, problem.k, plan, parts, 1);
+    if (plan.splits > 1) dots(parts, plan.splits, sum_of_parts(setup_), {}, kernels::part_width);
   }
 
  private:
@@ -167,7 +165,7 @@ class Call {
   }
 
   void dots(const StridedArray& a, std::int64_t depth, const GemmPlan& plan,
-            const StridedArray& parts) {
+            const StridedArray& parts, int width) {
     const kernels::DotParams params{
         .a = a,
         .b = setup_.stacks.b.array,
@@ -179,7 +177,7 @@ class Call {
         .first_k_bit = static_cast<uint32>(plan.k_along_lanes ? 0 : 8 - plan.k_bits),
         .k_bits = static_cast<uint32>(plan.k_bits),
         .batch = batch()};
-    launch({.blocks = static_cast<unsigned>(dot_blocks(setup_.problem, plan)),
+    launch({.blocks = static_cast<unsigned>(dot_blocks(setup_.problem, plan, width)),
             .threads = kernels::dot_threads,
             .shared_bytes = kernels::dot_shared_bytes},
            &params);

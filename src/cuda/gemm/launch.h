@@ -9,7 +9,7 @@
 namespace wootz::detail::cuda {
 
 /// A plan with its kernels loaded. It serves every problem that differs only in its addresses
-/// (not their alignment to 16 bytes), in beta, or in an alpha other than 1.
+/// (not their alignment to 128 bytes), in beta, or in an alpha other than 1.
 class LoadedGemm {
  public:
   LoadedGemm(const GemmProblem& problem, const GemmPlan& plan);

@@ -138,23 +138,28 @@ void GemmSetup::fit_shared_memory() {
 bool GemmSetup::streams(const Stack& operand) const {
   const bool is_a = &operand == &stacks.a;
   const Stack& other = is_a ? stacks.b : stacks.a;
+  if (2 * (operand.bytes() + other.bytes()) <= static_cast<double>(gpu.l2_bytes)) return false;
+  // The blocks of a split K run at the same time, and their parts are worth keeping.
+  if (plan.splits > 1) return 4 * operand.bytes() >= other.bytes();
   const std::int64_t readers =
       (is_a ? work.cluster_columns() : work.cluster_rows()) * work.matrices / operand.distinct;
-  // Blocks of one round read at the same time.
-  return (readers == 1 || work.tiles() <= gpu.multiprocessors) &&
-         2 * operand.bytes() >= other.bytes() &&
-         2 * (operand.bytes() + other.bytes()) > static_cast<double>(gpu.l2_bytes);
+  const bool tiles_share_lines = !operand.row_major() && !as_stored(operand).aligned_rows(128);
+  return readers == 1 && !tiles_share_lines && operand.bytes() >= other.bytes();
 }
 
-std::int64_t dot_blocks(const GemmProblem& problem, const GemmPlan& plan) {
-  const std::int64_t outputs = problem.m * problem.n * problem.batch_count();
+std::int64_t dot_blocks(const GemmProblem& problem, const GemmPlan& plan, int width) {
+  const std::int64_t outputs =
+      problem.m * ceil_div<std::int64_t>(problem.n, width) * problem.batch_count();
   return ceil_div<std::int64_t>(outputs, kernels::dot_threads >> plan.k_bits) * plan.splits;
 }
 
 GemmPlan sum_of_parts(const GemmSetup& setup) {
-  // A thread has 16 loads in flight, so more parts than that are shared out.
+  // A thread has 8 loads in flight. More parts than that are shared out, until the card is full.
   GemmPlan plan;
-  while (plan.k_bits < 5 && setup.plan.splits > 16 << plan.k_bits) ++plan.k_bits;
+  while (plan.k_bits < 5 && setup.plan.splits > 8 << plan.k_bits &&
+         dot_blocks(setup.problem, plan, kernels::part_width) < setup.gpu.multiprocessors) {
+    ++plan.k_bits;
+  }
   return plan;
 }
 

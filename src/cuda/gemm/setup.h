@@ -56,8 +56,8 @@ struct GemmSetup {
   void fit_shared_memory();
 };
 
-/// The grid of a plan of Loop::dots.
-std::int64_t dot_blocks(const GemmProblem& problem, const GemmPlan& plan);
+/// The grid of a plan of Loop::dots whose threads each have `width` outputs.
+std::int64_t dot_blocks(const GemmProblem& problem, const GemmPlan& plan, int width = 1);
 
 /// The plan of Loop::dots that adds up the parts of a split K.
 GemmPlan sum_of_parts(const GemmSetup& setup);

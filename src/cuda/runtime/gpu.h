@@ -22,7 +22,9 @@ struct GpuProperties {
   // A multiprocessor's speed beside an H100's, from the data sheets.
   double mma_speed() const { return compute_capability == 80 ? 0.7 : is_consumer() ? 0.3 : 1; }
   double fma_speed() const { return compute_capability == 80 ? 0.4 : 1; }
-  bool is_consumer() const { return compute_capability / 10 == 8 || compute_capability >= 120; }
+  bool is_consumer() const {
+    return (compute_capability > 80 && compute_capability < 90) || compute_capability >= 120;
+  }
 
   /// NVRTC's name of the target: "sm_90a" on the Hopper path, else the card's own, as "sm_89".
   std::string architecture() const;

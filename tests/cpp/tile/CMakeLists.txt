@@ -12,7 +12,7 @@ find_program(WOOTZ_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda P
 if(WOOTZ_NVCC)
   file(GLOB kernels CONFIGURE_DEPENDS *.cu)
   add_test(NAME tile_nvcc
-           COMMAND ${WOOTZ_NVCC} -std=c++20 --threads=2 --compile ${kernels}
+           COMMAND ${WOOTZ_NVCC} -std=c++20 --threads=2 --Werror=all-warnings --compile ${kernels}
                    -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/tests/cpp
                    -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90a,code=sm_90a)
   set_tests_properties(tile_nvcc PROPERTIES LABELS nvrtc)
