@@ -149,7 +149,10 @@ class Matmul(Workload):
 
         m, n, k = self.padded_sizes()
         product = padded(a, m, k, self.layout[0]) @ padded(b, k, n, self.layout[1])
-        return product[..., : self.m, : self.n]
+        if product.shape[-1] == self.n:
+            return product[..., : self.m, :]
+        result = product[..., : self.m, : self.n]  # Its rows have gaps, unlike Wootz's.
+        return result.contiguous() if library.name == "torch" else result.copy()
 
     def checker(self, inputs: Inputs, library: Library) -> Check:
         rows, columns = spread(self.m), spread(self.n)

@@ -69,7 +69,9 @@ class Estimate {
   double repack(const Stack& original, const Stack& copy) const {
     const Stack from = copy.row_major() ? original : original.transposed();
     const double tiles =
-        real(from.distinct * ceil_div<std::int64_t>(from.rows, kernels::repack_tile_rows) *
+        real(from.distinct *
+             ceil_div<std::int64_t>(from.rows,
+                                    kernels::repack_tile_rows(size_of(setup_.repack_element()))) *
              ceil_div<std::int64_t>(from.columns, kernels::repack_tile_columns));
     const double tile =
         (from.contiguous_rows() ? model_.repack_tile : model_.repack_gathered_tile) +

@@ -119,17 +119,17 @@ class Call {
     for (int axis = 0; axis < batch_shape.size(); ++axis) {
       if (to.steps[axis] == 0) batch_shape[axis] = 1;
     }
-    const kernels::DenseWork work{from.rows, from.columns, to.span, kernels::repack_tile_rows,
+    const kernels::DenseWork work{from.rows, from.columns, to.span,
+                                  kernels::repack_tile_rows(size_of(setup_.repack_element())),
                                   kernels::repack_tile_columns};
     const kernels::RepackParams params{
         {from.array, from.rows, from.columns, from.aligned_rows(16), false},
         to.array,
         {work, batch_axes(batch_shape, from, from, from, to)}};
-    const bool splits = setup_.plan.makes_pieces();
+
     launch({.blocks = static_cast<unsigned>(work.tiles()),
             .threads = kernels::repack_threads,
-            .shared_bytes = static_cast<unsigned>(
-                kernels::repack_shared_bytes(splits ? 4 : size_of(to.dtype)))},
+            .shared_bytes = kernels::repack_shared_bytes},
            &params);
   }
 

@@ -46,6 +46,9 @@ struct GemmSetup {
   int threads = kernels::dot_threads;
   kernels::DenseWork work = {};
 
+  /// The type of a repacking's shared tile. Pieces are made from it as they are stored.
+  DType repack_element() const { return plan.makes_pieces() ? DType::float32 : element; }
+
   /// Whether the operand is so large, and read so few times, that L2 should not keep it.
   bool streams(const Stack& operand) const;
 

@@ -75,7 +75,7 @@ KernelSource dots_source(const char* name, const string& terms, const GemmProble
 
 KernelSource repack_source(const GemmSetup& setup, const Stack& original, const Stack& copy) {
   const bool splits = setup.plan.makes_pieces();
-  const DType element = splits ? DType::float32 : copy.dtype;
+  const DType element = setup.repack_element();
   const Stack from = copy.row_major() ? original : original.transposed();
   const char* order = from.row_major() ? "strided_rows" : "columns";
   if (from.contiguous_rows() && from.dtype == element) order = "contiguous_rows";
@@ -88,7 +88,7 @@ KernelSource repack_source(const GemmSetup& setup, const Stack& original, const 
                {"kernels/repack"},
                config,
                kernels::repack_threads,
-               kernels::repack_shared_bytes(splits ? 4 : size_of(element)),
+               kernels::repack_shared_bytes,
                6}
       .source();
 }

@@ -66,7 +66,8 @@ Device test_device() {
 DeviceMemory::DeviceMemory(std::size_t bytes) {
   if (on_gpu()) {
     enter_primary_context();
-    driver("cuMemAlloc_v2", &data_, bytes);
+    // compute-sanitizer counts a cp.async of part of an aligned vector as reading all of it.
+    driver("cuMemAlloc_v2", &data_, (bytes + 15) / 16 * 16);
     return;
   }
   const std::size_t page = sysconf(_SC_PAGESIZE);
