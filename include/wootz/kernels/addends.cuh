@@ -58,7 +58,8 @@ class BiasAddend {
 
 /// Any strides, read when the sums are done. With `Pairs`, rows are contiguous and aligned to
 /// pairs.
-template <class MMA, class C, bool Pairs>
+/// With `Listed`, they are where the RowLists say.
+template <class MMA, class C, bool Pairs, bool Listed = false>
 class GlobalAddend {
  public:
   static constexpr int stages = 0;
@@ -72,9 +73,12 @@ class GlobalAddend {
     const StridedArray c = Pairs ? output_->c.contiguous() : output_->c;
     const int64 row = at_.row + block_row<MMA>(i) + tile::lane_row();
     const int columns = valid_count(output_->columns, at_.column, MMA::Sums::columns);
-    const int valid = row < output_->rows ? columns - tile::lane_column() : 0;
+    const int64 offset =
+        Listed ? output_->lists.c[row] : at_.batch * c.batch_stride + row * c.row_stride;
+    const int valid =
+        (Listed ? offset != no_row : row < output_->rows) ? columns - tile::lane_column() : 0;
     const C* from =
-        c.at<C>(at_.batch, row, at_.column + tile::lane_column()) + 8 * j * c.column_stride;
+        c.at<C>(0, 0, at_.column + tile::lane_column()) + offset + 8 * j * c.column_stride;
     if constexpr (Pairs) {
       const auto pair =
           valid > 8 * j ? *reinterpret_cast<const tile::Pair<C>*>(from) : tile::Pair<C>{};

@@ -23,6 +23,9 @@ class HopperGemm {
   using Addend = typename Epilogue::Addend;
   using Ring = tile::BarrierRing<Config::stages>;
 
+  static constexpr bool is_routed = Config::Scheduler::is_routed;
+  /// Whether all threads of the producing warpgroup copy A, beside the one that loads B by TMA.
+  static constexpr bool gathers = LoaderA::threads > 1;
   static constexpr int teams = Config::teams;
   static constexpr int consumer_warps = teams * MMA::warps;
   // With a second consumer warpgroup, an even share of the registers is too few for large tiles.
@@ -36,7 +39,7 @@ class HopperGemm {
 
   // One thread takes longer to issue a small stage than the stage takes to land. Several delay the
   // first stage, since their loads mingle.
-  static constexpr int producers = sizeof(Stage) < 20'000 ? 4 : 1;
+  static constexpr int producers = sizeof(Stage) < 20'000 && !gathers ? 4 : 1;
 
  public:
   using Params =
@@ -55,7 +58,7 @@ class HopperGemm {
     const uint32 warp = ptx::warp_index();
     const uint32 cluster_blocks = params.scheduler.cluster.blocks();
     if (warp == 0 && ptx::elect_one()) {
-      shared.ring.init(MMA::warps / 4 * cluster_blocks);
+      shared.ring.init(MMA::warps / 4 * cluster_blocks, gathers ? LoaderA::threads + 1 : 1);
       for (ptx::Barrier& turn : shared.turn) turn.init(MMA::warps);
       ptx::fence_barrier_init();
     }
@@ -65,7 +68,7 @@ class HopperGemm {
     if (warp >= consumer_warps) {
       if constexpr (moves_registers) ptx::shrink_registers<40>();
       const uint32 producer = warp - consumer_warps;
-      if (producer < producers && ptx::elect_one()) produce(params, shared, producer % producers);
+      if (gathers || (producer < producers && ptx::elect_one())) produce(params, shared, producer);
     } else {
       if constexpr (moves_registers) ptx::grow_registers<232>();
       consume(params, shared, warp);
@@ -77,25 +80,40 @@ class HopperGemm {
     const auto& scheduler = params.scheduler;
     LoaderA a(params.a, scheduler.cluster);
     LoaderB b(params.b, scheduler.cluster);
-    typename Ring::Position position{producer};
-    int step = producer;
-    for (uint32 index = blockIdx.x; index < scheduler.count; index += gridDim.x) {
+    typename Ring::Position position{producer % producers};
+    int step = producer % producers;
+    if constexpr (is_routed) ptx::wait_for_prior_grids();
+    const uint32 count = scheduler.tile_count();
+    for (uint32 index = blockIdx.x; index < count; index += gridDim.x) {
       const Tile tile = scheduler.tile(index);
+      if (is_routed && tile.steps == 0) continue;
       a.start(tile);
       b.start(tile);
-      if (index == blockIdx.x) {
-        a.prefetch_map();
-        b.prefetch_map();
-        ptx::wait_for_prior_grids();
+      if constexpr (!is_routed) {
+        if (index == blockIdx.x) {
+          a.prefetch_map();
+          b.prefetch_map();
+          ptx::wait_for_prior_grids();
+        }
       }
 #pragma unroll 1
       for (; step < tile.steps; step += position.template advance_among<producers>()) {
         Stage& stage = shared.stages[position.stage];
         const int a_block = KStep::a_block(tile.k_step(step));
         const int b_block = KStep::b_block(tile.k_step(step));
-        ptx::Barrier& landed = shared.ring.acquire(position, a.bytes() + b.bytes());
-        a.load(stage.a, a_block, landed);
-        b.load(stage.b, b_block, landed);
+        if constexpr (gathers) {
+          ptx::Barrier& landed = shared.ring.full[position.stage];
+          shared.ring.wait_empty(position);
+          if (producer == 0 && ptx::elect_one()) {
+            landed.arrive_expecting(b.bytes());
+            b.load(stage.b, b_block, landed);
+          }
+          a.load(stage.a, a_block, landed);
+        } else {
+          ptx::Barrier& landed = shared.ring.acquire(position, a.bytes() + b.bytes());
+          a.load(stage.a, a_block, landed);
+          b.load(stage.b, b_block, landed);
+        }
       }
       step -= tile.steps;
       if constexpr (Addend::stages > 0) {
@@ -106,7 +124,8 @@ class HopperGemm {
         step -= Addend::stages;
       }
     }
-    if (scheduler.cluster.blocks() > 1) shared.ring.template wait_all_released<producers>(position);
+    if (gathers || scheduler.cluster.blocks() > 1)
+      shared.ring.template wait_all_released<producers>(position);
   }
 
   WOOTZ_DEVICE static void consume(const Params& params, Shared& shared, uint32 warp) {
@@ -123,8 +142,16 @@ class HopperGemm {
 
     typename Ring::Position position;
     uint32 round = 0;
-    for (uint32 index = blockIdx.x; index < scheduler.count; index += gridDim.x, ++round) {
-      const Tile tile = scheduler.tile(index);
+    const uint32 count = scheduler.tile_count();
+    for (uint32 index = blockIdx.x; index < count; index += gridDim.x, ++round) {
+      Tile tile = scheduler.tile(index);
+      if constexpr (is_routed) {
+        tile.steps = __shfl_sync(~0U, tile.steps, 0);  // Shows the compiler that the warp agrees.
+        if (tile.steps == 0) {
+          --round;
+          continue;
+        }
+      }
       if (round % teams != team % teams) {
         position.skip(tile.steps + Addend::stages);
         continue;

@@ -42,6 +42,21 @@ struct MappedOperand {
   bool streamed;  ///< It is read just once, so L2 should rather keep the other arrays.
 };
 
+/// A whose rows are listed by their offsets, in elements.
+struct ListedOperand {
+  const void* data;
+  const int64* row_offsets;
+  int64 column_stride;
+  int64 depth;
+};
+
+/// For each row of a grouped product, its offset in each array or `no_row`.
+struct RowLists {
+  int64* a;
+  int64* c;
+  int64* out;
+};
+
 struct OutputParams {
   StridedArray out;
   StridedArray c;
@@ -53,6 +68,7 @@ struct OutputParams {
   float alpha;
   float beta;
   bool aligned;  ///< The rows of `out` consist of whole, aligned 16-byte vectors.
+  RowLists lists = {};
 };
 
 struct EpilogueParams {

@@ -43,13 +43,19 @@ class PortableGemm {
 
     auto& ring = shared.ring;
     const int warp = ptx::warp_index();
+    constexpr bool is_routed = Config::Scheduler::is_routed;
+    if constexpr (is_routed) {
+      ptx::wait_for_prior_grids();
+      if (blockIdx.x >= params.scheduler.tile_count()) return;
+    }
     const Tile tile = params.scheduler.tile(blockIdx.x);
+    if (is_routed && tile.steps == 0) return;
     const LoaderA a(params.a, tile);
     const LoaderB b(params.b, tile);
     const MMA mma(warp);
     KStep k_step(mma);
     Epilogue epilogue(params.epilogue, mma, shared.staging[warp]);
-    ptx::wait_for_prior_grids();
+    if constexpr (!is_routed) ptx::wait_for_prior_grids();
     epilogue.start(tile);
 
     tile::run_copy_pipeline<stages>(

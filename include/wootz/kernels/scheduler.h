@@ -77,7 +77,10 @@ struct Tile {
   BatchPosition batch;
   uint32 part;  ///< Counts the splits of all matrices.
   int k_first;
-  int steps;  ///< At least one.
+  int steps;  ///< At least one, unless a routed scheduler wants the tile skipped.
+  // The elements along K that the steps divide up, as far as the operands have them.
+  int64 k_begin = 0;
+  int64 k_end = ~uint64{} >> 1;
 
   /// Which of the problem's K steps is the tile's `step`.
   WOOTZ_HOST_DEVICE constexpr int k_step(int step) const { return k_first + step; }
@@ -112,6 +115,8 @@ struct DenseWork {
 /// that the tiles in flight form a near square whose operands stay in L2.
 class DenseScheduler {
  public:
+  /// Whether it reads what an earlier kernel has written.
+  static constexpr bool is_routed = false;
   WOOTZ_HOST_DEVICE constexpr DenseScheduler(const DenseWork& work, const BatchAxes& batch)
       : cluster(work.cluster),
         count(static_cast<uint32>(work.tiles())),
@@ -133,7 +138,9 @@ class DenseScheduler {
     last_band_width_ = FastDivisor::of(rows % band == 0 ? band : rows % band);
   }
 
-  /// Block `b` of a grid takes indices b, b + blocks, and so on below `count`.
+  WOOTZ_HOST_DEVICE constexpr uint32 tile_count() const { return count; }
+
+  /// Block `b` of a grid takes indices b, b + blocks, and so on below the count.
   WOOTZ_HOST_DEVICE constexpr Tile tile(uint32 index) const {
     uint32 rest = index >> cluster.bits();
     const uint32 part = per_part_.divide(rest);

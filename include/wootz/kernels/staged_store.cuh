@@ -14,6 +14,7 @@ struct StagingOptions {
   /// tensor cores do not idle while all blocks write at once.
   bool deferred;
   int buffers;
+  bool listed = false;  ///< Rows go where the RowLists say.
 };
 
 /// Rounds and stores a warp's values. Pieces of 16 rows pass through buffers of the warp's
@@ -26,7 +27,7 @@ class StagedStore {
   static constexpr int strip_pieces = Sums::columns / width;
   static constexpr int pieces = Sums::rows / 16 * strip_pieces;
   using Buffer = tile::SharedTile<Out, 16, width>;
-  static_assert(Sums::columns % width == 0 && (!Options.tma || width == line));
+  static_assert(Sums::columns % width == 0 && (!Options.tma || (width == line && !Options.listed)));
 
  public:
   struct Staging {
@@ -100,8 +101,7 @@ class StagedStore {
         return;
       }
     }
-    const tile::WarpStore<Buffer> store(output.out.at<Out>(at_.batch, row, column),
-                                        output.out.row_stride, valid_count(output.rows, row, 16));
+    const auto store = warp_store(row, column);
     const int columns = valid_count(output.columns, column, width);
     __syncwarp();
     if (!Options.tma && output.aligned) {
@@ -110,6 +110,16 @@ class StagedStore {
       store.unaligned(buffer);
     } else {
       store.elements(buffer, columns, output.out.column_stride);
+    }
+  }
+
+  WOOTZ_DEVICE tile::WarpStore<Buffer, Options.listed> warp_store(int64 row, int64 column) const {
+    const OutputParams& output = params_.output;
+    if constexpr (Options.listed) {
+      return {output.out.at<Out>(0, 0, column), output.lists.out + row};
+    } else {
+      return {output.out.at<Out>(at_.batch, row, column), output.out.row_stride,
+              valid_count(output.rows, row, 16)};
     }
   }
 

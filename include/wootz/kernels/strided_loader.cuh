@@ -35,8 +35,9 @@ class StridedLoader {
       : operand_(operand),
         extent_(valid_count(operand.extent, start(tile), Stage::extent)),
         first_(source(operand.array, tile)),
+        depth_(min(operand.depth, tile.k_end) - tile.k_begin),
         whole_blocks_(extent_ == Stage::extent && (Reading == Access::aligned || operand.aligned)
-                          ? operand.depth / Stage::depth
+                          ? depth_ / Stage::depth
                           : 0) {
     ptx::pin_register(whole_blocks_);
   }
@@ -47,7 +48,7 @@ class StridedLoader {
     if constexpr (Reading != Access::elements) {
       if (k_block < whole_blocks_) return loader.load_unchecked(stage);
     }
-    const int depth = valid_count(operand_.depth, int64{k_block} * Stage::depth, Stage::depth);
+    const int depth = valid_count(depth_, int64{k_block} * Stage::depth, Stage::depth);
     const int rows = k_major ? extent_ : depth;
     const int columns = k_major ? depth : extent_;
     if constexpr (Reading == Access::elements) {
@@ -75,7 +76,7 @@ class StridedLoader {
   WOOTZ_DEVICE static tile::BlockSource<Source> source(const StridedArray& array,
                                                        const Tile& tile) {
     const int64 batch = Of == tile::Side::a ? tile.batch.a : tile.batch.b;
-    return {.origin = array.at<Source>(batch, start(tile), 0),
+    return {.origin = array.at<Source>(batch, start(tile), tile.k_begin),
             .row_stride = k_major ? array.row_stride : array.column_stride,
             .step = Stage::depth * array.column_stride,
             .column_stride = k_major ? array.column_stride : array.row_stride};
@@ -84,6 +85,7 @@ class StridedLoader {
   const Params& operand_;
   int extent_;
   Loader first_;
+  int64 depth_;
   int whole_blocks_;  ///< The K blocks that need no checks.
 };
 

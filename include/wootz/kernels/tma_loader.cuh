@@ -9,13 +9,19 @@ namespace wootz::kernels {
 
 /// Fills stages with one operand's tiles by TMA. The blocks of a cluster that need the same tile
 /// each fetch an equal share of its rows and multicast it, so the map's box is one such share.
-template <class OperandTile, tile::Side Of>
+///
+/// A `Sliding` loader keeps to any range of K. Its map has two axes along K: one as long as a
+/// stage, and one that slides that window along, so that TMA itself zeroes what lies past the
+/// range.
+template <class OperandTile, tile::Side Of, bool Sliding = false>
 class TmaLoader {
   static constexpr bool is_a = Of == tile::Side::a;
 
  public:
   using Params = MappedOperand;
   using Stage = OperandTile;
+  static constexpr int threads = 1;
+  static_assert(!Sliding || !Stage::k_major);
 
   WOOTZ_DEVICE TmaLoader(const Params& operand, ClusterShape cluster)
       : operand_(operand),
@@ -37,6 +43,8 @@ class TmaLoader {
   WOOTZ_DEVICE void start(const Tile& tile) {
     mn_ = static_cast<int>(is_a ? tile.row : tile.column);
     batch_ = static_cast<int>(is_a ? tile.batch.a : tile.batch.b);
+    k_begin_ = static_cast<int>(tile.k_begin);
+    k_end_ = static_cast<int>(tile.k_end);
     const int valid = valid_count(operand_.extent, mn_, Stage::extent);
     if constexpr (Stage::k_major) {
       panels_ = valid > first_row_ ? 1 : 0;
@@ -57,13 +65,18 @@ class TmaLoader {
   WOOTZ_DEVICE uint32 bytes() const { return bytes_; }
 
   WOOTZ_DEVICE void load(Stage& stage, int k_block, ptx::Barrier& landed) const {
-    const int k = k_block * Stage::depth;
+    int k = k_block * Stage::depth;
+    int outer = batch_;
+    if constexpr (Sliding) {
+      outer = min(k_begin_ + k + Stage::depth, k_end_);
+      k += k_begin_ + Stage::depth - outer;
+    }
 #pragma unroll
     for (int panel = 0; panel < Stage::panels; ++panel) {
       if (panel >= panels_) break;
       void* to = stage.panel[panel][first_row_];
       const ptx::BoxOrigin box{(Stage::k_major ? k : mn_) + panel * Stage::panel_columns,
-                               (Stage::k_major ? mn_ : k) + first_row_, batch_};
+                               (Stage::k_major ? mn_ : k) + first_row_, outer};
       if (share_rows_ == Stage::rows) {
         ptx::load_box(to, *map_, box, landed, policy_);
       } else {
@@ -84,6 +97,8 @@ class TmaLoader {
   uint32 bytes_;
   int mn_;
   int batch_;
+  int k_begin_;
+  int k_end_;
 };
 
 }  // namespace wootz::kernels

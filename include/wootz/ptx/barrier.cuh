@@ -25,6 +25,12 @@ struct Barrier {
         : "memory");
   }
 
+  /// Arrives once all of this thread's earlier cp.async copies have landed.
+  WOOTZ_DEVICE void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(this))
+                 : "memory");
+  }
+
   /// Arrives at this barrier's twin in another block of the cluster, or in this one.
   WOOTZ_DEVICE void arrive_at(uint32 block_rank) {
     asm volatile(

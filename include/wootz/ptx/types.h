@@ -25,6 +25,9 @@ struct bfloat16 {
   uint16 bits;
 };
 
+/// In a list of row offsets, a row that is left out.
+inline constexpr int64 no_row = -0x7fffffffffffffff - 1;
+
 template <class T, class U>
 inline constexpr bool is_same = false;
 template <class T>

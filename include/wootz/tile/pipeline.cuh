@@ -69,17 +69,20 @@ struct BarrierRing {
   ptx::Barrier empty[Stages];
 
   /// `releases` counts the calls of `release` that reach this block for each use of a stage.
-  WOOTZ_DEVICE void init(uint32 releases) {
+  /// `arrivals` counts `acquire` and any other arrivals that fill it.
+  WOOTZ_DEVICE void init(uint32 releases, uint32 arrivals = 1) {
 #pragma unroll
     for (int stage = 0; stage < Stages; ++stage) {
-      full[stage].init(1);
+      full[stage].init(arrivals);
       empty[stage].init(releases);
     }
   }
 
+  WOOTZ_DEVICE void wait_empty(Position at) { empty[at.stage].wait(at.parity ^ 1); }
+
   /// Waits until the stage is free, and returns the barrier on which `bytes` must land.
   WOOTZ_DEVICE ptx::Barrier& acquire(Position at, uint32 bytes) {
-    empty[at.stage].wait(at.parity ^ 1);
+    wait_empty(at);
     full[at.stage].arrive_expecting(bytes);
     return full[at.stage];
   }
@@ -92,7 +95,7 @@ struct BarrierRing {
   template <int Producers = 1>
   WOOTZ_DEVICE void wait_all_released(Position at) {
     for (int steps = 0; steps < Stages; steps += at.template advance_among<Producers>()) {
-      empty[at.stage].wait(at.parity ^ 1);
+      wait_empty(at);
     }
   }
 };

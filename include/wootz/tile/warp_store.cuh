@@ -7,7 +7,7 @@
 namespace wootz::tile {
 
 /// One warp copies the first `rows` rows of a small SharedTile to global memory.
-template <class Tile>
+template <class Tile, bool Listed = false>
 class WarpStore {
   using T = typename Tile::Element;
   static constexpr int vector = Tile::vector;
@@ -16,7 +16,15 @@ class WarpStore {
 
  public:
   WOOTZ_DEVICE WarpStore(T* origin, int64 row_stride, int rows)
-      : origin_(origin), row_stride_(row_stride), rows_(rows) {}
+      : origin_(origin), row_stride_(row_stride), rows_(rows) {
+    static_assert(!Listed);
+  }
+
+  /// With `Listed`, each row goes to its offset from `origin`, unless that is `no_row`.
+  WOOTZ_DEVICE WarpStore(T* origin, const int64* row_offsets)
+      : origin_(origin), row_offsets_(row_offsets), rows_(Tile::rows) {
+    static_assert(Listed);
+  }
 
   /// For contiguous rows that start at multiples of 16 bytes, and `columns` that fill whole
   /// vectors.
@@ -47,7 +55,7 @@ class WarpStore {
 
   /// For any address, strides and `columns`. Lanes run along the shorter stride.
   WOOTZ_DEVICE void elements(const Tile& tile, int columns, int64 column_stride) const {
-    const bool down = llabs(row_stride_) < llabs(column_stride) && rows_ > 1;
+    const bool down = !Listed && llabs(row_stride_) < llabs(column_stride) && rows_ > 1;
     const int run = down ? rows_ : columns;
     const float per_run = ptx::reciprocal(static_cast<float>(run));
     const int count = rows_ * columns;
@@ -64,11 +72,12 @@ class WarpStore {
         const uint32 row = down ? inner : outer;
         const uint32 column = down ? outer : inner;
         values[i] = tile(row, column);
-        to[i] = origin_ + (row * row_stride_ + column * column_stride);
+        const int64 offset = row_offset(row);
+        to[i] = Listed && offset == no_row ? nullptr : origin_ + (offset + column * column_stride);
       }
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
-        if (first + 32 * i < count) *to[i] = values[i];
+        if (first + 32 * i < count && (!Listed || to[i] != nullptr)) *to[i] = values[i];
       }
     }
   }
@@ -76,17 +85,23 @@ class WarpStore {
  private:
   WOOTZ_DEVICE static int column() { return ptx::lane_index() % row_lanes * vector; }
 
+  WOOTZ_DEVICE int64 row_offset(int row) const {
+    return Listed ? row_offsets_[row] : row * row_stride_;
+  }
+
   template <class Visit>
   WOOTZ_DEVICE void for_each_row(Visit visit) const {
 #pragma unroll 2
     for (int first = 0; first < Tile::rows; first += 32 / row_lanes) {
       const int row = first + ptx::lane_index() / row_lanes;
-      if (row < rows_) visit(row, origin_ + row * row_stride_);
+      const int64 offset = row_offset(row);
+      if (Listed ? offset != no_row : row < rows_) visit(row, origin_ + offset);
     }
   }
 
   T* origin_;
-  int64 row_stride_;
+  int64 row_stride_ = 0;
+  const int64* row_offsets_ = nullptr;
   int rows_;
 };
 

@@ -40,6 +40,8 @@ class Estimate {
       time += model_.sum_launch +
               millions * (model_.sum_million_outputs + plan_.splits * model_.sum_million_terms);
     }
+    if (plan_.schedule != Schedule::dense)
+      time += (setup_.lists_rows() ? 2 : 1) * model_.repack_launch;
     const int kernels = 1 + int{plan_.repack_a} + int{plan_.repack_b} + int{plan_.splits > 1};
     return time + (setup_.gpu.hopper ? 0 : kernels * model_.unoverlapped_launch);
   }
@@ -139,9 +141,9 @@ class Estimate {
 
   double portable_load(const Stack& operand, Access access, int extent) const {
     const Stack stored = as_stored(operand);
-    double cost = stored.aligned_rows(16) ? model_.aligned_load
-                  : stored.whole_words()  ? model_.word_load
-                                          : model_.shifted_load;
+    double cost = setup_.starts_aligned(operand) ? model_.aligned_load
+                  : stored.whole_words()         ? model_.word_load
+                                                 : model_.shifted_load;
     if (access == Access::elements) cost = model_.element_load;
     return extent * cost * tile_.depth_bytes / 1e3;
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "cuda/gemm/cost_model.h"
 #include "cuda/gemm/setup.h"
 
@@ -7,5 +9,12 @@ namespace wootz::detail::cuda {
 
 /// The time of all of a plan's kernels, when the operands start outside the cache.
 double estimate_microseconds(const GemmSetup& setup, const CostModel& model = {});
+
+template <class Estimate>
+GemmPlan cheapest(const std::vector<GemmPlan>& plans, Estimate estimate) {
+  std::vector<double> times(plans.size());
+  std::ranges::transform(plans, times.begin(), estimate);
+  return plans.at(std::ranges::min_element(times) - times.begin());
+}
 
 }  // namespace wootz::detail::cuda

@@ -1,45 +1,13 @@
 #include "cuda/gemm/launch.h"
 
+#include "cuda/gemm/arguments.h"
 #include "cuda/gemm/source.h"
 #include "cuda/runtime/scratch.h"
-#include "cuda/runtime/tensor_map.h"
 
 namespace wootz::detail::cuda {
 namespace {
 
 using kernels::StridedArray;
-
-/// A tensor map over contiguous rows, whose boxes are 128 bytes wide.
-ptx::TensorMap tensor_map(const Stack& stack, int box_rows, bool rounds_to_tf32 = false) {
-  const std::int64_t size = size_of(stack.dtype);
-  // An axis of one element has no stride, but the map must name a valid one.
-  const std::int64_t row_bytes = stack.rows > 1 ? stack.array.row_stride * size : 16;
-  const std::int64_t batch_bytes = stack.span > 1 ? stack.array.batch_stride * size : 16;
-  const auto wide = [](std::int64_t value) { return static_cast<std::uint64_t>(value); };
-  return encode_tensor_map(
-      {.data = stack.array.data,
-       .element_bytes = static_cast<int>(size),
-       .extents = {wide(stack.columns), wide(stack.rows), wide(stack.span)},
-       .stride_bytes = {wide(row_bytes), wide(batch_bytes)},
-       .box = {static_cast<std::uint32_t>(128 / size), static_cast<std::uint32_t>(box_rows), 1},
-       .rounds_to_tf32 = rounds_to_tf32});
-}
-
-kernels::MappedOperand mapped_operand(const Stack& operand, int tile_extent, uint32 sharers,
-                                      bool streamed) {
-  const auto tile_rows = operand.row_major() ? tile_extent : 128 / size_of(operand.dtype);
-  const auto share = static_cast<int>(tile_rows / sharers);
-  const auto edge = static_cast<int>(operand.row_major() ? operand.rows % share : 0);
-  const bool is_tf32 = operand.dtype == DType::float32;
-  return {tensor_map(as_stored(operand), share, is_tf32),
-          edge > 0 ? tensor_map(operand, edge, is_tf32) : ptx::TensorMap{}, operand.rows, streamed};
-}
-
-kernels::StridedOperand strided_operand(const Stack& operand) {
-  const Stack stored = as_stored(operand);
-  const bool aligned = stored.aligned_rows(16);
-  return {operand.array, operand.rows, operand.columns, aligned, stored.whole_words() && !aligned};
-}
 
 /// One call: its scratch memory, and its kernels queued in the order of kernel_sources().
 class Call {
@@ -71,8 +39,7 @@ class Call {
     if (plan.splits > 1) {
       parts = {scratch.data() + a_bytes + b_bytes, part_pitch, 1, part_pitch * problem.m};
     }
-    if (plan.loop == Loop::hopper) hopper(parts);
-    if (plan.loop == Loop::portable) portable(parts);
+    if (plan.loop != Loop::dots) tiles(parts);
     if (plan.loop == Loop::dots) dots(stacks.a.array, problem.k, plan, parts, 1);
     if (plan.splits > 1) dots(parts, plan.splits, sum_of_parts(setup_), {}, kernels::part_width);
   }
@@ -91,25 +58,6 @@ class Call {
   kernels::BatchAxes batch() const {
     const auto& [a, b, c, out] = setup_.stacks;
     return batch_axes(setup_.problem.batch, a, b, c, out);
-  }
-
-  kernels::OutputParams output(const StridedArray& parts) const {
-    const GemmProblem& problem = setup_.problem;
-    return {.out = setup_.stacks.out.array,
-            .c = setup_.stacks.c.array,
-            .parts = parts,
-            .rows = problem.m,
-            .columns = problem.n,
-            .alpha = problem.alpha,
-            .beta = problem.beta,
-            .aligned = setup_.aligned_store};
-  }
-
-  LaunchShape tile_per_block() const {
-    return {.blocks = static_cast<unsigned>(setup_.work.tiles()),
-            .threads = static_cast<unsigned>(setup_.threads),
-            .cluster_blocks = setup_.plan.cluster.blocks(),
-            .shared_bytes = static_cast<unsigned>(setup_.launch_shared_bytes)};
   }
 
   void repack(const Stack& original, const Stack& copy) {
@@ -133,35 +81,9 @@ class Call {
            &params);
   }
 
-  void hopper(const StridedArray& parts) {
-    const GemmPlan& plan = setup_.plan;
-    const GemmStacks& stacks = setup_.stacks;
-    using kernels::MappedOperand;
-    const bool maps_out = setup_.tma_store && setup_.aligned_store && plan.splits == 1;
-    const kernels::GemmParams<kernels::DenseScheduler, MappedOperand, MappedOperand> params{
-        mapped_operand(stacks.a, plan.tile.rows, plan.cluster.columns(), setup_.streams(stacks.a)),
-        mapped_operand(stacks.b, plan.tile.columns, plan.cluster.rows(), setup_.streams(stacks.b)),
-        {maps_out ? tensor_map(stacks.out, 16) : ptx::TensorMap{},
-         setup_.addend == Addend::ring ? tensor_map(stacks.c, plan.tile.rows) : ptx::TensorMap{},
-         output(parts)},
-        {setup_.work, batch()}};
-    // The fewest clusters that need no more rounds: the idle ones leave power to the others.
-    LaunchShape shape = tile_per_block();
-    const unsigned clusters = shape.blocks / shape.cluster_blocks;
-    const unsigned resident = next_kernel_->resident_clusters(shape);
-    const unsigned rounds = ceil_div(clusters, resident);
-    shape.blocks = ceil_div(clusters, rounds) * shape.cluster_blocks;
-    launch(shape, &params);
-  }
-
-  void portable(const StridedArray& parts) {
-    using kernels::StridedOperand;
-    const kernels::GemmParams<kernels::DenseScheduler, StridedOperand, StridedOperand> params{
-        strided_operand(setup_.stacks.a),
-        strided_operand(setup_.stacks.b),
-        {{}, {}, output(parts)},
-        {setup_.work, batch()}};
-    launch(tile_per_block(), &params);
+  void tiles(const StridedArray& parts) {
+    launch_tiles(setup_, kernels::DenseScheduler(setup_.work, batch()), parts, *next_kernel_++,
+                 context_);
   }
 
   void dots(const StridedArray& a, std::int64_t depth, const GemmPlan& plan,
@@ -169,7 +91,7 @@ class Call {
     const kernels::DotParams params{
         .a = a,
         .b = setup_.stacks.b.array,
-        .output = output(parts),
+        .output = output_params(setup_, parts),
         .matrices = setup_.problem.batch_count(),
         .depth = depth,
         .split_depth = ceil_div<std::int64_t>(depth, 64 * std::int64_t{plan.splits}) * 64,

@@ -20,6 +20,7 @@ Stack::Stack(const Matrices& matrices, std::int64_t rows, std::int64_t columns, 
     distinct *= batch[axis];
     ascending = ascending && steps[axis] > 0;
   }
+  reach = span * array.batch_stride + rows * std::abs(array.row_stride);
 }
 
 Stack Stack::transposed() const {

@@ -17,6 +17,7 @@ struct Stack {
   Dims steps;                 ///< Batch strides per step along each batch axis.
   std::int64_t span = 1;      ///< Batch strides from the first matrix to the last, plus one.
   std::int64_t distinct = 1;  ///< Matrices, not counting broadcast copies.
+  std::int64_t reach = 0;     ///< At least the elements from the origin to the start of any row.
   bool ascending = true;
 
   Stack transposed() const;

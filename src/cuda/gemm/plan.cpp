@@ -1,9 +1,6 @@
 #include "cuda/gemm/plan.h"
 
 #include <array>
-#include <bit>
-#include <limits>
-#include <span>
 
 #include "cuda/gemm/cost.h"
 #include "cuda/gemm/setup.h"
@@ -34,8 +31,6 @@ constexpr std::array portable_tiles{
     TileShape{.rows = 64, .columns = 64, .warp_rows = 2, .warp_columns = 2, .depth_bytes = 32},
 };
 
-constexpr std::int64_t grid_limit = std::numeric_limits<int>::max() - (1 << 20);
-
 class Candidates {
  public:
   Candidates(const GemmProblem& problem, const GpuProperties& gpu) : gpu_(gpu) {
@@ -48,11 +43,10 @@ class Candidates {
       if (stores_rows) add_dots(oriented, {.transposed = transposed});
       // The step counter is 32-bit.
       if (problem.k == 0 || problem.k >= std::int64_t{1} << 33) continue;
-      for (const Arithmetic arithmetic : arithmetics(problem)) {
-        const GemmPlan plan{.arithmetic = arithmetic, .transposed = transposed};
-        add_tiles(oriented, plan, Loop::portable, portable_tiles, stores_rows);
-        if (gpu.hopper && arithmetic != Arithmetic::fma && arithmetic != Arithmetic::split) {
-          add_tiles(oriented, plan, Loop::hopper, hopper_tiles, stores_rows);
+      for (const Arithmetic arithmetic : arithmetics_for(problem)) {
+        for (const Loop loop : {Loop::portable, Loop::hopper}) {
+          add_tiles(oriented, {.loop = loop, .arithmetic = arithmetic, .transposed = transposed},
+                    stores_rows);
         }
       }
     }
@@ -61,14 +55,6 @@ class Candidates {
   std::vector<GemmPlan> plans;
 
  private:
-  static std::vector<Arithmetic> arithmetics(const GemmProblem& problem) {
-    if (problem.a.dtype == problem.b.dtype && problem.a.dtype != DType::float32) {
-      return {Arithmetic::half};
-    }
-    if (problem.precision == Precision::tf32) return {Arithmetic::fma, Arithmetic::tf32};
-    return {Arithmetic::fma, Arithmetic::split, Arithmetic::pieces};
-  }
-
   /// The numbers of splits worth trying for `blocks` blocks, each of which has `steps` to do.
   std::vector<int> split_counts(std::int64_t blocks, std::int64_t steps, int blocks_per_sm) const {
     std::vector<int> counts{1};
@@ -101,22 +87,13 @@ class Candidates {
     }
   }
 
-  void add_tiles(const GemmProblem& problem, GemmPlan plan, Loop loop,
-                 std::span<const TileShape> tiles, bool stores_rows) {
+  void add_tiles(const GemmProblem& problem, GemmPlan plan, bool stores_rows) {
     const GemmStacks stacks(problem);
-    plan.loop = loop;
-    for (const TileShape& tile : tiles) {
+    for (const TileShape& tile : tiles_of(plan.loop)) {
       plan.tile = tile;
-      if (tile.columns < 64 && tile.rows > tile.columns && problem.n > 3 * tile.columns) continue;
+      if (!suits(plan, problem, gpu_)) continue;
       // Storing columns is slow, and pays only where it lets few rows be the tile's flexible side.
       if (!stores_rows && (problem.n > 2 * tile.columns || problem.n >= problem.m)) continue;
-      // A split product needs two or three sets of sums.
-      const int sums_per_thread = tile.sums_per_thread();
-      if (tile.depth_bytes < 128 && (problem.k > 48 || plan.makes_pieces())) continue;
-      if (plan.makes_pieces() && (sums_per_thread > 96 || sums_per_thread < 64 || tile.teams > 1))
-        continue;
-      if (plan.arithmetic == Arithmetic::split && sums_per_thread > 32) continue;
-      if (plan.arithmetic == Arithmetic::fma && sums_per_thread > 32) continue;
       for (const bool repack : {false, true}) {
         if (choose_repacking(plan, stacks, repack)) add_grids(problem, plan);
       }
@@ -186,12 +163,41 @@ class Candidates {
 
 }  // namespace
 
+std::span<const TileShape> tiles_of(Loop loop) {
+  if (loop == Loop::hopper) return hopper_tiles;
+  return portable_tiles;
+}
+
+std::vector<Arithmetic> arithmetics_for(const GemmProblem& problem) {
+  if (problem.a.dtype == problem.b.dtype && problem.a.dtype != DType::float32) {
+    return {Arithmetic::half};
+  }
+  if (problem.precision == Precision::tf32) return {Arithmetic::fma, Arithmetic::tf32};
+  return {Arithmetic::fma, Arithmetic::split, Arithmetic::pieces};
+}
+
+bool suits(const GemmPlan& plan, const GemmProblem& problem, const GpuProperties& gpu) {
+  const TileShape& tile = plan.tile;
+  if (plan.loop == Loop::hopper && !gpu.hopper) return false;
+  if (tile.columns < 64 && tile.rows > tile.columns && problem.n > 3 * tile.columns) return false;
+  if (tile.depth_bytes < 128 && (problem.k > 48 || plan.makes_pieces())) return false;
+  // Accurate float32 needs two or three sets of sums, or unrolls into much code.
+  const int sums = tile.sums_per_thread();
+  if (plan.makes_pieces()) return sums >= 64 && sums <= 96 && tile.teams == 1;
+  if (plan.arithmetic == Arithmetic::split || plan.arithmetic == Arithmetic::fma) {
+    return plan.loop == Loop::portable && sums <= 32;
+  }
+  return true;
+}
+
 std::string to_string(const GemmPlan& plan) {
+  constexpr std::array schedules{"", "picked ", "segmented ", "grouped "};
   constexpr std::array loops{"dots", "portable", "hopper"};
   constexpr std::array arithmetics{" half ", " fma ", " tf32 ", " split ", " pieces "};
   const auto by = [](auto x, auto y) { return std::to_string(x) + "x" + std::to_string(y); };
   const TileShape& tile = plan.tile;
-  std::string text = loops.at(static_cast<int>(plan.loop));
+  std::string text = schedules.at(static_cast<int>(plan.schedule));
+  text += loops.at(static_cast<int>(plan.loop));
   if (plan.loop == Loop::dots) {
     text += (plan.k_along_lanes ? " lanes=" : " groups=") + std::to_string(1 << plan.k_bits);
   } else {
@@ -215,16 +221,9 @@ std::vector<GemmPlan> candidate_plans(const GemmProblem& problem, const GpuPrope
 
 GemmPlan plan_gemm(const GemmProblem& problem, const GpuProperties& gpu) {
   const GemmProblem transposed = problem.transposed();
-  GemmPlan best;
-  double least = std::numeric_limits<double>::infinity();
-  for (const GemmPlan& plan : candidate_plans(problem, gpu)) {
-    const double time = estimate_microseconds({plan.transposed ? transposed : problem, plan, gpu});
-    if (time < least) {
-      least = time;
-      best = plan;
-    }
-  }
-  return best;
+  return cheapest(candidate_plans(problem, gpu), [&](const GemmPlan& plan) {
+    return estimate_microseconds({plan.transposed ? transposed : problem, plan, gpu});
+  });
 }
 
 }  // namespace wootz::detail::cuda

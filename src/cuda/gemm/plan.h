@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "cuda/gemm/layout.h"
@@ -8,6 +9,14 @@
 namespace wootz::detail::cuda {
 
 enum class Loop { dots, portable, hopper };
+
+/// Which scheduler walks the tiles. All but the first follow a routing kernel.
+enum class Schedule {
+  dense,
+  picked,     ///< Each result has its own matrices.
+  segmented,  ///< Each result has its own range of K.
+  grouped,    ///< The rows that share a matrix of B share tiles.
+};
 
 /// How terms are multiplied. All but `half` are for float32.
 enum class Arithmetic {
@@ -33,6 +42,7 @@ struct TileShape {
 
 /// One way to compute a problem.
 struct GemmPlan {
+  Schedule schedule = Schedule::dense;
   Loop loop = Loop::dots;
   Arithmetic arithmetic = Arithmetic::fma;
   bool transposed = false;  ///< Computes out^T = b^T @ a^T. The rest refers to that problem.
@@ -45,6 +55,17 @@ struct GemmPlan {
   bool k_along_lanes = false;  ///< and they are neighbours.
   bool makes_pieces() const { return arithmetic == Arithmetic::pieces; }
 };
+
+std::span<const TileShape> tiles_of(Loop loop);
+
+/// The ways to multiply the problem's types.
+std::vector<Arithmetic> arithmetics_for(const GemmProblem& problem);
+
+/// Whether the plan's loop, tile and arithmetic go together, and suit a problem of this size.
+bool suits(const GemmPlan& plan, const GemmProblem& problem, const GpuProperties& gpu);
+
+/// Grids, and the numbers of tiles, stay below this.
+inline constexpr std::int64_t grid_limit = (std::int64_t{1} << 31) - (1 << 20);
 
 /// Tells plans apart, as in "hopper half 128x256 warps=8x1 cluster=2x1 splits=4".
 std::string to_string(const GemmPlan& plan);

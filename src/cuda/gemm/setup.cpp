@@ -6,34 +6,22 @@ namespace {
 constexpr int store_buffer_bytes = 16 * 128;
 constexpr int band_elements = 2048;
 
-Access access_of(const Stack& operand, const Stack& other, DType element, const TileShape& tile) {
-  if (operand.dtype != element || !as_stored(operand).contiguous_rows()) return Access::elements;
-  // Small tiles can spare the memory that lets one variant serve every alignment.
-  const bool is_large =
-      (tile.rows + tile.columns) * tile.depth_bytes > 20'000 && size_of(element) == 2;
-  return is_large && as_stored(operand).aligned_rows(16) && as_stored(other).aligned_rows(16)
-             ? Access::aligned
-             : Access::contiguous;
-}
-
 }  // namespace
 
-GemmSetup::GemmSetup(const GemmProblem& problem, const GemmPlan& plan, const GpuProperties& gpu)
-    : problem(problem), plan(plan), gpu(gpu), given(problem), stacks(given) {
+GemmSetup::GemmSetup(const GemmProblem& problem, const GemmStacks& arrays, const GemmPlan& plan,
+                     const GpuProperties& gpu)
+    : problem(problem), plan(plan), gpu(gpu), given(arrays), stacks(given) {
   if (plan.loop == Loop::dots) return;
   if (plan.arithmetic == Arithmetic::half) element = problem.a.dtype;
   if (plan.makes_pieces()) element = DType::bfloat16;
   if (plan.repack_a) stacks.a = repacked(stacks.a, plan.tile.rows);
   if (plan.repack_b) stacks.b = repacked(stacks.b, plan.tile.columns);
-  if (plan.loop == Loop::portable) {
-    a_access = access_of(stacks.a, stacks.b, element, plan.tile);
-    b_access = access_of(stacks.b, stacks.a, element, plan.tile);
-  }
+  choose_accesses();
   addend = choose_addend();
   choose_store();
 
-  const auto k_blocks =
-      static_cast<int>(ceil_div(problem.k, plan.tile.depth_bytes / size_of(element)));
+  const auto k_blocks = static_cast<int>(
+      ceil_div(std::max<std::int64_t>(problem.k, 1), plan.tile.depth_bytes / size_of(element)));
   work = {.rows = problem.m,
           .columns = problem.n,
           .matrices = problem.batch_count(),
@@ -70,13 +58,43 @@ Stack GemmSetup::repacked(const Stack& operand, int tile_extent) const {
   return k_major ? stored : stored.transposed();
 }
 
+void GemmSetup::choose_accesses() {
+  // Small tiles can spare the memory that lets one variant serve every alignment.
+  const TileShape& tile = plan.tile;
+  const bool is_large =
+      (tile.rows + tile.columns) * tile.depth_bytes > 20'000 && size_of(element) == 2;
+  const Access usual = is_large && starts_aligned(stacks.a) && starts_aligned(stacks.b)
+                           ? Access::aligned
+                           : Access::contiguous;
+  const auto access = [&](const Stack& operand) {
+    return operand.dtype == element && as_stored(operand).contiguous_rows() ? usual
+                                                                            : Access::elements;
+  };
+  if (plan.loop == Loop::portable) {
+    a_access = access(stacks.a);
+    b_access = access(stacks.b);
+  }
+  if (lists_rows()) {
+    const Stack& a = given.a;
+    const bool whole_vectors =
+        a.dtype == element && a.aligned_rows(16) && a.columns * size_of(element) % 16 == 0;
+    a_access =
+        whole_vectors && a.reach < (std::int64_t{1} << 32) ? Access::aligned : Access::elements;
+  }
+}
+
+bool GemmSetup::starts_aligned(const Stack& operand) const {
+  return as_stored(operand).aligned_rows(16) &&
+         !(plan.schedule == Schedule::segmented && operand.row_major());
+}
+
 Addend GemmSetup::choose_addend() const {
   const Stack& c = stacks.c;
   if (!problem.has_c() || plan.splits > 1) return Addend::none;
-  if (c.array.row_stride == 0) return Addend::bias;
+  if (c.array.row_stride == 0 && !lists_rows()) return Addend::bias;
   // Wider values would take too many of the ring's stages.
   if (plan.loop == Loop::hopper && size_of(c.dtype) == 2 && plan.tile.columns >= 64 &&
-      c.fits_tensor_map()) {
+      c.fits_tensor_map() && !lists_rows()) {
     return Addend::ring;
   }
   const bool pairs = c.columns % 2 == 0 && c.aligned_rows(2 * size_of(c.dtype));
@@ -86,8 +104,9 @@ Addend GemmSetup::choose_addend() const {
 void GemmSetup::choose_store() {
   const Stack& out = stacks.out;
   const auto size = size_of(out.dtype);
-  tma_store = plan.loop == Loop::hopper && plan.tile.columns >= 64;
-  deferred_store = tma_store && size == 2 && plan.tile.teams == 1 && !plan.makes_pieces() &&
+  const bool has_lines = plan.loop == Loop::hopper && plan.tile.columns >= 64;
+  tma_store = has_lines && !lists_rows();
+  deferred_store = has_lines && size == 2 && plan.tile.teams == 1 && !plan.makes_pieces() &&
                    (plan.splits > 1 || problem.activation <= Activation::relu);
   aligned_store =
       out.columns * size % 16 == 0 && (tma_store ? out.fits_tensor_map() : out.aligned_rows(16));
@@ -131,7 +150,10 @@ void GemmSetup::fit_shared_memory() {
   shared_bytes = other_bytes + stages * stage_bytes;
   // A short K leaves room for more blocks.
   launch_shared_bytes =
-      std::max(other_bytes + std::min(stages, ceil_div(work.k_steps, work.splits)) * stage_bytes,
+      std::max(other_bytes + (plan.schedule == Schedule::segmented
+                                  ? stages
+                                  : std::min(stages, ceil_div(work.k_steps, work.splits))) *
+                                 stage_bytes,
                tile.warps() * store_buffer_bytes);
 }
 

@@ -20,7 +20,12 @@ inline bool needs_k_major(const GemmPlan& plan, int extent) {
 /// All that follows from a problem and a plan, for the cost model, the source and the launch.
 struct GemmSetup {
   /// `problem` is already transposed if the plan says so. All three arguments must outlive this.
-  GemmSetup(const GemmProblem& problem, const GemmPlan& plan, const GpuProperties& gpu);
+  GemmSetup(const GemmProblem& problem, const GemmPlan& plan, const GpuProperties& gpu)
+      : GemmSetup(problem, GemmStacks(problem), plan, gpu) {}
+
+  /// For a routed plan, `problem` has the typical sizes, and `arrays` the real layouts.
+  GemmSetup(const GemmProblem& problem, const GemmStacks& arrays, const GemmPlan& plan,
+            const GpuProperties& gpu);
 
   const GemmProblem& problem;
   const GemmPlan& plan;
@@ -46,14 +51,21 @@ struct GemmSetup {
   int threads = kernels::dot_threads;
   kernels::DenseWork work = {};
 
+  bool lists_rows() const { return plan.schedule == Schedule::grouped; }
+
   /// The type of a repacking's shared tile. Pieces are made from it as they are stored.
   DType repack_element() const { return plan.makes_pieces() ? DType::float32 : element; }
+
+  /// Whether every contiguous run that a tile reads of the operand starts at a multiple of 16
+  /// bytes.
+  bool starts_aligned(const Stack& operand) const;
 
   /// Whether the operand is so large, and read so few times, that L2 should not keep it.
   bool streams(const Stack& operand) const;
 
  private:
   Stack repacked(const Stack& operand, int tile_extent) const;
+  void choose_accesses();
   Addend choose_addend() const;
   void choose_store();
   void fit_shared_memory();

@@ -3,6 +3,8 @@
 #include <array>
 #include <sstream>
 
+#include "wootz/kernels/routes.h"
+
 namespace wootz::detail::cuda {
 namespace {
 
@@ -23,11 +25,12 @@ string spell(Activation activation) {
   return join("Activation::", names.at(static_cast<int>(activation)));
 }
 
-const char* spell(Addend addend) {
-  constexpr std::array classes{
-      "NoAddend", "BiasAddend<MMA, Fused::C>", "GlobalAddend<MMA, Fused::C, false>",
-      "GlobalAddend<MMA, Fused::C, true>", "RingAddend<MMA, Fused::C, TileA, TileB>"};
-  return classes.at(static_cast<int>(addend));
+string spell_addend(const GemmSetup& setup) {
+  if (setup.addend == Addend::none) return "NoAddend";
+  if (setup.addend == Addend::bias) return "BiasAddend<MMA, Fused::C>";
+  if (setup.addend == Addend::ring) return "RingAddend<MMA, Fused::C, TileA, TileB>";
+  return join("GlobalAddend<MMA, Fused::C, ", setup.addend == Addend::pairs, ", ",
+              setup.lists_rows(), ">");
 }
 
 string spell(Access access) {
@@ -47,7 +50,7 @@ struct Entry {
 
   KernelSource source() const {
     string text;
-    for (const string& header : headers) text += join("#include \"wootz/", header, ".cuh\"\n");
+    for (const string& header : headers) text += join("#include \"wootz/", header, "\"\n");
     text += join(
         "using namespace wootz;\nusing namespace tile;\nusing namespace kernels;\n",
         "struct Config {\n", config, "};\nusing Body = ", body, "<Config>;\n",
@@ -67,7 +70,7 @@ string fusion(const GemmProblem& problem, bool writes_parts) {
 
 KernelSource dots_source(const char* name, const string& terms, const GemmProblem& problem) {
   const string config = join("using Terms = ", terms, ";\n", fusion(problem, false));
-  return Entry{name,   "DotProducts",        {"kernels/dot_products"},
+  return Entry{name,   "DotProducts",        {"kernels/dot_products.cuh"},
                config, kernels::dot_threads, kernels::dot_shared_bytes,
                4}
       .source();
@@ -85,7 +88,7 @@ KernelSource repack_source(const GemmSetup& setup, const Stack& original, const 
            "static constexpr bool splits_floats = ", splits, ";\n");
   return Entry{"wootz_repack",
                "Repack",
-               {"kernels/repack"},
+               {"kernels/repack.cuh"},
                config,
                kernels::repack_threads,
                kernels::repack_shared_bytes,
@@ -97,14 +100,19 @@ string operand(const GemmSetup& setup, bool is_a) {
   const Stack& stack = is_a ? setup.stacks.a : setup.stacks.b;
   const char* name = is_a ? "A" : "B";
   const string tile_and_side = join("Tile", name, ", Side::", is_a ? "a" : "b");
-  const string loader =
-      setup.plan.loop == Loop::hopper
-          ? join("TmaLoader<", tile_and_side, ">")
-          : join("StridedLoader<", tile_and_side, ", ", setup.threads, ", ",
-                 spell(is_a ? setup.a_access : setup.b_access), ", ", spell(stack.dtype), ">");
+  const Access access = is_a ? setup.a_access : setup.b_access;
+  const bool is_listed = is_a && setup.lists_rows();
+  string loader = join("StridedLoader<", tile_and_side, ", ", setup.threads, ", ", spell(access),
+                       ", ", spell(stack.dtype), ">");
+  if (setup.plan.loop == Loop::hopper) {
+    loader =
+        join("TmaLoader<", tile_and_side, ", ", setup.plan.schedule == Schedule::segmented, ">");
+  }
+  if (is_listed)
+    loader = join("GatherLoader<TileA, ", access == Access::aligned, ", ", spell(stack.dtype), ">");
   return join("using Tile", name, " = OperandTile<", spell(setup.element), ", ",
               is_a ? setup.plan.tile.rows : setup.plan.tile.columns,
-              ", Major::", stack.row_major() ? "k" : "mn", ", ",
+              ", Major::", is_listed || stack.row_major() ? "k" : "mn", ", ",
               setup.plan.tile.depth_bytes / size_of(setup.element), ">;\nusing Loader", name, " = ",
               loader, ";\n");
 }
@@ -113,6 +121,7 @@ KernelSource tiled_source(const GemmSetup& setup) {
   const GemmPlan& plan = setup.plan;
   const bool hopper = plan.loop == Loop::hopper;
   const bool split = plan.makes_pieces();
+  constexpr std::array schedulers{"Dense", "Picked", "Picked", "Grouped"};
   constexpr std::array products{"fma", "fma", "tf32", "split", "fma"};
   const string mma =
       hopper ? join("WarpgroupMMA<TileA, TileB, ", plan.tile.warps() / 4, ">")
@@ -120,34 +129,42 @@ KernelSource tiled_source(const GemmSetup& setup) {
                     ", FloatProducts::", products.at(static_cast<int>(plan.arithmetic)), ">");
   const string store =
       join("StagedStore<MMA, Fused::Out, StagingOptions{.tma = ", setup.tma_store,
-           ", .deferred = ", setup.deferred_store, ", .buffers = ", setup.store_buffers, "}>");
+           ", .deferred = ", setup.deferred_store, ", .buffers = ", setup.store_buffers,
+           ", .listed = ", setup.lists_rows(), "}>");
   string config =
-      join("using Scheduler = DenseScheduler;\n", operand(setup, true), operand(setup, false),
-           "using MMA = ", mma, ";\n", "using KStep = ", split ? "SplitFloatStep" : "PlainStep",
-           "<MMA>;\n", fusion(setup.problem, plan.splits > 1),
-           "using Epilogue = kernels::Epilogue<MMA, Fused, ", spell(setup.addend), ", ", store,
+      join("using Scheduler = ", schedulers.at(static_cast<int>(plan.schedule)), "Scheduler;\n",
+           operand(setup, true), operand(setup, false), "using MMA = ", mma, ";\n",
+           "using KStep = ", split ? "SplitFloatStep" : "PlainStep", "<MMA>;\n",
+           fusion(setup.problem, plan.splits > 1),
+           "using Epilogue = kernels::Epilogue<MMA, Fused, ", spell_addend(setup), ", ", store,
            ">;\n", "static constexpr int stages = ", setup.stages, ";\n");
-  const char* step_header = split ? "kernels/split_float" : "kernels/plain_step";
-  if (!hopper) {
-    return Entry{"wootz_portable_gemm",
-                 "PortableGemm",
-                 {"kernels/portable_gemm", "kernels/strided_loader", "tile/block_mma", step_header,
-                  "kernels/epilogue"},
-                 config,
-                 setup.threads,
-                 setup.shared_bytes,
-                 setup.resident_blocks}
-        .source();
+  Entry entry{"wootz_portable_gemm",
+              "PortableGemm",
+              {"kernels/portable_gemm.cuh", "kernels/strided_loader.cuh", "tile/block_mma.cuh"},
+              config,
+              setup.threads,
+              setup.shared_bytes,
+              setup.resident_blocks};
+  if (hopper) {
+    entry.name = "wootz_hopper_gemm";
+    entry.body = "HopperGemm";
+    entry.headers = {"kernels/hopper_gemm.cuh", "kernels/tma_loader.cuh", "tile/warpgroup_mma.cuh"};
+    entry.config += join("static constexpr int teams = ", plan.tile.teams, ";\n");
   }
-  config += join("static constexpr int teams = ", plan.tile.teams, ";\n");
+  entry.headers.emplace_back(split ? "kernels/split_float.cuh" : "kernels/plain_step.cuh");
+  entry.headers.emplace_back("kernels/epilogue.cuh");
+  if (plan.schedule != Schedule::dense) entry.headers.emplace_back("kernels/routes.h");
+  if (setup.lists_rows()) entry.headers.emplace_back("kernels/gather_loader.cuh");
+  return entry.source();
+}
 
-  return Entry{"wootz_hopper_gemm",
-               "HopperGemm",
-               {"kernels/hopper_gemm", "kernels/tma_loader", "tile/warpgroup_mma", step_header,
-                "kernels/epilogue"},
-               config,
-               setup.threads,
-               setup.shared_bytes}
+KernelSource routing_source(bool groups) {
+  return Entry{groups ? "wootz_group_rows" : "wootz_pick_matrices",
+               groups ? "GroupRows" : "PickMatrices",
+               {groups ? "kernels/group_rows.cuh" : "kernels/pick_matrices.cuh"},
+               "",
+               kernels::route_threads,
+               kernels::group_shared_bytes}
       .source();
 }
 
@@ -157,6 +174,7 @@ std::vector<KernelSource> kernel_sources(const GemmSetup& setup) {
   const GemmProblem& problem = setup.problem;
   const GemmStacks& original = setup.given;
   std::vector<KernelSource> sources;
+  if (setup.plan.schedule != Schedule::dense) sources.push_back(routing_source(setup.lists_rows()));
   if (setup.plan.repack_a) sources.push_back(repack_source(setup, original.a, setup.stacks.a));
   if (setup.plan.repack_b) sources.push_back(repack_source(setup, original.b, setup.stacks.b));
   if (setup.plan.loop == Loop::dots) {

@@ -7,8 +7,8 @@
 
 namespace wootz::detail::cuda {
 
-/// The kernels of a plan, in launch order: repackings, the product, and the sum of its parts.
-/// No size appears in them.
+/// The kernels of a plan, in launch order: routing or repackings, the product, and the sum of its
+/// parts. No size appears in them.
 std::vector<KernelSource> kernel_sources(const GemmSetup& setup);
 
 }  // namespace wootz::detail::cuda

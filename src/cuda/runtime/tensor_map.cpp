@@ -39,7 +39,8 @@ ptx::TensorMap encode_tensor_map(const TiledLayout& layout) {
   }
   // These drivers set a bit that is valid only for arrays of 128 KiB or more. CUTLASS and Triton
   // clear it in the same way.
-  if (driver_version() <= cuda_version(13, 1) && spanned_bytes(layout) < (128 << 10)) {
+  if (driver_version() <= cuda_version(13, 1) &&
+      (layout.starts_outside || spanned_bytes(layout) < (128 << 10))) {
     map.opaque[1] &= ~(1ULL << 21);
   }
   return map;

@@ -1,0 +1,142 @@
+#pragma once
+
+// Schedulers for work that depends on index arrays, which only the device may read. A routing
+// kernel turns the indices into the tables that these walk.
+
+#include "wootz/kernels/params.h"
+
+namespace wootz::kernels {
+
+/// What one result matrix is made of.
+struct Pick {
+  BatchPosition batch;
+  int64 k_begin;
+  int64 k_end;
+  int64 steps;  ///< 0 if the routing kernel has filled the result.
+};
+
+/// The tiles of a DenseScheduler without splits, with a Pick for each of its matrices.
+struct PickedScheduler : DenseScheduler {
+  static constexpr bool is_routed = true;
+
+  const Pick* picks;
+
+  WOOTZ_HOST_DEVICE Tile tile(uint32 index) const {
+    Tile tile = DenseScheduler::tile(index);
+    const Pick& pick = picks[tile.part];
+    tile.batch = pick.batch;
+    tile.k_begin = pick.k_begin;
+    tile.k_end = pick.k_end;
+    tile.steps = static_cast<int>(pick.steps);
+    return tile;
+  }
+};
+
+/// Neighbouring row tiles of one matrix of B.
+struct alignas(16) Band {
+  int64 b;
+  uint32 first_tile;
+  uint32 tiles;
+};
+
+/// One tall product of rows that are sorted by their matrix of B, and padded to whole tiles.
+/// It walks down each band before it moves right, so that the band reads B once.
+struct GroupedScheduler {
+  static constexpr bool is_routed = true;
+  static constexpr ClusterShape cluster = {};
+
+  const Band* bands;  ///< For each row tile, the band that it is in.
+  const uint32* row_tiles;
+  FastDivisor column_tiles;
+  uint32 tile_rows;
+  uint32 tile_columns;
+  int steps;
+
+  WOOTZ_HOST_DEVICE uint32 tile_count() const { return *row_tiles * column_tiles.value; }
+
+  WOOTZ_HOST_DEVICE Tile tile(uint32 index) const {
+    uint32 rest = index;
+    const Band band = bands[column_tiles.divide(rest)];
+    const uint32 within = index - band.first_tile * column_tiles.value;
+    return {.row = int64{band.first_tile + within % band.tiles} * tile_rows,
+            .column = int64{within / band.tiles} * tile_columns,
+            .batch = {0, band.b, 0, 0},
+            .part = 0,
+            .k_first = 0,
+            .steps = steps};
+  }
+};
+
+/// Turns a row-major position in a shape into an offset.
+struct FlatLayout {
+  struct Axis {
+    uint64 extent;
+    int64 stride;
+  };
+
+  int rank;
+  Axis axes[16];  ///< Innermost first.
+
+  WOOTZ_HOST_DEVICE constexpr int64 offset(uint64 position) const {
+    int64 offset = 0;
+    int axis = 0;
+    for (; axis + 1 < rank; ++axis) {
+      const uint64 outer = position / axes[axis].extent;
+      offset += static_cast<int64>(position - outer * axes[axis].extent) * axes[axis].stride;
+      position = outer;
+    }
+    return offset + static_cast<int64>(position) * axes[axis].stride;
+  }
+};
+
+/// An integer of any type for each result.
+struct IndexArray {
+  const void* data;
+  int bytes;
+  bool is_signed;
+  FlatLayout layout;
+};
+
+/// How a result finds its matrix of one array: by its index or, without any, by its own position.
+struct Choice {
+  IndexArray indices;
+  int64 count;
+  FlatLayout batch;  ///< In units of the array's batch stride.
+};
+
+struct RouteParams {
+  Choice a, b, c;
+  FlatLayout out_batch;
+  StridedArray out;
+  int64 rows;
+  int64 columns;
+  uint32 results;
+  int out_bytes;
+};
+
+struct PickParams {
+  RouteParams route;
+  IndexArray begins;  ///< Null unless K is segmented.
+  int64 end_offset;
+  int64 depth;
+  int64 step_depth;
+  Pick* picks;
+};
+
+struct GroupParams {
+  RouteParams route;
+  StridedArray a;
+  StridedArray c;
+  RowLists lists;
+  Band* bands;
+  uint32* row_tiles;
+  uint32 tile_rows;
+  uint32 band_tiles;
+  uint32 sorters;  ///< The first blocks of the grid, which each place a share of the results.
+};
+
+inline constexpr int route_threads = 1024;
+inline constexpr int most_groups = 4 * route_threads;
+inline constexpr int group_shared_bytes = 4 * (3 * most_groups + 32);
+
+}  // namespace wootz::kernels
