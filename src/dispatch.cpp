@@ -1,15 +1,20 @@
 // The public operators: check the call, then hand its problem to the back end of its device.
 
+#include "cpu/gather.h"
 #include "cpu/gemm.h"
+#include "cuda/gather.h"
 #include "cuda/gemm.h"
+#include "ops/gather_mm.h"
 #include "ops/matmul.h"
 
 namespace wootz {
 namespace {
 
+bool on_cpu(const detail::GemmProblem& problem) { return problem.device.kind == Device::Kind::cpu; }
+
 void run(const std::optional<detail::GemmProblem>& problem, const Context& context) {
   if (!problem) return;
-  if (problem->device.kind == Device::Kind::cpu) {
+  if (on_cpu(*problem)) {
     detail::cpu::gemm(*problem);
   } else {
     detail::cuda::gemm(*problem, context);
@@ -26,6 +31,31 @@ void matmul(const ConstView& a, const ConstView& b, const View& out, const Matmu
 void addmm(const ConstView& c, const ConstView& a, const ConstView& b, const View& out,
            const AddmmOptions& options, const Context& context) {
   run(detail::gemm_problem(&c, a, b, out, options), context);
+}
+
+void gather_mm(const ConstView& a, const ConstView& b, const View& out,
+               const GatherMmOptions& options, const Context& context) {
+  auto problem = detail::gather_problem(a, b, out, options);
+  if (!problem) return;
+  if (!problem->a && !problem->b && !problem->c) {
+    detail::fold_batch_axes(problem->gemm);
+    run(problem->gemm, context);
+  } else if (on_cpu(problem->gemm)) {
+    detail::cpu::gather_mm(*problem);
+  } else {
+    detail::cuda::gather_mm(*problem, context);
+  }
+}
+
+void segmented_mm(const ConstView& a, const ConstView& b, const ConstView& segments,
+                  const View& out, const SegmentedMmOptions& options, const Context& context) {
+  const auto problem = detail::segmented_problem(a, b, segments, out, options);
+  if (!problem) return;
+  if (on_cpu(problem->gemm)) {
+    detail::cpu::segmented_mm(*problem);
+  } else {
+    detail::cuda::segmented_mm(*problem, context);
+  }
 }
 
 }  // namespace wootz

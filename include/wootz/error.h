@@ -19,6 +19,11 @@ struct TypeError : Error {
   using Error::Error;
 };
 
+/// An index that is out of range. Only the CPU can tell without waiting.
+struct IndexError : Error {
+  using Error::Error;
+};
+
 /// The GPU, its driver or the run-time compiler is missing or failed.
 struct DeviceError : Error {
   using Error::Error;

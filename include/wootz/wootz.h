@@ -3,5 +3,6 @@
 // The whole host API. It needs no CUDA or Python header.
 
 #include "wootz/error.h"
+#include "wootz/gather_mm.h"
 #include "wootz/info.h"
 #include "wootz/matmul.h"

@@ -26,9 +26,11 @@ struct Block {
   Index column_stride = 0;
 
   [[gnu::always_inline]] Index element_bytes() const { return dtype == DType::float32 ? 4 : 2; }
+  [[gnu::always_inline]] Block moved(Index offset) const {
+    return {static_cast<char*>(data) + offset * element_bytes(), dtype, row_stride, column_stride};
+  }
   [[gnu::always_inline]] Block at(Index row, Index column) const {
-    const Index offset = (row * row_stride + column * column_stride) * element_bytes();
-    return {static_cast<char*>(data) + offset, dtype, row_stride, column_stride};
+    return moved(row * row_stride + column * column_stride);
   }
   [[gnu::always_inline]] Block transposed() const {
     return {data, dtype, column_stride, row_stride};
@@ -51,6 +53,20 @@ struct Epilogue {
   }
 };
 
+/// Where one matrix of a stack lies, in elements from the blocks of its tile.
+struct Offsets {
+  Index a = 0;
+  Index c = 0;
+  Index out = 0;
+};
+
+/// Matrices that lie anywhere, and count as one with all their rows.
+struct Stack {
+  const Offsets* matrices = nullptr;  ///< Null when the tile lies in one matrix, at its blocks.
+  Index height = 0;                   ///< The rows of each matrix.
+  Index first_row = 0;                ///< Where the tile starts in the stack.
+};
+
 /// One thread's task: an m x k by k x n product and what becomes of it.
 struct Tile {
   Index m = 0;
@@ -59,6 +75,7 @@ struct Tile {
   Block a = {};
   Block b = {};
   Epilogue epilogue = {};
+  Stack stack = {};
 };
 
 /// Float32 sums in scratch memory. Rows are padded to whole vectors.

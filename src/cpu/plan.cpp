@@ -34,9 +34,10 @@ class Planner {
   /// Whether B is read once, in place.
   bool is_skinny() const { return loop_ != Loop::packed; }
 
-  Candidate best_tiles(Index workers) const {
+  Candidate best_tiles(Index workers, bool may_split_k = true) const {
     Candidate best;
-    const Index most_parts = std::clamp<Index>(words(p_.k) / max_block_words, 1, workers);
+    const Index most_parts =
+        may_split_k ? std::clamp<Index>(words(p_.k) / max_block_words, 1, workers) : 1;
     for (Index parts = most_parts; parts > 0; parts /= 2) {
       const Index k = piece_size(p_.k, parts, line_words * kernels_.word_depth);
       const Extents largest = largest_tile(k);
@@ -55,6 +56,12 @@ class Planner {
     return best;
   }
 
+  Plan plan(const Candidate& best, bool transposes, int workers) const {
+    return {&kernels_, main_loop(),          transposes, best.tile,
+            workers,   workspace(best.tile), best.cycles};
+  }
+
+ private:
   MainLoop main_loop() const {
     if (loop_ == Loop::dot) return kernels_.dot_loop;
     return loop_ == Loop::stream ? kernels_.stream_loop : kernels_.packed_loop;
@@ -70,7 +77,6 @@ class Planner {
             sums_rows, stride, block};
   }
 
- private:
   Index words(Index k) const { return ceil_div(k, kernels_.word_depth); }
 
   Loop choose_loop() const {
@@ -143,21 +149,28 @@ Plan plan_gemm(const GemmProblem& problem, const Machine& machine) {
   const Planner straight(problem, kernels, machine.l2_bytes);
   const Planner swapped(transposed, kernels, machine.l2_bytes);
 
-  const auto plan_for = [&](int workers, double& cycles) {
+  const auto plan_for = [&](int workers) {
     const Candidate first =
         swapped.is_skinny() && !straight.is_skinny() ? Candidate{} : straight.best_tiles(workers);
     const Candidate second = straight.is_skinny() ? Candidate{} : swapped.best_tiles(workers);
-    const bool transposes = second.cycles < first.cycles;
-    const Planner& planner = transposes ? swapped : straight;
-    const Candidate& best = transposes ? second : first;
-    cycles = best.cycles;
-    return Plan{&kernels, planner.main_loop(),         transposes, best.tile,
-                workers,  planner.workspace(best.tile)};
+    return second.cycles < first.cycles ? swapped.plan(second, true, workers)
+                                        : straight.plan(first, false, workers);
   };
-  double cycles = 0;
-  const Plan serial = plan_for(1, cycles);
-  const int workers = std::min<double>(machine.threads, cycles / least_cycles_per_worker);
-  return workers > 1 ? plan_for(workers, cycles) : serial;
+  const Plan serial = plan_for(1);
+  const int workers = useful_workers(serial.cycles, machine);
+  return workers > 1 ? plan_for(workers) : serial;
+}
+
+Plan plan_group(const GemmProblem& problem, const Machine& machine, int workers) {
+  const Planner planner(problem, choose_kernels(problem, machine), machine.l2_bytes);
+  Plan plan = planner.plan(planner.best_tiles(workers, false), false, workers);
+  // A transposing packer pads to whole vectors of rows, and a matrix of a stack starts at any row.
+  plan.workspace.a_words += plan.kernels->lanes * packed_a_stride;
+  return plan;
+}
+
+int useful_workers(double cycles, const Machine& machine) {
+  return std::clamp<double>(cycles / least_cycles_per_worker, 1, machine.threads);
 }
 
 }  // namespace wootz::detail::cpu

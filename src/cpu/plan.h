@@ -27,9 +27,17 @@ struct Plan {
   Extents tile = {};
   int workers = 1;
   WorkspaceLayout workspace = {};
+  double cycles = 0;  ///< The estimated time.
 };
 
 /// Chooses the main loop, the orientation and the tiles with the least estimated time.
 Plan plan_gemm(const GemmProblem& problem, const Machine& machine);
+
+/// Plans one of many products, whose rows may be stacked, for that many workers to share. It is
+/// neither transposed nor split along K.
+Plan plan_group(const GemmProblem& problem, const Machine& machine, int workers);
+
+/// How many workers pay for themselves on work that takes one of them `cycles`.
+int useful_workers(double cycles, const Machine& machine);
 
 }  // namespace wootz::detail::cpu

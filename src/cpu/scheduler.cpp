@@ -5,22 +5,8 @@
 namespace wootz::detail::cpu {
 namespace {
 
-/// Removes the fastest coordinate from a flat position. Tiny matrices would feel each division.
-Index take_coordinate(Index& position, Index extent) {
-  if (extent == 1) return 0;
-  const Index coordinate = position % extent;
-  position /= extent;
-  return coordinate;
-}
-
 Block matrix_of(const Matrices& operand, const Dims& batch, Index batch_index) {
-  Index offset = 0;
-  for (int axis = batch.size() - 1; axis > 0; --axis) {
-    offset += take_coordinate(batch_index, batch[axis]) * operand.batch_strides[axis];
-  }
-  if (!batch.empty()) offset += batch_index * operand.batch_strides[0];
-  return {static_cast<char*>(operand.data) + offset * size_of(operand.dtype), operand.dtype,
-          operand.row_stride, operand.column_stride};
+  return corner_of(operand).moved(offset_of(batch, operand.batch_strides, batch_index));
 }
 
 }  // namespace

@@ -11,6 +11,27 @@ struct Extents {
   Index k = 0;
 };
 
+/// Removes the fastest coordinate from a flat position. Tiny matrices would feel each division.
+inline Index take_coordinate(Index& position, Index extent) {
+  if (extent == 1) return 0;
+  const Index coordinate = position % extent;
+  position /= extent;
+  return coordinate;
+}
+
+/// The offset of the element at a row-major position.
+inline Index offset_of(const Dims& shape, const Dims& strides, Index position) {
+  Index offset = 0;
+  for (int axis = shape.size() - 1; axis > 0; --axis) {
+    offset += take_coordinate(position, shape[axis]) * strides[axis];
+  }
+  return shape.empty() ? 0 : offset + position * strides[0];
+}
+
+inline Block corner_of(const Matrices& operand) {
+  return {operand.data, operand.dtype, operand.row_stride, operand.column_stride};
+}
+
 /// Where a tile lies in its problem.
 struct TilePlace {
   Index batch_index;

@@ -13,14 +13,13 @@ namespace wootz::detail::cpu {
 int thread_count();
 
 /// Calls `body(task, worker)` for each task below `tasks`, with `worker` below `workers`.
-/// Any worker may get any task. `body` must not throw.
+/// Any worker may get any `chunk` tasks in a row. `body` must not throw.
 template <class Body>
-void parallel_for(Index tasks, int workers, const Body& body) {
+void parallel_for(Index tasks, int workers, Index chunk, const Body& body) {
   if (workers == 1) {
     for (Index task = 0; task < tasks; ++task) body(task, 0);
     return;
   }
-  const Index chunk = ceil_div(tasks, Index{32} * workers);
   std::atomic<Index> next = 0;
   // The team keeps its full size, because libgomp ends the threads that a smaller one leaves out.
 #pragma omp parallel
@@ -29,6 +28,12 @@ void parallel_for(Index tasks, int workers, const Body& body) {
       for (Index task = first; task < std::min(first + chunk, tasks); ++task) body(task, worker);
     }
   }
+}
+
+/// For tasks of about equal length.
+template <class Body>
+void parallel_for(Index tasks, int workers, const Body& body) {
+  parallel_for(tasks, workers, ceil_div(tasks, Index{32} * workers), body);
 }
 
 }  // namespace wootz::detail::cpu

@@ -30,4 +30,21 @@ Dims broadcast_strides(const Dims& strides, int rank) {
   return stretched;
 }
 
+void join_axes(Dims& shape, std::initializer_list<Dims*> arrays) {
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    const int inner = axis + 1;
+    const auto continues = [&](const Dims* strides) {
+      return strides == nullptr || (*strides)[axis] == (*strides)[inner] * shape[inner];
+    };
+    if (shape[axis] != 1) {
+      if (inner == shape.size() || !std::ranges::all_of(arrays, continues)) continue;
+      shape[inner] *= shape[axis];
+    }
+    shape.erase(axis);
+    for (Dims* strides : arrays) {
+      if (strides != nullptr) strides->erase(axis);
+    }
+  }
+}
+
 }  // namespace wootz::detail

@@ -15,4 +15,8 @@ std::optional<Dims> broadcast_shapes(const Dims& x, const Dims& y);
 /// The strides that stretch an array to `rank` axes, given strides as `strides_of` returns them.
 Dims broadcast_strides(const Dims& strides, int rank);
 
+/// Drops the axes of one element, and joins neighbours that continue each other in every array.
+/// Elements keep their row-major positions. Null strides are skipped.
+void join_axes(Dims& shape, std::initializer_list<Dims*> arrays);
+
 }  // namespace wootz::detail

@@ -21,6 +21,15 @@ void Checks::float_arrays(std::initializer_list<Argument> arrays) const {
   }
 }
 
+void Checks::integer_array(const Argument& array, const Argument& input) const {
+  if (array.view.dtype < DType::int8 || array.view.dtype > DType::uint64) {
+    fail<TypeError>(string(array.name) + " has type " + to_string(array.view.dtype) +
+                    "; cast it to an integer type, such as int32");
+  }
+  well_formed(array);
+  same_device(input, array);
+}
+
 void Checks::size(const char* name, const Dims& shape) const {
   try {
     element_count(shape);

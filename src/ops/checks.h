@@ -28,6 +28,9 @@ class Checks {
   /// Well-formed float32, float16 or bfloat16 arrays, all on one device.
   void float_arrays(std::initializer_list<Argument> arrays) const;
 
+  /// A well-formed array of any integer type, on the device of `input`.
+  void integer_array(const Argument& array, const Argument& input) const;
+
   /// A shape within the size limit.
   void size(const char* name, const Dims& shape) const;
 

@@ -3,8 +3,7 @@
 // A few rows of A times a B that is contiguous along K. Vectors run along K, so B is read in place,
 // a few columns at a time from end to end.
 
-#include "cpu/isa/epilogue.h"
-#include "cpu/isa/pack.h"
+#include "cpu/isa/tile_rows.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
@@ -71,7 +70,9 @@ inline void dot_loop(const Tile& tile, const Workspace& space) {
   update(space.sums, tile.m, tile.n, [](Floats, Index, Index) { return Floats{}; });
   for (Index first_k = 0; first_k < tile.k; first_k += block_k) {
     const Index k = std::min(block_k, tile.k - first_k);
-    pack_rows(tile.a.at(0, first_k), tile.m, k, space.a, a_stride);
+    each_run(tile, 0, tile.m, [&](const Run& run, Index done) {
+      pack_rows(run.a(tile).at(0, first_k), run.rows, k, space.a + done * a_stride, a_stride);
+    });
     const Block b = tile.b.at(first_k, 0).transposed();
     const Index step = Lookahead::step_for(k * b.element_bytes(), passes * (words_in(k) / lanes));
     // One pass over long float32 columns only waits for memory, and a second stream would slow it.
@@ -91,7 +92,7 @@ inline void dot_loop(const Tile& tile, const Workspace& space) {
       }
     });
   }
-  finish(tile.epilogue, space.sums, tile.m, tile.n);
+  finish_rows(tile, 0, tile.m, space.sums);
 }
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

@@ -3,8 +3,7 @@
 // The general product. A block of B is packed into L2; then rows of A pass through L1, a register
 // tile's worth at a time, and each meets the whole block.
 
-#include "cpu/isa/epilogue.h"
-#include "cpu/isa/pack.h"
+#include "cpu/isa/tile_rows.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
@@ -17,7 +16,7 @@ inline void multiply_block(const Tile& tile, Index first_k, Index k, PackedB b,
   const Index finish_group =
       finishes_by_columns(tile.epilogue) || tile.n <= short_row ? strip_rows : tile_rows;
   const bool is_last_block = first_k + k == tile.k;
-  const Block a = tile.a.at(0, first_k);
+  const Block& a = tile.a;
   const Block& out = tile.epilogue.out;
   const Index a_step = Lookahead::step_for(
       k * a.element_bytes(), ceil_div(tile.n, tile_columns) * fetches_per_panel(words_in(k)));
@@ -28,24 +27,27 @@ inline void multiply_block(const Tile& tile, Index first_k, Index k, PackedB b,
     const Index end = std::min(row + tile_rows, tile.m);
     if (row == 0 || row == packed_row + pack_group) {
       packed_row = row;
-      pack_a(a.at(row, 0), std::min(pack_group, tile.m - row), k, space.a);
+      pack_a(tile, row, std::min(pack_group, tile.m - row), first_k, k, space.a);
     }
     // Sums that need not outlast a block reuse the same few rows, which stay in L1.
     const Sums unfinished = space.sums.at(k < tile.k ? finished_row : 0, 0);
-    PanelProduct product{.a = space.a + (row - packed_row) * packed_a_stride,
-                         .b = b,
-                         .words = words_in(k),
-                         .sums = unfinished.at(row - finished_row, 0),
-                         .accumulates = first_k > 0,
-                         .next_a = a.column_stride == 1 && row + pack_group < tile.m
-                                       ? Lookahead::along(a.at(row + pack_group, 0), a_step)
-                                       : Lookahead::idle(space.a),
-                         .out = out.column_stride == 1 && is_last_block
-                                    ? Lookahead::along(out.at(row, 0), lanes * out.element_bytes())
-                                    : Lookahead::idle(space.a)};
+    PanelProduct product{
+        .a = space.a + (row - packed_row) * packed_a_stride,
+        .b = b,
+        .words = words_in(k),
+        .sums = unfinished.at(row - finished_row, 0),
+        .accumulates = first_k > 0,
+        .next_a =
+            a.column_stride == 1 && row + pack_group < tile.m
+                ? Lookahead::along(run_at(tile, row + pack_group, 1).a(tile).at(0, first_k), a_step)
+                : Lookahead::idle(space.a),
+        .out = out.column_stride == 1 && is_last_block
+                   ? Lookahead::along(run_at(tile, row, 1).epilogue(tile).out,
+                                      lanes * out.element_bytes())
+                   : Lookahead::idle(space.a)};
     multiply(product, end - row, tile.n);
     if (is_last_block && (end == finished_row + finish_group || end == tile.m)) {
-      finish(tile.epilogue.at(finished_row, 0), unfinished, end - finished_row, tile.n);
+      finish_rows(tile, finished_row, end - finished_row, unfinished);
       finished_row = end;
     }
   }

@@ -3,8 +3,7 @@
 // A few rows of A times a B that is contiguous along N. B is read in place, a few of its rows at a
 // time from end to end, while the sums wait in cache. The hardware predicts such reads.
 
-#include "cpu/isa/epilogue.h"
-#include "cpu/isa/pack.h"
+#include "cpu/isa/tile_rows.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
@@ -61,7 +60,7 @@ inline void stream_loop(const Tile& tile, const Workspace& space) {
   for (Index first_k = 0; first_k < tile.k; first_k += block_k) {
     const Index k = std::min(block_k, tile.k - first_k);
     const Block b = tile.b.at(first_k, 0);
-    pack_a(tile.a.at(0, first_k), tile.m, k, space.a);
+    pack_a(tile, 0, tile.m, first_k, k, space.a);
     Index done = 0;
     for (; done + stream_k <= k; done += stream_k) {
       for (Index row = 0; row < tile.m; row += tile_rows) {
@@ -78,7 +77,7 @@ inline void stream_loop(const Tile& tile, const Workspace& space) {
     multiply_edge(b.at(0, columns), tile.m, tile.n - columns, k, space.a, space.sums.at(0, columns),
                   space);
   }
-  finish(tile.epilogue, space.sums, tile.m, tile.n);
+  finish_rows(tile, 0, tile.m, space.sums);
 }
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

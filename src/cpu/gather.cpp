@@ -1,0 +1,110 @@
+// Turns indices and segments into groups of results.
+
+#include "cpu/gather.h"
+
+#include <limits>
+#include <utility>
+
+#include "cpu/grouped.h"
+#include "cpu/scheduler.h"
+#include "ops/checks.h"
+
+namespace wootz::detail::cpu {
+namespace {
+
+constexpr Index largest_index = std::numeric_limits<Index>::max();
+
+/// Unsigned values past `largest_index` become that.
+Index read(const Integers& integers, Index offset) {
+  const auto as = [&]<class T>(T) { return static_cast<const T*>(integers.data)[offset]; };
+  switch (integers.dtype) {
+    case DType::int8:
+      return as(std::int8_t{});
+    case DType::int16:
+      return as(std::int16_t{});
+    case DType::int32:
+      return as(std::int32_t{});
+    case DType::uint8:
+      return as(std::uint8_t{});
+    case DType::uint16:
+      return as(std::uint16_t{});
+    case DType::uint32:
+      return as(std::uint32_t{});
+    case DType::uint64:
+      return std::min<std::uint64_t>(as(std::uint64_t{}), largest_index);
+    default:
+      return as(std::int64_t{});
+  }
+}
+
+/// Finds the matrix that an operand gives to each result.
+struct Picker {
+  const Matrices& operand;
+  const std::optional<Selection>& selection;
+  const char* name;
+  const char* indices_name;
+  Index count = selection ? selection->count() : 0;
+
+  /// In elements. Empty for an index of -1.
+  std::optional<Index> offset(const Dims& batch, Index result) const {
+    if (!selection) return offset_of(batch, operand.batch_strides, result);
+    const Integers& indices = selection->indices;
+    const Index index = read(indices, offset_of(batch, indices.strides, result));
+    if (index == -1) return std::nullopt;
+    if (index < 0 || index >= count) refuse(index);
+    return operand.data != nullptr ? offset_of(selection->shape, selection->strides, index) : 0;
+  }
+
+  [[noreturn]] void refuse(Index index) const {
+    using std::to_string;
+    const std::string value = to_string(index) + (index == largest_index ? " or more" : "");
+    const std::string range = count > 0 ? "0 to " + to_string(count - 1) + ", or " : "";
+    Checks("gather_mm")
+        .fail<IndexError>(indices_name + (" holds " + value) + ", but " + name + " has " +
+                          to_string(count) + (count == 1 ? " matrix" : " matrices") + "; use " +
+                          range + "-1 for a result of zeros");
+  }
+};
+
+/// Groups stack the rows of A, so a result of a few columns is computed as its transpose.
+bool is_better_transposed(const GemmProblem& problem) {
+  return problem.n < problem.m && problem.n < strip_rows;
+}
+
+}  // namespace
+
+void gather_mm(const GatherProblem& problem, const Machine& machine) {
+  const GemmProblem& gemm = problem.gemm;
+  const Picker a_picker{gemm.a, problem.a, "a", "lhs_indices"};
+  const Picker b_picker{gemm.b, problem.b, "b", "rhs_indices"};
+  const Picker c_picker{gemm.c, problem.c, "c", "c_indices"};
+  const bool transposes = is_better_transposed(gemm);
+  std::vector<Member> members(gemm.batch_count());
+  for (Index result = 0; result < std::ssize(members); ++result) {
+    auto a = a_picker.offset(gemm.batch, result);
+    auto b = b_picker.offset(gemm.batch, result);
+    const auto c = c_picker.offset(gemm.batch, result);
+    const Index out = offset_of(gemm.batch, gemm.out.batch_strides, result);
+    if (transposes) std::swap(a, b);
+    members[result] = a && b && c ? Member{{*a, *c, out}, *b, gemm.k} : Member::zero(out);
+  }
+  grouped_gemm(transposes ? gemm.transposed() : gemm, std::move(members), machine);
+}
+
+void segmented_mm(const SegmentedProblem& problem, const Machine& machine) {
+  const GemmProblem gemm =
+      is_better_transposed(problem.gemm) ? problem.gemm.transposed() : problem.gemm;
+  std::vector<Member> members(gemm.batch_count());
+  for (Index result = 0; result < std::ssize(members); ++result) {
+    const Index pair = offset_of(gemm.batch, problem.begins.strides, result);
+    const Index begin = std::clamp<Index>(read(problem.begins, pair), 0, gemm.k);
+    const Index end = std::clamp<Index>(read(problem.begins, pair + problem.end_offset), 0, gemm.k);
+    const Index out = offset_of(gemm.batch, gemm.out.batch_strides, result);
+    const Offsets offsets{begin * gemm.a.column_stride, 0, out};
+    members[result] =
+        begin < end ? Member{offsets, begin * gemm.b.row_stride, end - begin} : Member::zero(out);
+  }
+  grouped_gemm(gemm, std::move(members), machine);
+}
+
+}  // namespace wootz::detail::cpu

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "cpu/machine.h"
+#include "ops/gather_problem.h"
+
+namespace wootz::detail::cpu {
+
+/// Throws IndexError, before anything is written, for an index out of range.
+void gather_mm(const GatherProblem& problem, const Machine& machine = this_machine());
+
+void segmented_mm(const SegmentedProblem& problem, const Machine& machine = this_machine());
+
+}  // namespace wootz::detail::cpu

@@ -1,0 +1,42 @@
+#pragma once
+
+// What the operators that multiply matrices have in common.
+
+#include "ops/checks.h"
+#include "ops/gemm_problem.h"
+#include "wootz/matmul.h"
+
+namespace wootz::detail {
+
+/// The extents of a @ b. A vector operand counts as one row or column, which the result omits.
+struct Product {
+  Dims batch;
+  std::int64_t m, n, k;
+  bool has_rows, has_columns;
+
+  /// The axes of the result that follow its batch.
+  int matrix_rank() const { return has_rows + has_columns; }
+  Dims shape() const;
+};
+
+/// A shape or its strides, without the axes of the matrices.
+Dims batch_axes(const Dims& dims, int matrix_rank = 2);
+
+/// "a has shape (2, 3) and b has shape (3, 4)"
+std::string describe_shapes(const Argument& first, const Argument& second);
+
+/// Checks that the matrices of `a` and `b` can be multiplied. The batch is left empty.
+Product check_matrices(const Checks& checks, const ConstView& a, const ConstView& b);
+
+/// Checks that the result is within the limits, and that `c`, unless null, broadcasts to it.
+void check_result(const Checks& checks, const Product& product, const ConstView* c);
+
+/// Checks the options, and that `out` can hold the result and overlaps neither `a` nor `b`.
+void check_call(const Checks& checks, const Product& product, const ConstView& a,
+                const ConstView& b, const ConstView& out, const AddmmOptions& options);
+
+/// The problem of a checked call whose operands broadcast to its batch. No axis is folded.
+GemmProblem unfolded_problem(const Product& product, const ConstView* c, const ConstView& a,
+                             const ConstView& b, const ConstView& out, const AddmmOptions& options);
+
+}  // namespace wootz::detail
