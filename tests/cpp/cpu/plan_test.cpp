@@ -3,8 +3,10 @@
 #include "cpu/plan.h"
 
 #include "check.h"
+#include "cpu/gather.h"
 #include "cpu/gemm.h"
-#include "operators/gemm_case.h"
+#include "operators/segmented_case.h"
+#include "ops/gather_mm.h"
 #include "ops/matmul.h"
 
 namespace wootz::test {
@@ -61,20 +63,47 @@ TEST(large_products_keep_every_thread_busy_in_bounded_memory) {
   }
 }
 
+GemmCase& gemm_of(GemmCase& call) { return call; }
+GemmCase& gemm_of(auto& call) { return call.gemm; }
+
 // A tiny cache makes small problems cross every block boundary. This also runs the bfloat16
 // kernels on processors where they are not the fastest choice.
-TEST(results_hold_for_any_cache_size_and_thread_count) {
+template <class Draw, class Run>
+void check_on_random_machines(int cases, const Draw& draw, const Run& run) {
   for (const Isa& isa : available_isas()) {
-    for (int seed = 0; seed < 100; ++seed) {
+    for (int seed = 0; seed < cases; ++seed) {
       Random random(1000 + seed);
       const Machine machine{isa, true, random.pick({16, 64}) << 12, random.pick({1, 2, 5, 16})};
-      GemmCase call = random_case(random, random_size(random, 2'000'000));
-      if (isa.bfloat16_kernels != nullptr) call.a.dtype = call.b.dtype = DType::bfloat16;
-      check_case(random, call, [&](const auto&... arguments) {
-        gemm(detail::gemm_problem(arguments...).value(), machine);
-      });
+      auto call = draw(random);
+      GemmCase& gemm = gemm_of(call);
+      if (isa.bfloat16_kernels != nullptr) gemm.a.dtype = gemm.b.dtype = DType::bfloat16;
+      check_case(random, call, [&](const auto&... arguments) { run(machine, arguments...); });
     }
   }
+}
+
+TEST(results_hold_for_any_cache_size_and_thread_count) {
+  check_on_random_machines(
+      100, [](Random& random) { return random_case(random, random_size(random, 2'000'000)); },
+      [](const Machine& machine, const auto&... arguments) {
+        gemm(detail::gemm_problem(arguments...).value(), machine);
+      });
+}
+
+TEST(gathered_results_hold_for_any_cache_size_and_thread_count) {
+  check_on_random_machines(
+      40, [](Random& random) { return random_gather_case(random, 2'000'000); },
+      [](const Machine& machine, const auto&... arguments) {
+        detail::cpu::gather_mm(detail::gather_problem(arguments...).value(), machine);
+      });
+}
+
+TEST(segmented_results_hold_for_any_cache_size_and_thread_count) {
+  check_on_random_machines(
+      20, [](Random& random) { return random_segmented_case(random, 4'000'000); },
+      [](const Machine& machine, const auto&... arguments) {
+        detail::cpu::segmented_mm(detail::segmented_problem(arguments...).value(), machine);
+      });
 }
 
 }  // namespace

@@ -100,7 +100,7 @@ Array::Array(const Layout& layout)
 
 void Array::set(const std::vector<double>& values) {
   CHECK(values.empty() || values.size() == offsets_.size());
-  std::vector<std::uint16_t> image(bytes_ / 2, poison_);
+  std::vector<std::uint16_t> image((bytes_ + 1) / 2, poison_);
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (view_.dtype == DType::float32) {
       const auto value = static_cast<float>(values[i]);
@@ -108,6 +108,17 @@ void Array::set(const std::vector<double>& values) {
     } else {
       image[offsets_[i]] = encode(view_.dtype, round_to(view_.dtype, values[i]));
     }
+  }
+  memory_.write(0, image.data(), bytes_);
+}
+
+void Array::set_integers(const std::vector<Index>& values) {
+  static_assert(std::endian::native == std::endian::little);
+  CHECK(values.size() == offsets_.size());
+  const Index size = size_of(view_.dtype);
+  std::vector<char> image(bytes_, 0x7F);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    std::memcpy(&image[offsets_[i] * size], &values[i], size);
   }
   memory_.write(0, image.data(), bytes_);
 }

@@ -37,6 +37,8 @@ class Array {
 
   /// Takes values in row-major order, and rounds them.
   void set(const std::vector<double>& values);
+  /// For an array of integers. Each value keeps as many of its low bits as fit.
+  void set_integers(const std::vector<Index>& values);
   void fill(double value) { set(std::vector<double>(offsets_.size(), value)); }
   void randomize(Random& random);
 

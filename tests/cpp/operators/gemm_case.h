@@ -3,8 +3,7 @@
 #include <functional>
 #include <optional>
 
-#include "operators/array.h"
-#include "wootz/matmul.h"
+#include "operators/expected.h"
 
 namespace wootz::test {
 
@@ -23,8 +22,10 @@ struct GemmSize {
   Dims batch = {};
 };
 
-/// Mostly at or next to the edge of a vector, a register tile or a block, with at most `work`
-/// multiplications.
+/// The time to test a size, in multiplications.
+Index work_of(const GemmSize& size);
+
+/// Mostly at or next to the edge of a vector, a register tile or a block, with at most `work`.
 GemmSize random_size(Random& random, Index work);
 
 /// Any types, layouts, broadcasting and epilogue.
@@ -32,6 +33,27 @@ GemmCase random_case(Random& random, const GemmSize& size);
 
 /// A `matmul` of one type, without gaps. `order` is as in BLAS: "NT" stores `b` transposed.
 GemmCase dense_case(const GemmSize& size, DType dtype, const std::string& order);
+
+/// Lines for a failure's message.
+std::string describe(const char* name, const Layout& layout);
+std::string describe(const GemmCase& call);
+
+/// The arrays of a case, filled with random data. The owner adds the results to `expected`.
+struct Operands {
+  /// `a` and `b` are NaN at the steps of K where `nan_steps` is true.
+  Operands(Random& random, const GemmCase& call, const std::vector<bool>& nan_steps = {});
+
+  /// Poisons `out`, or gives it back its values if it is `c`.
+  void reset_out();
+
+  Array a, b, out, separate_c;
+  Array* c;  ///< Null if there is none.
+  std::vector<double> c_values;
+  Expected expected;
+
+ private:
+  Expected fill(Random& random, const GemmCase& call, const std::vector<bool>& nan_steps);
+};
 
 using GemmRunner = std::function<void(const ConstView* c, const ConstView& a, const ConstView& b,
                                       const View& out, const AddmmOptions& options)>;
@@ -52,21 +74,12 @@ class PreparedCase {
 
  private:
   GemmCase call_;
-  Array a_;
-  Array b_;
-  Array out_;
-  Array separate_c_;
-  std::vector<double> c_values_;
-  std::vector<double> expected_;
-  std::vector<double> tolerances_;
+  Operands operands_;
 };
 
 inline void check_case(Random& random, const GemmCase& call,
                        const GemmRunner& run = run_public_operator) {
   PreparedCase(random, call).check(run);
 }
-
-/// The activation in float64, with its limit at -inf.
-double activate(Activation activation, double x);
 
 }  // namespace wootz::test
