@@ -10,10 +10,15 @@
 
 namespace wootz::kernels {
 
-struct NoAddend {
+struct AddendDefaults {
   /// How many stages of Hopper's ring it takes after a tile's last K step.
   static constexpr int stages = 0;
+  /// The order of the reads. By columns, few values of a bias are live at once.
+  static constexpr bool by_rows = false;
+  static constexpr int pairs_at_once = 32;
+};
 
+struct NoAddend : AddendDefaults {
   template <class MMA>
   WOOTZ_DEVICE void start(const OutputParams& /*output*/, const Tile& /*tile*/,
                           const MMA& /*mma*/) {}
@@ -23,14 +28,12 @@ struct NoAddend {
 
 /// One row for all rows. The lanes each fetch a few columns while the products run.
 template <class MMA, class C>
-class BiasAddend {
+class BiasAddend : public AddendDefaults {
   static constexpr int lane_pairs = ceil_div(MMA::Sums::columns, 64);
 
  public:
-  static constexpr int stages = 0;
-
-  WOOTZ_DEVICE void start(const OutputParams& output, const Tile& tile, const MMA& mma) {
-    const WarpOrigin at = WarpOrigin::of(tile, mma, tile.batch.c);
+ WOOTZ_DEVICE void start(const OutputParams& output, const Tile& tile, const MMA& mma) {
+ const WarpOrigin at = WarpOrigin::of(tile, mma, tile.batch.c);
 #pragma unroll
     for (int index = 0; index < 2 * lane_pairs; ++index) {
       const int64 column = at.column + index / 2 * 64 + 2 * ptx::lane_index() + index % 2;
@@ -60,43 +63,49 @@ class BiasAddend {
 /// pairs.
 /// With `Listed`, they are where the RowLists say.
 template <class MMA, class C, bool Pairs, bool Listed = false>
-class GlobalAddend {
+class GlobalAddend : public AddendDefaults {
  public:
-  static constexpr int stages = 0;
+  static constexpr bool by_rows = true;
+  static constexpr int pairs_at_once = !Pairs ? 8 : sizeof(C) == 2 ? 32 : 16;
 
   WOOTZ_DEVICE void start(const OutputParams& output, const Tile& tile, const MMA& mma) {
     output_ = &output;
     at_ = WarpOrigin::of(tile, mma, tile.batch.c);
   }
 
-  WOOTZ_DEVICE tile::Pair<float> read(int i, int j) const {
-    const StridedArray c = Pairs ? output_->c.contiguous() : output_->c;
-    const int64 row = at_.row + block_row<MMA>(i) + tile::lane_row();
-    const int columns = valid_count(output_->columns, at_.column, MMA::Sums::columns);
-    const int64 offset =
-        Listed ? output_->lists.c[row] : at_.batch * c.batch_stride + row * c.row_stride;
-    const int valid =
-        (Listed ? offset != no_row : row < output_->rows) ? columns - tile::lane_column() : 0;
-    const C* from =
-        c.at<C>(0, 0, at_.column + tile::lane_column()) + offset + 8 * j * c.column_stride;
+  WOOTZ_DEVICE tile::Pair<float> read(int i, int j) {
+    const int64 stride = Pairs ? 1 : output_->c.column_stride;
+    if (j == 0) start_row(at_.row + block_row<MMA>(i) + tile::lane_row());
+    const C* from = reinterpret_cast<const C*>(next_);
+    next_ += 8 * stride * sizeof(C);
     if constexpr (Pairs) {
-      const auto pair =
-          valid > 8 * j ? *reinterpret_cast<const tile::Pair<C>*>(from) : tile::Pair<C>{};
+      const auto pair = valid_ > 8 * j ? *reinterpret_cast<const tile::Pair<C>*>(from) : tile::Pair<C>{};
       return {pair.first(), pair.second()};
     } else {
-      return {ptx::to_float(valid > 8 * j ? from[0] : C{}),
-              ptx::to_float(valid > 8 * j + 1 ? from[c.column_stride] : C{})};
+      ptx::pin_register(next_);  // Or the offsets of all columns would be kept in registers.
+      return {ptx::to_float(valid_ > 8 * j ? from[0] : C{}), ptx::to_float(valid_ > 8 * j + 1 ? from[stride] : C{})};
     }
   }
 
  private:
+  WOOTZ_DEVICE void start_row(int64 row) {
+    const StridedArray& c = output_->c;
+ ptx::pin_register(row);
+    const int64 offset = Listed ? output_->lists.c[row] : at_.batch * c.batch_stride + row * c.row_stride;
+    const int columns = valid_count(output_->columns, at_.column, MMA::Sums::columns);
+    valid_ = (Listed ? offset != no_row : row < output_->rows) ? columns - tile::lane_column() : 0;
+    next_ = reinterpret_cast<const char*>(c.at<C>(0, 0, at_.column + tile::lane_column()) + offset);
+  }
+
   const OutputParams* output_;
   WarpOrigin at_;
+  const char* next_;
+  int valid_;
 };
 
 /// On Hopper, C follows a tile's operands through the ring, so its loads hide behind the products.
 template <class MMA, class C, class TileA, class TileB>
-class RingAddend {
+class RingAddend : public AddendDefaults {
   using Panel = tile::SharedTile<C, TileA::extent, 128 / sizeof(C)>;
   static constexpr int panels = TileB::extent / Panel::columns;
   static constexpr int stage_panels = (sizeof(TileA) + sizeof(TileB)) / sizeof(Panel);

@@ -8,7 +8,7 @@ namespace wootz::kernels {
 
 /// Turns one warp's sums into stored values, on both GPU paths. For each tile a main loop calls
 /// `start`, `overlap` in each K step if it has further tiles to do, `add` and `store`.
-template <class MMA, class Fused, class AddendType, class Store>
+template <class MMA, class Fused, class AddendType, class Store, bool MaySplit>
 class Epilogue {
   using Sums = typename MMA::Sums;
 
@@ -25,23 +25,23 @@ class Epilogue {
   WOOTZ_DEVICE void overlap(bool last_step) { store_.advance(last_step); }
 
   WOOTZ_DEVICE void add(Sums& sums) {
-    // Column by column, so that few values of a bias are live at once.
+    constexpr int rows = Sums::rows / 8;
+    constexpr int columns = Sums::columns / 8;
 #pragma unroll
-    for (int j = 0; j < Sums::columns / 8; ++j) {
+    for (int index = 0; index < rows * columns; ++index) {
       // The compiler moves no load past this, so that it cannot fill the registers with them.
-      if (Fused::has_c && j > 0 && j * Sums::rows / 8 % 32 == 0) __syncwarp();
-#pragma unroll
-      for (int i = 0; i < Sums::rows / 8; ++i) {
-        const tile::Pair<float> c = addend.read(i, j);
-        tile::Pair<float>& pair = sums.pairs[i][j];
-        pair = {Fused::add(pair.x, c.x, output_), Fused::add(pair.y, c.y, output_)};
-      }
+      if (Fused::has_c && index > 0 && index % Addend::pairs_at_once == 0) __syncwarp();
+      const int i = Addend::by_rows ? index / columns : index % rows;
+      const int j = Addend::by_rows ? index % columns : index / rows;
+      const tile::Pair<float> c = addend.read(i, j);
+      tile::Pair<float>& pair = sums.pairs[i][j];
+      pair = {Fused::add(pair.x, c.x, output_), Fused::add(pair.y, c.y, output_)};
     }
   }
 
   WOOTZ_DEVICE void store(const Tile& tile, Sums& sums) {
     // A plan that splits K leaves all that is fused to the kernel that adds up the parts.
-    if (Fused::is_plain && output_.parts.data != nullptr) {
+    if (MaySplit && Fused::is_plain && output_.parts.data != nullptr) {
       return store_part(sums, WarpOrigin::of(tile, mma_, tile.part));
     }
     store_.put(sums, WarpOrigin::of(tile, mma_, tile.batch.out),

@@ -48,6 +48,7 @@ class GroupRows {
   }
 
   WOOTZ_DEVICE static void count(const RouteParams& route, Shared& shared, uint32 begin) {
+#pragma unroll 1
     for (int group = threadIdx.x; group < route.b.count; group += threads) {
       shared.sizes[group] = shared.placed[group] = 0;
     }
@@ -91,6 +92,7 @@ class GroupRows {
     const int first = threadIdx.x * each;
     const int end = min(first + each, static_cast<int>(params.route.b.count));
     uint32 tiles = 0;
+#pragma unroll 1
     for (int group = first; group < end; ++group) {
       shared.sizes[group] += shared.placed[group];
       shared.first_tiles[group] = tiles;
@@ -103,6 +105,7 @@ class GroupRows {
     const uint32 through_mine =
         in_warp +
         __reduce_add_sync(~0U, ptx::lane_index() < warp ? shared.warp_tiles[ptx::lane_index()] : 0);
+#pragma unroll 1
     for (int group = first; group < end; ++group) shared.first_tiles[group] += through_mine - tiles;
     if (blockIdx.x == 0 && threadIdx.x == threads - 1) *params.row_tiles = through_mine;
     __syncthreads();
@@ -118,6 +121,7 @@ class GroupRows {
     const uint32 earlier_peers = __popc(peers << 1 << (31 - ptx::lane_index()));
     uint32 before = 0;
     // Warps take turns, so that the order is the same in every run.
+#pragma unroll 1
     for (uint32 warp = 0; warp < ceil_div(results, 32U); ++warp) {
       if (warp == threadIdx.x / 32 && group >= 0 && earlier_peers == 0) {
         before = shared.placed[group];
@@ -129,6 +133,7 @@ class GroupRows {
     if (group < 0) return;
     const int64 slot =
         int64{shared.first_tiles[group]} * params.tile_rows + rank * params.route.rows;
+#pragma unroll 1
     for (int64 row = 0; row < params.route.rows; ++row) {
       const auto offset = [&](const StridedArray& array, int64 batch) {
         return route.fate == Fate::product ? batch * array.batch_stride + row * array.row_stride
@@ -152,12 +157,14 @@ class GroupRows {
          group += params.sorters * warps) {
       const uint32 first = shared.first_tiles[group];
       const uint32 tiles = tiles_of(params, shared.sizes[group]);
-      for (uint32 tile = ptx::lane_index(); tile < tiles; tile += 32) {
+  #pragma unroll 1
+    for (uint32 tile = ptx::lane_index(); tile < tiles; tile += 32) {
         const uint32 band = tile - tile % params.band_tiles;
         params.bands[first + tile] = {params.route.b.batch.offset(group), first + band,
                                       min(params.band_tiles, tiles - band)};
       }
-      for (int64 row = shared.sizes[group] * params.route.rows + ptx::lane_index();
+  #pragma unroll 1
+    for (int64 row = shared.sizes[group] * params.route.rows + ptx::lane_index();
            row < int64{tiles} * params.tile_rows; row += 32) {
         list(params, int64{first} * params.tile_rows + row, no_row, no_row, no_row);
       }

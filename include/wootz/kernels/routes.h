@@ -80,7 +80,10 @@ struct FlatLayout {
   WOOTZ_HOST_DEVICE constexpr int64 offset(uint64 position) const {
     int64 offset = 0;
     int axis = 0;
-    for (; axis + 1 < rank; ++axis) {
+#ifdef __CUDACC__
+#pragma unroll 1
+#endif
+ for (; axis + 1 < rank; ++axis) {
       const uint64 outer = position / axes[axis].extent;
       offset += static_cast<int64>(position - outer * axes[axis].extent) * axes[axis].stride;
       position = outer;

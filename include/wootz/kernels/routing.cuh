@@ -7,16 +7,18 @@
 
 namespace wootz::kernels {
 
+template <class Signed, class Unsigned>
+WOOTZ_DEVICE int64 read_as(const IndexArray& array, int64 offset) {
+  const Unsigned bits = static_cast<const Unsigned*>(array.data)[offset];
+  return array.is_signed ? int64{Signed(bits)} : int64(min(uint64{bits}, ~uint64{} >> 1));
+}
+
 /// An unsigned value past the largest signed one counts as that.
 WOOTZ_DEVICE int64 read_integer(const IndexArray& array, int64 offset) {
-  const auto read = [&]<class Signed, class Unsigned>(Signed, Unsigned) {
-    const Unsigned bits = static_cast<const Unsigned*>(array.data)[offset];
-    return array.is_signed ? int64{Signed(bits)} : int64(min(uint64{bits}, ~uint64{} >> 1));
-  };
-  if (array.bytes == 8) return read(int64{}, uint64{});
-  if (array.bytes == 4) return read(int{}, uint32{});
-  if (array.bytes == 2) return read(short{}, uint16{});
-  return read(static_cast<signed char>(0), static_cast<unsigned char>(0));
+  if (array.bytes == 8) return read_as<int64, uint64>(array, offset);
+  if (array.bytes == 4) return read_as<int, uint32>(array, offset);
+  if (array.bytes == 2) return read_as<short, uint16>(array, offset);
+  return read_as<signed char, unsigned char>(array, offset);
 }
 
 /// What becomes of a result. A later kind overrules an earlier one.

@@ -52,7 +52,7 @@ struct Entry {
     string text;
     for (const string& header : headers) text += join("#include \"wootz/", header, "\"\n");
     text += join(
-        "using namespace wootz;\nusing namespace tile;\nusing namespace kernels;\n",
+        "namespace wootz::tile {}\nusing namespace wootz;\nusing namespace tile;\nusing namespace kernels;\n",
         "struct Config {\n", config, "};\nusing Body = ", body, "<Config>;\n",
         "static_assert(Body::threads == ", threads, " && sizeof(Body::Shared) <= ", shared_bytes,
         ");\n", "extern \"C\" __global__ void __launch_bounds__(Body::threads, ", resident_blocks,
@@ -136,8 +136,7 @@ KernelSource tiled_source(const GemmSetup& setup) {
            operand(setup, true), operand(setup, false), "using MMA = ", mma, ";\n",
            "using KStep = ", split ? "SplitFloatStep" : "PlainStep", "<MMA>;\n",
            fusion(setup.problem, plan.splits > 1),
-           "using Epilogue = kernels::Epilogue<MMA, Fused, ", spell_addend(setup), ", ", store,
-           ">;\n", "static constexpr int stages = ", setup.stages, ";\n");
+           "using Epilogue = kernels::Epilogue<MMA, Fused, ", spell_addend(setup), ", ", store, ", ", plan.schedule == Schedule::dense, ">;\n", "static constexpr int stages = ", setup.stages, ";\n");
   Entry entry{"wootz_portable_gemm",
               "PortableGemm",
               {"kernels/portable_gemm.cuh", "kernels/strided_loader.cuh", "tile/block_mma.cuh"},

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cuda/gather/plan.h"
 #include "cuda/problems.h"
 
 namespace wootz::test {
@@ -28,6 +29,8 @@ struct KernelVariant {
 /// The distinct kernels of all the candidate plans of the problems.
 std::vector<KernelVariant> kernel_variants(const std::vector<GemmProblem>& problems,
                                            const GpuProperties& gpu, Coverage coverage);
+
+std::vector<KernelVariant> kernel_variants(const std::vector<detail::cuda::RoutedProblem>& problems, const GpuProperties& gpu, Coverage coverage);
 
 Traits traits_of(const std::vector<KernelVariant>& variants);
 

@@ -58,6 +58,22 @@ std::vector<GemmProblem> sample_problems() {
   return problems;
 }
 
+std::vector<RoutedProblem> routed_problems() {
+  std::vector<RoutedProblem> problems;
+  const detail::Integers integers{.strides = {1}};
+  const auto batch_of = [](const std::string& line) {
+    GemmProblem gemm = sample(line);
+    gemm.a.batch_strides = gemm.b.batch_strides = {0};
+    return gemm;
+  };
+  for (const char* line : {"1 1024 1024 NT 4096 bf16 none", "1 1024 1024 NT 4096 bf16 bias_gelu", "512 512 512 NN 64 bf16 axpby", "1 1024 1023 NT 4096 bf16 none"}) {
+    const detail::Selection experts{integers, {8}, {1 << 20}};
+    problems.emplace_back(detail::GatherProblem{batch_of(line), {}, experts, {}});
+  }
+  problems.emplace_back(detail::SegmentedProblem{batch_of("1024 1024 4096 TN 8 bf16 none"), integers, 1});
+  return problems;
+}
+
 std::vector<std::string> faults_of(const std::string& source, const std::string& architecture) {
   try {
     return faults_in(compile(source, architecture).log);
@@ -67,7 +83,8 @@ std::vector<std::string> faults_of(const std::string& source, const std::string&
 }
 
 void check_kernels(const GpuProperties& gpu, Coverage coverage) {
-  const auto variants = covering_subset(kernel_variants(sample_problems(), gpu, coverage));
+  auto variants = covering_subset(kernel_variants(sample_problems(), gpu, coverage));
+  std::ranges::copy(covering_subset(kernel_variants(routed_problems(), gpu, coverage)), std::back_inserter(variants));
   CHECK(!variants.empty());
   std::vector<std::vector<std::string>> faults(variants.size());
   std::atomic<std::size_t> next = 0;

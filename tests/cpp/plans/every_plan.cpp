@@ -3,15 +3,20 @@
 #include <exception>
 #include <map>
 
+#include "check.h"
+#include "cuda/gather/launch.h"
 #include "cuda/gemm/launch.h"
+#include "ops/gather_mm.h"
 #include "ops/matmul.h"
 
 namespace wootz::test {
+namespace {
 
-std::vector<PlanRunner> every_plan(const ConstView* c, const ConstView& a, const ConstView& b,
-                                   const View& out, const AddmmOptions& options) {
-  using namespace detail::cuda;
-  const detail::GemmProblem problem = detail::gemm_problem(c, a, b, out, options).value();
+using namespace detail::cuda;
+
+template <class Runner, class Loaded, class Problem, auto Describe>
+NamedRunners<Runner> runners_for(const auto&... given) {
+  const Problem problem(Describe(given...).value());
   std::map<std::string, GemmPlan> kinds;
   for (const GemmPlan& plan : candidate_plans(problem, gpu_properties(0))) {
     GemmPlan kind = plan;
@@ -22,15 +27,16 @@ std::vector<PlanRunner> every_plan(const ConstView* c, const ConstView& a, const
   plans.reserve(kinds.size());
   for (const auto& [name, plan] : kinds) plans.push_back(plan);
 
-  std::vector<PlanRunner> runners(plans.size());
+  CHECK(!plans.empty());
+ NamedRunners<Runner> runners(plans.size());
   std::vector<std::exception_ptr> errors(plans.size());
 #pragma omp parallel for schedule(dynamic)
   for (std::size_t i = 0; i < plans.size(); ++i) {
     try {
       runners[i] = {to_string(plans[i]),
-                    [gemm = LoadedGemm(problem, plans[i])](const auto&... arguments) {
+                    [loaded = Loaded(problem, plans[i])](const auto&... arguments) {
                       const DeviceScope scope(0);
-                      gemm.launch(detail::gemm_problem(arguments...).value(), {});
+                      loaded.launch(Problem(Describe(arguments...).value()), {});
                     }};
     } catch (...) {
       errors[i] = std::current_exception();
@@ -40,6 +46,20 @@ std::vector<PlanRunner> every_plan(const ConstView* c, const ConstView& a, const
     if (error) std::rethrow_exception(error);
   }
   return runners;
+}
+
+}  // namespace
+
+NamedRunners<GemmRunner> every_plan(const ConstView* c, const ConstView& a, const ConstView& b, const View& out, const AddmmOptions& options) {
+  return runners_for<GemmRunner, LoadedGemm, detail::GemmProblem, detail::gemm_problem>(c, a, b, out, options);
+}
+
+NamedRunners<GatherRunner> every_plan(const ConstView& a, const ConstView& b, const View& out, const GatherMmOptions& options) {
+  return runners_for<GatherRunner, LoadedRouted, RoutedProblem, detail::gather_problem>(a, b, out, options);
+}
+
+NamedRunners<SegmentedRunner> every_plan(const ConstView& a, const ConstView& b, const ConstView& segments, const View& out, const SegmentedMmOptions& options) {
+  return runners_for<SegmentedRunner, LoadedRouted, RoutedProblem, detail::segmented_problem>(a, b, segments, out, options);
 }
 
 }  // namespace wootz::test

@@ -1,17 +1,31 @@
 #pragma once
 
-#include "operators/gemm_case.h"
+// A runner for each kind of plan that the GPU planner could choose for these arguments, whatever
+// its cost. Plans that differ only in how many ways they split K are one kind.
+
+#include "operators/segmented_case.h"
 
 namespace wootz::test {
 
-struct PlanRunner {
-  std::string name;
-  GemmRunner run;
-};
+template <class Runner>
+using NamedRunners = std::vector<std::pair<std::string, Runner>>;
 
-/// A runner for each kind of plan that the GPU planner could choose for these arguments, whatever
-/// its cost. Plans that differ only in how many ways they split K are one kind.
-std::vector<PlanRunner> every_plan(const ConstView* c, const ConstView& a, const ConstView& b,
-                                   const View& out, const AddmmOptions& options);
+NamedRunners<GemmRunner> every_plan(const ConstView* c, const ConstView& a, const ConstView& b,
+                                    const View& out, const AddmmOptions& options);
+NamedRunners<GatherRunner> every_plan(const ConstView& a, const ConstView& b, const View& out,
+                                      const GatherMmOptions& options);
+NamedRunners<SegmentedRunner> every_plan(const ConstView& a, const ConstView& b,
+                                         const ConstView& segments, const View& out,
+                                         const SegmentedMmOptions& options);
+
+/// Checks every plan of a case against its reference.
+template <class Prepared, class Case>
+void check_plans(const Case& call) {
+  Random random(1);
+  Prepared prepared(random, call);
+  prepared.visit([&](const auto&... arguments) {
+    for (const auto& [name, run] : every_plan(arguments...)) prepared.check(run, name);
+  });
+}
 
 }  // namespace wootz::test

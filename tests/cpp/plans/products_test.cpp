@@ -9,14 +9,7 @@ namespace {
 
 using enum DType;
 
-void check_plans(const GemmCase& call) {
-  Random random(1);
-  PreparedCase prepared(random, call);
-  std::vector<PlanRunner> plans;
-  prepared.visit([&](const auto&... arguments) { plans = every_plan(arguments...); });
-  CHECK(!plans.empty());
-  for (const auto& [name, run] : plans) prepared.check(run, name);
-}
+constexpr auto check_product = check_plans<PreparedCase, GemmCase>;
 
 GemmCase with_c(GemmCase call, const Layout& c, const AddmmOptions& options) {
   call.c = c;
@@ -25,54 +18,54 @@ GemmCase with_c(GemmCase call, const Layout& c, const AddmmOptions& options) {
 }
 
 TEST(aligned_tiles_and_their_edges) {
-  check_plans(dense_case({264, 296, 328}, bfloat16, "NT"));
-  check_plans(dense_case({136, 328, 264, {2}}, float16, "TN"));
+  check_product(dense_case({264, 296, 328}, bfloat16, "NT"));
+  check_product(dense_case({136, 328, 264, {2}}, float16, "TN"));
 }
 
 TEST(odd_sizes_and_addresses) {
   GemmCase call = dense_case({131, 267, 261}, bfloat16, "NT");
   call.a.guard = call.out.guard = 67;
-  check_plans(call);
-  check_plans(dense_case({259, 133, 75}, bfloat16, "TN"));
+  check_product(call);
+  check_product(dense_case({259, 133, 75}, bfloat16, "TN"));
 }
 
 TEST(blocks_take_several_tiles_with_a_full_c) {
   const GemmCase call = dense_case({8, 136, 72, {420}}, bfloat16, "NT");
-  check_plans(call);
-  check_plans(with_c(call, call.out, {.alpha = 0.5F, .beta = 2}));
+  check_product(call);
+  check_product(with_c(call, call.out, {.alpha = 0.5F, .beta = 2}));
 }
 
 TEST(c_may_be_the_output) {
   GemmCase call = dense_case({136, 264, 264}, bfloat16, "NT");
   call.out_is_c = true;
-  check_plans(with_c(call, call.out, {.alpha = 0.5F, .beta = 2}));
+  check_product(with_c(call, call.out, {.alpha = 0.5F, .beta = 2}));
 }
 
 TEST(bias_and_activation) {
-  check_plans(with_c(dense_case({136, 264, 264}, bfloat16, "NT"), {bfloat16, {264}},
+  check_product(with_c(dense_case({136, 264, 264}, bfloat16, "NT"), {bfloat16, {264}},
                      {.activation = Activation::gelu_tanh}));
 }
 
 TEST(few_rows_and_few_columns) {
-  check_plans(dense_case({5, 520, 1096}, bfloat16, "NN"));
-  check_plans(dense_case({333, 1, 4099}, bfloat16, "NT"));
-  check_plans(dense_case({3, 5, 7, {1000}}, bfloat16, "NT"));
+  check_product(dense_case({5, 520, 1096}, bfloat16, "NN"));
+  check_product(dense_case({333, 1, 4099}, bfloat16, "NT"));
+  check_product(dense_case({3, 5, 7, {1000}}, bfloat16, "NT"));
 }
 
 // Without guard bands, the sanitizer sees any access past an array.
 TEST(small_arrays_end_their_allocations) {
   GemmCase call = dense_case({8, 8, 8}, bfloat16, "NT");
   call.a.guard = call.b.guard = call.out.guard = 0;
-  check_plans(call);
+  check_product(call);
   call = dense_case({131, 133, 67}, bfloat16, "NT");
   call.a.guard = call.b.guard = call.out.guard = 0;
-  check_plans(call);
+  check_product(call);
 }
 
 TEST(float32_and_tf32) {
-  check_plans(dense_case({133, 139, 261}, float32, "NN"));
+  check_product(dense_case({133, 139, 261}, float32, "NN"));
   const GemmCase call = dense_case({136, 264, 200}, float32, "NT");
-  check_plans(with_c(call, call.out, {.precision = Precision::tf32}));
+  check_product(with_c(call, call.out, {.precision = Precision::tf32}));
 }
 
 TEST(random_layouts_types_and_epilogues) {
@@ -81,7 +74,7 @@ TEST(random_layouts_types_and_epilogues) {
     GemmSize size = random_size(random, 30'000'000);
     size.m += seed % 2 * 128;  // Only then may operands be repacked.
     size.n += seed % 2 * 128;
-    check_plans(random_case(random, size));
+    check_product(random_case(random, size));
   }
 }
 
