@@ -30,6 +30,11 @@ ConstView Call::input(const char* name, nb::handle array) {
   return operand.memory.view;
 }
 
+std::optional<ConstView> Call::optional_input(const char* name, nb::handle array) {
+  if (array.is_none()) return std::nullopt;
+  return input(name, array);
+}
+
 View Call::output(const Dims& shape, DType dtype, nb::handle out, nb::handle out_dtype) {
   const std::optional<DType> chosen = parse_out_dtype(op_, out_dtype);
   if (!out.is_none()) return given_output(out, chosen);

@@ -11,6 +11,8 @@ void translate_error(const std::exception_ptr& exception, void* /*payload*/) {
     PyErr_SetString(PyExc_ValueError, error.what());
   } catch (const wootz::TypeError& error) {
     PyErr_SetString(PyExc_TypeError, error.what());
+  } catch (const wootz::IndexError& error) {
+    PyErr_SetString(PyExc_IndexError, error.what());
   }
 }
 
@@ -20,6 +22,7 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);  // Adapters refer to this module, and are never freed.
   nanobind::register_exception_translator(translate_error);
   module.attr("__version__") = WOOTZ_VERSION;
+  wootz::python::bind_gather_mm(module);
   wootz::python::bind_info(module);
   wootz::python::bind_matmul(module);
   wootz::python::bind_memory(module);

@@ -18,6 +18,11 @@ std::string_view text_of(nb::handle value) {
 
 }  // namespace
 
+bool parse_flag(Name name, nb::handle value) {
+  if (!nb::isinstance<nb::bool_>(value)) refuse<TypeError>(name, value, "pass True or False");
+  return nb::cast<bool>(value);
+}
+
 float parse_number(Name name, nb::handle value) {
   // Arrays convert to float too, but that would wait for the GPU and drop their gradient.
   const bool is_real = nb::isinstance<nb::float_>(value) || nb::isinstance<nb::int_>(value) ||

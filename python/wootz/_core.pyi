@@ -22,6 +22,33 @@ def addmm(
     stream: object,
     /,
 ) -> Any: ...
+def gather_mm(
+    a: object,
+    b: object,
+    lhs_indices: object,
+    rhs_indices: object,
+    sorted_indices: object,
+    c: object,
+    c_indices: object,
+    alpha: object,
+    beta: object,
+    activation: object,
+    out: object,
+    out_dtype: object,
+    precision: object,
+    stream: object,
+    /,
+) -> Any: ...
+def segmented_mm(
+    a: object,
+    b: object,
+    segments: object,
+    out: object,
+    out_dtype: object,
+    precision: object,
+    stream: object,
+    /,
+) -> Any: ...
 
 class Event:
     def __init__(self, gpu: int, stream: int, /) -> None: ...
