@@ -1,5 +1,6 @@
 """The Python examples. scripts/test builds and runs the C++ one."""
 
+import re
 import runpy
 import subprocess
 import sys
@@ -49,3 +50,24 @@ def test_the_demonstration_checks_and_times_its_workloads():
     assert done.returncode == 0, done.stdout + done.stderr
     for text in ("against float64", "code path", "odd-4k", "bert-bias-gelu", "geometric mean"):
         assert text in done.stdout
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_the_expert_layer_agrees_with_pytorch(device):
+    done = run("expert_layer.py", "--device", device)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert ("CUDA graph" in done.stdout) == (device == "gpu")
+    assert len(set(re.findall(r"goes to \[.*\]", done.stdout))) == 3
+    assert "Results agree" in done.stdout
+
+
+def test_the_expert_layer_notices_wrong_experts(monkeypatch):
+    import wootz
+
+    gather_mm = wootz.gather_mm
+
+    def misrouted(*arrays, rhs_indices, **options):
+        return gather_mm(*arrays, rhs_indices=rhs_indices.flip(1), **options)
+
+    monkeypatch.setattr(wootz, "gather_mm", misrouted)
+    assert not runpy.run_path(str(EXAMPLES / "expert_layer.py"))["compare"]("cpu")
