@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 from wootz._bench import BenchError, catalogue, report
+from wootz._bench.experts import Projection, WeightGradient
 from wootz._bench.files import write_whole
+from wootz._bench.gathered_matrices import GatheredMatrices
 from wootz._bench.libraries import CuPy, NumPy, Torch
 from wootz._bench.machine import open_machine
 from wootz._bench.matmul import LAYOUTS, Matmul
@@ -17,6 +19,14 @@ from wootz._bench.measure import Result, count_input_sets, measure, too_slow_to_
 from wootz._bench.timers import CuPyClock, time_on_cpu, time_on_gpu, turns
 
 ROW = {"op": "matmul", "m": 8, "n": 8, "k": 8}
+LAYER = {"tokens": 9, "top_k": 2, "experts": 12, "n": 24, "k": 40}
+ROUTED = [
+    Projection(**LAYER),
+    Projection(**LAYER, rows="routes", layout="NN"),
+    Projection(**LAYER, rows="sorted"),
+    WeightGradient(**LAYER | {"tokens": 90}),  # No range is empty, as in the built-in rows.
+]
+GATHERED = [*ROUTED, GatheredMatrices(m=16, n=24, k=40, batch=5)]
 BUILT_IN = {each.name: each for each in catalogue.load(catalogue.BUILT_IN)[0]}
 
 
@@ -57,6 +67,9 @@ def test_a_file_is_read_and_unknown_operators_are_left_out(tmp_path, encoding):
         ([ROW | {"dtype": ["f32"]}], "dtype must be one of"),
         ([ROW | {"layout": "XY"}], "layout must be one of"),
         ([ROW | {"epilogue": "relu"}], "epilogue must be one of"),
+        ([LAYER | {"op": "gather_mm", "top_k": 13}], "top_k must be at most experts, 12, not 13"),
+        ([LAYER | {"op": "gather_mm", "rows": "all"}], "rows must be one of"),
+        ([ROW | {"op": "gather_addmm", "batch": 1}], "batch must be 2 or more"),
         ([ROW | {"name": 7}], "name must be text"),
     ],
 )
@@ -77,6 +90,8 @@ def test_scaling_keeps_each_rows_character():
     assert (scaled["batched-512"].m, scaled["batched-512"].batch) == (512, 29)
     odd = scaled["odd-4k"]
     assert (odd.m % 64, odd.n % 64, odd.k % 64) == (63, 1, 3)
+    decode = scaled["qwen3-30b-decode"]
+    assert (decode.tokens, decode.top_k, decode.experts) == (16, 8, 128)
 
 
 def test_cpu_rows_come_in_two_types_without_repeats():
@@ -116,6 +131,41 @@ def test_every_contender_passes_its_check(cpu, layout, batch, dtype, epilogue):
     assert result.untimed == {}
     numpy = "numpy" if dtype == "f32" else "numpy-via-f32"
     assert result.seconds.keys() == {"wootz", numpy, "torch"}
+
+
+def test_routing_is_uneven_and_only_its_experts_count_as_read():
+    prefill, decode = BUILT_IN["qwen3-30b-prefill"], BUILT_IN["mixtral-decode"]
+    assert all(len(set(experts)) == 8 for experts in prefill.routing.tolist())
+    counts = np.diff(prefill.ends, prepend=0)
+    assert counts.sum() == 4096 * 8
+    assert counts.max() > 2 * np.median(counts)
+    assert decode.input_bytes == 2 * (2 * 14336 + 1) * 4096
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+@pytest.mark.parametrize("workload", GATHERED, ids=lambda each: each.shape)
+def test_every_gathering_contender_passes_its_check(cpu, workload, dtype):
+    result = measure(replace(workload, dtype=dtype), cpu)
+    assert result.untimed == {}
+    assert len(result.peers) >= 2
+
+
+@pytest.mark.parametrize("workload", ROUTED, ids=lambda each: each.shape)
+def test_grouped_peers_pass_the_check_and_other_weights_do_not(workload):
+    library = Torch("cpu")
+    inputs = workload.all_inputs(library, library.normal)
+    is_right = workload.checker(inputs, library)
+    (peer,) = workload.grouped_peers(library).values()
+    assert is_right(peer(*inputs), library)
+    assert not is_right(peer(inputs[0], inputs[1].roll(1, 0), *inputs[2:]), library)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("workload", GATHERED, ids=lambda each: each.shape)
+def test_gathering_contenders_can_be_timed_in_a_graph(workload):
+    result = measure(workload, replace(open_machine("gpu"), cache_bytes=0))
+    assert result.untimed == {}
+    assert result.seconds["wootz"] > 0
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

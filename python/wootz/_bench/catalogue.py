@@ -10,11 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from wootz._bench import BenchError
+from wootz._bench.experts import Projection, WeightGradient
+from wootz._bench.gathered_matrices import GatheredMatrices
 from wootz._bench.matmul import LAYOUTS, Matmul
 from wootz._bench.workload import Workload
 
 BUILT_IN = Path(__file__).with_name("workloads.json")
-OPERATORS: dict[str, type[Workload]] = {"matmul": Matmul}
+OPERATORS: dict[str, type[Workload]] = {
+    kind.op: kind for kind in (Matmul, Projection, GatheredMatrices, WeightGradient)
+}
 
 
 def load(

@@ -29,6 +29,13 @@ class Library(ABC):
     def zeros(self, shape: Shape, dtype: str) -> Array:
         return self.module.zeros(shape, self.dtype(dtype))
 
+    def empty(self, shape: Shape, dtype: str) -> Array:
+        return self.module.empty(shape, self.dtype(dtype))
+
+    def from_numpy(self, array: Array) -> Array:
+        """A copy on this library's device."""
+        return self.module.array(array)
+
     @abstractmethod
     def normal(self, shape: Shape, dtype: str) -> Array:
         """Fresh standard normal values."""
@@ -74,6 +81,12 @@ class Torch(Library):
 
     def zeros(self, shape: Shape, dtype: str) -> Array:
         return self.module.zeros(shape, dtype=self.dtype(dtype), device=self.place)
+
+    def empty(self, shape: Shape, dtype: str) -> Array:
+        return self.module.empty(shape, dtype=self.dtype(dtype), device=self.place)
+
+    def from_numpy(self, array: Array) -> Array:
+        return self.module.tensor(array, device=self.place)
 
     def normal(self, shape: Shape, dtype: str) -> Array:
         return self.module.randn(shape, dtype=self.dtype(dtype), device=self.place)

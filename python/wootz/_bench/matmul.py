@@ -168,8 +168,12 @@ class Matmul(Workload):
             expected = self.formula(np, library.to_float64(inputs[0])[columns], a, b)
         else:
             expected = a @ b
-        allowed = TOLERANCE[self.dtype] * (abs(expected) + math.sqrt(self.k))
-        return lambda result, owner: bool((abs(sample(result, owner) - expected) <= allowed).all())
+        return lambda result, owner: is_close(sample(result, owner), expected, self.k, self.dtype)
+
+
+def is_close(sample: Array, expected: Array, k: int, dtype: str) -> bool:
+    """For sums of `k` products of normal values."""
+    return bool((abs(sample - expected) <= TOLERANCE[dtype] * (abs(expected) + math.sqrt(k))).all())
 
 
 def shrink(size: int, factor: float) -> int:

@@ -57,13 +57,13 @@ def contenders_of(workload: Workload, machine: Machine) -> dict[str, Contender]:
 
 
 def make_input_set(workload: Workload, machine: Machine) -> InputSet:
-    inputs = workload.make_inputs(machine.libraries[0].normal)
+    inputs = workload.all_inputs(machine.libraries[0], machine.libraries[0].normal)
     return {library.name: tuple(map(library.adopt, inputs)) for library in machine.libraries}
 
 
 def count_input_sets(workload: Workload, cache_bytes: int) -> int:
     """Enough to exceed twice the cache, within a cap on the calls and the traffic of one pass."""
-    return 1 + min(2 * cache_bytes // workload.input_bytes, 127, 2**32 // workload.bytes_moved)
+    return 1 + min(2 * cache_bytes // workload.input_bytes, 127, 2**32 // workload.bytes_held)
 
 
 def compile_variants(workloads: Sequence[Workload], machine: Machine) -> None:
@@ -71,9 +71,9 @@ def compile_variants(workloads: Sequence[Workload], machine: Machine) -> None:
     library = machine.libraries[0]
 
     def first_call(workload: Workload) -> None:
-        workload.wootz_call()(*workload.make_inputs(library.zeros))
+        workload.wootz_call()(*workload.all_inputs(library, library.zeros))
 
-    fit_in_memory = machine.memory_bytes // (3 * max(each.bytes_moved for each in workloads))
+    fit_in_memory = machine.memory_bytes // (3 * max(each.bytes_held for each in workloads))
     with ThreadPoolExecutor(max(1, min(os.cpu_count() or 1, fit_in_memory))) as pool:
         calls = as_completed([pool.submit(first_call, each) for each in workloads])
         list(tqdm(calls, "compiling", total=len(workloads), leave=False, disable=None))

@@ -74,9 +74,9 @@ def run_workloads(workloads: Sequence[Workload], machine: Machine, args: Namespa
     if args.plot:
         from wootz._bench import plot  # Before the run, in case Matplotlib is missing.
     for each in workloads:
-        if 3 * each.bytes_moved > machine.memory_bytes:  # Peers make padded or widened copies.
+        if 3 * each.bytes_held > machine.memory_bytes:  # Peers make padded or widened copies.
             raise BenchError(
-                f"{each.shape} needs about {3 * each.bytes_moved / 2**30:.0f} GiB to time, "
+                f"{each.shape} needs about {3 * each.bytes_held / 2**30:.0f} GiB to time, "
                 f"and the {machine.device.upper()} has {machine.memory_bytes / 2**30:.0f}"
             )
 

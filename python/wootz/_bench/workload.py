@@ -48,6 +48,18 @@ class Workload(ABC):
         return self.input_bytes + self.output_bytes
 
     @property
+    def bytes_held(self) -> int:
+        """The memory of one call, with what it does not read."""
+        return self.bytes_moved
+
+    def make_integers(self) -> Inputs:
+        """NumPy arrays, such as indices. Calls get them after the arrays of `make_inputs`."""
+        return ()
+
+    def all_inputs(self, library: Library, new_array: Callable[[Shape, str], Array]) -> Inputs:
+        return *self.make_inputs(new_array), *map(library.from_numpy, self.make_integers())
+
+    @property
     @abstractmethod
     def input_bytes(self) -> int: ...
 
