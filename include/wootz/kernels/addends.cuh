@@ -32,8 +32,8 @@ class BiasAddend : public AddendDefaults {
   static constexpr int lane_pairs = ceil_div(MMA::Sums::columns, 64);
 
  public:
- WOOTZ_DEVICE void start(const OutputParams& output, const Tile& tile, const MMA& mma) {
- const WarpOrigin at = WarpOrigin::of(tile, mma, tile.batch.c);
+  WOOTZ_DEVICE void start(const OutputParams& output, const Tile& tile, const MMA& mma) {
+    const WarpOrigin at = WarpOrigin::of(tile, mma, tile.batch.c);
 #pragma unroll
     for (int index = 0; index < 2 * lane_pairs; ++index) {
       const int64 column = at.column + index / 2 * 64 + 2 * ptx::lane_index() + index % 2;
@@ -79,19 +79,22 @@ class GlobalAddend : public AddendDefaults {
     const C* from = reinterpret_cast<const C*>(next_);
     next_ += 8 * stride * sizeof(C);
     if constexpr (Pairs) {
-      const auto pair = valid_ > 8 * j ? *reinterpret_cast<const tile::Pair<C>*>(from) : tile::Pair<C>{};
+      const auto pair =
+          valid_ > 8 * j ? *reinterpret_cast<const tile::Pair<C>*>(from) : tile::Pair<C>{};
       return {pair.first(), pair.second()};
     } else {
       ptx::pin_register(next_);  // Or the offsets of all columns would be kept in registers.
-      return {ptx::to_float(valid_ > 8 * j ? from[0] : C{}), ptx::to_float(valid_ > 8 * j + 1 ? from[stride] : C{})};
+      return {ptx::to_float(valid_ > 8 * j ? from[0] : C{}),
+              ptx::to_float(valid_ > 8 * j + 1 ? from[stride] : C{})};
     }
   }
 
  private:
   WOOTZ_DEVICE void start_row(int64 row) {
     const StridedArray& c = output_->c;
- ptx::pin_register(row);
-    const int64 offset = Listed ? output_->lists.c[row] : at_.batch * c.batch_stride + row * c.row_stride;
+
+    const int64 offset =
+        Listed ? output_->lists.c[row] : at_.batch * c.batch_stride + row * c.row_stride;
     const int columns = valid_count(output_->columns, at_.column, MMA::Sums::columns);
     valid_ = (Listed ? offset != no_row : row < output_->rows) ? columns - tile::lane_column() : 0;
     next_ = reinterpret_cast<const char*>(c.at<C>(0, 0, at_.column + tile::lane_column()) + offset);

@@ -83,7 +83,7 @@ struct FlatLayout {
 #ifdef __CUDACC__
 #pragma unroll 1
 #endif
- for (; axis + 1 < rank; ++axis) {
+    for (; axis + 1 < rank; ++axis) {
       const uint64 outer = position / axes[axis].extent;
       offset += static_cast<int64>(position - outer * axes[axis].extent) * axes[axis].stride;
       position = outer;

@@ -93,6 +93,7 @@ std::vector<Schedule> schedules_for(const RoutedProblem& problem) {
 
 bool is_possible(const RoutedSetup& setup) {
   const GemmPlan& plan = setup.main.plan;
+  if (!setup.main.fits()) return false;
   if (setup.most_tiles() > grid_limit || (plan.loop == Loop::hopper && !hopper_reads(setup)))
     return false;
   if (!setup.main.lists_rows()) return true;

@@ -138,7 +138,7 @@ class Candidates {
 
   void add_grids(const GemmProblem& problem, GemmPlan plan) {
     const GemmSetup setup(problem, plan, gpu_);
-    if (setup.stages < 2) return;
+    if (!setup.fits()) return;
     if (plan.loop == Loop::hopper && !(as_stored(setup.stacks.a).fits_tensor_map() &&
                                        as_stored(setup.stacks.b).fits_tensor_map())) {
       return;

@@ -148,7 +148,9 @@ void GemmSetup::fit_shared_memory() {
       std::min((limit - 2048) / (stage_bytes + overhangs), tile.rows + tile.columns > 128 ? 3 : 4);
   const int other_bytes = (stages * overhangs + 16) / 1024 * 1024 + 1024;
   shared_bytes = other_bytes + stages * stage_bytes;
-  if (resident_blocks == 3 && size_of(element) == 4 && 3 * shared_bytes > gpu.multiprocessor_shared_bytes) resident_blocks = 2;
+  if (resident_blocks == 3 && size_of(element) == 4 &&
+      3 * shared_bytes > gpu.multiprocessor_shared_bytes)
+    resident_blocks = 2;
   // A short K leaves room for more blocks.
   launch_shared_bytes =
       std::max(other_bytes + (plan.schedule == Schedule::segmented

@@ -51,6 +51,12 @@ struct GemmSetup {
   int threads = kernels::dot_threads;
   kernels::DenseWork work = {};
 
+  /// Whether the kernel has the shared memory and the registers that it needs.
+  bool fits() const {
+    return stages >= 2 && !(plan.loop == Loop::portable && plan.tile.sums_per_thread() >= 128 &&
+                            addend == Addend::strided);
+  }
+
   bool lists_rows() const { return plan.schedule == Schedule::grouped; }
 
   /// The type of a repacking's shared tile. Pieces are made from it as they are stored.

@@ -52,7 +52,8 @@ struct Entry {
     string text;
     for (const string& header : headers) text += join("#include \"wootz/", header, "\"\n");
     text += join(
-        "namespace wootz::tile {}\nusing namespace wootz;\nusing namespace tile;\nusing namespace kernels;\n",
+        "namespace wootz::tile {}\nusing namespace wootz;\nusing namespace tile;\nusing namespace "
+        "kernels;\n",
         "struct Config {\n", config, "};\nusing Body = ", body, "<Config>;\n",
         "static_assert(Body::threads == ", threads, " && sizeof(Body::Shared) <= ", shared_bytes,
         ");\n", "extern \"C\" __global__ void __launch_bounds__(Body::threads, ", resident_blocks,
@@ -131,12 +132,13 @@ KernelSource tiled_source(const GemmSetup& setup) {
       join("StagedStore<MMA, Fused::Out, StagingOptions{.tma = ", setup.tma_store,
            ", .deferred = ", setup.deferred_store, ", .buffers = ", setup.store_buffers,
            ", .listed = ", setup.lists_rows(), "}>");
-  string config =
-      join("using Scheduler = ", schedulers.at(static_cast<int>(plan.schedule)), "Scheduler;\n",
-           operand(setup, true), operand(setup, false), "using MMA = ", mma, ";\n",
-           "using KStep = ", split ? "SplitFloatStep" : "PlainStep", "<MMA>;\n",
-           fusion(setup.problem, plan.splits > 1),
-           "using Epilogue = kernels::Epilogue<MMA, Fused, ", spell_addend(setup), ", ", store, ", ", plan.schedule == Schedule::dense, ">;\n", "static constexpr int stages = ", setup.stages, ";\n");
+  string config = join(
+      "using Scheduler = ", schedulers.at(static_cast<int>(plan.schedule)), "Scheduler;\n",
+      operand(setup, true), operand(setup, false), "using MMA = ", mma, ";\n",
+      "using KStep = ", split ? "SplitFloatStep" : "PlainStep", "<MMA>;\n",
+      fusion(setup.problem, plan.splits > 1), "using Epilogue = kernels::Epilogue<MMA, Fused, ",
+      spell_addend(setup), ", ", store, ", ", plan.schedule == Schedule::dense, ">;\n",
+      "static constexpr int stages = ", setup.stages, ";\n");
   Entry entry{"wootz_portable_gemm",
               "PortableGemm",
               {"kernels/portable_gemm.cuh", "kernels/strided_loader.cuh", "tile/block_mma.cuh"},

@@ -81,7 +81,8 @@ std::vector<KernelVariant> kernel_variants(const std::vector<GemmProblem>& probl
   return variants;
 }
 
-std::vector<KernelVariant> kernel_variants(const std::vector<RoutedProblem>& problems, const GpuProperties& gpu, Coverage coverage) {
+std::vector<KernelVariant> kernel_variants(const std::vector<RoutedProblem>& problems,
+                                           const GpuProperties& gpu, Coverage coverage) {
   std::vector<KernelVariant> variants;
   for (const RoutedProblem& problem : problems) {
     for (const GemmPlan& plan : candidate_plans(problem, gpu)) {
@@ -91,8 +92,11 @@ std::vector<KernelVariant> kernel_variants(const std::vector<RoutedProblem>& pro
       const std::string kernel = sources[1].name + numbered("schedule", plan.schedule);
       Traits traits{kernel};
       // The rest is as in dense kernels, but the largest tiles have few registers to spare.
-      if (coverage == Coverage::pairs && plan.tile.sums_per_thread() >= 128 && gpu.hopper == (plan.loop == Loop::hopper)) {
-        traits.insert(kernel + numbered("teams", plan.tile.teams) + numbered("addend", setup.main.addend) + numbered("a_access", setup.main.a_access));
+      if (coverage == Coverage::pairs && plan.tile.sums_per_thread() >= 128 &&
+          gpu.hopper == (plan.loop == Loop::hopper)) {
+        traits.insert(kernel + numbered("teams", plan.tile.teams) +
+                      numbered("addend", setup.main.addend) +
+                      numbered("a_access", setup.main.a_access));
       }
       variants.push_back({origin, sources[0].text, {sources[0].name}});
       variants.push_back({origin, sources[1].text, traits});

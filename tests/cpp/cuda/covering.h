@@ -30,7 +30,8 @@ struct KernelVariant {
 std::vector<KernelVariant> kernel_variants(const std::vector<GemmProblem>& problems,
                                            const GpuProperties& gpu, Coverage coverage);
 
-std::vector<KernelVariant> kernel_variants(const std::vector<detail::cuda::RoutedProblem>& problems, const GpuProperties& gpu, Coverage coverage);
+std::vector<KernelVariant> kernel_variants(const std::vector<detail::cuda::RoutedProblem>& problems,
+                                           const GpuProperties& gpu, Coverage coverage);
 
 Traits traits_of(const std::vector<KernelVariant>& variants);
 

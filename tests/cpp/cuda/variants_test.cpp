@@ -66,11 +66,13 @@ std::vector<RoutedProblem> routed_problems() {
     gemm.a.batch_strides = gemm.b.batch_strides = {0};
     return gemm;
   };
-  for (const char* line : {"1 1024 1024 NT 4096 bf16 none", "1 1024 1024 NT 4096 bf16 bias_gelu", "512 512 512 NN 64 bf16 axpby", "1 1024 1023 NT 4096 bf16 none"}) {
+  for (const char* line : {"1 1024 1024 NT 4096 bf16 none", "1 1024 1024 NT 4096 bf16 bias_gelu",
+                           "512 512 512 NN 64 bf16 axpby", "1 1024 1023 NT 4096 bf16 none"}) {
     const detail::Selection experts{integers, {8}, {1 << 20}};
     problems.emplace_back(detail::GatherProblem{batch_of(line), {}, experts, {}});
   }
-  problems.emplace_back(detail::SegmentedProblem{batch_of("1024 1024 4096 TN 8 bf16 none"), integers, 1});
+  problems.emplace_back(
+      detail::SegmentedProblem{batch_of("1024 1024 4096 TN 8 bf16 none"), integers, 1});
   return problems;
 }
 
@@ -84,7 +86,8 @@ std::vector<std::string> faults_of(const std::string& source, const std::string&
 
 void check_kernels(const GpuProperties& gpu, Coverage coverage) {
   auto variants = covering_subset(kernel_variants(sample_problems(), gpu, coverage));
-  std::ranges::copy(covering_subset(kernel_variants(routed_problems(), gpu, coverage)), std::back_inserter(variants));
+  std::ranges::copy(covering_subset(kernel_variants(routed_problems(), gpu, coverage)),
+                    std::back_inserter(variants));
   CHECK(!variants.empty());
   std::vector<std::vector<std::string>> faults(variants.size());
   std::atomic<std::size_t> next = 0;

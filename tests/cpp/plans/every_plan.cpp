@@ -28,7 +28,7 @@ NamedRunners<Runner> runners_for(const auto&... given) {
   for (const auto& [name, plan] : kinds) plans.push_back(plan);
 
   CHECK(!plans.empty());
- NamedRunners<Runner> runners(plans.size());
+  NamedRunners<Runner> runners(plans.size());
   std::vector<std::exception_ptr> errors(plans.size());
 #pragma omp parallel for schedule(dynamic)
   for (std::size_t i = 0; i < plans.size(); ++i) {
@@ -50,16 +50,23 @@ NamedRunners<Runner> runners_for(const auto&... given) {
 
 }  // namespace
 
-NamedRunners<GemmRunner> every_plan(const ConstView* c, const ConstView& a, const ConstView& b, const View& out, const AddmmOptions& options) {
-  return runners_for<GemmRunner, LoadedGemm, detail::GemmProblem, detail::gemm_problem>(c, a, b, out, options);
+NamedRunners<GemmRunner> every_plan(const ConstView* c, const ConstView& a, const ConstView& b,
+                                    const View& out, const AddmmOptions& options) {
+  return runners_for<GemmRunner, LoadedGemm, detail::GemmProblem, detail::gemm_problem>(
+      c, a, b, out, options);
 }
 
-NamedRunners<GatherRunner> every_plan(const ConstView& a, const ConstView& b, const View& out, const GatherMmOptions& options) {
-  return runners_for<GatherRunner, LoadedRouted, RoutedProblem, detail::gather_problem>(a, b, out, options);
+NamedRunners<GatherRunner> every_plan(const ConstView& a, const ConstView& b, const View& out,
+                                      const GatherMmOptions& options) {
+  return runners_for<GatherRunner, LoadedRouted, RoutedProblem, detail::gather_problem>(a, b, out,
+                                                                                        options);
 }
 
-NamedRunners<SegmentedRunner> every_plan(const ConstView& a, const ConstView& b, const ConstView& segments, const View& out, const SegmentedMmOptions& options) {
-  return runners_for<SegmentedRunner, LoadedRouted, RoutedProblem, detail::segmented_problem>(a, b, segments, out, options);
+NamedRunners<SegmentedRunner> every_plan(const ConstView& a, const ConstView& b,
+                                         const ConstView& segments, const View& out,
+                                         const SegmentedMmOptions& options) {
+  return runners_for<SegmentedRunner, LoadedRouted, RoutedProblem, detail::segmented_problem>(
+      a, b, segments, out, options);
 }
 
 }  // namespace wootz::test

@@ -43,7 +43,7 @@ TEST(c_may_be_the_output) {
 
 TEST(bias_and_activation) {
   check_product(with_c(dense_case({136, 264, 264}, bfloat16, "NT"), {bfloat16, {264}},
-                     {.activation = Activation::gelu_tanh}));
+                       {.activation = Activation::gelu_tanh}));
 }
 
 TEST(few_rows_and_few_columns) {

@@ -43,7 +43,8 @@ TEST(routed_whole_matrices_with_three_index_arrays) {
     std::rotate(values.begin(), values.begin() + shift, values.end());
     return IntegerInput{{int16, {results}}, values};
   };
-  GatherCase call{dense_case({136, 136, 72, {3}}, bfloat16, "NN"), indices(0), indices(1), indices(7)};
+  GatherCase call{dense_case({136, 136, 72, {3}}, bfloat16, "NN"), indices(0), indices(1),
+                  indices(7)};
   call.gemm.c = call.gemm.out;
   call.gemm.out.shape[0] = results;
   call.gemm.options = {.alpha = 0.5F, .beta = 2};
