@@ -157,15 +157,17 @@ class GroupRows {
          group += params.sorters * warps) {
       const uint32 first = shared.first_tiles[group];
       const uint32 tiles = tiles_of(params, shared.sizes[group]);
+      const uint32 rows = shared.sizes[group] * params.route.rows;
 #pragma unroll 1
       for (uint32 tile = ptx::lane_index(); tile < tiles; tile += 32) {
         const uint32 band = tile - tile % params.band_tiles;
-        params.bands[first + tile] = {params.route.b.batch.offset(group), first + band,
-                                      min(params.band_tiles, tiles - band)};
+        const uint32 last = min(band + params.band_tiles, tiles) - 1;
+        params.bands[first + tile] = {
+            params.route.b.batch.offset(group), first + band, uint16(last + 1 - band),
+            uint16(min(rows - last * params.tile_rows, params.tile_rows))};
       }
 #pragma unroll 1
-      for (int64 row = shared.sizes[group] * params.route.rows + ptx::lane_index();
-           row < int64{tiles} * params.tile_rows; row += 32) {
+      for (int64 row = rows + ptx::lane_index(); row < int64{tiles} * params.tile_rows; row += 32) {
         list(params, int64{first} * params.tile_rows + row, no_row, no_row, no_row);
       }
     }

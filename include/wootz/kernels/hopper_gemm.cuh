@@ -156,6 +156,19 @@ class HopperGemm {
         position.skip(tile.steps + Addend::stages);
         continue;
       }
+      if constexpr (gathers && MMA::warps > 4) {
+        // A warpgroup with only padding leaves the tensor cores to the other one.
+        if (__shfl_sync(~0U, tile.used_rows, 0) <= mma.group_row()) {
+#pragma unroll 1
+          for (int step = 0; step < tile.steps; ++step, position.advance()) {
+            if (warp % 4 != 0) continue;
+            shared.ring.wait_full(position);
+            release(position.stage);
+          }
+          ptx::sync_warpgroup(warp / 4);
+          continue;
+        }
+      }
       epilogue.start(tile);
       if (teams == 2 && round > 0) shared.turn[team].wait((round - 1) / 2 % 2);
 

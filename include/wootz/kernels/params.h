@@ -110,11 +110,11 @@ inline constexpr int part_width = 4;  ///< The neighbouring outputs whose parts 
 inline constexpr int dot_shared_bytes = 4 * part_width * dot_threads;
 
 inline constexpr int repack_threads = 128;
+inline constexpr int repack_tile_rows = 32;
 inline constexpr int repack_tile_columns = 128;
-inline constexpr int repack_shared_bytes = 17 << 10;
 
-WOOTZ_HOST_DEVICE constexpr int repack_tile_rows(int64 element_bytes) {
-  return static_cast<int>(128 / element_bytes);
+WOOTZ_HOST_DEVICE constexpr int repack_shared_bytes(int64 element_bytes) {
+  return repack_tile_rows * repack_tile_columns * static_cast<int>(element_bytes) + 1024;
 }
 
 }  // namespace wootz::kernels

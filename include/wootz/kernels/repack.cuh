@@ -17,7 +17,7 @@ template <class Config>
 class Repack {
   using Source = typename Config::Source;
   using Element = typename Config::Element;
-  using Block = tile::SharedTile<Element, repack_tile_rows(sizeof(Element)), repack_tile_columns>;
+  using Block = tile::SharedTile<Element, repack_tile_rows, repack_tile_columns>;
   using Loader = tile::BlockLoader<Block, repack_threads, Source>;
 
  public:

@@ -36,7 +36,8 @@ struct PickedScheduler : DenseScheduler {
 struct alignas(16) Band {
   int64 b;
   uint32 first_tile;
-  uint32 tiles;
+  uint16 tiles;
+  uint16 last_rows;  ///< That its last tile uses.
 };
 
 /// One tall product of rows that are sorted by their matrix of B, and padded to whole tiles.
@@ -58,12 +59,14 @@ struct GroupedScheduler {
     uint32 rest = index;
     const Band band = bands[column_tiles.divide(rest)];
     const uint32 within = index - band.first_tile * column_tiles.value;
-    return {.row = int64{band.first_tile + within % band.tiles} * tile_rows,
+    const uint32 down = within % band.tiles;
+    return {.row = int64{band.first_tile + down} * tile_rows,
             .column = int64{within / band.tiles} * tile_columns,
             .batch = {0, band.b, 0, 0},
             .part = 0,
             .k_first = 0,
-            .steps = steps};
+            .steps = steps,
+            .used_rows = static_cast<int>(down + 1 == band.tiles ? band.last_rows : tile_rows)};
   }
 };
 

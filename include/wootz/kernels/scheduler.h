@@ -81,6 +81,7 @@ struct Tile {
   // The elements along K that the steps divide up, as far as the operands have them.
   int64 k_begin = 0;
   int64 k_end = ~uint64{} >> 1;
+  int used_rows = 1024;  ///< A scheduler that knows the later rows to be padding may say so.
 
   /// Which of the problem's K steps is the tile's `step`.
   WOOTZ_HOST_DEVICE constexpr int k_step(int step) const { return k_first + step; }

@@ -10,9 +10,9 @@ namespace wootz::kernels {
 /// Fills stages with one operand's tiles by TMA. The blocks of a cluster that need the same tile
 /// each fetch an equal share of its rows and multicast it, so the map's box is one such share.
 ///
-/// A `Sliding` loader keeps to any range of K. Its map has two axes along K: one as long as a
-/// stage, and one that slides that window along, so that TMA itself zeroes what lies past the
-/// range.
+/// A `Sliding` loader keeps to any range of K. Its map has two axes along K: a window, and one that
+/// slides it to the step's first row. A short step's box starts before the window, where TMA fills
+/// in zeros, and so ends with the range.
 template <class OperandTile, tile::Side Of, bool Sliding = false>
 class TmaLoader {
   static constexpr bool is_a = Of == tile::Side::a;
@@ -68,8 +68,8 @@ class TmaLoader {
     int k = k_block * Stage::depth;
     int outer = batch_;
     if constexpr (Sliding) {
-      outer = min(k_begin_ + k + Stage::depth, k_end_);
-      k += k_begin_ + Stage::depth - outer;
+      outer = k_begin_ + k;
+      k = min(k_end_ - outer - Stage::depth, 0);
     }
 #pragma unroll
     for (int panel = 0; panel < Stage::panels; ++panel) {

@@ -59,7 +59,7 @@ class WarpStore {
     const int run = down ? rows_ : columns;
     const float per_run = ptx::reciprocal(static_cast<float>(run));
     const int count = rows_ * columns;
-    constexpr int batch = 4;
+    constexpr int batch = Listed ? 1 : 4;  // Listed rows need the registers for their offsets.
 #pragma unroll 1
     for (int first = ptx::lane_index(); first < count; first += 32 * batch) {
       T values[batch];

@@ -25,6 +25,7 @@ class WarpgroupMMA {
   WOOTZ_DEVICE explicit WarpgroupMMA(int warp)
       : group_row_(warp / 4 * group_rows), row_(group_row_ + warp % 4 * 16) {}
 
+  WOOTZ_DEVICE int group_row() const { return group_row_; }
   WOOTZ_DEVICE int row() const { return row_; }
   WOOTZ_DEVICE int column() const { return 0; }
 

@@ -19,13 +19,12 @@ TiledLayout tiled(const Stack& stack, int box_rows) {
           .box = {static_cast<std::uint32_t>(128 / size), static_cast<std::uint32_t>(box_rows), 1}};
 }
 
-/// For a sliding TmaLoader: row y of matrix z is the array's row z - window + y.
+/// For a sliding TmaLoader: row y of matrix z is the array's row z + y.
 TiledLayout sliding(TiledLayout layout, std::uint64_t window) {
-  const std::uint64_t row_bytes = layout.stride_bytes[0];
-  layout.data = static_cast<const char*>(layout.data) - window * row_bytes;
-  layout.extents = {layout.extents[0], window, layout.extents[1] + 1};
-  layout.stride_bytes[1] = row_bytes;
-  layout.starts_outside = true;
+  const std::uint64_t rows = layout.extents[1];
+  layout.extents = {layout.extents[0], std::min(window, rows), rows};
+  layout.stride_bytes[1] = layout.stride_bytes[0];
+  layout.slides = true;
   return layout;
 }
 

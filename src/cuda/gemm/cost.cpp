@@ -71,9 +71,7 @@ class Estimate {
   double repack(const Stack& original, const Stack& copy) const {
     const Stack from = copy.row_major() ? original : original.transposed();
     const double tiles =
-        real(from.distinct *
-             ceil_div<std::int64_t>(from.rows,
-                                    kernels::repack_tile_rows(size_of(setup_.repack_element()))) *
+        real(from.distinct * ceil_div<std::int64_t>(from.rows, kernels::repack_tile_rows) *
              ceil_div<std::int64_t>(from.columns, kernels::repack_tile_columns));
     const double tile =
         (from.contiguous_rows() ? model_.repack_tile : model_.repack_gathered_tile) +
@@ -193,7 +191,8 @@ class Estimate {
                         tma_rows(stacks_.b, tile_.columns, plan_.cluster.rows());
     const double products =
         thousand_sums() *
-        (model_.wgmma_sums + (plan_.makes_pieces() ? model_.wgmma_pieces_sums : 0));
+        (model_.wgmma_sums + (plan_.makes_pieces() ? model_.wgmma_pieces_sums : 0) +
+         (tile_.columns <= 128 ? model_.wgmma_narrow_sums : 0));
     const double operands = tile_.rows / 64.0 * (64 + tile_.columns) * model_.wgmma_operand_row;
     const double latency =
         model_.hopper_step_latency + (plan_.cluster.blocks() > 1 ? model_.cluster_step_latency : 0);
@@ -234,7 +233,10 @@ class Estimate {
     const double open_rows = a_is_larger ? tile_.rows / 128.0 / plan_.cluster.columns()
                                          : tile_.columns / 128.0 / plan_.cluster.rows();
     const double memory_ratio =
-        model_.hopper_memory_ratio + (is_cluster ? 0 : model_.hopper_unclustered_memory_ratio) +
+        model_.hopper_memory_ratio +
+        (!is_cluster        ? model_.hopper_unclustered_memory_ratio
+         : plan_.splits > 1 ? model_.hopper_split_cluster_memory_ratio
+                            : 0) +
         model_.hopper_open_rows_memory_ratio *
             (setup_.streams(a_is_larger ? stacks_.a : stacks_.b) ? open_rows : 1);
     return start +

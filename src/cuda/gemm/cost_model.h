@@ -18,8 +18,8 @@ struct CostModel {
   double unoverlapped_launch = 0.401;
   double repack_launch = 1.04;
   double repack_memory_ratio = 0.992;
-  double repack_tile = 1.1;
-  double repack_gathered_tile = 1.5;
+  double repack_tile = 0.809;
+  double repack_gathered_tile = 1.09;
   double repack_pieces_tile = 0.041;
   double sum_launch = 1.02;
   double sum_million_outputs = 6.28;
@@ -63,12 +63,14 @@ struct CostModel {
   double hopper_launch = 1.1;
   double hopper_memory_ratio = 0.957;
   double hopper_unclustered_memory_ratio = 0.065;
+  double hopper_split_cluster_memory_ratio = 0.08;
   double hopper_open_rows_memory_ratio = 0.263;
   double cluster_launch = 0.422;
   double cluster_step_latency = 0.683;
   double first_stage_row = 0.000387;
   double wgmma_sums = 0.0139;
   double wgmma_operand_row = 0.000175;
+  double wgmma_narrow_sums = 0.0003;
   double wgmma_pieces_sums = 0.0103;
   double hopper_least_step = 0.072;
   double hopper_step_latency = 0.871;

@@ -67,8 +67,7 @@ class Call {
     for (int axis = 0; axis < batch_shape.size(); ++axis) {
       if (to.steps[axis] == 0) batch_shape[axis] = 1;
     }
-    const kernels::DenseWork work{from.rows, from.columns, to.span,
-                                  kernels::repack_tile_rows(size_of(setup_.repack_element())),
+    const kernels::DenseWork work{from.rows, from.columns, to.span, kernels::repack_tile_rows,
                                   kernels::repack_tile_columns};
     const kernels::RepackParams params{
         {from.array, from.rows, from.columns, from.aligned_rows(16), false},
@@ -77,7 +76,8 @@ class Call {
 
     launch({.blocks = static_cast<unsigned>(work.tiles()),
             .threads = kernels::repack_threads,
-            .shared_bytes = kernels::repack_shared_bytes},
+            .shared_bytes = static_cast<unsigned>(
+                kernels::repack_shared_bytes(size_of(setup_.repack_element())))},
            &params);
   }
 

@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::array hopper_tiles{
     TileShape{.rows = 128, .columns = 256, .warp_rows = 8},
+    TileShape{.rows = 256, .columns = 128, .warp_rows = 8},
     TileShape{.rows = 128, .columns = 192, .warp_rows = 8},
     TileShape{.rows = 128, .columns = 128, .warp_rows = 4, .teams = 2},
     TileShape{.rows = 128, .columns = 128, .warp_rows = 8},
@@ -180,6 +181,7 @@ bool suits(const GemmPlan& plan, const GemmProblem& problem, const GpuProperties
   const TileShape& tile = plan.tile;
   if (plan.loop == Loop::hopper && !gpu.hopper) return false;
   if (tile.columns < 64 && tile.rows > tile.columns && problem.n > 3 * tile.columns) return false;
+  if (tile.rows > 128 && problem.m <= 128) return false;
   if (tile.depth_bytes < 128 && (problem.k > 48 || plan.makes_pieces())) return false;
   // Accurate float32 needs two or three sets of sums, or unrolls into much code.
   const int sums = tile.sums_per_thread();

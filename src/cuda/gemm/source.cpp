@@ -92,7 +92,7 @@ KernelSource repack_source(const GemmSetup& setup, const Stack& original, const 
                {"kernels/repack.cuh"},
                config,
                kernels::repack_threads,
-               kernels::repack_shared_bytes,
+               kernels::repack_shared_bytes(size_of(element)),
                6}
       .source();
 }

@@ -9,7 +9,7 @@ namespace {
 
 std::uint64_t spanned_bytes(const TiledLayout& layout) {
   return layout.extents[0] * layout.element_bytes +
-         (layout.extents[1] - 1) * layout.stride_bytes[0] +
+         (layout.slides ? 0 : layout.extents[1] - 1) * layout.stride_bytes[0] +
          (layout.extents[2] - 1) * layout.stride_bytes[1];
 }
 
@@ -39,8 +39,7 @@ ptx::TensorMap encode_tensor_map(const TiledLayout& layout) {
   }
   // These drivers set a bit that is valid only for arrays of 128 KiB or more. CUTLASS and Triton
   // clear it in the same way.
-  if (driver_version() <= cuda_version(13, 1) &&
-      (layout.starts_outside || spanned_bytes(layout) < (128 << 10))) {
+  if (driver_version() <= cuda_version(13, 1) && spanned_bytes(layout) < (128 << 10)) {
     map.opaque[1] &= ~(1ULL << 21);
   }
   return map;

@@ -16,7 +16,7 @@ struct TiledLayout {
   std::array<std::uint64_t, 2> stride_bytes = {};  ///< Of the two outer axes.
   std::array<std::uint32_t, 3> box = {};
   bool rounds_to_tf32 = false;  ///< Loads round float32, where wgmma would truncate it.
-  bool starts_outside = false;  ///< `data` lies before the array, where no box reads.
+  bool slides = false;  ///< The two outer axes walk the same rows, which the outermost one counts.
 };
 
 ptx::TensorMap encode_tensor_map(const TiledLayout& layout);
