@@ -23,6 +23,7 @@ struct SizeClass {
   const Group* groups;
   Index count;
   Plan plan = {};
+  Extents tile = {};  ///< As it lies in the group, even if the plan transposes it.
   Extents grid = {};
   Index first_task = 0;
 };
@@ -55,10 +56,10 @@ class GroupedScheduler {
   void run(Index task, float* workspace) const {
     const SizeClass& kind = *--std::ranges::upper_bound(classes_, task, {}, &SizeClass::first_task);
     task -= kind.first_task;
-    const Extents& extents = kind.plan.tile;
-    const Index column = take_coordinate(task, kind.grid.n) * extents.n;
-    const Index row = take_coordinate(task, kind.grid.m) * extents.m;
-    kind.plan.main_loop(tile(kind.groups[task], row, column, extents),
+    const Index column = take_coordinate(task, kind.grid.n) * kind.tile.n;
+    const Index row = take_coordinate(task, kind.grid.m) * kind.tile.m;
+    const Tile part = tile(kind.groups[task], row, column, kind.tile);
+    kind.plan.main_loop(kind.plan.transposes ? part.transposed() : part,
                         kind.plan.workspace.at(workspace, 0));
   }
 
@@ -84,7 +85,9 @@ class GroupedScheduler {
       one.m = kind.groups->count * problem_.m;
       one.k = kind.groups->first->k;
       kind.plan = plan_group(one, machine, workers);
-      kind.grid = {ceil_div(one.m, kind.plan.tile.m), ceil_div(one.n, kind.plan.tile.n), 1};
+      kind.tile = kind.plan.tile;
+      if (kind.plan.transposes) std::swap(kind.tile.m, kind.tile.n);
+      kind.grid = {ceil_div(one.m, kind.tile.m), ceil_div(one.n, kind.tile.n), 1};
     };
     for (SizeClass& kind : classes_) {
       plan(kind, 1);
@@ -113,7 +116,7 @@ class GroupedScheduler {
             .a = corner_of(problem_.a),
             .b = corner_of(problem_.b).moved(first.b).at(0, column),
             .epilogue = epilogue.at(0, column),
-            .stack = {&offsets_[&first - members_.data()], problem_.m, row}};
+            .row_stack = {&offsets_[&first - members_.data()], problem_.m, row}};
   }
 
   const GemmProblem& problem_;

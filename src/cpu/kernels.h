@@ -75,7 +75,13 @@ struct Tile {
   Block a = {};
   Block b = {};
   Epilogue epilogue = {};
-  Stack stack = {};
+  Stack row_stack = {};
+  Stack column_stack = {};  ///< The row stack of the transpose. Only the packed loop takes one.
+
+  [[gnu::always_inline]] Tile transposed() const {
+    return {n,        m, k, b.transposed(), a.transposed(), epilogue.transposed(), column_stack,
+            row_stack};
+  }
 };
 
 /// Float32 sums in scratch memory. Rows are padded to whole vectors.

@@ -162,10 +162,19 @@ Plan plan_gemm(const GemmProblem& problem, const Machine& machine) {
 }
 
 Plan plan_group(const GemmProblem& problem, const Machine& machine, int workers) {
-  const Planner planner(problem, choose_kernels(problem, machine), machine.l2_bytes);
-  Plan plan = planner.plan(planner.best_tiles(workers, false), false, workers);
+  const Kernels& kernels = choose_kernels(problem, machine);
+  const GemmProblem transposed = problem.transposed();
+  const Planner straight(problem, kernels, machine.l2_bytes);
+  const Planner swapped(transposed, kernels, machine.l2_bytes);
+  const Candidate first = straight.best_tiles(workers, false);
+  // A skinny loop reads B in place, so its columns cannot be a stack.
+  const Candidate second = straight.is_skinny() || swapped.is_skinny()
+                               ? Candidate{}
+                               : swapped.best_tiles(workers, false);
+  Plan plan = second.cycles < first.cycles ? swapped.plan(second, true, workers)
+                                           : straight.plan(first, false, workers);
   // A transposing packer pads to whole vectors of rows, and a matrix of a stack starts at any row.
-  plan.workspace.a_words += plan.kernels->lanes * packed_a_stride;
+  plan.workspace.a_words += kernels.lanes * packed_a_stride;
   return plan;
 }
 

@@ -33,8 +33,8 @@ struct Plan {
 /// Chooses the main loop, the orientation and the tiles with the least estimated time.
 Plan plan_gemm(const GemmProblem& problem, const Machine& machine);
 
-/// Plans one of many products, whose rows may be stacked, for that many workers to share. It is
-/// neither transposed nor split along K.
+/// Plans one of many products, whose rows may be stacked, for that many workers to share. K is
+/// not split.
 Plan plan_group(const GemmProblem& problem, const Machine& machine, int workers);
 
 /// How many workers pay for themselves on work that takes one of them `cycles`.

@@ -75,26 +75,37 @@ WOOTZ_INLINE bool finishes_by_columns(const Epilogue& epilogue) {
   return epilogue.out.row_stride == 1 && epilogue.out.column_stride != 1;
 }
 
+/// Transposes a square of one vector a side. Rows past the first `rows` count as zeros.
+WOOTZ_INLINE void transpose_square(Sums source, Index rows, Sums target) {
+  Floats square[lanes];
+  WOOTZ_UNROLL
+  for (int i = 0; i < lanes; ++i) square[i] = i < rows ? load(source.at(i, 0).data) : Floats{};
+  transpose(square);
+  WOOTZ_UNROLL
+  for (int i = 0; i < lanes; ++i) store(target.at(i, 0).data, square[i]);
+}
+
+/// Transposes at most `strip_rows` rows of sums, a vector of columns at a time. Calls
+/// `body(first_column, count, sums)` with those columns as rows.
+template <class Body>
+WOOTZ_INLINE void each_transposed(Sums sums, Index rows, Index columns, const Body& body) {
+  alignas(line_bytes) float transposed[lanes * strip_rows];
+  for (Index column = 0; column < columns; column += lanes) {
+    for (Index row = 0; row < rows; row += lanes) {
+      transpose_square(sums.at(row, column), rows - row, {transposed + row, strip_rows});
+    }
+    body(column, std::min<Index>(lanes, columns - column), Sums{transposed, strip_rows});
+  }
+}
+
 /// Applies the epilogue to at most `strip_rows` rows of sums, which it overwrites.
 inline void finish(const Epilogue& epilogue, Sums sums, Index rows, Index columns) {
   if (rows == 1 || !finishes_by_columns(epilogue)) {
     return finish_by_rows(epilogue, sums, rows, columns);
   }
-  alignas(line_bytes) float transposed[lanes * strip_rows];
-  for (Index column = 0; column < columns; column += lanes) {
-    for (Index row = 0; row < rows; row += lanes) {
-      Floats square[lanes];
-      WOOTZ_UNROLL
-      for (int i = 0; i < lanes; ++i) {
-        square[i] = row + i < rows ? load(sums.at(row + i, column).data) : Floats{};
-      }
-      transpose(square);
-      WOOTZ_UNROLL
-      for (int i = 0; i < lanes; ++i) store(transposed + i * strip_rows + row, square[i]);
-    }
-    finish_by_rows(epilogue.at(0, column).transposed(), {transposed, strip_rows},
-                   std::min<Index>(lanes, columns - column), rows);
-  }
+  each_transposed(sums, rows, columns, [&](Index column, Index count, Sums transposed) {
+    finish_by_rows(epilogue.at(0, column).transposed(), transposed, count, rows);
+  });
 }
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

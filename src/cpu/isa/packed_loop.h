@@ -59,7 +59,7 @@ inline void packed_loop(const Tile& tile, const Workspace& space) {
   // Runs once even if K is 0, for the epilogue.
   for (Index first_k = 0; first_k == 0 || first_k < tile.k; first_k += block_k) {
     const Index k = std::min(block_k, tile.k - first_k);
-    pack_b(tile.b.at(first_k, 0), k, tile.n, b);
+    pack_b(tile, first_k, k, b, space.a);
     multiply_block(tile, first_k, k, b, space);
   }
 }
