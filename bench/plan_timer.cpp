@@ -113,7 +113,9 @@ std::vector<PlanTimer::Result> PlanTimer::measure(const SampleProblem& sample,
       check(cudaMemcpyAsync(expected_, out, out_bytes, cudaMemcpyDeviceToDevice, stream_));
     const float error =
         visit("compare", sample.dtype(), out, out_bytes) / std::sqrt(static_cast<float>(sample.k));
-    results.push_back({microseconds([&] { call(contender, 1); }), error});
+    const auto one_call = [&] { call(contender, 1); };
+    const double first = microseconds(one_call);
+    results.push_back({first < 100 ? std::min(first, microseconds(one_call)) : first, error});
   }
 
   const double best = std::ranges::min(results, {}, &Result::microseconds).microseconds;

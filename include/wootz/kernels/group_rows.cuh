@@ -53,25 +53,43 @@ class GroupRows {
       shared.sizes[group] = shared.placed[group] = 0;
     }
     __syncthreads();
-    constexpr int batch = 8;
     const IndexArray& indices = route.b.indices;
+    if (indices.layout.rank <= 1 && indices.bytes == 8) {
+      count_evenly_spaced<uint64>(route, shared, begin);
+    } else if (indices.layout.rank <= 1 && indices.bytes == 4) {
+      count_evenly_spaced<uint32>(route, shared, begin);
+    } else {
 #pragma unroll 1
-    for (uint32 first = threadIdx.x; first < route.results; first += batch * threads) {
-      int64 groups[batch];
-#pragma unroll
-      for (int i = 0; i < batch; ++i) {
-        const uint32 result = first + i * threads;
-        groups[i] =
-            result < route.results ? read_integer(indices, indices.layout.offset(result)) : -1;
-      }
-#pragma unroll
-      for (int i = 0; i < batch; ++i) {
-        if (!is_group(route, groups[i])) continue;
-        atomicAdd(
-            first + i * threads < begin ? &shared.placed[groups[i]] : &shared.sizes[groups[i]], 1);
+      for (uint32 result = threadIdx.x; result < route.results; result += threads) {
+        const int64 group = value_of(indices, read_bits(indices, indices.layout.offset(result)));
+        if (is_group(route, group))
+          atomicAdd((result < begin ? shared.placed : shared.sizes) + group, 1);
       }
     }
     __syncthreads();
+  }
+
+  /// The usual case, with many reads under way. A negative index is a huge one to it.
+  template <class Bits>
+  WOOTZ_DEVICE static void count_evenly_spaced(const RouteParams& route, Shared& shared,
+                                               uint32 begin) {
+    constexpr int batch = 16;
+    const int64 stride = route.b.indices.layout.axes[0].stride;
+    const Bits* from = static_cast<const Bits*>(route.b.indices.data) + threadIdx.x * stride;
+#pragma unroll 1
+    for (uint32 first = threadIdx.x; first < route.results; first += batch * threads) {
+      Bits groups[batch];
+#pragma unroll
+      for (int i = 0; i < batch; ++i, from += threads * stride) {
+        groups[i] = first + i * threads < route.results ? *from : ~Bits{};
+      }
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        uint32* counts = first + i * threads < begin ? shared.placed : shared.sizes;
+        if (groups[i] < static_cast<Bits>(route.b.count))
+          atomicAdd(counts + static_cast<uint32>(groups[i]), 1);
+      }
+    }
   }
 
   WOOTZ_DEVICE static uint32 tiles_of(const Params& params, uint32 size) {

@@ -161,7 +161,7 @@ class HopperGemm {
         if (__shfl_sync(~0U, tile.used_rows, 0) <= mma.group_row()) {
 #pragma unroll 1
           for (int step = 0; step < tile.steps; ++step, position.advance()) {
-            if (warp % 4 != 0) continue;
+            if (warp % 4 >= scheduler.cluster.blocks()) continue;
             shared.ring.wait_full(position);
             release(position.stage);
           }

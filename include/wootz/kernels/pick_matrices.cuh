@@ -21,8 +21,10 @@ class PickMatrices {
       Pick pick{route.batch, 0, params.depth, 0};
       if (params.begins.data != nullptr) {
         const int64 offset = params.begins.layout.offset(share.result);
-        pick.k_begin = max(read_integer(params.begins, offset), int64{0});
-        pick.k_end = min(read_integer(params.begins, offset + params.end_offset), params.depth);
+        const uint64 begin = read_bits(params.begins, offset);
+        const uint64 end = read_bits(params.begins, offset + params.end_offset);
+        pick.k_begin = max(value_of(params.begins, begin), int64{0});
+        pick.k_end = min(value_of(params.begins, end), params.depth);
         if (pick.k_begin >= pick.k_end) route.fate = Fate::zeros;
       }
       // A K of 0 takes a step of zeros, for the sake of the epilogue.

@@ -44,29 +44,32 @@ struct alignas(16) Band {
 /// It walks down each band before it moves right, so that the band reads B once.
 struct GroupedScheduler {
   static constexpr bool is_routed = true;
-  static constexpr ClusterShape cluster = {};
-
-  const Band* bands;  ///< For each row tile, the band that it is in.
+  ClusterShape cluster;  ///< One column wide. A row tile of the tables spans all its blocks.
+  const Band* bands;     ///< For each row tile, the band that it is in.
   const uint32* row_tiles;
   FastDivisor column_tiles;
   uint32 tile_rows;
   uint32 tile_columns;
   int steps;
 
-  WOOTZ_HOST_DEVICE uint32 tile_count() const { return *row_tiles * column_tiles.value; }
+  WOOTZ_HOST_DEVICE uint32 tile_count() const {
+    return *row_tiles * column_tiles.value << cluster.row_bits;
+  }
 
   WOOTZ_HOST_DEVICE Tile tile(uint32 index) const {
-    uint32 rest = index;
+    uint32 rest = index >> cluster.row_bits;
     const Band band = bands[column_tiles.divide(rest)];
-    const uint32 within = index - band.first_tile * column_tiles.value;
+    const uint32 within = (index >> cluster.row_bits) - band.first_tile * column_tiles.value;
     const uint32 down = within % band.tiles;
-    return {.row = int64{band.first_tile + down} * tile_rows,
-            .column = int64{within / band.tiles} * tile_columns,
-            .batch = {0, band.b, 0, 0},
-            .part = 0,
-            .k_first = 0,
-            .steps = steps,
-            .used_rows = static_cast<int>(down + 1 == band.tiles ? band.last_rows : tile_rows)};
+    const uint32 above = cluster.row_of(index) * tile_rows;
+    return {
+        .row = int64{band.first_tile + down} * (tile_rows << cluster.row_bits) + above,
+        .column = int64{within / band.tiles} * tile_columns,
+        .batch = {0, band.b, 0, 0},
+        .part = 0,
+        .k_first = 0,
+        .steps = steps,
+        .used_rows = static_cast<int>(down + 1 == band.tiles ? band.last_rows - above : tile_rows)};
   }
 };
 

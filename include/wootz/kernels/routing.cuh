@@ -7,18 +7,18 @@
 
 namespace wootz::kernels {
 
-template <class Signed, class Unsigned>
-WOOTZ_DEVICE int64 read_as(const IndexArray& array, int64 offset) {
-  const Unsigned bits = static_cast<const Unsigned*>(array.data)[offset];
-  return array.is_signed ? int64{Signed(bits)} : int64(min(uint64{bits}, ~uint64{} >> 1));
+WOOTZ_DEVICE uint64 read_bits(const IndexArray& array, int64 offset) {
+  if (array.bytes == 8) return static_cast<const uint64*>(array.data)[offset];
+  if (array.bytes == 4) return static_cast<const uint32*>(array.data)[offset];
+  if (array.bytes == 2) return static_cast<const uint16*>(array.data)[offset];
+  return static_cast<const unsigned char*>(array.data)[offset];
 }
 
-/// An unsigned value past the largest signed one counts as that.
-WOOTZ_DEVICE int64 read_integer(const IndexArray& array, int64 offset) {
-  if (array.bytes == 8) return read_as<int64, uint64>(array, offset);
-  if (array.bytes == 4) return read_as<int, uint32>(array, offset);
-  if (array.bytes == 2) return read_as<short, uint16>(array, offset);
-  return read_as<signed char, unsigned char>(array, offset);
+/// Apart from `read_bits`, so that several reads can be under way. An unsigned value past the
+/// largest signed one counts as that.
+WOOTZ_DEVICE int64 value_of(const IndexArray& array, uint64 bits) {
+  const int unused = 64 - 8 * array.bytes;
+  return array.is_signed ? int64(bits << unused) >> unused : int64(min(bits, ~uint64{} >> 1));
 }
 
 /// What becomes of a result. A later kind overrules an earlier one.
@@ -30,15 +30,16 @@ struct Route {
   Fate fate;
 
   WOOTZ_DEVICE static Route of(const RouteParams& params, uint32 result) {
-    const auto index = [result](const Choice& choice) {
-      const IndexArray& indices = choice.indices;
-      return indices.data == nullptr ? int64{result}
-                                     : read_integer(indices, indices.layout.offset(result));
+    const auto read = [result](const IndexArray& indices) {
+      return indices.data == nullptr ? 0 : read_bits(indices, indices.layout.offset(result));
     };
-    // All three are asked for before any is used.
-    const int64 a = index(params.a);
-    const int64 b = index(params.b);
-    const int64 c = index(params.c);
+    const auto index = [result](const IndexArray& indices, uint64 bits) {
+      return indices.data == nullptr ? int64{result} : value_of(indices, bits);
+    };
+    const uint64 bits[] = {read(params.a.indices), read(params.b.indices), read(params.c.indices)};
+    const int64 a = index(params.a.indices, bits[0]);
+    const int64 b = index(params.b.indices, bits[1]);
+    const int64 c = index(params.c.indices, bits[2]);
     Fate fate = Fate::product;
     const auto locate = [&fate](const Choice& choice, int64 index) {
       if (index >= 0 && index < choice.count) return choice.batch.offset(index);

@@ -54,7 +54,7 @@ class Call {
   void group() const {
     const TileShape& tile = main_.plan.tile;
     const std::int64_t row_tiles = setup_.most_row_tiles();
-    const std::int64_t slots = row_tiles * tile.rows;
+    const std::int64_t slots = row_tiles * setup_.group_tile_rows();
     const Scratch scratch(3 * slots * sizeof(int64) + (row_tiles + 1) * sizeof(kernels::Band),
                           gemm_.device, context_);
     auto* lists = reinterpret_cast<int64*>(scratch.data());
@@ -66,17 +66,18 @@ class Call {
         .lists = {lists, lists + slots, lists + 2 * slots},
         .bands = bands,
         .row_tiles = reinterpret_cast<uint32*>(bands + row_tiles),
-        .tile_rows = static_cast<uint32>(tile.rows),
-        .band_tiles = static_cast<uint32>(main_.work.band),
+        .tile_rows = static_cast<uint32>(setup_.group_tile_rows()),
+        .band_tiles = static_cast<uint32>(band_elements / setup_.group_tile_rows()),
         .sorters = static_cast<uint32>(
             std::min<std::int64_t>(ceil_div<std::int64_t>(results_, kernels::route_threads), 32))};
     launch_router(params.sorters, kernels::group_shared_bytes, &params);
 
     const kernels::GroupedScheduler scheduler{
+        .cluster = main_.plan.cluster,
         .bands = bands,
         .row_tiles = params.row_tiles,
         .column_tiles = kernels::FastDivisor::of(main_.work.cluster_columns()),
-        .tile_rows = params.tile_rows,
+        .tile_rows = static_cast<uint32>(tile.rows),
         .tile_columns = static_cast<uint32>(tile.columns),
         .steps = main_.work.k_steps};
     kernels::EpilogueParams epilogue = epilogue_params(main_, {});

@@ -93,13 +93,14 @@ std::vector<Schedule> schedules_for(const RoutedProblem& problem) {
 
 bool is_possible(const RoutedSetup& setup) {
   const GemmPlan& plan = setup.main.plan;
-  if (!setup.main.fits()) return false;
+  if (!setup.main.fits() || !fills_cluster(plan, setup.typical)) return false;
   if (setup.most_tiles() > grid_limit || (plan.loop == Loop::hopper && !hopper_reads(setup)))
     return false;
   if (!setup.main.lists_rows()) return true;
   // The gathering threads cannot keep pace with smaller stages.
   const bool keeps_pace = plan.loop == Loop::portable || plan.tile.columns >= 128;
-  return keeps_pace && setup.most_row_tiles() * plan.tile.rows < grid_limit;
+  return keeps_pace && plan.cluster.columns() == 1 &&
+         setup.most_row_tiles() * setup.group_tile_rows() < grid_limit;
 }
 
 }  // namespace
@@ -113,13 +114,15 @@ RoutedSetup::RoutedSetup(const RoutedProblem& problem, const GemmPlan& plan,
 
 std::int64_t RoutedSetup::most_row_tiles() const {
   const std::int64_t results = problem.gemm.batch_count();
-  const int tile_rows = main.plan.tile.rows;
+  const int tile_rows = group_tile_rows();
   return (results * problem.gemm.m + std::min(results, problem.b->count()) * (tile_rows - 1)) /
          tile_rows;
 }
 
 std::int64_t RoutedSetup::most_tiles() const {
-  return main.lists_rows() ? most_row_tiles() * main.work.cluster_columns() : main.work.tiles();
+  return main.lists_rows()
+             ? most_row_tiles() * main.work.cluster_columns() * main.plan.cluster.blocks()
+             : main.work.tiles();
 }
 
 std::vector<GemmPlan> candidate_plans(const RoutedProblem& problem, const GpuProperties& gpu) {
@@ -129,15 +132,9 @@ std::vector<GemmPlan> candidate_plans(const RoutedProblem& problem, const GpuPro
     for (const TileShape& tile : tiles_of(plan.loop)) {
       plan.tile = tile;
       if (plan.makes_pieces() || !suits(plan, problem.gemm, gpu)) continue;
-      const bool has_clusters =
-          plan.loop == Loop::hopper && plan.schedule != Schedule::grouped && tile.columns >= 64;
       for (const kernels::ClusterShape cluster : {kernels::ClusterShape{0, 0}, {1, 0}, {0, 1}}) {
         plan.cluster = cluster;
-        const bool is_filled = problem.gemm.m > tile.rows * (cluster.rows() - 1) &&
-                               problem.gemm.n > tile.columns * (cluster.columns() - 1);
-        if (is_filled && (has_clusters || cluster.blocks() == 1) &&
-            is_possible({problem, plan, gpu}))
-          plans.push_back(plan);
+        if (is_possible({problem, plan, gpu})) plans.push_back(plan);
       }
     }
   };

@@ -145,12 +145,9 @@ class Candidates {
       return;
     }
     for (const kernels::ClusterShape cluster : {kernels::ClusterShape{0, 0}, {1, 0}, {0, 1}}) {
-      if (cluster.blocks() > 1 && (plan.loop != Loop::hopper || plan.tile.columns < 64)) break;
-      if (problem.m <= plan.tile.rows * (cluster.rows() - 1)) continue;
-      if (problem.n <= plan.tile.columns * (cluster.columns() - 1)) continue;
       kernels::DenseWork work = setup.work;
       work.cluster = plan.cluster = cluster;
-      if (work.tiles() > grid_limit) continue;
+      if (!fills_cluster(plan, problem) || work.tiles() > grid_limit) continue;
       for (const int count :
            split_counts(work.tiles(), work.k_steps, plan.loop == Loop::hopper ? 1 : 4)) {
         plan.splits = count;
@@ -190,6 +187,13 @@ bool suits(const GemmPlan& plan, const GemmProblem& problem, const GpuProperties
     return plan.loop == Loop::portable && sums <= 32;
   }
   return true;
+}
+
+bool fills_cluster(const GemmPlan& plan, const GemmProblem& problem) {
+  const auto& [tile, cluster] = std::pair(plan.tile, plan.cluster);
+  return cluster.blocks() == 1 || (plan.loop == Loop::hopper && tile.columns >= 64 &&
+                                   problem.m > tile.rows * (cluster.rows() - 1) &&
+                                   problem.n > tile.columns * (cluster.columns() - 1));
 }
 
 std::string to_string(const GemmPlan& plan) {

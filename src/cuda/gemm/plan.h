@@ -64,6 +64,9 @@ std::vector<Arithmetic> arithmetics_for(const GemmProblem& problem);
 /// Whether the plan's loop, tile and arithmetic go together, and suit a problem of this size.
 bool suits(const GemmPlan& plan, const GemmProblem& problem, const GpuProperties& gpu);
 
+/// Whether the plan has no cluster, or one that its loop allows and the problem can fill.
+bool fills_cluster(const GemmPlan& plan, const GemmProblem& problem);
+
 /// Grids, and the numbers of tiles, stay below this.
 inline constexpr std::int64_t grid_limit = (std::int64_t{1} << 31) - (1 << 20);
 

@@ -4,7 +4,6 @@ namespace wootz::detail::cuda {
 namespace {
 
 constexpr int store_buffer_bytes = 16 * 128;
-constexpr int band_elements = 2048;
 
 }  // namespace
 

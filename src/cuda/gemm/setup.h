@@ -4,6 +4,9 @@
 
 namespace wootz::detail::cuda {
 
+/// The width of the bands in which tiles are walked.
+inline constexpr int band_elements = 2048;
+
 /// As kernels::Access.
 enum class Access { aligned, contiguous, elements };
 

@@ -27,7 +27,8 @@ TEST(routed_experts_in_both_orders) {
 
 TEST(routed_blocks_take_several_tiles_and_bands) {
   check_gather(expert_case({150, 8, 136, 72, ragged_routes(3000, 150)}));
-  check_gather(expert_case({2, 1, 264, 16, sorted_routes({3, 2500})}));
+
+  check_gather(expert_case({3, 1, 264, 136, sorted_routes({3, 2500, 200})}));
 }
 
 TEST(routed_bias_odd_sizes_and_float32) {
