@@ -41,7 +41,8 @@ def deep() -> Iterator[str]:
     generator = random.Random(99)
     for _ in range(30):
         m, n = (128 * generator.randint(1, 8) for _ in range(2))
-        yield f"{m} {n} {4096 * generator.randint(2, 24)} {generator.choice(['NT', 'TN'])} 1 bf16 none"
+        k = 4096 * generator.randint(2, 24)
+        yield f"{m} {n} {k} {generator.choice(['NT', 'TN'])} 1 bf16 none"
 
 
 def main() -> None:

@@ -73,7 +73,7 @@ class GroupRows {
   template <class Bits>
   WOOTZ_DEVICE static void count_evenly_spaced(const RouteParams& route, Shared& shared,
                                                uint32 begin) {
-    constexpr int batch = 16;
+    constexpr int batch = 64 / sizeof(Bits);
     const int64 stride = route.b.indices.layout.axes[0].stride;
     const Bits* from = static_cast<const Bits*>(route.b.indices.data) + threadIdx.x * stride;
 #pragma unroll 1
