@@ -25,6 +25,12 @@ class PlainStep {
     mma_.template wait<1>(sums_);
   }
 
+  /// For a loop that knows how much of the step is inside the operands.
+  template <class TileA, class TileB>
+  WOOTZ_DEVICE void multiply(const TileA& a, const TileB& b, int /*step*/, bool first, int depth) {
+    mma_.multiply(sums_, a, b, !first, depth);
+  }
+
   WOOTZ_DEVICE Sums& finish() {
     mma_.template wait<0>(sums_);
     return sums_;

@@ -72,7 +72,8 @@ class PortableGemm {
         },
         [&](int step, int index) {
           const Stage& stage = ring.stages[index];
-          k_step.multiply(stage.a, stage.b, tile.k_step(step), step == 0);
+          const int k = tile.k_step(step);
+          k_step.multiply(stage.a, stage.b, k, step == 0, b.depth_of(KStep::b_block(k)));
         });
     auto& sums = k_step.finish();
     epilogue.add(sums);

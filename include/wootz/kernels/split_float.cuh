@@ -43,7 +43,8 @@ class SplitFloatStep {
   WOOTZ_DEVICE explicit SplitFloatStep(const MMA& mma) : mma_(mma) { total_.fill(0.0F); }
 
   template <class TileA, class TileB>
-  WOOTZ_DEVICE void multiply(const TileA& a, const TileB& b, int step, bool /*first*/) {
+  WOOTZ_DEVICE void multiply(const TileA& a, const TileB& b, int step, bool /*first*/,
+                             int /*depth*/ = 0) {
     Sums product;
     mma_.multiply(product, a, b, false);
     const auto factor = [step](uint32 digits) {

@@ -35,16 +35,18 @@ class BlockMMA {
   WOOTZ_DEVICE int column() const { return column_; }
 
   /// sums = a @ b, added to the old sums if `add`.
-  WOOTZ_DEVICE void multiply(Sums& sums, const TileA& a, const TileB& b, bool add) const {
+  /// `depth` may tell that the tiles hold only zeros from there on.
+  WOOTZ_DEVICE void multiply(Sums& sums, const TileA& a, const TileB& b, bool add,
+                             int depth = TileA::depth) const {
     if (!add) sums.fill(0.0F);
     if constexpr (sizeof(Element) == 2) {
       multiply_halves(sums, a, b);
     } else if constexpr (Products == FloatProducts::tf32) {
       multiply_tf32(sums, a, b);
     } else if constexpr (Products == FloatProducts::fma) {
-      multiply_floats<8>(sums, a, b);
-    } else if (!multiply_split(sums, a, b)) {
-      multiply_floats<1>(sums, a, b);
+      multiply_floats<8>(sums, a, b, depth);
+    } else if (!multiply_split(sums, a, b, depth)) {
+      multiply_floats<1>(sums, a, b, depth);
     }
   }
 
@@ -118,7 +120,7 @@ class BlockMMA {
   }
 
   /// Returns false, with `sums` unchanged, if it met an infinity, a NaN or an overflow.
-  WOOTZ_DEVICE bool multiply_split(Sums& sums, const TileA& a, const TileB& b) const {
+  WOOTZ_DEVICE bool multiply_split(Sums& sums, const TileA& a, const TileB& b, int depth) const {
     const auto high = [](float x) {
       return __uint_as_float((__float_as_uint(x) + 0x1000) & ~0x1fffU);
     };
@@ -132,7 +134,7 @@ class BlockMMA {
     small.fill(0.0F);
 #pragma unroll
     for (int k = 0; k < TileA::depth; k += 8) {
-      if (k == 16) __syncwarp();  // Keeps later loads from taking registers early.
+      if (k > 0 && k >= depth) break;
       const SliceA x = SliceA::load(a, row_, k);
       const SliceB y = SliceB::load(b, column_, k);
       add_product(small, x.map(low), y.map(scaled_low));
@@ -166,9 +168,10 @@ class BlockMMA {
   }
 
   template <int Unroll>
-  WOOTZ_DEVICE void multiply_floats(Sums& sums, const TileA& a, const TileB& b) const {
+  WOOTZ_DEVICE void multiply_floats(Sums& sums, const TileA& a, const TileB& b, int depth) const {
 #pragma unroll Unroll
     for (int k = 0; k < TileA::depth; k += 4) {
+      if (k > 0 && k % 8 == 0 && k >= depth) break;
       Sums::for_each_block([&](int i, int j) {
         const auto a_row = four_along_k(a, row_ + lane_row(), 8 * i, k);
         const auto b_left = four_along_k(b, column_ + lane_column(), 8 * j, k);

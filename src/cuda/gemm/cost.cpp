@@ -151,6 +151,11 @@ class Estimate {
     if (plan_.arithmetic == Arithmetic::fma) sums = model_.fma_sums / setup_.gpu.fma_speed();
     if (plan_.arithmetic == Arithmetic::split) sums = model_.split_sums / setup_.gpu.mma_speed();
     if (plan_.makes_pieces()) sums += model_.pieces_sums;
+    if (plan_.arithmetic == Arithmetic::fma || plan_.arithmetic == Arithmetic::split) {
+      // These stop at the end of K, to the next 8.
+      const double k = real(std::max<std::int64_t>(problem_.k, 1));
+      sums *= round_up(k, 8) / round_up(k, tile_.depth_bytes / 4.0);
+    }
     const double fragments = (tile_.rows * tile_.warp_columns + tile_.columns * tile_.warp_rows) *
                              tile_.depth_bytes / 1e3;
     const double step = model_.portable_step + thousand_sums() * sums * tile_.depth_bytes / 128 +
