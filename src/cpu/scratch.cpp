@@ -32,6 +32,7 @@ float* scratch(Index words) {
     block.reset(larger);
     capacity = size;
   }
+  // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it destroys a thread_local on return.
   return static_cast<float*>(block.get());
 }
 

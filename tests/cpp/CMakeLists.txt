@@ -14,3 +14,7 @@ foreach(layer IN LISTS layers)
   cmake_path(GET layer PARENT_PATH folder)
   add_subdirectory(${folder})
 endforeach()
+
+# scripts/test builds this against an installed copy. Here it only gives clang-tidy its flags.
+add_executable(dense_layer EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/cpp/dense_layer.cpp)
+target_link_libraries(dense_layer PRIVATE wootz)

@@ -35,7 +35,7 @@ GemmProblem typical_problem(const RoutedProblem& problem, Schedule schedule) {
     const double busy = std::ceil(experts * (1 - std::pow(1 - 1 / experts, results)));
     // Groups differ in size, and each pads its last tile.
     const double size = static_cast<double>(results) / busy;
-    typical.m *= static_cast<std::int64_t>(size + 2 * std::sqrt(size - std::min(size, 1.0)) + 0.5);
+    typical.m *= std::llround(size + 2 * std::sqrt(size - std::min(size, 1.0)));
     typical.batch = {static_cast<std::int64_t>(busy)};
   }
   return typical;
@@ -134,7 +134,7 @@ std::vector<GemmPlan> candidate_plans(const RoutedProblem& problem, const GpuPro
       if (plan.makes_pieces() || !suits(plan, problem.gemm, gpu)) continue;
       for (const kernels::ClusterShape cluster : {kernels::ClusterShape{0, 0}, {1, 0}, {0, 1}}) {
         plan.cluster = cluster;
-        if (is_possible({problem, plan, gpu})) plans.push_back(plan);
+        if (is_possible(RoutedSetup(problem, plan, gpu))) plans.push_back(plan);
       }
     }
   };

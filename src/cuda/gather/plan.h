@@ -9,9 +9,9 @@ namespace wootz::detail::cuda {
 struct RoutedProblem : GatherProblem {
   explicit RoutedProblem(const GatherProblem& problem) : GatherProblem(problem) {}
   explicit RoutedProblem(const SegmentedProblem& problem)
-      : GatherProblem{problem.gemm, {}, {}, {}},
-        begins(problem.begins),
-        end_offset(problem.end_offset) {}
+      : begins(problem.begins), end_offset(problem.end_offset) {
+    gemm = problem.gemm;
+  }
 
   std::optional<Integers> begins;
   std::int64_t end_offset = 0;

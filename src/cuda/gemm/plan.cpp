@@ -185,8 +185,8 @@ bool suits(const GemmPlan& plan, const GemmProblem& problem, const GpuProperties
   if (plan.makes_pieces()) return sums >= 64 && sums <= 96 && tile.teams == 1;
   if (plan.arithmetic == Arithmetic::split || plan.arithmetic == Arithmetic::fma) {
     return plan.loop == Loop::portable && sums <= 32;
- }
- return plan.arithmetic == Arithmetic::half || plan.loop == Loop::hopper || sums <= 64;
+  }
+  return plan.arithmetic == Arithmetic::half || plan.loop == Loop::hopper || sums <= 64;
 }
 
 bool fills_cluster(const GemmPlan& plan, const GemmProblem& problem) {
