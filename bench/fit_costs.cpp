@@ -64,8 +64,10 @@ struct Case {
       weights += weight;
       errors += weight * std::pow(std::log(estimate / microseconds), 2);
     }
-    // A long call's time matters more, and is less a matter of launch latency.
-    return (lost / chances + errors / weights / 2) * std::clamp(best / 5, 0.5, 2.0);
+    // Long calls matter more than those of mostly launch latency, and so do those near a cliff.
+    const bool is_contested = gpu.hopper && cublas < 1.1 * best;
+    return (lost / chances * (is_contested ? 4 : 1) + errors / weights / 2) *
+           std::clamp(best / 5, 0.5, 2.0);
   }
 
   std::string name;

@@ -32,6 +32,7 @@ class GatherLoader {
   }
 
   WOOTZ_DEVICE void start(const Tile& tile) {
+    used_rows_ = tile.used_rows;
     offsets_ = operand_.row_offsets + tile.row + first_row();
     if constexpr (Vectors) {
 #pragma unroll
@@ -46,7 +47,7 @@ class GatherLoader {
   WOOTZ_DEVICE void load(Stage& stage, Overhang& /*overhang*/, int k_block) const {
     const int64 k = int64{k_block} * Stage::depth + column();
     if constexpr (Vectors) {
-      copy_vectors(stage, k);
+      copy_vectors(stage, k, Stage::extent);
     } else {
       copy_elements(stage, k);
     }
@@ -54,10 +55,13 @@ class GatherLoader {
 
   WOOTZ_DEVICE void landed(Stage& /*stage*/, const Overhang& /*overhang*/) const {}
 
+  WOOTZ_DEVICE void prefetch_map() const {}
+
   /// For Hopper. Each thread arrives at `landed` when its copies have.
   WOOTZ_DEVICE void load(Stage& stage, int k_block, ptx::Barrier& landed) const {
     static_assert(Vectors);
-    copy_vectors(stage, int64{k_block} * Stage::depth + column());
+    // Whatever the later rows hold reaches only sums that are never stored.
+    copy_vectors(stage, int64{k_block} * Stage::depth + column(), used_rows_);
     landed.arrive_after_copies();
   }
 
@@ -65,11 +69,12 @@ class GatherLoader {
   WOOTZ_DEVICE static int first_row() { return threadIdx.x % threads / row_threads; }
   WOOTZ_DEVICE static int column() { return threadIdx.x % row_threads * vector; }
 
-  WOOTZ_DEVICE void copy_vectors(Stage& stage, int64 k) const {
+  WOOTZ_DEVICE void copy_vectors(Stage& stage, int64 k, int rows) const {
     const auto* from =
         reinterpret_cast<const tile::Vector<T>*>(static_cast<const T*>(operand_.data) + k);
 #pragma unroll
     for (int pass = 0; pass < passes; ++pass) {
+      if (pass * pass_rows % 64 == 0 && pass * pass_rows >= rows) break;
       ptx::copy_async_or_zero<16>(&stage(first_row(), column(), pass * pass_rows),
                                   from + vectors_[pass],
                                   vectors_[pass] != no_vector && k < operand_.depth);
@@ -95,6 +100,7 @@ class GatherLoader {
   const Params& operand_;
   const int64* offsets_;
   int vectors_[passes];
+  int used_rows_;
 };
 
 }  // namespace wootz::kernels

@@ -163,6 +163,7 @@ class GroupRows {
   }
 
   WOOTZ_DEVICE static void list(const Params& params, int64 slot, int64 a, int64 c, int64 out) {
+    if (params.deals_runs && (slot >> 6 & 1) != (slot >> 7 & 1)) slot ^= 64 | 128;
     params.lists.a[slot] = a;
     params.lists.out[slot] = out;
     if (params.c.data != nullptr) params.lists.c[slot] = c;

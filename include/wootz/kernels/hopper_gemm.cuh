@@ -82,20 +82,19 @@ class HopperGemm {
     LoaderB b(params.b, scheduler.cluster);
     typename Ring::Position position{producer % producers};
     int step = producer % producers;
-    if constexpr (is_routed) ptx::wait_for_prior_grids();
+    const auto wait_for_operands = [&] {
+      a.prefetch_map();
+      b.prefetch_map();
+      ptx::wait_for_prior_grids();
+    };
+    if constexpr (is_routed) wait_for_operands();
     const uint32 count = scheduler.tile_count();
     for (uint32 index = blockIdx.x; index < count; index += gridDim.x) {
       const Tile tile = scheduler.tile(index);
       if (is_routed && tile.steps == 0) continue;
       a.start(tile);
       b.start(tile);
-      if constexpr (!is_routed) {
-        if (index == blockIdx.x) {
-          a.prefetch_map();
-          b.prefetch_map();
-          ptx::wait_for_prior_grids();
-        }
-      }
+      if (!is_routed && index == blockIdx.x) wait_for_operands();
 #pragma unroll 1
       for (; step < tile.steps; step += position.template advance_among<producers>()) {
         Stage& stage = shared.stages[position.stage];

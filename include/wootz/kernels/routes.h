@@ -42,6 +42,8 @@ struct alignas(16) Band {
 
 /// One tall product of rows that are sorted by their matrix of B, and padded to whole tiles.
 /// It walks down each band before it moves right, so that the band reads B once.
+///
+/// The blocks of a cluster take runs of 64 rows in turn, so that they share a short last tile.
 struct GroupedScheduler {
   static constexpr bool is_routed = true;
   ClusterShape cluster;  ///< One column wide. A row tile of the tables spans all its blocks.
@@ -61,15 +63,17 @@ struct GroupedScheduler {
     const Band band = bands[column_tiles.divide(rest)];
     const uint32 within = (index >> cluster.row_bits) - band.first_tile * column_tiles.value;
     const uint32 down = within % band.tiles;
-    const uint32 above = cluster.row_of(index) * tile_rows;
+    const uint32 block = cluster.row_of(index);
+    const uint32 runs =
+        (ceil_div<uint32>(band.last_rows, 64) + cluster.rows() - 1 - block) >> cluster.row_bits;
     return {
-        .row = int64{band.first_tile + down} * (tile_rows << cluster.row_bits) + above,
+        .row = int64{band.first_tile + down} * (tile_rows << cluster.row_bits) + block * tile_rows,
         .column = int64{within / band.tiles} * tile_columns,
         .batch = {0, band.b, 0, 0},
         .part = 0,
         .k_first = 0,
         .steps = steps,
-        .used_rows = static_cast<int>(down + 1 == band.tiles ? band.last_rows - above : tile_rows)};
+        .used_rows = static_cast<int>(down + 1 == band.tiles ? 64 * runs : tile_rows)};
   }
 };
 
@@ -141,7 +145,8 @@ struct GroupParams {
   uint32* row_tiles;
   uint32 tile_rows;
   uint32 band_tiles;
-  uint32 sorters;  ///< The first blocks of the grid, which each place a share of the results.
+  bool deals_runs;  ///< Whether two blocks of two runs each share a tile.
+  uint32 sorters;   ///< The first blocks of the grid, which each place a share of the results.
 };
 
 inline constexpr int route_threads = 1024;

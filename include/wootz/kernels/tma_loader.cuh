@@ -92,8 +92,8 @@ class TmaLoader {
   int first_row_;
   uint32 sharers_ = 0;
   // Of the current tile.
-  const ptx::TensorMap* map_;
-  int panels_;
+  const ptx::TensorMap* map_ = &operand_.map;
+  int panels_ = 1;
   uint32 bytes_;
   int mn_;
   int batch_;

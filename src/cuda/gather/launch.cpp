@@ -68,6 +68,7 @@ class Call {
         .row_tiles = reinterpret_cast<uint32*>(bands + row_tiles),
         .tile_rows = static_cast<uint32>(setup_.group_tile_rows()),
         .band_tiles = static_cast<uint32>(band_elements / setup_.group_tile_rows()),
+        .deals_runs = setup_.group_tile_rows() == 256,
         .sorters = static_cast<uint32>(
             std::min<std::int64_t>(ceil_div<std::int64_t>(results_, kernels::route_threads), 32))};
     launch_router(params.sorters, kernels::group_shared_bytes, &params);

@@ -1,7 +1,6 @@
 #include "cuda/gather/plan.h"
 
 #include <cmath>
-
 #include <numeric>
 
 #include "cuda/gemm/cost.h"
@@ -26,7 +25,8 @@ GemmStacks arrays_of(const RoutedProblem& problem) {
   return stacks;
 }
 
-GemmProblem typical_problem(const RoutedProblem& problem, Schedule schedule) {
+GemmProblem typical_problem(const RoutedProblem& problem, const GemmPlan& plan) {
+  const Schedule schedule = plan.schedule;
   GemmProblem typical = problem.gemm;
   const std::int64_t results = typical.batch_count();
   if (schedule == Schedule::segmented) typical.k = ceil_div(typical.k, results);
@@ -37,6 +37,13 @@ GemmProblem typical_problem(const RoutedProblem& problem, Schedule schedule) {
     const double size = static_cast<double>(results) / busy;
     typical.m *= std::llround(size + 2 * std::sqrt(size - std::min(size, 1.0)));
     typical.batch = {static_cast<std::int64_t>(busy)};
+    const int unit = plan.tile.rows << plan.cluster.row_bits;
+    if (typical.m > unit) {
+      // Large groups waste half a block's rows on average, whatever their mean size.
+      const double rows = size * static_cast<double>(problem.gemm.m) + plan.tile.rows / 2.0;
+      typical.m = typical.m / unit * unit;
+      typical.batch = {std::llround(std::ceil(busy * rows / static_cast<double>(typical.m)))};
+    }
   }
   return typical;
 }
@@ -109,7 +116,7 @@ RoutedSetup::RoutedSetup(const RoutedProblem& problem, const GemmPlan& plan,
                          const GpuProperties& gpu)
     : problem(problem),
       arrays(arrays_of(problem)),
-      typical(typical_problem(problem, plan.schedule)),
+      typical(typical_problem(problem, plan)),
       main(typical, typical_stacks(arrays, typical, plan.schedule, gpu), plan, gpu) {}
 
 std::int64_t RoutedSetup::most_row_tiles() const {

@@ -156,6 +156,8 @@ class Estimate {
       const double k = real(std::max<std::int64_t>(problem_.k, 1));
       sums *= round_up(k, 8) / round_up(k, tile_.depth_bytes / 4.0);
     }
+    if (plan_.arithmetic == Arithmetic::split)
+      sums += model_.split_step_sums * 128 / tile_.depth_bytes;
     const double fragments = (tile_.rows * tile_.warp_columns + tile_.columns * tile_.warp_rows) *
                              tile_.depth_bytes / 1e3;
     const double step = model_.portable_step + thousand_sums() * sums * tile_.depth_bytes / 128 +
