@@ -69,8 +69,8 @@ class Call {
         .tile_rows = static_cast<uint32>(setup_.group_tile_rows()),
         .band_tiles = static_cast<uint32>(band_elements / setup_.group_tile_rows()),
         .deals_runs = setup_.group_tile_rows() == 256,
-        .sorters = static_cast<uint32>(
-            std::min<std::int64_t>(ceil_div<std::int64_t>(results_, kernels::route_threads), 32))};
+        .sorters = static_cast<uint32>(std::min<std::int64_t>(
+            ceil_div<std::int64_t>(results_, 256), ceil_div(main_.gpu.multiprocessors, 2)))};
     launch_router(params.sorters, kernels::group_shared_bytes, &params);
 
     const kernels::GroupedScheduler scheduler{

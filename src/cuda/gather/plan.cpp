@@ -106,7 +106,10 @@ bool is_possible(const RoutedSetup& setup) {
   if (!setup.main.lists_rows()) return true;
   // The gathering threads cannot keep pace with smaller stages.
   const bool keeps_pace = plan.loop == Loop::portable || plan.tile.columns >= 128;
-  return keeps_pace && plan.cluster.columns() == 1 &&
+  // Two blocks that share weights wait for each other, which the few stages of a wide tile expose.
+  const bool cluster_pays =
+      plan.cluster.columns() == 1 && (plan.cluster.rows() == 1 || plan.tile.columns == 128);
+  return keeps_pace && cluster_pays &&
          setup.most_row_tiles() * setup.group_tile_rows() < grid_limit;
 }
 
