@@ -99,6 +99,7 @@ std::vector<Schedule> schedules_for(const RoutedProblem& problem) {
 }
 
 bool is_possible(const RoutedSetup& setup) {
+  // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): it skips a large constructor.
   const GemmPlan& plan = setup.main.plan;
   if (!setup.main.fits() || !fills_cluster(plan, setup.typical)) return false;
   if (setup.most_tiles() > grid_limit || (plan.loop == Loop::hopper && !hopper_reads(setup)))
