@@ -2,8 +2,11 @@
 
 #include "cpu/gather.h"
 #include "cpu/gemm.h"
+#include "cpu/masked.h"
 #include "cuda/gather.h"
 #include "cuda/gemm.h"
+#include "cuda/masked.h"
+#include "ops/block_masked_mm.h"
 #include "ops/gather_mm.h"
 #include "ops/matmul.h"
 
@@ -55,6 +58,20 @@ void segmented_mm(const ConstView& a, const ConstView& b, const ConstView& segme
     detail::cpu::segmented_mm(*problem);
   } else {
     detail::cuda::segmented_mm(*problem, context);
+  }
+}
+
+void block_masked_mm(const ConstView& a, const ConstView& b, const View& out,
+                     const BlockMaskedMmOptions& options, const Context& context) {
+  auto problem = detail::masked_problem(a, b, out, options);
+  if (!problem) return;
+  if (problem->gemm.k == 0 || !(options.mask_out || options.mask_lhs || options.mask_rhs)) {
+    detail::fold_batch_axes(problem->gemm);
+    run(problem->gemm, context);
+  } else if (on_cpu(problem->gemm)) {
+    detail::cpu::block_masked_mm(*problem);
+  } else {
+    detail::cuda::block_masked_mm(*problem, context);
   }
 }
 

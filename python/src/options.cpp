@@ -23,6 +23,15 @@ bool parse_flag(Name name, nb::handle value) {
   return nb::cast<bool>(value);
 }
 
+int parse_integer(Name name, nb::handle value) {
+  const bool is_integer = nb::isinstance<nb::int_>(value) ||
+                          nb::isinstance(value, nb::module_::import_("numbers").attr("Integral"));
+  if (!is_integer) refuse<TypeError>(name, value, "pass a Python int");
+  int number = 0;
+  if (!nb::try_cast(value, number)) refuse<ValueError>(name, value, "it must fit in 32 bits");
+  return number;
+}
+
 float parse_number(Name name, nb::handle value) {
   // Arrays convert to float too, but that would wait for the GPU and drop their gradient.
   const bool is_real = nb::isinstance<nb::float_>(value) || nb::isinstance<nb::int_>(value) ||

@@ -8,6 +8,7 @@
 namespace wootz::python {
 
 bool parse_flag(Name name, nb::handle value);
+int parse_integer(Name name, nb::handle value);
 float parse_number(Name name, nb::handle value);
 Activation parse_activation(const char* op, nb::handle value);
 Precision parse_precision(const char* op, nb::handle value);

@@ -49,6 +49,19 @@ def segmented_mm(
     stream: object,
     /,
 ) -> Any: ...
+def block_masked_mm(
+    a: object,
+    b: object,
+    block_size: object,
+    mask_out: object,
+    mask_lhs: object,
+    mask_rhs: object,
+    out: object,
+    out_dtype: object,
+    precision: object,
+    stream: object,
+    /,
+) -> Any: ...
 
 class Event:
     def __init__(self, gpu: int, stream: int, /) -> None: ...

@@ -26,6 +26,10 @@ void Checks::integer_array(const Argument& array, const Argument& input) const {
     fail<TypeError>(string(array.name) + " has type " + to_string(array.view.dtype) +
                     "; cast it to an integer type, such as int32");
   }
+  any_array(array, input);
+}
+
+void Checks::any_array(const Argument& array, const Argument& input) const {
   well_formed(array);
   same_device(input, array);
 }

@@ -31,6 +31,9 @@ class Checks {
   /// A well-formed array of any integer type, on the device of `input`.
   void integer_array(const Argument& array, const Argument& input) const;
 
+  /// A well-formed array of any type, on the device of `input`.
+  void any_array(const Argument& array, const Argument& input) const;
+
   /// A shape within the size limit.
   void size(const char* name, const Dims& shape) const;
 

@@ -1,6 +1,5 @@
 #include "ops/matmul.h"
 
-#include "ops/broadcast.h"
 #include "ops/product.h"
 
 namespace wootz {
@@ -14,13 +13,7 @@ Product check_inputs(const Checks& checks, const ConstView* c, const ConstView& 
   } else {
     checks.float_arrays({{"a", a}, {"b", b}});
   }
-  Product product = check_matrices(checks, a, b);
-  const auto batch = broadcast_shapes(batch_axes(a.shape), batch_axes(b.shape));
-  if (!batch) {
-    checks.fail(describe_shapes({"a", a}, {"b", b}) +
-                "; their batch axes must broadcast: each pair equal, or one of them 1");
-  }
-  product.batch = *batch;
+  const Product product = check_batched_matrices(checks, a, b);
   check_result(checks, product, c);
   return product;
 }

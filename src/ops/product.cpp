@@ -3,7 +3,6 @@
 #include "ops/broadcast.h"
 
 namespace wootz::detail {
-namespace {
 
 Matrices as_matrices(const ConstView& view, int batch_rank, bool has_rows, bool has_columns) {
   Dims strides = broadcast_strides(strides_of(view), batch_rank + has_rows + has_columns);
@@ -12,8 +11,6 @@ Matrices as_matrices(const ConstView& view, int batch_rank, bool has_rows, bool 
   return {const_cast<void*>(view.data), view.dtype, row_stride, column_stride,
           Dims(std::span(strides.begin(), batch_rank))};
 }
-
-}  // namespace
 
 Dims Product::shape() const {
   Dims result = batch;
@@ -51,6 +48,17 @@ Product check_matrices(const Checks& checks, const ConstView& a, const ConstView
           .k = k,
           .has_rows = a_rank > 1,
           .has_columns = b_rank > 1};
+}
+
+Product check_batched_matrices(const Checks& checks, const ConstView& a, const ConstView& b) {
+  Product product = check_matrices(checks, a, b);
+  const auto batch = broadcast_shapes(batch_axes(a.shape), batch_axes(b.shape));
+  if (!batch) {
+    checks.fail(describe_shapes({"a", a}, {"b", b}) +
+                "; their batch axes must broadcast: each pair equal, or one of them 1");
+  }
+  product.batch = *batch;
+  return product;
 }
 
 void check_result(const Checks& checks, const Product& product, const ConstView* c) {

@@ -19,6 +19,9 @@ struct Product {
   Dims shape() const;
 };
 
+/// An array broadcast to a batch of matrices. An axis that they lack gets a stride of 0.
+Matrices as_matrices(const ConstView& view, int batch_rank, bool has_rows, bool has_columns);
+
 /// A shape or its strides, without the axes of the matrices.
 Dims batch_axes(const Dims& dims, int matrix_rank = 2);
 
@@ -27,6 +30,9 @@ std::string describe_shapes(const Argument& first, const Argument& second);
 
 /// Checks that the matrices of `a` and `b` can be multiplied. The batch is left empty.
 Product check_matrices(const Checks& checks, const ConstView& a, const ConstView& b);
+
+/// The same, and that their batch axes broadcast together, which gives the batch.
+Product check_batched_matrices(const Checks& checks, const ConstView& a, const ConstView& b);
 
 /// Checks that the result is within the limits, and that `c`, unless null, broadcasts to it.
 void check_result(const Checks& checks, const Product& product, const ConstView* c);
