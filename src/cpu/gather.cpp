@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cpu/grouped.h"
+#include "cpu/integers.h"
 #include "cpu/scheduler.h"
 #include "ops/checks.h"
 
@@ -16,25 +17,10 @@ constexpr Index largest_index = std::numeric_limits<Index>::max();
 
 /// Unsigned values past `largest_index` become that.
 Index read(const Integers& integers, Index offset) {
-  const auto as = [&]<class T>(T) { return static_cast<const T*>(integers.data)[offset]; };
-  switch (integers.dtype) {
-    case DType::int8:
-      return as(std::int8_t{});
-    case DType::int16:
-      return as(std::int16_t{});
-    case DType::int32:
-      return as(std::int32_t{});
-    case DType::uint8:
-      return as(std::uint8_t{});
-    case DType::uint16:
-      return as(std::uint16_t{});
-    case DType::uint32:
-      return as(std::uint32_t{});
-    case DType::uint64:
-      return std::min<std::uint64_t>(as(std::uint64_t{}), largest_index);
-    default:
-      return as(std::int64_t{});
-  }
+  return with_integer_type(integers.dtype, [&]<class T>(T) -> Index {
+    const T value = static_cast<const T*>(integers.data)[offset];
+    return std::cmp_greater(value, largest_index) ? largest_index : static_cast<Index>(value);
+  });
 }
 
 /// Finds the matrix that an operand gives to each result.

@@ -65,6 +65,28 @@ struct Stack {
   const Offsets* matrices = nullptr;  ///< Null when the tile lies in one matrix, at its blocks.
   Index height = 0;                   ///< The rows of each matrix.
   Index first_row = 0;                ///< Where the tile starts in the stack.
+  const float* scales = nullptr;      ///< If not null, each matrix's factor of alpha.
+};
+
+/// A block that the masks keep: where it starts along an axis of its tile, and its factor.
+struct KeptBlock {
+  Index first;
+  float scale;
+};
+
+/// In ascending order.
+struct KeptBlocks {
+  const KeptBlock* blocks;
+  Index count;
+};
+
+/// The blocks of a tile that are multiplied. Both lists are null if that is all of them, unscaled.
+struct TileMask {
+  Index block_size = 0;
+  /// For the packed and dot loops. The tile's K is these blocks end to end, and counts no others.
+  const KeptBlock* along_k = nullptr;
+  /// For the stream loop. Each block along K has its own list of columns.
+  const KeptBlocks* along_n = nullptr;
 };
 
 /// One thread's task: an m x k by k x n product and what becomes of it.
@@ -77,10 +99,11 @@ struct Tile {
   Epilogue epilogue = {};
   Stack row_stack = {};
   Stack column_stack = {};  ///< The row stack of the transpose. Only the packed loop takes one.
+  TileMask mask = {};
 
   [[gnu::always_inline]] Tile transposed() const {
-    return {n,        m, k, b.transposed(), a.transposed(), epilogue.transposed(), column_stack,
-            row_stack};
+    return {n,         m,   k, b.transposed(), a.transposed(), epilogue.transposed(), column_stack,
+            row_stack, mask};
   }
 };
 

@@ -57,8 +57,20 @@ class Planner {
   }
 
   Plan plan(const Candidate& best, bool transposes, int workers) const {
-    return {&kernels_, main_loop(),          transposes, best.tile,
-            workers,   workspace(best.tile), best.cycles};
+    return {&kernels_,  main_loop(), transposes,
+            best.tile,  workers,     workspace(best.tile, block_words(best.tile.k)),
+            best.cycles};
+  }
+
+  /// For one worker, and tiles that are whole blocks of a mask.
+  Plan masked_plan(Index block_size) const {
+    Plan result = plan(best_tiles(1, false), false, 1);
+    Extents& tile = result.tile;
+    tile = {std::min(p_.m, round_up(tile.m, block_size)), round_up(tile.n, block_size), tile.k};
+    const Index block = loop_ == Loop::stream ? words(block_size)
+                                              : round_up(block_words(tile.k), words(block_size));
+    result.workspace = workspace(tile, block);
+    return result;
   }
 
  private:
@@ -67,8 +79,7 @@ class Planner {
     return loop_ == Loop::stream ? kernels_.stream_loop : kernels_.packed_loop;
   }
 
-  WorkspaceLayout workspace(const Extents& tile) const {
-    const Index block = block_words(tile.k);
+  WorkspaceLayout workspace(const Extents& tile, Index block) const {
     const Index stride = round_up(tile.n, line_words) + line_words;
     if (loop_ == Loop::dot) return {tile.m * (block + line_words), 0, tile.m, stride, block};
     const Index panels = loop_ == Loop::packed ? ceil_div(tile.n, kernels_.tile_columns) : 1;
@@ -175,6 +186,25 @@ Plan plan_group(const GemmProblem& problem, const Machine& machine, int workers)
                                            : straight.plan(first, false, workers);
   // A transposing packer pads to whole vectors of rows, and a matrix of a stack starts at any row.
   plan.workspace.a_words += kernels.lanes * packed_a_stride;
+  return plan;
+}
+
+Plan plan_masked(const MaskedProblem& problem, const Machine& machine) {
+  const Kernels& kernels = choose_kernels(problem.gemm, machine);
+  const Index size = problem.block_size;
+  // A tile ends where the list of blocks along K changes, and narrow tiles pack more often.
+  const auto cycles_per_result = [&](const MaskedProblem& oriented) {
+    GemmProblem tile = oriented.gemm;
+    if (Planner(tile, kernels, machine.l2_bytes).is_skinny()) return 0.0;
+    if (oriented.a_mask.row_stride != 0) tile.m = size;
+    if (oriented.b_mask.column_stride != 0 || oriented.out_mask.column_stride != 0) tile.n = size;
+    return Planner(tile, kernels, machine.l2_bytes).best_tiles(1, false).cycles / tile.m / tile.n;
+  };
+  const MaskedProblem transposed = problem.transposed();
+  const bool transposes = cycles_per_result(transposed) < cycles_per_result(problem);
+  const GemmProblem& gemm = transposes ? transposed.gemm : problem.gemm;
+  Plan plan = Planner(gemm, kernels, machine.l2_bytes).masked_plan(size);
+  plan.transposes = transposes;
   return plan;
 }
 

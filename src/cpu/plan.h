@@ -2,6 +2,7 @@
 
 #include "cpu/machine.h"
 #include "cpu/scheduler.h"
+#include "ops/masked_problem.h"
 
 namespace wootz::detail::cpu {
 
@@ -36,6 +37,10 @@ Plan plan_gemm(const GemmProblem& problem, const Machine& machine);
 /// Plans one of many products, whose rows may be stacked, for that many workers to share. K is
 /// not split.
 Plan plan_group(const GemmProblem& problem, const Machine& machine, int workers);
+
+/// Chooses the main loop and the orientation of a masked product. The tile is the largest that the
+/// workspace holds, in whole blocks, and the time is one worker's if every block is kept.
+Plan plan_masked(const MaskedProblem& problem, const Machine& machine);
 
 /// How many workers pay for themselves on work that takes one of them `cycles`.
 int useful_workers(double cycles, const Machine& machine);

@@ -36,6 +36,15 @@ Tile DenseScheduler::tile(const TilePlace& place) const {
           .epilogue = epilogue_of(problem_, batch_index).at(row, column)};
 }
 
+Tile whole_tile(const GemmProblem& problem, Index batch_index) {
+  return {problem.m,
+          problem.n,
+          problem.k,
+          matrix_of(problem.a, problem.batch, batch_index),
+          matrix_of(problem.b, problem.batch, batch_index),
+          epilogue_of(problem, batch_index)};
+}
+
 Epilogue epilogue_of(const GemmProblem& problem, Index batch_index) {
   return {matrix_of(problem.out, problem.batch, batch_index),
           matrix_of(problem.c, problem.batch, batch_index), problem.alpha, problem.beta,

@@ -56,6 +56,9 @@ class DenseScheduler {
   Extents grid_;
 };
 
+/// One matrix of a batch as a single tile, given its flat position.
+Tile whole_tile(const GemmProblem& problem, Index batch_index);
+
 /// The epilogue of one matrix, given its flat position in the batch.
 Epilogue epilogue_of(const GemmProblem& problem, Index batch_index);
 

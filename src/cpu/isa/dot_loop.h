@@ -31,10 +31,64 @@ struct DotTile {
   }
 };
 
+// A walk calls `step(word, source)` for the whole vectors of a few columns: `word` counts along
+// packed A, and `source` along B. It prefetches what the next steps or the next columns need.
+
+/// Columns from end to end.
+struct WholeWalk {
+  Lookahead ahead;
+
+  WOOTZ_INLINE Index words(Index source_words) const { return source_words; }
+
+  template <class T, class Step>
+  WOOTZ_INLINE void each_vector(const AlongK<T>& b, const Step& step) {
+    Lookahead in_registers = ahead;
+    for (Index word = 0; word < b.whole; word += lanes) {
+      in_registers.fetch<dot_columns>();
+      step(word, word);
+    }
+    ahead = in_registers;
+  }
+};
+
+/// The kept blocks of columns. Each pass over them prefetches for its share of the columns.
+struct KeptWalk {
+  KeptBlocks kept;
+  Index block_size;
+  Index k;  ///< Of the kept blocks alone.
+  Index passes;
+  Index pass = 0;
+
+  WOOTZ_INLINE Index words(Index /*source_words*/) const {
+    return k / (lanes * word_depth) * lanes;
+  }
+
+  template <class T, class Step>
+  WOOTZ_INLINE void each_vector(const AlongK<T>& b, const Step& step) {
+    const Index bytes = block_size * sizeof(T);
+    const Index block_words = words_in(block_size);
+    const Index whole = words(b.whole);
+    const Index first_line = pass * dot_columns / passes;
+    const Index end_line = ++pass * dot_columns / passes;
+    BlockCursor ahead(kept, dot_columns * bytes);
+    for (Index block = 0, word = 0; word < whole; ++block, ahead.advance()) {
+      const Index lines = ahead.laps * dot_columns;
+      for (Index line = lines + first_line; line < std::min(lines + end_line, b.lines); ++line) {
+        prefetch_to_l2(b.at(line, 0) + ahead.first(), bytes);
+      }
+      Index source = words_in(kept.blocks[block].first);
+      for (const Index end = std::min(word + block_words, whole); word < end; word += lanes) {
+        step(word, source);
+        source += lanes;
+      }
+    }
+  }
+};
+
 /// Adds the products of `Rows` rows of packed A and the first lines of `b` to the sums.
-template <int Rows, class T>
+template <int Rows, class T, class Walk>
 [[gnu::noinline]] void dot_products(const float* a, Index a_stride, const AlongK<T>& b, Sums sums,
-                                    Lookahead& shared_ahead) {
+                                    Walk& walk) {
   // Past the edge the last column is repeated, into the padding of the sums.
   const T* columns[dot_columns];
   Floats tails[dot_columns] = {};
@@ -45,14 +99,13 @@ template <int Rows, class T>
     if (b.whole < b.length) tails[i] = b.part(line, b.whole);
   }
   DotTile<Rows> tile{};
-  Lookahead ahead = shared_ahead;
-  if (b.whole < b.length) tile.step(a + b.whole, a_stride, [&](int i) { return tails[i]; });
-  for (Index word = 0; word < b.whole; word += lanes) {
-    ahead.fetch<dot_columns>();
-    tile.step(a + word, a_stride,
-              [&](int i) { return load_words(columns[i] + word * word_depth); });
+  if (b.whole < b.length) {
+    tile.step(a + walk.words(b.whole), a_stride, [&](int i) { return tails[i]; });
   }
-  shared_ahead = ahead;
+  walk.each_vector(b, [&](Index word, Index source) {
+    tile.step(a + word, a_stride,
+              [&](int i) { return load_words(columns[i] + source * word_depth); });
+  });
   WOOTZ_UNROLL
   for (int row = 0; row < Rows; ++row) {
     using Four = float __attribute__((vector_size(4 * dot_columns)));
@@ -62,34 +115,59 @@ template <int Rows, class T>
   }
 }
 
+/// Adds the product of packed A and `k` rows of `b`. `walk_from(column)` starts a walk.
+template <class WalkFrom>
+WOOTZ_INLINE void dot_block(const Tile& tile, const Block& b, Index k, const Workspace& space,
+                            const WalkFrom& walk_from) {
+  const Index a_stride = space.block_words + line_words;
+  const Index rows_per_pass = ceil_div(tile.m, ceil_div(tile.m, dot_rows));
+  with_operand(b, [&]<class T>(const T* data) {
+    for (Index column = 0; column < tile.n; column += dot_columns) {
+      const AlongK<T> reader{data + column * b.column_stride, b.column_stride, 1, tile.n - column,
+                             k};
+      auto walk = walk_from(column);
+      for (Index row = 0; row < tile.m; row += rows_per_pass) {
+        with_constant<dot_rows>(std::min(rows_per_pass, tile.m - row), [&](auto rows) {
+          dot_products<decltype(rows)::value>(space.a + row * a_stride, a_stride, reader,
+                                              space.sums.at(row, column), walk);
+        });
+      }
+    }
+  });
+}
+
+/// With a mask, a round of packing must be whole blocks.
 inline void dot_loop(const Tile& tile, const Workspace& space) {
   const Index block_k = space.block_words * word_depth;
   const Index a_stride = space.block_words + line_words;
   const Index passes = ceil_div(tile.m, dot_rows);
-  const Index rows_per_pass = ceil_div(tile.m, passes);
   update(space.sums, tile.m, tile.n, [](Floats, Index, Index) { return Floats{}; });
   for (Index first_k = 0; first_k < tile.k; first_k += block_k) {
     const Index k = std::min(block_k, tile.k - first_k);
     each_run(tile, 0, tile.m, [&](const Run& run, Index done) {
-      pack_rows(run.a(tile).at(0, first_k), run.rows, k, space.a + done * a_stride, a_stride);
+      each_span(tile, first_k, k, [&](const Span& span, Index word) {
+        float* const packed = space.a + done * a_stride + word;
+        pack_rows(run.a(tile).at(0, span.first), run.rows, span.length, packed, a_stride);
+        for (Index row = 0; span.scale != 1.0F && row < run.rows; ++row) {
+          scale_words(packed + row * a_stride, words_in(span.length), span.scale);
+        }
+      });
     });
-    const Block b = tile.b.at(first_k, 0).transposed();
+    if (const auto& [size, along_k, along_n] = tile.mask; along_k != nullptr) {
+      const KeptWalk walk{{along_k + first_k / size, ceil_div(k, size)}, size, k, passes};
+      const Index end = span_at(tile.mask, first_k + k - 1, 1).first + 1;
+      dot_block(tile, tile.b, end, space, [&](Index /*column*/) { return walk; });
+      continue;
+    }
+    const Block b = tile.b.at(first_k, 0);
     const Index step = Lookahead::step_for(k * b.element_bytes(), passes * (words_in(k) / lanes));
     // One pass over long float32 columns only waits for memory, and a second stream would slow it.
     constexpr Index long_column = 1024;
     const bool looks_ahead = passes > 1 || b.dtype != DType::float32 || k < long_column;
-    with_operand(b, [&]<class T>(const T* data) {
-      for (Index column = 0; column < tile.n; column += dot_columns) {
-        const AlongK<T> reader{data + column * b.row_stride, b.row_stride, 1, tile.n - column, k};
-        Lookahead ahead = looks_ahead ? Lookahead::along(b.at(column + dot_columns, 0), step)
-                                      : Lookahead::idle(space.a);
-        for (Index row = 0; row < tile.m; row += rows_per_pass) {
-          with_constant<dot_rows>(std::min(rows_per_pass, tile.m - row), [&](auto rows) {
-            dot_products<decltype(rows)::value>(space.a + row * a_stride, a_stride, reader,
-                                                space.sums.at(row, column), ahead);
-          });
-        }
-      }
+    dot_block(tile, b, k, space, [&](Index column) {
+      return WholeWalk{looks_ahead
+                           ? Lookahead::along(b.at(0, column + dot_columns).transposed(), step)
+                           : Lookahead::idle(space.a)};
     });
   }
   finish_rows(tile, 0, tile.m, space.sums);

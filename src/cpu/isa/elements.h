@@ -79,15 +79,18 @@ WOOTZ_INLINE Floats load(const BFloat16* source) {
   return as_floats(widen(load_bytes<Halves>(source)) << 16);
 }
 
-WOOTZ_INLINE void store(float* target, Floats x) { store_bytes(target, x); }
-WOOTZ_INLINE void store(Float16* target, Floats x) { store_bytes(target, to_float16(x)); }
-WOOTZ_INLINE void store(BFloat16* target, Floats x) {
+/// In the low half of each lane.
+WOOTZ_INLINE Bits to_bfloat16(Floats x) {
   const Bits bits = as_bits(x);
   const Bits rounded = bits + 0x7FFF + (bits >> 16 & 1);
   // Rounding could carry a NaN's payload into its sign, and truncation could leave an infinity.
   // NOLINTNEXTLINE(misc-redundant-expression)
-  store_bytes(target, narrow((x == x ? rounded : bits | 0x00400000) >> 16));
+  return (x == x ? rounded : bits | 0x00400000) >> 16;
 }
+
+WOOTZ_INLINE void store(float* target, Floats x) { store_bytes(target, x); }
+WOOTZ_INLINE void store(Float16* target, Floats x) { store_bytes(target, to_float16(x)); }
+WOOTZ_INLINE void store(BFloat16* target, Floats x) { store_bytes(target, narrow(to_bfloat16(x))); }
 
 /// The first `count` lanes from elements `stride` apart, and zeros. Nothing else is read.
 template <class T>

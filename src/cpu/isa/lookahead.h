@@ -6,6 +6,13 @@ namespace wootz::detail::cpu::WOOTZ_ISA {
 
 WOOTZ_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
+/// Every cache line of `bytes` bytes, however they are aligned.
+WOOTZ_INLINE void prefetch_to_l2(const void* start, Index bytes) {
+  const char* const first = static_cast<const char*>(start);
+  for (Index done = 0; done < bytes; done += line_bytes) prefetch_to_l2(first + done);
+  prefetch_to_l2(first + bytes - 1);
+}
+
 /// Brings the rows that are needed next into L2, a little at a time, while a kernel multiplies.
 /// They are too short for the hardware to predict, and fetching them at once would stall it.
 struct Lookahead {
@@ -33,6 +40,42 @@ struct Lookahead {
     WOOTZ_UNROLL
     for (int row = 0; row < Rows; ++row, address += row_bytes) prefetch_to_l2(address);
     position += step_bytes;
+  }
+};
+
+/// A Lookahead that also moves by a listed number of bytes with each fetch, to pass dropped blocks.
+struct JumpingLookahead {
+  Lookahead rows;
+  const Index* jump = nullptr;
+  const Index* end = nullptr;
+
+  template <int Rows>
+  WOOTZ_INLINE void fetch() {
+    if (jump != end) rows.position += *jump++;
+    rows.fetch<Rows>();
+  }
+};
+
+/// Runs ahead of a loop that goes over the same kept blocks for one group of lines after another.
+/// The hardware cannot predict which blocks those are.
+struct BlockCursor {
+  KeptBlocks kept;
+  Index index;
+  Index laps;  ///< How many groups it is ahead.
+
+  /// `bytes` is the size of a block in one group of lines.
+  BlockCursor(KeptBlocks blocks, Index bytes) : kept(blocks) {
+    constexpr Index bytes_in_flight = 4096;
+    const Index distance = ceil_div(bytes_in_flight, bytes);
+    index = distance % kept.count;
+    laps = distance / kept.count;
+  }
+
+  WOOTZ_INLINE Index first() const { return kept.blocks[index].first; }
+  WOOTZ_INLINE void advance() {
+    if (++index < kept.count) return;
+    index = 0;
+    ++laps;
   }
 };
 

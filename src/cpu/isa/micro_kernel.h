@@ -71,9 +71,9 @@ struct PanelProduct {
   PackedB b;
   Index words;
   Sums sums;
-  bool accumulates;  ///< Whether `sums` holds earlier blocks.
-  Lookahead next_a;  ///< Fetched `fetches_per_panel` times for each panel.
-  Lookahead out;     ///< Fetched once for each vector of columns.
+  bool accumulates;         ///< Whether `sums` holds earlier blocks.
+  JumpingLookahead next_a;  ///< Fetched `fetches_per_panel` times for each panel.
+  Lookahead out;            ///< Fetched once for each vector of columns.
 };
 
 WOOTZ_INLINE Index fetches_per_panel(Index words) { return words / line_words + 1; }

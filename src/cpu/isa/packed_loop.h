@@ -7,6 +7,38 @@
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
+/// Leads a JumpingLookahead through what one round of packing reads of a row of A.
+class RowPath {
+ public:
+  RowPath(const Tile& tile, Index first_k, Index k) {
+    const Index bytes = tile.a.element_bytes();
+    if (tile.mask.along_k == nullptr) {
+      const Index fetches = ceil_div(tile.n, tile_columns) * fetches_per_panel(words_in(k));
+      first_k_ = first_k;
+      step_bytes_ = Lookahead::step_for(k * bytes, fetches);
+      return;
+    }
+    Index position = 0;
+    each_span(tile, first_k, k, [&](const Span& span, Index /*word*/) {
+      const Index last = (span.first + span.length) * bytes - 1;
+      for (Index next = span.first * bytes; position < last; next += line_bytes) {
+        jumps_[count_] = std::min(next, last) - position;
+        position += jumps_[count_++];
+      }
+    });
+  }
+
+  JumpingLookahead along(const Block& rows) const {
+    return {Lookahead::along(rows.at(0, first_k_), step_bytes_), jumps_, jumps_ + count_};
+  }
+
+ private:
+  Index first_k_ = 0;
+  Index step_bytes_ = 0;
+  Index count_ = 0;
+  Index jumps_[2 * max_block_words / line_words];  ///< One for each line, and for each span's end.
+};
+
 /// Multiplies all rows of the tile by the packed block of B that starts at `first_k`.
 inline void multiply_block(const Tile& tile, Index first_k, Index k, PackedB b,
                            const Workspace& space) {
@@ -18,8 +50,7 @@ inline void multiply_block(const Tile& tile, Index first_k, Index k, PackedB b,
   const bool is_last_block = first_k + k == tile.k;
   const Block& a = tile.a;
   const Block& out = tile.epilogue.out;
-  const Index a_step = Lookahead::step_for(
-      k * a.element_bytes(), ceil_div(tile.n, tile_columns) * fetches_per_panel(words_in(k)));
+  const RowPath path(tile, first_k, k);
 
   Index packed_row = 0;    // The first row in `space.a`.
   Index finished_row = 0;  // The first row that is not stored yet.
@@ -31,20 +62,18 @@ inline void multiply_block(const Tile& tile, Index first_k, Index k, PackedB b,
     }
     // Sums that need not outlast a block reuse the same few rows, which stay in L1.
     const Sums unfinished = space.sums.at(k < tile.k ? finished_row : 0, 0);
-    PanelProduct product{
-        .a = space.a + (row - packed_row) * packed_a_stride,
-        .b = b,
-        .words = words_in(k),
-        .sums = unfinished.at(row - finished_row, 0),
-        .accumulates = first_k > 0,
-        .next_a =
-            a.column_stride == 1 && row + pack_group < tile.m
-                ? Lookahead::along(run_at(tile, row + pack_group, 1).a(tile).at(0, first_k), a_step)
-                : Lookahead::idle(space.a),
-        .out = out.column_stride == 1 && is_last_block
-                   ? Lookahead::along(run_at(tile, row, 1).epilogue(tile).out,
-                                      lanes * out.element_bytes())
-                   : Lookahead::idle(space.a)};
+    PanelProduct product{.a = space.a + (row - packed_row) * packed_a_stride,
+                         .b = b,
+                         .words = words_in(k),
+                         .sums = unfinished.at(row - finished_row, 0),
+                         .accumulates = first_k > 0,
+                         .next_a = a.column_stride == 1 && row + pack_group < tile.m
+                                       ? path.along(run_at(tile, row + pack_group, 1).a(tile))
+                                       : JumpingLookahead{Lookahead::idle(space.a)},
+                         .out = out.column_stride == 1 && is_last_block
+                                    ? Lookahead::along(run_at(tile, row, 1).epilogue(tile).out,
+                                                       lanes * out.element_bytes())
+                                    : Lookahead::idle(space.a)};
     multiply(product, end - row, tile.n);
     if (is_last_block && (end == finished_row + finish_group || end == tile.m)) {
       finish_rows(tile, finished_row, end - finished_row, unfinished);

@@ -22,60 +22,97 @@ struct InPlaceB {
   WOOTZ_INLINE void next_word() { data += word_depth * k_stride; }
 };
 
-/// Adds the product of `stream_k` rows of B, `columns` wide, to the sums.
+/// Adds the product of `stream_k` rows of B, `columns` wide, to the sums, with a factor.
 template <int Rows, class T>
 [[gnu::noinline]] void stream_rows(const float* packed_a, const T* data, Index k_stride,
-                                   Index columns, Sums sums) {
+                                   Index columns, float scale, Sums sums) {
+  const bool is_scaled = scale != 1.0F;
   for (Index column = 0; column < columns; column += tile_columns) {
-    RegisterTile<Rows, tile_vectors> tile;
-    tile.each(sums.at(0, column), [](Floats& x, const float* sum) { x = load(sum); });
+    RegisterTile<Rows, tile_vectors> tile{};
+    const Sums target = sums.at(0, column);
+    if (!is_scaled) tile.each(target, [](Floats& x, const float* sum) { x = load(sum); });
     const float* a = packed_a;
     InPlaceB<T> b{data + column, k_stride};
 #pragma GCC unroll 2
     for (int word = 0; word < stream_k / word_depth; ++word) tile.step(a, b);
-    tile.each(sums.at(0, column), [](Floats x, float* sum) { store(sum, x); });
+    if (is_scaled)
+      tile.each(target, [=](Floats& x, const float* sum) { x = scale * x + load(sum); });
+    tile.each(target, [](Floats x, float* sum) { store(sum, x); });
   }
 }
 
-/// Adds the product of the `k` x `columns` edge of B that `stream_rows` cannot take.
-inline void multiply_edge(const Block& b, Index rows, Index columns, Index k, const float* a,
-                          Sums sums, const Workspace& space) {
+/// Adds the product of a span of `b`, `columns` wide: an edge that `stream_rows` cannot take.
+inline void multiply_edge(const Block& b, const Span& span, Index rows, Index columns, Sums sums,
+                          const Workspace& space) {
   const PackedB packed = PackedB::in(space.b, space.block_words);
-  for (Index column = 0; k > 0 && column < columns; column += tile_columns) {
+  const float* const a = space.a + words_in(span.first);
+  for (Index column = 0; span.length > 0 && column < columns; column += tile_columns) {
     const Index width = std::min<Index>(tile_columns, columns - column);
-    pack_b(b.at(0, column), k, width, packed);
+    pack_b(b.at(0, column), span, width, packed);
     for (Index row = 0; row < rows; row += tile_rows) {
-      PanelProduct product{a + row * packed_a_stride, packed, words_in(k),
-                           sums.at(row, column),      true,   Lookahead::idle(a),
+      PanelProduct product{a + row * packed_a_stride, packed, words_in(span.length),
+                           sums.at(row, column),      true,   {Lookahead::idle(a)},
                            Lookahead::idle(a)};
       multiply(product, rows - row, width);
     }
   }
 }
 
-inline void stream_loop(const Tile& tile, const Workspace& space) {
-  const Index block_k = space.block_words * word_depth;
-  const Index columns = tile.n / tile_columns * tile_columns;
-  update(space.sums, tile.m, tile.n, [](Floats, Index, Index) { return Floats{}; });
-  for (Index first_k = 0; first_k < tile.k; first_k += block_k) {
-    const Index k = std::min(block_k, tile.k - first_k);
-    const Block b = tile.b.at(first_k, 0);
-    pack_a(tile, 0, tile.m, first_k, k, space.a);
-    Index done = 0;
-    for (; done + stream_k <= k; done += stream_k) {
-      for (Index row = 0; row < tile.m; row += tile_rows) {
-        with_operand(b.at(done, 0), [&](const auto* data) {
+/// Adds the product of packed A and `k` rows of `b`, in the kept blocks of `width` columns.
+inline void stream_block(const Tile& tile, const Block& b, Index k, KeptBlocks kept, Index width,
+                         const Workspace& space) {
+  const Index whole_k = k / stream_k * stream_k;
+  const Index whole_columns = tile.n / tile_columns * tile_columns;
+  const bool is_masked = tile.mask.along_n != nullptr;
+  with_operand(b, [&]<class T>(const T* data) {
+    const Index bytes = width * sizeof(T);
+    BlockCursor ahead(kept, stream_k * bytes);
+    for (Index done = 0; done < whole_k; done += stream_k) {
+      for (Index block = 0; block < kept.count; ++block, ahead.advance()) {
+        for (Index i = 0; is_masked && i < stream_k && ahead.laps * stream_k + i < k; ++i) {
+          prefetch_to_l2(data + (ahead.laps * stream_k + i) * b.row_stride + ahead.first(), bytes);
+        }
+        const Index column = kept.blocks[block].first;
+        for (Index row = 0; row < tile.m; row += tile_rows) {
           with_constant<tile_rows>(tile.m - row, [&](auto rows) {
             stream_rows<decltype(rows)::value>(space.a + row * packed_a_stride + words_in(done),
-                                               data, b.row_stride, columns, space.sums.at(row, 0));
+                                               data + done * b.row_stride + column, b.row_stride,
+                                               std::min(width, whole_columns - column),
+                                               kept.blocks[block].scale,
+                                               space.sums.at(row, column));
           });
-        });
+        }
       }
     }
-    multiply_edge(b.at(done, 0), tile.m, columns, k - done, space.a + words_in(done), space.sums,
-                  space);
-    multiply_edge(b.at(0, columns), tile.m, tile.n - columns, k, space.a, space.sums.at(0, columns),
-                  space);
+  });
+  for (Index block = 0; block < kept.count; ++block) {
+    const auto [column, scale] = kept.blocks[block];
+    const Index end = std::min(column + width, tile.n);
+    const Index edge = std::min(end, whole_columns);
+    if (whole_k < k) {
+      multiply_edge(b.at(0, column), {whole_k, k - whole_k, scale}, tile.m, edge - column,
+                    space.sums.at(0, column), space);
+    }
+    if (edge < end) {
+      multiply_edge(b.at(0, edge), {0, k, scale}, tile.m, end - edge, space.sums.at(0, edge),
+                    space);
+    }
+  }
+}
+
+/// With a mask, a round of packing must be one block.
+inline void stream_loop(const Tile& tile, const Workspace& space) {
+  const Index block_k = space.block_words * word_depth;
+  const KeptBlocks* const along_n = tile.mask.along_n;
+  const KeptBlock everything{0, 1.0F};
+  update(space.sums, tile.m, tile.n, [](Floats, Index, Index) { return Floats{}; });
+  for (Index first_k = 0, round = 0; first_k < tile.k; first_k += block_k, ++round) {
+    const KeptBlocks kept = along_n != nullptr ? along_n[round] : KeptBlocks{&everything, 1};
+    if (kept.count == 0) continue;
+    const Index k = std::min(block_k, tile.k - first_k);
+    pack_a(tile, 0, tile.m, first_k, k, space.a);
+    stream_block(tile, tile.b.at(first_k, 0), k, kept,
+                 along_n != nullptr ? tile.mask.block_size : tile.n, space);
   }
   finish_rows(tile, 0, tile.m, space.sums);
 }

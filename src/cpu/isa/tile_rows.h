@@ -1,7 +1,7 @@
 #pragma once
 
 // A tile's way into a main loop and out of it. The rows or columns of a stack are gathered by the
-// packers and scattered by the epilogue.
+// packers and scattered by the epilogue. The packers also gather the kept blocks along K.
 
 #include "cpu/isa/epilogue.h"
 #include "cpu/isa/pack.h"
@@ -13,12 +13,14 @@ struct Run {
   Offsets matrix;
   Index row;  ///< In the matrix.
   Index rows;
+  float scale = 1.0F;
 
   WOOTZ_INLINE Block a(const Tile& tile) const { return tile.a.moved(matrix.a).at(row, 0); }
   WOOTZ_INLINE Epilogue epilogue(const Tile& tile) const {
     Epilogue epilogue = tile.epilogue.at(row, 0);
     epilogue.c = epilogue.c.moved(matrix.c);
     epilogue.out = epilogue.out.moved(matrix.out);
+    epilogue.alpha *= scale;
     return epilogue;
   }
 };
@@ -29,8 +31,10 @@ WOOTZ_INLINE Run run_at(const Tile& tile, Index row, Index rows) {
   if (stack.matrices == nullptr) return {{}, row, rows};
   const Index position = stack.first_row + row;
   if (stack.height == 1) return {stack.matrices[position], 0, 1};
+  const Index matrix = position / stack.height;
   const Index inner = position % stack.height;
-  return {stack.matrices[position / stack.height], inner, std::min(rows, stack.height - inner)};
+  return {stack.matrices[matrix], inner, std::min(rows, stack.height - inner),
+          stack.scales != nullptr ? stack.scales[matrix] : 1.0F};
 }
 
 /// Calls `body(run, done)` for the runs of `rows` rows, of which `done` precede that run.
@@ -43,18 +47,64 @@ WOOTZ_INLINE void each_run(const Tile& tile, Index first_row, Index rows, const 
   }
 }
 
+/// Steps of a tile's K that are neighbours in the operands too, and share a factor.
+struct Span {
+  Index first;  ///< In the operands.
+  Index length;
+  float scale;
+};
+
+/// The longest span that starts at a step of the tile's K and has at most `length` steps.
+WOOTZ_INLINE Span span_at(const TileMask& mask, Index step, Index length) {
+  if (mask.along_k == nullptr) return {step, length, 1.0F};
+  const KeptBlock* block = mask.along_k + (step >> __builtin_ctzll(mask.block_size));
+  const Index inner = step & (mask.block_size - 1);
+  Span span{block->first + inner, mask.block_size - inner, block->scale};
+  while (span.length < length && (++block)->first == span.first + span.length &&
+         block->scale == span.scale) {
+    span.length += mask.block_size;
+  }
+  span.length = std::min(span.length, length);
+  return span;
+}
+
+/// Calls `body(span, words)` for the spans of `k` steps, of which `words` words precede that span.
+template <class Body>
+WOOTZ_INLINE void each_span(const Tile& tile, Index first_k, Index k, const Body& body) {
+  for (Index done = 0; done < k;) {
+    const Span span = span_at(tile.mask, first_k + done, k - done);
+    body(span, words_in(done));
+    done += span.length;
+  }
+}
+
 /// `pack_a` for rows of a tile. Each run overwrites the padding that the last one left.
 inline void pack_a(const Tile& tile, Index first_row, Index rows, Index first_k, Index k,
                    float* packed) {
   each_run(tile, first_row, rows, [&](const Run& run, Index done) {
-    pack_a(run.a(tile).at(0, first_k), run.rows, k, packed + done * packed_a_stride);
+    const Block a = run.a(tile);
+    each_span(tile, first_k, k, [&](const Span& span, Index word) {
+      pack_a(a.at(0, span.first), run.rows, span.length, packed + done * packed_a_stride + word);
+    });
   });
+}
+
+/// `pack_b` for a span, with its factor.
+inline void pack_b(const Block& b, const Span& span, Index columns, PackedB packed) {
+  pack_b(b.at(span.first, 0), span.length, columns, packed);
+  if (span.scale == 1.0F) return;
+  for (Index column = 0; column < columns; column += tile_columns) {
+    scale_words(packed.at(0, column), words_in(span.length) * tile_columns, span.scale);
+  }
 }
 
 /// `pack_b` for a tile. Stacked columns pass through `staging`, packed as rows of the transpose.
 inline void pack_b(const Tile& tile, Index first_k, Index k, PackedB packed, float* staging) {
-  if (tile.column_stack.matrices == nullptr)
-    return pack_b(tile.b.at(first_k, 0), k, tile.n, packed);
+  if (tile.column_stack.matrices == nullptr) {
+    return each_span(tile, first_k, k, [&](const Span& span, Index word) {
+      pack_b(tile.b, span, tile.n, {packed.at(word, 0), packed.panel_stride});
+    });
+  }
   const Tile transposed = tile.transposed();
   for (Index column = 0; column < tile.n; column += lanes) {
     const Index count = std::min<Index>(lanes, tile.n - column);

@@ -1,7 +1,7 @@
 #pragma once
 
 // What a 32-bit word of an operand holds, and how vectors of words are multiplied. Words travel
-// as floats, but only `multiply_add` does arithmetic on them.
+// as floats, but only the functions here do arithmetic on them.
 
 #include "cpu/isa/elements.h"
 
@@ -20,6 +20,12 @@ WOOTZ_INLINE Floats load_words(const BFloat16* source) { return load_bytes<Float
 template <class Step>
 WOOTZ_INLINE Floats make_words(const Step& step) {
   return as_floats(as_bits(step(0)) >> 16 | as_bits(step(1)));
+}
+
+WOOTZ_INLINE Floats scaled_words(Floats words, float scale) {
+  const Floats elements[] = {as_floats(as_bits(words) << 16),
+                             as_floats(as_bits(words) & 0xFFFF0000)};
+  return make_words([&](int i) { return as_floats(to_bfloat16(scale * elements[i]) << 16); });
 }
 
 template <class Body>
@@ -45,6 +51,8 @@ WOOTZ_INLINE Floats make_words(const Step& step) {
   return step(0);
 }
 
+WOOTZ_INLINE Floats scaled_words(Floats words, float scale) { return scale * words; }
+
 /// `with_elements`, for the types that words can hold.
 template <class Body>
 WOOTZ_INLINE void with_operand(const Block& block, const Body& body) {
@@ -52,6 +60,13 @@ WOOTZ_INLINE void with_operand(const Block& block, const Body& body) {
 }
 
 #endif
+
+/// Multiplies the elements of `count` words, rounded up to whole vectors, by `scale`.
+inline void scale_words(float* words, Index count, float scale) {
+  for (Index word = 0; word < count; word += lanes) {
+    store(words + word, scaled_words(load(words + word), scale));
+  }
+}
 
 WOOTZ_INLINE Index words_in(Index k) { return ceil_div(k, word_depth); }
 
