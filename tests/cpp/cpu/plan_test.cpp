@@ -5,7 +5,10 @@
 #include "check.h"
 #include "cpu/gather.h"
 #include "cpu/gemm.h"
+#include "cpu/masked.h"
+#include "operators/masked_case.h"
 #include "operators/segmented_case.h"
+#include "ops/block_masked_mm.h"
 #include "ops/gather_mm.h"
 #include "ops/matmul.h"
 
@@ -103,6 +106,14 @@ TEST(segmented_results_hold_for_any_cache_size_and_thread_count) {
       20, [](Random& random) { return random_segmented_case(random, 4'000'000); },
       [](const Machine& machine, const auto&... arguments) {
         detail::cpu::segmented_mm(detail::segmented_problem(arguments...).value(), machine);
+      });
+}
+
+TEST(masked_results_hold_for_any_cache_size_and_thread_count) {
+  check_on_random_machines(
+      30, [](Random& random) { return random_masked_case(random, 3'000'000); },
+      [](const Machine& machine, const auto&... arguments) {
+        detail::cpu::block_masked_mm(detail::masked_problem(arguments...).value(), machine);
       });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "operators/device_memory.h"
@@ -52,5 +53,10 @@ class Array {
   std::size_t bytes_;
   DeviceMemory memory_;
 };
+
+inline std::optional<ConstView> view_of(const std::optional<Array>& array) {
+  if (!array) return std::nullopt;
+  return static_cast<ConstView>(*array);
+}
 
 }  // namespace wootz::test

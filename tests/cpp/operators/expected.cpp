@@ -58,24 +58,34 @@ Expected::Expected(const Array* c, const Array& a, const Array& b, DType out_dty
   c_matrix_size_ = element_count(matrix);
 }
 
-void Expected::add_product(const Picks& picks, Index begin, Index end) {
+void Expected::add_product(const Picks& picks, Index begin, Index end,
+                           const BlockFactors& factors) {
   const auto [alpha, beta, activation, precision] = options_;
+  const Index size = factors.block_size;
+  const double unit = unit_ + factors.relative_error;
   for (Index row = 0; row < m_; ++row) {
     std::vector<double> sums(n_);
     std::vector<double> magnitudes(n_);
+    std::vector<double> terms(n_ / size + 1);
     for (Index i = begin; i < end; ++i) {
-      const double a = a_[(picks.a * m_ + row) * k_ + i];
       const double* b = b_.data() + (picks.b * k_ + i) * n_;
-      for (Index column = 0; column < n_; ++column) {
-        sums[column] += a * b[column];
-        magnitudes[column] += std::abs(a * b[column]);
+      for (Index first = 0; first < n_; first += size) {
+        const double factor = factors.of(row / size, i / size, first / size);
+        if (factor == 0) continue;
+        const double a = factor * a_[(picks.a * m_ + row) * k_ + i];
+        for (Index column = first, last = std::min(first + size, n_); column < last; ++column) {
+          sums[column] += a * b[column];
+          magnitudes[column] += std::abs(a * b[column]);
+        }
+        ++terms[first / size];
       }
     }
     for (Index column = 0; column < n_; ++column) {
       const double addend =
           c_.empty() ? 0 : beta * c_[picks.c * c_matrix_size_ + c_positions_[row * n_ + column]];
       const double value = activate(activation, alpha * sums[column] + addend);
-      const double error = unit_ * (std::abs(alpha) * magnitudes[column] + std::abs(addend));
+      const double error = unit * (std::abs(alpha) * magnitudes[column] + std::abs(addend)) +
+                           factors.absolute_error * terms[column / size];
       values_.push_back(value);
       tolerances_.push_back(error + spacing(out_dtype_, std::abs(value) + error) / 2);
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,16 @@ struct Picks {
   Index c = 0;
 };
 
+/// A factor for the terms of each cube of a product. Those whose factor is 0 are left out.
+struct BlockFactors {
+  Index block_size = Index{1} << 60;
+  std::function<double(Index row, Index step, Index column)> of = [](Index, Index, Index) {
+    return 1.0;
+  };
+  double relative_error = 0;  ///< What applying a factor may add to the error of a term.
+  double absolute_error = 0;
+};
+
 /// The float64 results of a call, added matrix by matrix, and how far others may be from them.
 class Expected {
  public:
@@ -33,7 +44,7 @@ class Expected {
 
   void add_product(const Picks& picks) { add_product(picks, 0, k_); }
   /// Sums over a part of K.
-  void add_product(const Picks& picks, Index begin, Index end);
+  void add_product(const Picks& picks, Index begin, Index end, const BlockFactors& factors = {});
   /// A matrix that is exactly that, or NaN.
   void add_constant(double value);
 

@@ -51,11 +51,6 @@ void upload(const std::optional<IntegerInput>& input, std::optional<Array>& arra
   if (input) array.emplace(input->layout).set_integers(input->values);
 }
 
-std::optional<ConstView> view_of(const std::optional<Array>& array) {
-  if (!array) return std::nullopt;
-  return static_cast<ConstView>(*array);
-}
-
 std::string describe_indices(const char* name, const std::optional<IntegerInput>& indices) {
   return indices ? describe(name, indices->layout) : "";
 }

@@ -12,15 +12,6 @@ Index random_extent(Random& random) {
   return edge + random.between(-1, 1);
 }
 
-/// Drops some leading axes of `shape`, and shrinks some others to 1.
-Dims random_broadcast(Random& random, Dims shape) {
-  while (!shape.empty() && random.one_in(4)) shape.erase(0);
-  for (int axis = 0; axis < shape.size(); ++axis) {
-    if (random.one_in(4)) shape[axis] = 1;
-  }
-  return shape;
-}
-
 /// `run` elements in a row, in row-major order, belong to each step.
 void spoil_steps(Array& operand, const std::vector<bool>& nan_steps, Index run) {
   std::vector<double> values = operand.values();
@@ -31,6 +22,14 @@ void spoil_steps(Array& operand, const std::vector<bool>& nan_steps, Index run) 
 }
 
 }  // namespace
+
+Dims random_broadcast(Random& random, Dims shape) {
+  while (!shape.empty() && random.one_in(4)) shape.erase(0);
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    if (random.one_in(4)) shape[axis] = 1;
+  }
+  return shape;
+}
 
 std::string describe(const char* name, const Layout& layout) {
   std::ostringstream text;

@@ -28,6 +28,9 @@ Index work_of(const GemmSize& size);
 /// Mostly at or next to the edge of a vector, a register tile or a block, with at most `work`.
 GemmSize random_size(Random& random, Index work);
 
+/// Drops some leading axes of `shape`, and shrinks some others to 1.
+Dims random_broadcast(Random& random, Dims shape);
+
 /// Any types, layouts, broadcasting and epilogue.
 GemmCase random_case(Random& random, const GemmSize& size);
 
