@@ -7,6 +7,14 @@ from wootz._core import __version__
 from wootz._gather_mm import gather_mm, segmented_mm
 from wootz._matmul import addmm, matmul
 
-__all__ = ["Array", "__version__", "addmm", "block_masked_mm", "gather_mm", "matmul", "segmented_mm"]
+__all__ = [
+    "Array",
+    "__version__",
+    "addmm",
+    "block_masked_mm",
+    "gather_mm",
+    "matmul",
+    "segmented_mm",
+]
 
 _nvrtc.register_wheel_directories()

@@ -14,6 +14,7 @@ from wootz._bench.files import write_whole
 from wootz._bench.gathered_matrices import GatheredMatrices
 from wootz._bench.libraries import CuPy, NumPy, Torch
 from wootz._bench.machine import open_machine
+from wootz._bench.masked import Masked
 from wootz._bench.matmul import LAYOUTS, Matmul
 from wootz._bench.measure import Result, count_input_sets, measure, too_slow_to_time
 from wootz._bench.timers import CuPyClock, time_on_cpu, time_on_gpu, turns
@@ -82,7 +83,7 @@ def test_a_bad_file_names_the_cause(tmp_path, content, message):
 
 def test_scaling_keeps_each_rows_character():
     scaled = {name: each.scaled(8e9) for name, each in BUILT_IN.items()}
-    assert all(each.flops <= 8e9 for each in scaled.values())
+    assert all(each.flops <= 8e9 * (1 + isinstance(each, Masked)) for each in scaled.values())
     assert scaled["decode-m1"] == BUILT_IN["decode-m1"]
     assert scaled["decode-m128"].m == 128
     assert scaled["decode-m128"].input_bytes > 48 * 2**20

@@ -12,12 +12,13 @@ from typing import Any
 from wootz._bench import BenchError
 from wootz._bench.experts import Projection, WeightGradient
 from wootz._bench.gathered_matrices import GatheredMatrices
+from wootz._bench.masked import Masked
 from wootz._bench.matmul import LAYOUTS, Matmul
 from wootz._bench.workload import Workload
 
 BUILT_IN = Path(__file__).with_name("workloads.json")
 OPERATORS: dict[str, type[Workload]] = {
-    kind.op: kind for kind in (Matmul, Projection, GatheredMatrices, WeightGradient)
+    kind.op: kind for kind in (Matmul, Projection, GatheredMatrices, WeightGradient, Masked)
 }
 
 
@@ -93,6 +94,16 @@ def for_cpu(workloads: Sequence[Workload], flops: float, dtype: str | None) -> l
                 scaled = replace(workload, dtype=cpu_dtype).scaled(flops)
                 distinct.setdefault(replace(scaled, name=""), scaled)
     return list(distinct.values())
+
+
+def at_densities(workloads: Sequence[Workload], densities: Sequence[float]) -> list[Workload]:
+    """Each masked product once for each density, which all of its masks get."""
+    swept: list[Workload] = []
+    for each in workloads:
+        if not isinstance(each, Masked):
+            raise BenchError(f"--densities needs masked products, and {each.name} has no mask")
+        swept += [replace(each, density=dict.fromkeys(each.density, x)) for x in densities]
+    return swept
 
 
 def draw(count: int, seed: int, dtype: str, max_flops: float, max_bytes: int) -> list[Workload]:

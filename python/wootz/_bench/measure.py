@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
 from dataclasses import dataclass
 
 from tqdm import tqdm
@@ -80,16 +81,27 @@ def compile_variants(workloads: Sequence[Workload], machine: Machine) -> None:
     library.free_memory()
 
 
+def describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
 def too_slow_to_time(workload: Workload, machine: Machine) -> dict[str, str]:
-    """Tries the peers on a small problem: without hardware support, 16 bits can take minutes."""
-    if machine.device == "gpu" or workload.dtype == "f32" or workload.flops < 1e7:
+    """Tries the peers on a small problem: 16 bits without hardware support can take minutes, and
+    so can MLX without an optimised BLAS."""
+    is_safe = workload.dtype == "f32" and "mlx" not in contenders_of(workload, machine)
+    if machine.device == "gpu" or is_safe or workload.flops < 1e7:
         return {}
     trial = workload.scaled(min(workload.flops / 16, machine.large_flops / 64))
     peers = {name: peer for name, peer in contenders_of(trial, machine).items() if name != WOOTZ}
-    if len(peers) < 2:
+    if len(peers) < 2 or trial.flops == 0:
         return {}
-    seconds = time_on_cpu(peers, [make_input_set(trial, machine)], rounds=1)
-    fastest = min(seconds.values())
+    inputs = make_input_set(trial, machine)
+    seconds: dict[str, float] = {}
+    for name, peer in peers.items():
+        with suppress(Exception):  # `measure` reports it.
+            peer(inputs)
+            seconds |= time_on_cpu({name: peer}, [inputs], rounds=1)
+    fastest = min(seconds.values(), default=0)
     return {
         name: f"{taken / fastest:.0f} times slower than the best peer on a small trial"
         for name, taken in seconds.items()
@@ -106,13 +118,25 @@ def measure(workload: Workload, machine: Machine, skip: Iterable[str] = ()) -> R
 
     set_count = count_input_sets(workload, machine.cache_bytes)
     input_sets = [make_input_set(workload, machine) for _ in range(set_count)]
-    is_right = workload.checker(input_sets[0][machine.libraries[0].name], machine.libraries[0])
+    sample = input_sets[0][machine.libraries[0].name], machine.libraries[0]
+    wootz_is_right, peer_is_right = workload.checker(*sample), workload.checker_of_peers(*sample)
     for name, contender in contenders.items():
+        is_right = wootz_is_right if name == WOOTZ else peer_is_right
         try:
             if not is_right(contender(input_sets[0]), contender.library):
                 untimed[name] = "its result differs from float64's"
         except Exception as error:  # One contender's failure need not end a long run.
-            untimed[name] = f"{type(error).__name__}: {error}"
+            untimed[name] = describe(error)
 
-    right = {name: contender for name, contender in contenders.items() if name not in untimed}
-    return Result(workload, machine.timer(right, input_sets) if right else {}, untimed)
+    def time_the_rest() -> dict[str, float]:
+        rest = {name: contender for name, contender in contenders.items() if name not in untimed}
+        return machine.timer(rest, input_sets) if rest else {}
+
+    with suppress(Exception):
+        return Result(workload, time_the_rest(), untimed)
+    for name in contenders.keys() - untimed.keys():  # Finds who failed in the timer.
+        try:
+            machine.timer({name: contenders[name]}, input_sets)
+        except Exception as error:
+            untimed[name] = describe(error)
+    return Result(workload, time_the_rest(), untimed)

@@ -1,9 +1,10 @@
-"""The four things that `wootz bench` can time. Each returns the exit status."""
+"""What `wootz bench` can do. Each returns the exit status."""
 
 import json
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from importlib import import_module
 from typing import Any
 
 from tqdm import tqdm
@@ -13,8 +14,9 @@ from wootz._bench import BenchError, catalogue, overheads, report
 from wootz._bench.ceilings import measure_ceilings
 from wootz._bench.files import write_whole
 from wootz._bench.machine import Machine, open_machine
+from wootz._bench.masked import Masked
 from wootz._bench.matmul import Matmul
-from wootz._bench.measure import WOOTZ, compile_variants, measure
+from wootz._bench.measure import WOOTZ, Result, compile_variants, measure
 from wootz._bench.workload import Workload
 
 
@@ -38,9 +40,11 @@ def run_list(args: Namespace) -> int:
 
 def run_shape(args: Namespace) -> int:
     m, n, k = args.shape
-    options = {name: getattr(args, name) for name in ("layout", "batch", "epilogue")}
-    given = {name: value for name, value in options.items() if value is not None}
-    workload = Matmul(name="shape", m=m, n=n, k=k, **given)
+    names = ("layout", "batch", "epilogue", "block", "pattern", "multiplies")
+    given = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+    if args.mask:
+        given["density"] = dict(args.mask)
+    workload = (Masked if args.mask else Matmul)(name="shape", m=m, n=n, k=k, **given)
     machine = open_machine(args.device)
     dtype = args.dtype or machine.default_dtype
     return run_workloads([replace(workload, dtype=dtype)], machine, args)
@@ -70,9 +74,16 @@ def run_overheads(args: Namespace) -> int:
     return 0
 
 
+def run_replot(args: Namespace) -> int:
+    write_plot(args, *report.read_results(args.replot))
+    return 0
+
+
 def run_workloads(workloads: Sequence[Workload], machine: Machine, args: Namespace) -> int:
     if args.plot:
-        from wootz._bench import plot  # Before the run, in case Matplotlib is missing.
+        import_module("wootz._bench.plot")  # Before the run, in case Matplotlib is missing.
+    if args.densities:
+        workloads = catalogue.at_densities(workloads, args.densities)
     for each in workloads:
         if 3 * each.bytes_held > machine.memory_bytes:  # Peers make padded or widened copies.
             raise BenchError(
@@ -106,12 +117,16 @@ def run_workloads(workloads: Sequence[Workload], machine: Machine, args: Namespa
     rows = [report.json_row(result, ceilings) for result in results]
     write_json(args, machine, summary | {"rows": rows})
     if args.plot:
-        write_whole(
-            args.plot, plot.draw(results, machine.description, args.plot.suffix[1:].lower())
-        )
+        write_plot(args, results, machine.description)
     if failures := sum(result.failed for result in results):
         print(f"\nWootz failed on {failures} of {len(results)} rows")
     return 1 if failures else 0
+
+
+def write_plot(args: Namespace, results: Sequence[Result], title: str) -> None:
+    from wootz._bench import plot
+
+    write_whole(args.plot, plot.draw(results, title, args.plot.suffix[1:].lower()))
 
 
 def write_json(args: Namespace, machine: Machine, figures: dict[str, Any]) -> None:

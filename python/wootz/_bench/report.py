@@ -1,11 +1,14 @@
 """Results as text and as JSON."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+from wootz._bench import BenchError, catalogue
 from wootz._bench.ceilings import Ceilings
 from wootz._bench.measure import WOOTZ, Result
 from wootz._bench.workload import Workload
@@ -101,3 +104,15 @@ def json_row(result: Result, ceilings: Ceilings) -> dict[str, Any]:
         "ratio": result.ratio,
         "share_of_limit": share_of_limit(result, ceilings),
     }
+
+
+def read_results(path: Path) -> tuple[list[Result], str]:
+    """The rows and the machine of a file that `--json` wrote."""
+    try:
+        saved = json.loads(path.read_bytes())
+        rows = [(catalogue.parse(x["workload"]), x["seconds"], x["untimed"]) for x in saved["rows"]]
+        return [Result(*row) for row in rows], saved["machine"]
+    except OSError as error:
+        raise BenchError(f"cannot read {path}: {error.strerror}") from None
+    except (KeyError, TypeError, ValueError):
+        raise BenchError(f"{path} does not hold rows that --json wrote") from None

@@ -94,3 +94,7 @@ class Workload(ABC):
     @abstractmethod
     def checker(self, inputs: Inputs, library: Library) -> Check:
         """Tells whether a result, of any library, agrees with float64 on a sample."""
+
+    def checker_of_peers(self, inputs: Inputs, library: Library) -> Check:
+        """Another one where the peers are given an easier problem."""
+        return self.checker(inputs, library)

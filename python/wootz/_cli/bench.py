@@ -9,6 +9,16 @@ from wootz._bench.files import check_destinations
 
 # An option that only makes sense beside another.
 COMPANIONS = {"layout": "shape", "batch": "shape", "epilogue": "shape", "seed": "sweep"}
+COMPANIONS |= {"mask": "shape", "block": "mask", "pattern": "mask", "multiplies": "mask"}
+COMPANIONS |= {"replot": "plot"}
+
+
+def mask_density(text: str) -> tuple[str, float]:
+    name, _, share = text.partition("=")
+    try:
+        return name, float(share)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected the likes of rhs=0.25, not {text!r}") from None
 
 
 def add_parser(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +31,8 @@ def add_parser(parser: argparse.ArgumentParser) -> None:
     add("--device", choices=["gpu", "cpu"], help="default: the GPU when there is one")
     add("--dtype", choices=list(DTYPES), help="run every problem in this type")
     add("--json", type=Path, metavar="FILE", help="write all results")
-    add("--plot", type=Path, metavar="FILE", help="draw the ratios (.png, .svg or .pdf)")
+    add("--plot", type=Path, metavar="FILE", help="draw the results (.png, .svg or .pdf)")
+    add("--densities", type=float, nargs="+", metavar="SHARE", help="time masks at each of these")
 
     source = parser.add_argument_group("what to time (default: the built-in workloads)")
     add = source.add_mutually_exclusive_group().add_argument
@@ -29,6 +40,7 @@ def add_parser(parser: argparse.ArgumentParser) -> None:
     add("--shape", type=int, nargs=3, metavar=("M", "N", "K"), help="one matrix product")
     add("--sweep", type=int, metavar="COUNT", help="seeded random matrix products")
     add("--overheads", action="store_true", help="host time of warm calls and of first calls")
+    add("--replot", type=Path, metavar="FILE", help="nothing: --plot draws what --json wrote")
 
     add = parser.add_argument_group("with a list of workloads").add_argument
     add("--family", nargs="+", action="extend", help="only these families; * is a wildcard")
@@ -39,6 +51,19 @@ def add_parser(parser: argparse.ArgumentParser) -> None:
     add("--layout", help="NN, NT (default), TN or TT; T marks a transposed view of a or b")
     add("--batch", type=int, help="matrices in each operand (default: 1)")
     add("--epilogue", help="axpby or bias_gelu (default: none)")
+    add(
+        "--mask",
+        type=mask_density,
+        nargs="+",
+        action="extend",
+        metavar="MASK=SHARE",
+        help="block masks: out, lhs or rhs, and the share of blocks that each keeps",
+    )
+
+    add = parser.add_argument_group("with --mask").add_argument
+    add("--block", type=int, help="32, 64 (default) or 128")
+    add("--pattern", help="random (default), banded, triangular or block_diagonal")
+    add("--multiplies", action="store_const", const=True, help="float32 masks, beside boolean ones")
 
     add = parser.add_argument_group("with --sweep").add_argument
     add("--seed", type=int, help="default: 0")
@@ -57,7 +82,11 @@ def check_options(args: argparse.Namespace) -> None:
         )
     if args.overheads and args.plot:
         raise BenchError("--overheads has no plot; --json writes its figures")
-    check_destinations(args.json, args.plot, source=args.workloads)
+    if args.overheads and args.densities:
+        raise BenchError("--densities needs masked products, and --overheads times none")
+    if args.replot and (args.json or args.densities or args.family or args.name):
+        raise BenchError("--replot draws a whole file and times nothing, so it only takes --plot")
+    check_destinations(args.json, args.plot, source=args.workloads or args.replot)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -67,6 +96,8 @@ def run(args: argparse.Namespace) -> int:
     os.environ.pop("OPENBLAS_L2_SIZE", None)
     from wootz._bench import modes
 
+    if args.replot:
+        return modes.run_replot(args)
     if args.overheads:
         return modes.run_overheads(args)
     if args.sweep:
