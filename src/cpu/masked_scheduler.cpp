@@ -98,7 +98,10 @@ void StripScheduler::cut(const Strip& strip, double work_per_task) {
   const Task& place = strip.place;
   const Index kept_rows = out_columns_.of(place.batch_index).kept(place.column / size_) * size_;
   const Index panel = plan_.kernels->tile_columns;
-  Index rows = std::max<Index>(ceil_div(kept_rows, round_up(plan_.tile.m, size_)), 1);
+  // Narrow strips read the same rows of A one after another, so few enough must stay in L3.
+  const Index most_rows =
+      std::min(std::max<Index>(512, 4 * place.width), round_up(plan_.tile.m, size_));
+  Index rows = std::max<Index>(ceil_div(kept_rows, most_rows), 1);
   Index columns = ceil_div(place.width, plan_.tile.n);
   // Each cut makes one operand be packed once more, and B costs about twice as much as A.
   while (rows * columns * work_per_task < strip.work) {

@@ -65,7 +65,7 @@ struct BlockCursor {
 
   /// `bytes` is the size of a block in one group of lines.
   BlockCursor(KeptBlocks blocks, Index bytes) : kept(blocks) {
-    constexpr Index bytes_in_flight = 4096;
+    constexpr Index bytes_in_flight = 8192;
     const Index distance = ceil_div(bytes_in_flight, bytes);
     index = distance % kept.count;
     laps = distance / kept.count;
