@@ -81,8 +81,9 @@ def compare(model: Any, tokens: Any, device: str) -> bool:
     return agrees
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+def load(description: str | None) -> tuple[dict[str, Any], Any]:
+    """A model for each device that the command line asks for, and the sentences' tokens."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "--model", default="sentence-transformers/all-MiniLM-L6-v2", help="hub name or local folder"
     )
@@ -99,7 +100,11 @@ def main() -> int:
         tokenizer = AutoTokenizer.from_pretrained(args.model)
     except (OSError, ValueError) as error:
         parser.error(f"cannot load {args.model}: {error}")
-    tokens = tokenizer(SENTENCES, padding=True, return_tensors="pt")
+    return models, tokenizer(SENTENCES, padding=True, return_tensors="pt")
+
+
+def main() -> int:
+    models, tokens = load(__doc__)
     agreements = [compare(model, tokens, device) for device, model in models.items()]
     return 0 if all(agreements) else 1
 

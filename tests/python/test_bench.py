@@ -3,20 +3,21 @@
 import json
 import math
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
 
-from wootz._bench import BenchError, catalogue, report
+from wootz._bench import BenchError, catalogue, plot, report
 from wootz._bench.experts import Projection, WeightGradient
 from wootz._bench.files import write_whole
 from wootz._bench.gathered_matrices import GatheredMatrices
 from wootz._bench.libraries import CuPy, NumPy, Torch
 from wootz._bench.machine import open_machine
-from wootz._bench.masked import Masked
+from wootz._bench.masked import PATTERNS, Masked, draw_pattern
 from wootz._bench.matmul import LAYOUTS, Matmul
 from wootz._bench.measure import Result, count_input_sets, measure, too_slow_to_time
+from wootz._bench.sparse_peers import MlxProduct
 from wootz._bench.timers import CuPyClock, time_on_cpu, time_on_gpu, turns
 
 ROW = {"op": "matmul", "m": 8, "n": 8, "k": 8}
@@ -28,6 +29,12 @@ ROUTED = [
     WeightGradient(**LAYER | {"tokens": 90}),  # No range is empty, as in the built-in rows.
 ]
 GATHERED = [*ROUTED, GatheredMatrices(m=16, n=24, k=40, batch=5)]
+MASKED = [
+    Masked(m=64, n=128, k=192, block=32, density={"rhs": 0.5}),
+    Masked(m=1, n=128, k=192, block=32, density={"rhs": 0.5}, layout="NN", multiplies=True),
+    Masked(m=70, n=100, k=130, block=32, density={"out": 0.6, "lhs": 0.6}, layout="TN"),
+    Masked(m=64, n=128, k=192, block=32, density={"rhs": 0.5}, peer="wootz-dense"),
+]
 BUILT_IN = {each.name: each for each in catalogue.load(catalogue.BUILT_IN)[0]}
 
 
@@ -71,6 +78,10 @@ def test_a_file_is_read_and_unknown_operators_are_left_out(tmp_path, encoding):
         ([LAYER | {"op": "gather_mm", "top_k": 13}], "top_k must be at most experts, 12, not 13"),
         ([LAYER | {"op": "gather_mm", "rows": "all"}], "rows must be one of"),
         ([ROW | {"op": "gather_addmm", "batch": 1}], "batch must be 2 or more"),
+        ([ROW | {"op": "block_masked_mm"}], "needs density"),
+        ([ROW | {"op": "block_masked_mm", "density": 0.5}], "density must give one or more of"),
+        ([ROW | {"op": "block_masked_mm", "density": {"rhs": 0}}], "a share above 0"),
+        ([ROW | {"op": "block_masked_mm", "density": {"rhs": 1}, "block": 8}], "block must be"),
         ([ROW | {"name": 7}], "name must be text"),
     ],
 )
@@ -162,11 +173,63 @@ def test_grouped_peers_pass_the_check_and_other_weights_do_not(workload):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("workload", GATHERED, ids=lambda each: each.shape)
-def test_gathering_contenders_can_be_timed_in_a_graph(workload):
+@pytest.mark.parametrize("workload", GATHERED + MASKED, ids=lambda each: each.shape)
+def test_gathering_and_masked_contenders_can_be_timed_in_a_graph(workload):
     result = measure(workload, replace(open_machine("gpu"), cache_bytes=0))
     assert result.untimed == {}
     assert result.seconds["wootz"] > 0
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+@pytest.mark.parametrize("workload", MASKED, ids=lambda each: each.shape)
+def test_every_masked_contender_passes_its_check_and_a_dense_product_does_not(cpu, workload, dtype):
+    workload = replace(workload, dtype=dtype)
+    result = measure(workload, cpu)
+    assert result.untimed == {}
+    assert result.peers
+    inputs = workload.all_inputs(numpy := NumPy(), numpy.normal)
+    assert not workload.checker(inputs, numpy)(inputs[0] @ inputs[1], numpy)
+
+
+def test_only_kept_blocks_count_as_work():
+    diagonal = {"pattern": "block_diagonal", "m": 128, "n": 128, "k": 100, "dtype": "f32"}
+    weights = Masked(density={"rhs": 0.5}, **diagonal)
+    assert (weights.flops, weights.input_bytes) == (128 * 128 * 100, 4 * 192 * 100 + 4)
+    both = Masked(density={"out": 0.5, "lhs": 0.5}, **diagonal)
+    assert (both.flops, both.input_bytes) == (2 * 64 * 64 * 100, 4 * 128 * 100 + 8)
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_a_pattern_keeps_about_its_share(pattern):
+    for share in (0.1, 0.5, 1):
+        assert draw_pattern(pattern, (100, 120), share, 0).mean() == pytest.approx(share, abs=0.02)
+
+
+def test_a_saved_density_sweep_is_drawn_as_times(tmp_path):
+    swept = catalogue.at_densities(MASKED[:2], [0.25, 1])
+    rows = [
+        {"workload": asdict(x), "seconds": {"wootz": 1, "rival": 2}, "untimed": {}} for x in swept
+    ]
+    (path := tmp_path / "sweep.json").write_text(json.dumps({"machine": "Abacus", "rows": rows}))
+    picture = plot.draw(*report.read_results(path), "svg").decode()
+    assert picture.count("share of blocks kept by mask_rhs") == picture.count("rival") == 2
+    assert "Abacus" in picture
+
+
+def test_the_end_of_mlxs_process_is_an_error():
+    with pytest.raises(RuntimeError, match="ended with status"):
+        MlxProduct(64)("not an array")
+
+
+def test_a_peer_that_fails_in_the_timer_is_reported_and_skipped(cpu):
+    def timer(contenders, _sets):
+        if "torch" in contenders:
+            raise RuntimeError("cannot be captured")
+        return dict.fromkeys(contenders, 1.0)
+
+    result = measure(Matmul(m=8, n=8, k=8, dtype="f32"), replace(cpu, timer=timer))
+    assert result.untimed == {"torch": "RuntimeError: cannot be captured"}
+    assert result.seconds.keys() == {"wootz", "numpy"}
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

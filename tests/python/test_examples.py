@@ -45,6 +45,17 @@ def test_minilm_notices_a_wrong_layer(minilm_folder, monkeypatch, capsys):
     assert "DIFFER" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_pruning_more_blocks_gives_more_error(minilm_folder, device, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setattr(sys, "argv", ["pruned", "--model", minilm_folder, "--device", device])
+    assert runpy.run_path(str(EXAMPLES / "pruned_layer.py"))["main"]() == 0
+    errors = [float(x) for x in re.findall(r"% +([\d.]+)%", capsys.readouterr().out)]
+    assert len(errors) == 5
+    assert errors == sorted(set(errors))
+    assert errors[0] < 0.2
+
+
 def test_the_demonstration_checks_and_times_its_workloads():
     done = run("demo.py")
     assert done.returncode == 0, done.stdout + done.stderr
