@@ -80,13 +80,14 @@ struct KeptBlocks {
   Index count;
 };
 
-/// The blocks of a tile that are multiplied. Both lists are null if that is all of them, unscaled.
+/// The blocks of a tile that are multiplied. All is null if that is every block, unscaled.
 struct TileMask {
   Index block_size = 0;
   /// For the packed and dot loops. The tile's K is these blocks end to end, and counts no others.
   const KeptBlock* along_k = nullptr;
   /// For the stream loop. Each block along K has its own list of columns.
   const KeptBlocks* along_n = nullptr;
+  const float* result_scales = nullptr;  ///< With `along_n`, a factor for each block of columns.
 };
 
 /// One thread's task: an m x k by k x n product and what becomes of it.

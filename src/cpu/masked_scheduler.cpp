@@ -236,12 +236,12 @@ void BandScheduler::run(Index task_index, int worker, const Workspace& space) {
     const Index count = list_kept(
         list, a[step] != 0 ? ceil_div(task.width, size_) : 0, size_,
         [&](Index i) { return (b[i] != 0) & (out[i] != 0); },
-        [&](Index i) { return a[step] * b[i] * out[i]; });
+        [&](Index i) { return a[step] * b[i]; });
     lists.along_n[step] = {list, count};
     list += count;
   }
   Tile tile = tile_of(task);
-  tile.mask = {.block_size = size_, .along_n = lists.along_n.data()};
+  tile.mask = {.block_size = size_, .along_n = lists.along_n.data(), .result_scales = out};
   plan_.main_loop(tile, space);
 }
 

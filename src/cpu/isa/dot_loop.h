@@ -153,8 +153,9 @@ inline void dot_loop(const Tile& tile, const Workspace& space) {
         }
       });
     });
-    if (const auto& [size, along_k, along_n] = tile.mask; along_k != nullptr) {
-      const KeptWalk walk{{along_k + first_k / size, ceil_div(k, size)}, size, k, passes};
+    if (tile.mask.along_k != nullptr) {
+      const Index size = tile.mask.block_size;
+      const KeptWalk walk{{tile.mask.along_k + first_k / size, ceil_div(k, size)}, size, k, passes};
       const Index end = span_at(tile.mask, first_k + k - 1, 1).first + 1;
       dot_block(tile, tile.b, end, space, [&](Index /*column*/) { return walk; });
       continue;

@@ -114,6 +114,11 @@ inline void stream_loop(const Tile& tile, const Workspace& space) {
     stream_block(tile, tile.b.at(first_k, 0), k, kept,
                  along_n != nullptr ? tile.mask.block_size : tile.n, space);
   }
+  if (along_n != nullptr) {
+    update(space.sums, tile.m, tile.n, [&](Floats x, Index /*row*/, Index column) {
+      return x * tile.mask.result_scales[column / tile.mask.block_size];
+    });
+  }
   finish_rows(tile, 0, tile.m, space.sums);
 }
 
