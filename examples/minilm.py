@@ -6,6 +6,7 @@ with stock PyTorch's. It needs `pip install torch transformers`.
 
 import argparse
 import sys
+from collections.abc import Callable
 from typing import Any, Literal
 
 import torch
@@ -81,8 +82,8 @@ def compare(model: Any, tokens: Any, device: str) -> bool:
     return agrees
 
 
-def load(description: str | None) -> tuple[dict[str, Any], Any]:
-    """A model for each device that the command line asks for, and the sentences' tokens."""
+def run(check: Callable[[Any, Any, str], bool], description: str | None) -> int:
+    """Calls `check(model, tokens, device)` as the command line asks, and returns an exit status."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "--model", default="sentence-transformers/all-MiniLM-L6-v2", help="hub name or local folder"
@@ -100,13 +101,13 @@ def load(description: str | None) -> tuple[dict[str, Any], Any]:
         tokenizer = AutoTokenizer.from_pretrained(args.model)
     except (OSError, ValueError) as error:
         parser.error(f"cannot load {args.model}: {error}")
-    return models, tokenizer(SENTENCES, padding=True, return_tensors="pt")
+    tokens = tokenizer(SENTENCES, padding=True, return_tensors="pt")
+    agreements = [check(model, tokens, device) for device, model in models.items()]
+    return 0 if all(agreements) else 1
 
 
 def main() -> int:
-    models, tokens = load(__doc__)
-    agreements = [compare(model, tokens, device) for device, model in models.items()]
-    return 0 if all(agreements) else 1
+    return run(compare, __doc__)
 
 
 if __name__ == "__main__":

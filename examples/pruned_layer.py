@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from minilm import DTYPES, embed, load
+from minilm import DTYPES, embed, run
 from torch import Tensor
 
 import wootz
@@ -90,9 +90,7 @@ def compare(model: Any, tokens: Any, device: str) -> bool:
 
 
 def main() -> int:
-    models, tokens = load(__doc__)
-    agreements = [compare(model, tokens, device) for device, model in models.items()]
-    return 0 if all(agreements) else 1
+    return run(compare, __doc__)
 
 
 if __name__ == "__main__":
