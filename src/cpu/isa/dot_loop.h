@@ -116,24 +116,21 @@ template <int Rows, class T, class Walk>
 }
 
 /// Adds the product of packed A and `k` rows of `b`. `walk_from(column)` starts a walk.
-template <class WalkFrom>
-WOOTZ_INLINE void dot_block(const Tile& tile, const Block& b, Index k, const Workspace& space,
-                            const WalkFrom& walk_from) {
+template <class T, class WalkFrom>
+void dot_block(Index rows, Index columns, const T* b, Index b_stride, Index k,
+               const Workspace space, const WalkFrom walk_from) {
   const Index a_stride = space.block_words + line_words;
-  const Index rows_per_pass = ceil_div(tile.m, ceil_div(tile.m, dot_rows));
-  with_operand(b, [&]<class T>(const T* data) {
-    for (Index column = 0; column < tile.n; column += dot_columns) {
-      const AlongK<T> reader{data + column * b.column_stride, b.column_stride, 1, tile.n - column,
-                             k};
-      auto walk = walk_from(column);
-      for (Index row = 0; row < tile.m; row += rows_per_pass) {
-        with_constant<dot_rows>(std::min(rows_per_pass, tile.m - row), [&](auto rows) {
-          dot_products<decltype(rows)::value>(space.a + row * a_stride, a_stride, reader,
-                                              space.sums.at(row, column), walk);
-        });
-      }
+  const Index rows_per_pass = rows <= dot_rows ? rows : ceil_div(rows, ceil_div(rows, dot_rows));
+  for (Index column = 0; column < columns; column += dot_columns) {
+    const AlongK<T> reader{b + column * b_stride, b_stride, 1, columns - column, k};
+    auto walk = walk_from(column);
+    for (Index row = 0; row < rows; row += rows_per_pass) {
+      with_constant<dot_rows>(std::min(rows_per_pass, rows - row), [&](auto count) {
+        dot_products<decltype(count)::value>(space.a + row * a_stride, a_stride, reader,
+                                             space.sums.at(row, column), walk);
+      });
     }
-  });
+  }
 }
 
 /// With a mask, a round of packing must be whole blocks.
@@ -144,20 +141,22 @@ inline void dot_loop(const Tile& tile, const Workspace& space) {
   update(space.sums, tile.m, tile.n, [](Floats, Index, Index) { return Floats{}; });
   for (Index first_k = 0; first_k < tile.k; first_k += block_k) {
     const Index k = std::min(block_k, tile.k - first_k);
-    each_run(tile, 0, tile.m, [&](const Run& run, Index done) {
-      each_span(tile, first_k, k, [&](const Span& span, Index word) {
-        float* const packed = space.a + done * a_stride + word;
-        pack_rows(run.a(tile).at(0, span.first), run.rows, span.length, packed, a_stride);
-        for (Index row = 0; span.scale != 1.0F && row < run.rows; ++row) {
-          scale_words(packed + row * a_stride, words_in(span.length), span.scale);
-        }
-      });
-    });
+    each_piece_of_a(tile, 0, tile.m, first_k, k,
+                    [&](const Block& a, Index rows, const Span& span, Index row, Index word) {
+                      float* const packed = space.a + row * a_stride + word;
+                      pack_rows(a, rows, span.length, packed, a_stride);
+                      for (Index i = 0; span.scale != 1.0F && i < rows; ++i) {
+                        scale_words(packed + i * a_stride, words_in(span.length), span.scale);
+                      }
+                    });
     if (tile.mask.along_k != nullptr) {
       const Index size = tile.mask.block_size;
       const KeptWalk walk{{tile.mask.along_k + first_k / size, ceil_div(k, size)}, size, k, passes};
       const Index end = span_at(tile.mask, first_k + k - 1, 1).first + 1;
-      dot_block(tile, tile.b, end, space, [&](Index /*column*/) { return walk; });
+      with_operand(tile.b, [&](const auto* data) {
+        dot_block(tile.m, tile.n, data, tile.b.column_stride, end, space,
+                  [=](Index) { return walk; });
+      });
       continue;
     }
     const Block b = tile.b.at(first_k, 0);
@@ -165,10 +164,13 @@ inline void dot_loop(const Tile& tile, const Workspace& space) {
     // One pass over long float32 columns only waits for memory, and a second stream would slow it.
     constexpr Index long_column = 1024;
     const bool looks_ahead = passes > 1 || b.dtype != DType::float32 || k < long_column;
-    dot_block(tile, b, k, space, [&](Index column) {
-      return WholeWalk{looks_ahead
-                           ? Lookahead::along(b.at(0, column + dot_columns).transposed(), step)
-                           : Lookahead::idle(space.a)};
+    const Lookahead ahead = looks_ahead ? Lookahead::along(b.at(0, dot_columns).transposed(), step)
+                                        : Lookahead::idle(space.a);
+    with_operand(b, [&](const auto* data) {
+      dot_block(tile.m, tile.n, data, b.column_stride, k, space, [=](Index column) {
+        return WholeWalk{
+            {ahead.position + column * ahead.row_bytes, ahead.row_bytes, ahead.step_bytes}};
+      });
     });
   }
   finish_rows(tile, 0, tile.m, space.sums);

@@ -58,33 +58,55 @@ inline void multiply_edge(const Block& b, const Span& span, Index rows, Index co
   }
 }
 
-/// Adds the product of packed A and `k` rows of `b`, in the kept blocks of `width` columns.
-inline void stream_block(const Tile& tile, const Block& b, Index k, KeptBlocks kept, Index width,
-                         const Workspace& space) {
-  const Index whole_k = k / stream_k * stream_k;
-  const Index whole_columns = tile.n / tile_columns * tile_columns;
-  const bool is_masked = tile.mask.along_n != nullptr;
+/// `stream_rows` for all rows of packed A.
+template <class T>
+WOOTZ_INLINE void stream_all_rows(const float* a, Index rows, const T* data, Index k_stride,
+                                  Index columns, float scale, Sums sums) {
+  for (Index row = 0; row < rows; row += tile_rows) {
+    with_constant<tile_rows>(rows - row, [=](auto count) {
+      stream_rows<decltype(count)::value>(a + row * packed_a_stride, data, k_stride, columns, scale,
+                                          sums.at(row, 0));
+    });
+  }
+}
+
+/// Streams the kept blocks of the first `k` rows and `columns` columns of `b`.
+inline void stream_kept(const Tile& tile, const Block& b, Index k, Index columns, KeptBlocks kept,
+                        const Workspace& space) {
+  const Index size = tile.mask.block_size;
   with_operand(b, [&]<class T>(const T* data) {
-    const Index bytes = width * sizeof(T);
+    const Index bytes = size * sizeof(T);
     BlockCursor ahead(kept, stream_k * bytes);
-    for (Index done = 0; done < whole_k; done += stream_k) {
+    for (Index done = 0; done < k; done += stream_k) {
       for (Index block = 0; block < kept.count; ++block, ahead.advance()) {
-        for (Index i = 0; is_masked && i < stream_k && ahead.laps * stream_k + i < k; ++i) {
-          prefetch_to_l2(data + (ahead.laps * stream_k + i) * b.row_stride + ahead.first(), bytes);
+        const Index next = ahead.laps * stream_k;
+        for (Index row = next; row < std::min(next + stream_k, k); ++row) {
+          prefetch_to_l2(data + row * b.row_stride + ahead.first(), bytes);
         }
-        const Index column = kept.blocks[block].first;
-        for (Index row = 0; row < tile.m; row += tile_rows) {
-          with_constant<tile_rows>(tile.m - row, [&](auto rows) {
-            stream_rows<decltype(rows)::value>(space.a + row * packed_a_stride + words_in(done),
-                                               data + done * b.row_stride + column, b.row_stride,
-                                               std::min(width, whole_columns - column),
-                                               kept.blocks[block].scale,
-                                               space.sums.at(row, column));
-          });
-        }
+        const auto [column, scale] = kept.blocks[block];
+        stream_all_rows(space.a + words_in(done), tile.m, data + done * b.row_stride + column,
+                        b.row_stride, std::min(size, columns - column), scale,
+                        space.sums.at(0, column));
       }
     }
   });
+}
+
+/// Adds the product of packed A and `k` rows of `b`, in the kept blocks of `width` columns.
+WOOTZ_INLINE void stream_block(const Tile& tile, const Block& b, Index k, KeptBlocks kept,
+                               Index width, const Workspace& space) {
+  const Index whole_k = k / stream_k * stream_k;
+  const Index whole_columns = tile.n / tile_columns * tile_columns;
+  if (tile.mask.along_n != nullptr) {
+    stream_kept(tile, b, whole_k, whole_columns, kept, space);
+  } else {
+    with_operand(b, [&](const auto* data) {
+      for (Index done = 0; done < whole_k; done += stream_k) {
+        stream_all_rows(space.a + words_in(done), tile.m, data + done * b.row_stride, b.row_stride,
+                        whole_columns, 1.0F, space.sums);
+      }
+    });
+  }
   for (Index block = 0; block < kept.count; ++block) {
     const auto [column, scale] = kept.blocks[block];
     const Index end = std::min(column + width, tile.n);

@@ -78,15 +78,30 @@ WOOTZ_INLINE void each_span(const Tile& tile, Index first_k, Index k, const Body
   }
 }
 
-/// `pack_a` for rows of a tile. Each run overwrites the padding that the last one left.
-inline void pack_a(const Tile& tile, Index first_row, Index rows, Index first_k, Index k,
-                   float* packed) {
+/// Calls `pack(block, rows, span, row, word)` for each piece of A in those rows and steps of a
+/// tile. The piece starts at that row and word of them.
+template <class Pack>
+WOOTZ_INLINE void each_piece_of_a(const Tile& tile, Index first_row, Index rows, Index first_k,
+                                  Index k, const Pack& pack) {
+  // Tiny dense matrices would feel the loops.
+  if (tile.row_stack.matrices == nullptr && tile.mask.along_k == nullptr) {
+    return pack(tile.a.at(first_row, first_k), rows, Span{first_k, k, 1.0F}, 0, 0);
+  }
   each_run(tile, first_row, rows, [&](const Run& run, Index done) {
     const Block a = run.a(tile);
     each_span(tile, first_k, k, [&](const Span& span, Index word) {
-      pack_a(a.at(0, span.first), run.rows, span.length, packed + done * packed_a_stride + word);
+      pack(a.at(0, span.first), run.rows, span, done, word);
     });
   });
+}
+
+/// `pack_a` for rows of a tile. Each run overwrites the padding that the last one left.
+inline void pack_a(const Tile& tile, Index first_row, Index rows, Index first_k, Index k,
+                   float* packed) {
+  each_piece_of_a(tile, first_row, rows, first_k, k,
+                  [=](const Block& a, Index count, const Span& span, Index row, Index word) {
+                    pack_a(a, count, span.length, packed + row * packed_a_stride + word);
+                  });
 }
 
 /// `pack_b` for a span, with its factor.
