@@ -45,14 +45,23 @@ def deep() -> Iterator[str]:
         yield f"{m} {n} {k} {generator.choice(['NT', 'TN'])} 1 bf16 none"
 
 
+def large() -> Iterator[str]:
+    """Where only the main loop counts."""
+    generator = random.Random(98)
+    for dtype in ("bf16", "f32") * 10:
+        m, n, k = (256 * generator.randint(6, 22) for _ in range(3))
+        yield f"{m} {n} {k} {generator.choice(['NT', 'NN'])} 1 {dtype} none"
+
+
 def main() -> None:
     for seed in (101, 111):
         print(*draw(300, seed, "bf16"), sep="\n")
         print(*draw(60, seed + 1, "bf16", least=16, align=64), sep="\n")
         print(*draw(40, seed + 2, "bf16", align=8), sep="\n")
         print(*draw(40, seed + 3, "bf16", least=100), sep="\n")
-    print(*draw(200, 105, "f32"), *draw(25, 106, "f32", least=16, align=64), sep="\n")
+    print(*draw(600, 105, "f32"), *draw(25, 106, "f32", least=16, align=64), sep="\n")
     print(*draw(24, 107, "bf16", least=64, align=64, fused=True), *layers(), *deep(), sep="\n")
+    print(*large(), sep="\n")
 
 
 if __name__ == "__main__":

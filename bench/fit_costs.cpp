@@ -58,7 +58,9 @@ struct Case {
       const double chance = std::pow(std::clamp(best / estimate, 1e-3, 1e3), 80);
       const double slowdown = std::log(microseconds / best);
       chances += chance;
-      lost += chance * slowdown * (1 + 5 * slowdown);
+      const double cliff =
+          gpu.hopper ? std::clamp(std::log(0.9 * microseconds / cublas), 0.0, slowdown) : 0;
+      lost += chance * (slowdown * (1 + 5 * slowdown) + 3 * cliff);
       // Plans far from the best were timed less carefully.
       const double weight = std::pow(best / std::min(microseconds, std::max(estimate, best)), 4);
       weights += weight;

@@ -125,7 +125,10 @@ class GroupRows {
         __reduce_add_sync(~0U, ptx::lane_index() < warp ? shared.warp_tiles[ptx::lane_index()] : 0);
 #pragma unroll 1
     for (int group = first; group < end; ++group) shared.first_tiles[group] += through_mine - tiles;
-    if (blockIdx.x == 0 && threadIdx.x == threads - 1) *params.row_tiles = through_mine;
+    if (blockIdx.x == 0 && threadIdx.x == threads - 1) {
+      *params.row_tiles = through_mine;
+      *params.claimed_tiles = 0;
+    }
     __syncthreads();
   }
 
@@ -163,7 +166,6 @@ class GroupRows {
   }
 
   WOOTZ_DEVICE static void list(const Params& params, int64 slot, int64 a, int64 c, int64 out) {
-    if (params.deals_runs && (slot >> 6 & 1) != (slot >> 7 & 1)) slot ^= 64 | 128;
     params.lists.a[slot] = a;
     params.lists.out[slot] = out;
     if (params.c.data != nullptr) params.lists.c[slot] = c;

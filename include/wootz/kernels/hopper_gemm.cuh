@@ -1,6 +1,7 @@
 #pragma once
 
 #include "wootz/kernels/params.h"
+#include "wootz/kernels/tile_queue.cuh"
 #include "wootz/ptx/grid.cuh"
 #include "wootz/tile/pipeline.cuh"
 #include "wootz/tile/shared_tile.cuh"
@@ -24,6 +25,8 @@ class HopperGemm {
   using Ring = tile::BarrierRing<Config::stages>;
 
   static constexpr bool is_routed = Config::Scheduler::is_routed;
+  static constexpr bool is_queued = Config::Scheduler::is_queued;
+  static constexpr bool is_masked = Config::Scheduler::is_masked;
   /// Whether all threads of the producing warpgroup copy A, beside the one that loads B by TMA.
   static constexpr bool gathers = LoaderA::threads > 1;
   static constexpr int teams = Config::teams;
@@ -37,9 +40,11 @@ class HopperGemm {
     typename LoaderB::Stage b;
   };
 
-  // One thread takes longer to issue a small stage than the stage takes to land. Several delay the
-  // first stage, since their loads mingle.
-  static constexpr int producers = sizeof(Stage) < 20'000 && !gathers ? 4 : 1;
+  // One thread takes longer to issue a small or masked stage than the stage takes to land. Several
+  // delay the first stage, since their loads mingle.
+  static constexpr int producers = (sizeof(Stage) < 20'000 || is_masked) && !gathers ? 4 : 1;
+  /// The warps of a masked step do not keep together, so each releases a stage for itself.
+  static constexpr int releasers = is_masked ? MMA::warps : MMA::warps / 4;
 
  public:
   using Params =
@@ -51,15 +56,17 @@ class HopperGemm {
     typename Epilogue::Staging staging[consumer_warps];
     Ring ring;
     ptx::Barrier turn[teams];
+    Choose<is_queued, TileQueue<Config::stages>, FixedTurns> tiles;
   };
 
   WOOTZ_DEVICE static void run(const Params& params) {
     Shared& shared = tile::dynamic_shared<Shared>();
     const uint32 warp = ptx::warp_index();
-    const uint32 cluster_blocks = params.scheduler.cluster.blocks();
+    const uint32 cluster_blocks = cluster_of(params).blocks();
     if (warp == 0 && ptx::elect_one()) {
-      shared.ring.init(MMA::warps / 4 * cluster_blocks, gathers ? LoaderA::threads + 1 : 1);
+      shared.ring.init(releasers * cluster_blocks, gathers ? LoaderA::threads + 1 : 1);
       for (ptx::Barrier& turn : shared.turn) turn.init(MMA::warps);
+      shared.tiles.init();
       ptx::fence_barrier_init();
     }
     __syncthreads();
@@ -68,7 +75,8 @@ class HopperGemm {
     if (warp >= consumer_warps) {
       if constexpr (moves_registers) ptx::shrink_registers<40>();
       const uint32 producer = warp - consumer_warps;
-      if (gathers || (producer < producers && ptx::elect_one())) produce(params, shared, producer);
+      if (gathers || (producer < producers && (is_masked || ptx::elect_one())))
+        produce(params, shared, producer);
     } else {
       if constexpr (moves_registers) ptx::grow_registers<232>();
       consume(params, shared, warp);
@@ -76,10 +84,18 @@ class HopperGemm {
   }
 
  private:
+  WOOTZ_DEVICE static ClusterShape cluster_of(const Params& params) {
+    if constexpr (is_queued) {
+      return {};
+    } else {
+      return params.scheduler.cluster;
+    }
+  }
+
   WOOTZ_DEVICE static void produce(const Params& params, Shared& shared, uint32 producer) {
     const auto& scheduler = params.scheduler;
-    LoaderA a(params.a, scheduler.cluster);
-    LoaderB b(params.b, scheduler.cluster);
+    LoaderA a(params.a, cluster_of(params));
+    LoaderB b(params.b, cluster_of(params));
     typename Ring::Position position{producer % producers};
     int step = producer % producers;
     const auto wait_for_operands = [&] {
@@ -89,8 +105,10 @@ class HopperGemm {
     };
     if constexpr (is_routed) wait_for_operands();
     const uint32 count = scheduler.tile_count();
-    for (uint32 index = blockIdx.x; index < count; index += gridDim.x) {
-      const Tile tile = scheduler.tile(index);
+    for (uint32 index = blockIdx.x, round = 0; index < count;
+         index = producer == 0 ? shared.tiles.claim(scheduler, index, round++)
+                               : shared.tiles.follow(index, round++)) {
+      auto tile = scheduler.tile(index);
       if (is_routed && tile.steps == 0) continue;
       a.start(tile);
       b.start(tile);
@@ -98,18 +116,19 @@ class HopperGemm {
 #pragma unroll 1
       for (; step < tile.steps; step += position.template advance_among<producers>()) {
         Stage& stage = shared.stages[position.stage];
-        const int a_block = KStep::a_block(tile.k_step(step));
-        const int b_block = KStep::b_block(tile.k_step(step));
+        const auto k = tile.k_step(step);
+        const auto a_block = KStep::a_block(k);
+        const auto b_block = KStep::b_block(k);
+        ptx::Barrier& landed = shared.ring.full[position.stage];
+        shared.ring.wait_empty(position);
         if constexpr (gathers) {
-          ptx::Barrier& landed = shared.ring.full[position.stage];
-          shared.ring.wait_empty(position);
           if (producer == 0 && ptx::elect_one()) {
-            landed.arrive_expecting(b.bytes());
+            landed.arrive_expecting(b.bytes(b_block));
             b.load(stage.b, b_block, landed);
           }
           a.load(stage.a, a_block, landed);
-        } else {
-          ptx::Barrier& landed = shared.ring.acquire(position, a.bytes() + b.bytes());
+        } else if (!is_masked || ptx::elect_one()) {
+          landed.arrive_expecting(a.bytes(a_block) + b.bytes(b_block));
           a.load(stage.a, a_block, landed);
           b.load(stage.b, b_block, landed);
         }
@@ -123,8 +142,9 @@ class HopperGemm {
         step -= Addend::stages;
       }
     }
-    if (gathers || scheduler.cluster.blocks() > 1)
+    if (gathers || cluster_of(params).blocks() > 1) {
       shared.ring.template wait_all_released<producers>(position);
+    }
   }
 
   WOOTZ_DEVICE static void consume(const Params& params, Shared& shared, uint32 warp) {
@@ -133,17 +153,19 @@ class HopperGemm {
     const MMA mma(warp % MMA::warps);
     Epilogue epilogue(params.epilogue, mma, shared.staging[warp]);
     // In each warpgroup, the first lane of warp `w` tells block `w` of the cluster.
-    const bool releases = ptx::lane_index() == 0 && warp % 4 < scheduler.cluster.blocks();
+    const bool releases =
+        ptx::lane_index() == 0 && (is_masked || warp % 4 < cluster_of(params).blocks());
     const auto release = [&](uint32 stage) {
-      if (releases) shared.ring.release(stage, warp % 4);
+      if constexpr (is_masked) __syncwarp();
+      if (releases) is_queued ? shared.ring.release(stage) : shared.ring.release(stage, warp % 4);
     };
     ptx::wait_for_prior_grids();
 
     typename Ring::Position position;
     uint32 round = 0;
     const uint32 count = scheduler.tile_count();
-    for (uint32 index = blockIdx.x; index < count; index += gridDim.x, ++round) {
-      Tile tile = scheduler.tile(index);
+    for (uint32 index = blockIdx.x; index < count; index = shared.tiles.follow(index, round++)) {
+      auto tile = scheduler.tile(index);
       if constexpr (is_routed) {
         tile.steps = __shfl_sync(~0U, tile.steps, 0);  // Shows the compiler that the warp agrees.
         if (tile.steps == 0) {
@@ -160,7 +182,7 @@ class HopperGemm {
         if (__shfl_sync(~0U, tile.used_rows, 0) <= mma.group_row()) {
 #pragma unroll 1
           for (int step = 0; step < tile.steps; ++step, position.advance()) {
-            if (warp % 4 >= scheduler.cluster.blocks()) continue;
+            if (warp % 4 != 0) continue;
             shared.ring.wait_full(position);
             release(position.stage);
           }
@@ -171,14 +193,22 @@ class HopperGemm {
       epilogue.start(tile);
       if (teams == 2 && round > 0) shared.turn[team].wait((round - 1) / 2 % 2);
 
-      KStep k_step(mma);
+      KStep k_step(mma, tile);
       uint32 previous = 0;
 #pragma unroll 1
       for (int step = 0; step < tile.steps; ++step, position.advance()) {
         const Stage& stage = shared.stages[position.stage];
-        shared.ring.wait_full(position);
-        k_step.multiply(stage.a, stage.b, tile.k_step(step), step == 0);
-        if (step > 0) release(previous);
+        if constexpr (is_masked) {
+          // Loads set the pace, so a stage is released before the wait for the next.
+          k_step.prepare();
+          if (step > 0) release(previous);
+          shared.ring.wait_full(position);
+          k_step.multiply(stage.a, stage.b);
+        } else {
+          shared.ring.wait_full(position);
+          k_step.multiply(stage.a, stage.b, tile.k_step(step), step == 0);
+          if (step > 0) release(previous);
+        }
         previous = position.stage;
         epilogue.overlap(step + 1 == tile.steps);
       }

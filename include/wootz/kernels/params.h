@@ -99,6 +99,13 @@ struct DotParams {
   BatchAxes batch;
 };
 
+struct OuterParams {
+  StridedOperand a, b;
+  OutputParams output;
+  DenseScheduler scheduler;
+  int lane_bits;  ///< 2^lane_bits threads lie along a row of the tile.
+};
+
 struct RepackParams {
   StridedOperand from;  ///< Here `extent` and `depth` count the rows and columns to be written.
   StridedArray to;      ///< Its rows are aligned, and are filled with zeros up to their stride.
@@ -108,6 +115,15 @@ struct RepackParams {
 inline constexpr int dot_threads = 256;
 inline constexpr int part_width = 4;  ///< The neighbouring outputs whose parts one thread adds up.
 inline constexpr int dot_shared_bytes = 4 * part_width * dot_threads;
+
+inline constexpr int outer_threads = 128;
+inline constexpr int outer_depth = 16;
+inline constexpr int outer_stages = 3;
+
+/// The floats of one step of K. The padding spreads the steps over the banks.
+WOOTZ_HOST_DEVICE constexpr int outer_pitch(int rows, int columns) {
+  return (rows + columns + 3) / 8 * 8 + 4;
+}
 
 inline constexpr int repack_threads = 128;
 inline constexpr int repack_tile_rows = 32;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "wootz/ptx/types.h"
+#include "wootz/kernels/scheduler.h"
 
 namespace wootz::kernels {
 
@@ -16,19 +16,15 @@ class PlainStep {
   WOOTZ_DEVICE static int a_block(int step) { return step; }
   WOOTZ_DEVICE static int b_block(int step) { return step; }
 
-  WOOTZ_DEVICE explicit PlainStep(const MMA& mma) : mma_(mma) {}
+  WOOTZ_DEVICE PlainStep(const MMA& mma, const Tile& /*tile*/) : mma_(mma) {}
 
-  /// When this returns, the tiles of all earlier steps are no longer needed.
+  /// When this returns, the tiles of all earlier steps are no longer needed. `depth` and `columns`
+  /// tell how much of the step is inside the operands.
   template <class TileA, class TileB>
-  WOOTZ_DEVICE void multiply(const TileA& a, const TileB& b, int /*step*/, bool first) {
-    mma_.multiply(sums_, a, b, !first);
+  WOOTZ_DEVICE void multiply(const TileA& a, const TileB& b, int /*step*/, bool first,
+                             int depth = TileB::depth, int columns = TileB::extent) {
+    mma_.multiply(sums_, a, b, !first, depth, columns);
     mma_.template wait<1>(sums_);
-  }
-
-  /// For a loop that knows how much of the step is inside the operands.
-  template <class TileA, class TileB>
-  WOOTZ_DEVICE void multiply(const TileA& a, const TileB& b, int /*step*/, bool first, int depth) {
-    mma_.multiply(sums_, a, b, !first, depth);
   }
 
   WOOTZ_DEVICE Sums& finish() {

@@ -48,12 +48,12 @@ class PortableGemm {
       ptx::wait_for_prior_grids();
       if (blockIdx.x >= params.scheduler.tile_count()) return;
     }
-    const Tile tile = params.scheduler.tile(blockIdx.x);
+    auto tile = params.scheduler.tile(blockIdx.x);
     if (is_routed && tile.steps == 0) return;
     const LoaderA a(params.a, tile);
     const LoaderB b(params.b, tile);
     const MMA mma(warp);
-    KStep k_step(mma);
+    KStep k_step(mma, tile);
     Epilogue epilogue(params.epilogue, mma, shared.staging[warp]);
     if constexpr (!is_routed) ptx::wait_for_prior_grids();
     epilogue.start(tile);
@@ -62,8 +62,9 @@ class PortableGemm {
         tile.steps,
         [&](int step, int index) {
           Stage& stage = ring.stages[index];
-          a.load(stage.a, ring.a_overhang[index], KStep::a_block(tile.k_step(step)));
-          b.load(stage.b, ring.b_overhang[index], KStep::b_block(tile.k_step(step)));
+          const auto k = tile.k_step(step);
+          a.load(stage.a, ring.a_overhang[index], KStep::a_block(k));
+          b.load(stage.b, ring.b_overhang[index], KStep::b_block(k));
         },
         [&](int /*step*/, int index) {
           Stage& stage = ring.stages[index];
@@ -72,8 +73,14 @@ class PortableGemm {
         },
         [&](int step, int index) {
           const Stage& stage = ring.stages[index];
-          const int k = tile.k_step(step);
-          k_step.multiply(stage.a, stage.b, k, step == 0, b.depth_of(KStep::b_block(k)));
+          if constexpr (Config::Scheduler::is_masked) {
+            k_step.prepare();
+            k_step.multiply(stage.a, stage.b);
+          } else {
+            const int k = tile.k_step(step);
+            k_step.multiply(stage.a, stage.b, k, step == 0, b.depth_of(KStep::b_block(k)),
+                            b.extent());
+          }
         });
     auto& sums = k_step.finish();
     epilogue.add(sums);

@@ -3,6 +3,7 @@
 // Schedulers for work that depends on index arrays, which only the device may read. A routing
 // kernel turns the indices into the tables that these walk.
 
+#include "wootz/kernels/flat_layout.h"
 #include "wootz/kernels/params.h"
 
 namespace wootz::kernels {
@@ -23,7 +24,7 @@ struct PickedScheduler : DenseScheduler {
 
   WOOTZ_HOST_DEVICE Tile tile(uint32 index) const {
     Tile tile = DenseScheduler::tile(index);
-    const Pick& pick = picks[tile.part];
+    const Pick& pick = picks[tile.matrix];
     tile.batch = pick.batch;
     tile.k_begin = pick.k_begin;
     tile.k_end = pick.k_end;
@@ -42,63 +43,34 @@ struct alignas(16) Band {
 
 /// One tall product of rows that are sorted by their matrix of B, and padded to whole tiles.
 /// It walks down each band before it moves right, so that the band reads B once.
-///
-/// The blocks of a cluster take runs of 64 rows in turn, so that they share a short last tile.
 struct GroupedScheduler {
   static constexpr bool is_routed = true;
-  ClusterShape cluster;  ///< One column wide. A row tile of the tables spans all its blocks.
-  const Band* bands;     ///< For each row tile, the band that it is in.
+  static constexpr bool is_queued = true;
+  static constexpr bool is_masked = false;
+
+  const Band* bands;  ///< For each row tile, the band that it is in.
   const uint32* row_tiles;
+  uint32* claimed_tiles;
   FastDivisor column_tiles;
   uint32 tile_rows;
   uint32 tile_columns;
   int steps;
 
-  WOOTZ_HOST_DEVICE uint32 tile_count() const {
-    return *row_tiles * column_tiles.value << cluster.row_bits;
-  }
+  WOOTZ_HOST_DEVICE uint32 tile_count() const { return *row_tiles * column_tiles.value; }
 
   WOOTZ_HOST_DEVICE Tile tile(uint32 index) const {
-    uint32 rest = index >> cluster.row_bits;
+    uint32 rest = index;
     const Band band = bands[column_tiles.divide(rest)];
-    const uint32 within = (index >> cluster.row_bits) - band.first_tile * column_tiles.value;
+    const uint32 within = index - band.first_tile * column_tiles.value;
     const uint32 down = within % band.tiles;
-    const uint32 block = cluster.row_of(index);
-    const uint32 runs =
-        (ceil_div<uint32>(band.last_rows, 64) + cluster.rows() - 1 - block) >> cluster.row_bits;
-    return {
-        .row = int64{band.first_tile + down} * (tile_rows << cluster.row_bits) + block * tile_rows,
-        .column = int64{within / band.tiles} * tile_columns,
-        .batch = {0, band.b, 0, 0},
-        .part = 0,
-        .k_first = 0,
-        .steps = steps,
-        .used_rows = static_cast<int>(down + 1 == band.tiles ? 64 * runs : tile_rows)};
-  }
-};
-
-/// Turns a row-major position in a shape into an offset.
-struct FlatLayout {
-  struct Axis {
-    uint64 extent;
-    int64 stride;
-  };
-
-  int rank;
-  Axis axes[16];  ///< Innermost first.
-
-  WOOTZ_HOST_DEVICE constexpr int64 offset(uint64 position) const {
-    int64 offset = 0;
-    int axis = 0;
-#ifdef __CUDACC__
-#pragma unroll 1
-#endif
-    for (; axis + 1 < rank; ++axis) {
-      const uint64 outer = position / axes[axis].extent;
-      offset += static_cast<int64>(position - outer * axes[axis].extent) * axes[axis].stride;
-      position = outer;
-    }
-    return offset + static_cast<int64>(position) * axes[axis].stride;
+    return {.row = int64{band.first_tile + down} * tile_rows,
+            .column = int64{within / band.tiles} * tile_columns,
+            .batch = {0, band.b, 0, 0},
+            .matrix = 0,
+            .part = 0,
+            .k_first = 0,
+            .steps = steps,
+            .used_rows = static_cast<int>(down + 1 == band.tiles ? band.last_rows : tile_rows)};
   }
 };
 
@@ -143,10 +115,10 @@ struct GroupParams {
   RowLists lists;
   Band* bands;
   uint32* row_tiles;
+  uint32* claimed_tiles;
   uint32 tile_rows;
   uint32 band_tiles;
-  bool deals_runs;  ///< Whether two blocks of two runs each share a tile.
-  uint32 sorters;   ///< The first blocks of the grid, which each place a share of the results.
+  uint32 sorters;  ///< The first blocks of the grid, which each place a share of the results.
 };
 
 inline constexpr int route_threads = 1024;

@@ -2,23 +2,19 @@
 
 // What both routing kernels do: read indices, and fill the results that get no product.
 
+#include "wootz/kernels/any_number.cuh"
 #include "wootz/kernels/routes.h"
 #include "wootz/ptx/grid.cuh"
 
 namespace wootz::kernels {
 
 WOOTZ_DEVICE uint64 read_bits(const IndexArray& array, int64 offset) {
-  if (array.bytes == 8) return static_cast<const uint64*>(array.data)[offset];
-  if (array.bytes == 4) return static_cast<const uint32*>(array.data)[offset];
-  if (array.bytes == 2) return static_cast<const uint16*>(array.data)[offset];
-  return static_cast<const unsigned char*>(array.data)[offset];
+  return read_bits(array.data, array.bytes, offset);
 }
 
-/// Apart from `read_bits`, so that several reads can be under way. An unsigned value past the
-/// largest signed one counts as that.
+/// An unsigned value past the largest signed one counts as that.
 WOOTZ_DEVICE int64 value_of(const IndexArray& array, uint64 bits) {
-  const int unused = 64 - 8 * array.bytes;
-  return array.is_signed ? int64(bits << unused) >> unused : int64(min(bits, ~uint64{} >> 1));
+  return array.is_signed ? extend_sign(bits, array.bytes) : int64(min(bits, ~uint64{} >> 1));
 }
 
 /// What becomes of a result. A later kind overrules an earlier one.

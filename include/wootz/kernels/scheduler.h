@@ -75,6 +75,7 @@ struct Tile {
   int64 row;
   int64 column;
   BatchPosition batch;
+  uint32 matrix;
   uint32 part;  ///< Counts the splits of all matrices.
   int k_first;
   int steps;  ///< At least one, unless a routed scheduler wants the tile skipped.
@@ -118,6 +119,12 @@ class DenseScheduler {
  public:
   /// Whether it reads what an earlier kernel has written.
   static constexpr bool is_routed = false;
+  /// Whether its tiles differ in length, and Hopper's blocks take them from a TileQueue, without
+  /// clusters.
+  static constexpr bool is_queued = false;
+  /// Whether whole warps must look for each tile's steps.
+  static constexpr bool is_masked = false;
+
   WOOTZ_HOST_DEVICE constexpr DenseScheduler(const DenseWork& work, const BatchAxes& batch)
       : cluster(work.cluster),
         count(static_cast<uint32>(work.tiles())),
@@ -159,6 +166,7 @@ class DenseScheduler {
         .row = int64{row << cluster.row_bits | cluster.row_of(index)} * tile_rows_,
         .column = int64{column << cluster.column_bits | cluster.column_of(index)} * tile_columns_,
         .batch = batch_.locate(matrix),
+        .matrix = matrix,
         .part = part,
         .k_first = static_cast<int>(split * split_steps_ + (is_longer ? split : longer_splits_)),
         .steps = static_cast<int>(split_steps_ + (is_longer ? 1 : 0))};

@@ -3,6 +3,7 @@
 // float32 products on the 16-bit tensor cores. A float32 is exactly the sum of three bfloat16
 // pieces, and six of the nine products of pieces carry all that a float32 result can show.
 
+#include "wootz/kernels/scheduler.h"
 #include "wootz/ptx/math.cuh"
 
 namespace wootz::kernels {
@@ -40,11 +41,13 @@ class SplitFloatStep {
   WOOTZ_DEVICE static int a_block(uint32 step) { return step / 6 * 3 + digit(0x001102, step); }
   WOOTZ_DEVICE static int b_block(uint32 step) { return step / 6 * 3 + digit(0x010120, step); }
 
-  WOOTZ_DEVICE explicit SplitFloatStep(const MMA& mma) : mma_(mma) { total_.fill(0.0F); }
+  WOOTZ_DEVICE SplitFloatStep(const MMA& mma, const Tile& /*tile*/) : mma_(mma) {
+    total_.fill(0.0F);
+  }
 
   template <class TileA, class TileB>
   WOOTZ_DEVICE void multiply(const TileA& a, const TileB& b, int step, bool /*first*/,
-                             int /*depth*/ = 0) {
+                             int /*depth*/ = 0, int /*columns*/ = 0) {
     Sums product;
     mma_.multiply(product, a, b, false);
     const auto factor = [step](uint32 digits) {

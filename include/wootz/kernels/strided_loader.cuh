@@ -15,21 +15,18 @@ enum class Access {
 
 /// Fills stages with one operand's tiles through a BlockLoader, for one output tile.
 template <class OperandTile, tile::Side Of, int Threads, Access Reading,
-          class Source = typename OperandTile::Element>
+          class Source = typename OperandTile::Element, ptx::Fetch Fetching = ptx::Fetch::lines>
 class StridedLoader {
-  using Loader = tile::BlockLoader<OperandTile, Threads, Source>;
+  using Loader = tile::BlockLoader<OperandTile, Threads, Source, Fetching>;
   static constexpr bool k_major = OperandTile::k_major;
   static constexpr bool realigns = Reading == Access::contiguous && sizeof(Source) < 4;
 
-  template <bool Needed, class Unused = void>
-  struct Room {};
-  template <class Unused>
-  struct Room<true, Unused> : Loader::Overhang {};
+  struct NoOverhang {};
 
  public:
   using Params = StridedOperand;
   using Stage = OperandTile;
-  using Overhang = Room<realigns>;
+  using Overhang = Choose<realigns, typename Loader::Overhang, NoOverhang>;
 
   WOOTZ_DEVICE StridedLoader(const Params& operand, const Tile& tile)
       : operand_(operand),
@@ -41,6 +38,8 @@ class StridedLoader {
                           : 0) {
     ptx::pin_register(whole_blocks_);
   }
+
+  WOOTZ_DEVICE int extent() const { return extent_; }
 
   WOOTZ_DEVICE int depth_of(int k_block) const {
     return valid_count(depth_, int64{k_block} * Stage::depth, Stage::depth);

@@ -38,13 +38,18 @@ class TmaLoader {
     }
   }
 
-  /// TMA fills with zeros more slowly than it loads, so rows and panels past the edge are left out.
-  /// What the stage holds there reaches only sums that are never stored.
-  WOOTZ_DEVICE void start(const Tile& tile) {
+  /// For a tile that is loaded whole, with zeros past the edge.
+  WOOTZ_DEVICE void start_whole(const Tile& tile) {
     mn_ = static_cast<int>(is_a ? tile.row : tile.column);
     batch_ = static_cast<int>(is_a ? tile.batch.a : tile.batch.b);
     k_begin_ = static_cast<int>(tile.k_begin);
     k_end_ = static_cast<int>(tile.k_end);
+  }
+
+  /// TMA fills with zeros more slowly than it loads, so rows and panels past the edge are left out.
+  /// What the stage holds there reaches only sums that are never stored.
+  WOOTZ_DEVICE void start(const Tile& tile) {
+    start_whole(tile);
     const int valid = valid_count(operand_.extent, mn_, Stage::extent);
     if constexpr (Stage::k_major) {
       panels_ = valid > first_row_ ? 1 : 0;
@@ -62,9 +67,10 @@ class TmaLoader {
   }
 
   /// What lands in a stage, from all the blocks that share it.
-  WOOTZ_DEVICE uint32 bytes() const { return bytes_; }
+  WOOTZ_DEVICE uint32 bytes(int /*k_block*/) const { return bytes_; }
 
-  WOOTZ_DEVICE void load(Stage& stage, int k_block, ptx::Barrier& landed) const {
+  WOOTZ_DEVICE void load(Stage& stage, int k_block, ptx::Barrier& landed, int mn_offset = 0) const {
+    const int mn = mn_ + mn_offset;
     int k = k_block * Stage::depth;
     int outer = batch_;
     if constexpr (Sliding) {
@@ -75,8 +81,8 @@ class TmaLoader {
     for (int panel = 0; panel < Stage::panels; ++panel) {
       if (panel >= panels_) break;
       void* to = stage.panel[panel][first_row_];
-      const ptx::BoxOrigin box{(Stage::k_major ? k : mn_) + panel * Stage::panel_columns,
-                               (Stage::k_major ? mn_ : k) + first_row_, outer};
+      const ptx::BoxOrigin box{(Stage::k_major ? k : mn) + panel * Stage::panel_columns,
+                               (Stage::k_major ? mn : k) + first_row_, outer};
       if (share_rows_ == Stage::rows) {
         ptx::load_box(to, *map_, box, landed, policy_);
       } else {
@@ -93,7 +99,7 @@ class TmaLoader {
   uint32 sharers_ = 0;
   // Of the current tile.
   const ptx::TensorMap* map_ = &operand_.map;
-  int panels_ = 1;
+  int panels_ = Stage::panels;
   uint32 bytes_;
   int mn_;
   int batch_;

@@ -28,40 +28,48 @@ WOOTZ_DEVICE void store_shared(void* shared, uint4 words) {
                : "memory");
 }
 
+/// What a copy brings into L2: all of each 128-byte line that it touches, or no more than it needs.
+enum class Fetch { lines, exact };
+
+#define WOOTZ_COPY_ASYNC(before, cache, after, ...)                                           \
+  if constexpr (How == Fetch::lines) {                                                        \
+    asm volatile("{\n" before " cp.async." cache ".shared.global.L2::128B [%0], [%1], " after \
+                 ";\n}" ::__VA_ARGS__                                                         \
+                 : "memory");                                                                 \
+  } else {                                                                                    \
+    asm volatile("{\n" before " cp.async." cache ".shared.global [%0], [%1], " after          \
+                 ";\n}" ::__VA_ARGS__                                                         \
+                 : "memory");                                                                 \
+  }
+
 /// Starts a copy of 16 aligned bytes from global to shared memory.
+template <Fetch How = Fetch::lines>
 WOOTZ_DEVICE void copy_async(void* shared, const void* global) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(shared)),
-               "l"(global)
-               : "memory");
+  WOOTZ_COPY_ASYNC("", "cg", "16", "r"(shared_address(shared)), "l"(global))
 }
 
 /// The same, but reads only the first `bytes`, from 0 to 16, and writes zeros for the rest.
 /// Such copies serve short rows that share lines, so they go through L1.
+template <Fetch How = Fetch::lines>
 WOOTZ_DEVICE void copy_async(void* shared, const void* global, int bytes) {
-  asm volatile(
-      "cp.async.ca.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
-      "l"(global), "r"(bytes)
-      : "memory");
+  WOOTZ_COPY_ASYNC("", "ca", "16, %2", "r"(shared_address(shared)), "l"(global), "r"(bytes))
 }
 
 /// Starts a copy of 4 or 16 aligned bytes or, unless `valid`, reads nothing and writes zeros.
-template <int Bytes>
+template <int Bytes, Fetch How = Fetch::lines>
 WOOTZ_DEVICE void copy_async_or_zero(void* shared, const void* global, bool valid) {
+#define WOOTZ_COPY_OR_ZERO(cache, bytes)                                                    \
+  WOOTZ_COPY_ASYNC(" .reg .pred zero;\n setp.eq.b32 zero, %2, 0;\n", cache, bytes ", zero", \
+                   "r"(shared_address(shared)), "l"(global), "r"(int{valid}))
   if constexpr (Bytes == 16) {
-    asm volatile(
-        "{\n .reg .pred zero;\n setp.eq.b32 zero, %2, 0;\n"
-        " cp.async.cg.shared.global.L2::128B [%0], [%1], 16, zero;\n}" ::"r"(
-            shared_address(shared)),
-        "l"(global), "r"(int{valid})
-        : "memory");
+    WOOTZ_COPY_OR_ZERO("cg", "16")
   } else {
-    asm volatile(
-        "{\n .reg .pred zero;\n setp.eq.b32 zero, %2, 0;\n"
-        " cp.async.ca.shared.global.L2::128B [%0], [%1], 4, zero;\n}" ::"r"(shared_address(shared)),
-        "l"(global), "r"(int{valid})
-        : "memory");
+    WOOTZ_COPY_OR_ZERO("ca", "4")
   }
 }
+
+#undef WOOTZ_COPY_OR_ZERO
+#undef WOOTZ_COPY_ASYNC
 
 WOOTZ_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

@@ -33,6 +33,17 @@ inline constexpr bool is_same = false;
 template <class T>
 inline constexpr bool is_same<T, T> = true;
 
+template <bool First, class T, class U>
+struct Chosen {
+  using Type = T;
+};
+template <class T, class U>
+struct Chosen<false, T, U> {
+  using Type = U;
+};
+template <bool First, class T, class U>
+using Choose = typename Chosen<First, T, U>::Type;
+
 template <class T>
 WOOTZ_HOST_DEVICE constexpr T ceil_div(T value, T divisor) {
   return (value + divisor - 1) / divisor;

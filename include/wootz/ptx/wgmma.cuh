@@ -65,6 +65,21 @@ WOOTZ_DEVICE void wgmma_wait() {
     WOOTZ_WGMMA(n, "k8.f32.tf32.tf32", ia, ib, iadd, "");                                    \
   } else
 
+#define WOOTZ_WGMMA_ROWS(n, types, i0, i1, i2, i3, ib, iadd, itb)                            \
+  asm volatile("{\n .reg .pred add;\n setp.ne.b32 add, %" #iadd ", 0;\n"                     \
+               " wgmma.mma_async.sync.aligned.m64n" #n types " {" WOOTZ_SUMS_##n "},"        \
+               " {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #ib ", add, 1, 1, %" #itb ";\n}" \
+               : WOOTZ_BIND_##n(0)                                                           \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{add}),          \
+                 "n"(int{TransposeB}))
+
+#define WOOTZ_WGMMA_ROWS_CASE(n, ...)                                                        \
+  if constexpr (Blocks * 8 == n && is_same<T, bfloat16>) {                                   \
+    WOOTZ_WGMMA_ROWS(n, "k16.f32.bf16.bf16", __VA_ARGS__);                                   \
+  } else if constexpr (Blocks * 8 == n && is_same<T, float16>) {                             \
+    WOOTZ_WGMMA_ROWS(n, "k16.f32.f16.f16", __VA_ARGS__);                                     \
+  } else
+
 /// A warpgroup starts a product of 64 rows, 8 * Blocks columns and a depth of 32 bytes. It adds to
 /// the accumulators if `add`, and else replaces them. `top` and `bottom` are a warp's two groups of
 /// eight rows. `float` operands are TF32, and cannot be transposed.
@@ -77,6 +92,16 @@ WOOTZ_DEVICE void wgmma(Pair (&top)[Blocks], Pair (&bottom)[Blocks], uint64 a, u
   WOOTZ_WGMMA_CASE(128, 64, 65, 66, 67, 68)
   WOOTZ_WGMMA_CASE(192, 96, 97, 98, 99, 100)
   WOOTZ_WGMMA_CASE(256, 128, 129, 130, 131, 132)
+  static_assert(Blocks == 0, "add a case for this width");
+}
+
+/// The same for 16-bit types, with each warp's 16 rows of A in the registers that `mma` takes.
+template <class T, bool TransposeB, int Blocks, class Pair>
+WOOTZ_DEVICE void wgmma(Pair* top, Pair* bottom, const uint32 (&a)[4], uint64 b, bool add) {
+  WOOTZ_WGMMA_ROWS_CASE(32, 16, 17, 18, 19, 20, 21, 22)
+  WOOTZ_WGMMA_ROWS_CASE(64, 32, 33, 34, 35, 36, 37, 38)
+  WOOTZ_WGMMA_ROWS_CASE(128, 64, 65, 66, 67, 68, 69, 70)
+  WOOTZ_WGMMA_ROWS_CASE(256, 128, 129, 130, 131, 132, 133, 134)
   static_assert(Blocks == 0, "add a case for this width");
 }
 // clang-format on

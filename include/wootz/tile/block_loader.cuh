@@ -15,9 +15,10 @@ struct BlockSource {
   int64 column_stride = 1;
 };
 
-/// The first `Threads` threads of a block together copy tiles from global memory to a SharedTile.
-/// Each thread moves 16-byte vectors, and every row belongs to one warp.
-template <class Tile, int Threads, class Source = typename Tile::Element>
+/// Each group of `Threads` neighbouring threads together copies tiles from global memory to a
+/// SharedTile. Each thread moves 16-byte vectors, and every row belongs to one warp.
+template <class Tile, int Threads, class Source = typename Tile::Element,
+          ptx::Fetch Fetching = ptx::Fetch::lines>
 class BlockLoader {
   using T = typename Tile::Element;
   static constexpr int element_bytes = sizeof(T);
@@ -44,7 +45,7 @@ class BlockLoader {
   /// For a whole tile whose rows start at multiples of 16 bytes.
   WOOTZ_DEVICE void load_unchecked(Tile& tile) const {
     for_each_row(first_vector(), [&](int pass, int /*row*/, const char* from) {
-      ptx::copy_async(mine(tile, pass), from);
+      ptx::copy_async<Fetching>(mine(tile, pass), from);
     });
   }
 
@@ -66,8 +67,9 @@ class BlockLoader {
       const int down = (first + column() / Tile::vector) * pass_rows;
       const int row = first_row() + down;
       if (row >= Tile::rows) break;
-      ptx::copy_async(&overhang.rows[row], past_row + down * source_.row_stride * element_bytes,
-                      row < rows ? min(bytes, 16) : 0);
+      ptx::copy_async<Fetching>(&overhang.rows[row],
+                                past_row + down * source_.row_stride * element_bytes,
+                                row < rows ? min(bytes, 16) : 0);
     }
   }
 
@@ -77,8 +79,8 @@ class BlockLoader {
     constexpr int word = 4 / element_bytes;
     constexpr int row_words = Tile::columns / word;
     constexpr int word_rows = Threads / row_words;
-    const int row = threadIdx.x / row_words;
-    const int column = threadIdx.x % row_words * word;
+    const int row = thread() / row_words;
+    const int column = thread() % row_words * word;
     static_assert(word_rows > 0 && Tile::rows % word_rows == 0);
     const int rows_left = column < columns ? rows - row : 0;
     const char* from =
@@ -86,7 +88,7 @@ class BlockLoader {
 
 #pragma unroll
     for (int down = 0; down < Tile::rows; down += word_rows) {
-      ptx::copy_async_or_zero<4>(&tile(row, column, down), from, down < rows_left);
+      ptx::copy_async_or_zero<4, Fetching>(&tile(row, column, down), from, down < rows_left);
       from += source_.row_stride * (word_rows * element_bytes);
       ptx::pin_register(from);  // Or the offsets of all rows would be kept in registers.
     }
@@ -134,8 +136,9 @@ class BlockLoader {
   }
 
  private:
-  WOOTZ_DEVICE static int first_row() { return threadIdx.x / row_vectors; }
-  WOOTZ_DEVICE static int column() { return threadIdx.x % row_vectors * Tile::vector; }
+  WOOTZ_DEVICE static uint32 thread() { return threadIdx.x % Threads; }
+  WOOTZ_DEVICE static int first_row() { return thread() / row_vectors; }
+  WOOTZ_DEVICE static int column() { return thread() % row_vectors * Tile::vector; }
   WOOTZ_DEVICE static bool ends_row() { return column() + Tile::vector == Tile::columns; }
 
   WOOTZ_DEVICE static T* mine(Tile& tile, int pass) {
@@ -173,13 +176,13 @@ class BlockLoader {
     // A copy of part of a vector takes several instructions more.
     if (columns >= Tile::columns) {
       for_each_row(first_vector() - shift, [&](int pass, int row, const char* from) {
-        ptx::copy_async_or_zero<16>(mine(tile, pass), from, row < rows);
+        ptx::copy_async_or_zero<16, Fetching>(mine(tile, pass), from, row < rows);
       });
       return;
     }
     const int bytes = min(max(shift + (columns - column()) * element_bytes, 0), 16);
     for_each_row(first_vector() - shift, [&](int pass, int row, const char* from) {
-      ptx::copy_async(mine(tile, pass), from, row < rows ? bytes : 0);
+      ptx::copy_async<Fetching>(mine(tile, pass), from, row < rows ? bytes : 0);
     });
   }
 
@@ -190,11 +193,11 @@ class BlockLoader {
     constexpr int count = Tile::rows * Tile::columns / Threads;
     constexpr int batch = count % 16 == 0 ? 16 : count;
     static_assert(Threads % width == 0 && count * Threads == Tile::rows * Tile::columns);
-    const int j = threadIdx.x % width;
+    const int j = thread() % width;
 #pragma unroll 1
     for (int first = 0; first < count; first += batch) {
       const auto row = [&](int item) {
-        return threadIdx.x / width + (first + item) * (Threads / width);
+        return thread() / width + (first + item) * (Threads / width);
       };
       Source values[batch];
 #pragma unroll

@@ -23,6 +23,8 @@ class BlockMMA {
   static constexpr int warps = WarpRows * WarpColumns;
   /// Rows from one 16-row strip of `Sums` to the next.
   static constexpr int strip_pitch = 16;
+  /// The rows of the warps that must call `multiply` together.
+  static constexpr int group_rows = Sums::rows;
   // SharedTile needs a warp's origin and its offsets to share no bit.
   static_assert((Sums::rows & (Sums::rows - 1)) == 0 && (Sums::columns & (Sums::columns - 1)) == 0);
   static_assert(is_same<Element, typename TileB::Element> && TileA::depth == TileB::depth);
@@ -32,12 +34,13 @@ class BlockMMA {
 
   /// Where this warp's sums start in the block's tile.
   WOOTZ_DEVICE int row() const { return row_; }
+  WOOTZ_DEVICE int group_row() const { return row_; }
   WOOTZ_DEVICE int column() const { return column_; }
 
   /// sums = a @ b, added to the old sums if `add`.
-  /// `depth` may tell that the tiles hold only zeros from there on.
+  /// `depth` and `columns` may tell that the tiles hold only zeros from there on.
   WOOTZ_DEVICE void multiply(Sums& sums, const TileA& a, const TileB& b, bool add,
-                             int depth = TileA::depth) const {
+                             int depth = TileA::depth, int columns = TileB::extent) const {
     if (!add) sums.fill(0.0F);
     if constexpr (sizeof(Element) == 2) {
       multiply_halves(sums, a, b);
@@ -45,14 +48,35 @@ class BlockMMA {
       multiply_tf32(sums, a, b);
     } else if constexpr (Products == FloatProducts::fma) {
       multiply_floats<8>(sums, a, b, depth);
-    } else if (!multiply_split(sums, a, b, depth)) {
+    } else if (!multiply_split(sums, a, b, depth, columns - column_)) {
       multiply_floats<1>(sums, a, b, depth);
     }
   }
 
+  /// What `multiply_columns` takes for a tile of B.
+  WOOTZ_DEVICE const TileB& columns_of(const TileB& b) const { return b; }
+
+  /// As `multiply`, for 16-bit rows in registers, and `Width` of this warp's columns of `b` from
+  /// `column` and `k` on. They go to the columns of `sums` from `first` on. All three are
+  /// constants.
+  template <int Width, int Columns, int Depth>
+  WOOTZ_DEVICE void multiply_columns(MMATile<float, Sums::rows, Columns>& sums, int first,
+                                     const MMATile<Element, Sums::rows, Depth>& a, const TileB& b,
+                                     int column, int k, bool add) const {
+    auto part = sums.template part<Sums::rows, Width>(0, first);
+    if (!add) part.fill(0.0F);
+#pragma unroll
+    for (int step = 0; step < Depth; step += 16) {
+      MMATile<Element, Width, 16> b_slice;
+      b_slice.template load<Side::b>(b, column_ + column, k + step);
+      mma(part, a.template part<Sums::rows, 16>(0, step), b_slice);
+    }
+    part.for_each_block([&](int i, int j) { sums.pairs[i][first / 8 + j] = part.pairs[i][j]; });
+  }
+
   /// Nothing is ever in flight. This lets one K step serve both this and WarpgroupMMA.
-  template <int Pending>
-  WOOTZ_DEVICE void wait(Sums& /*sums*/) const {}
+  template <int Pending, class Tile>
+  WOOTZ_DEVICE void wait(Tile& /*sums*/) const {}
 
  private:
   WOOTZ_DEVICE void multiply_halves(Sums& sums, const TileA& a, const TileB& b) const {
@@ -72,11 +96,11 @@ class BlockMMA {
     float values[Extent / 8][2];
 
     template <class Tile>
-    WOOTZ_DEVICE static Slice load(const Tile& tile, int mn, int k) {
+    WOOTZ_DEVICE static Slice load(const Tile& tile, int mn, int k, int mn_step = 0) {
       Slice slice;
       slice.for_each([&](int i, int half) {
         slice.values[i][half] =
-            tile.at(mn + lane_row(), ptx::lane_index() % 4, 8 * i, k + 4 * half);
+            tile.at(mn + lane_row(), ptx::lane_index() % 4, mn_step + 8 * i, k + 4 * half);
       });
       return slice;
     }
@@ -96,11 +120,16 @@ class BlockMMA {
 
     WOOTZ_DEVICE uint32 bits(int i, int half) const { return __float_as_uint(values[i][half]); }
   };
+  /// Warps of one strip stop at the last columns. Others take all at once, and stop at the end of
+  /// K.
+  static constexpr int split_width = Sums::rows == 16 && Sums::columns >= 64 ? 16 : Sums::columns;
   using SliceA = Slice<Sums::rows>;
   using SliceB = Slice<Sums::columns>;
 
-  WOOTZ_DEVICE static void add_product(Sums& sums, const SliceA& a, const SliceB& b) {
-    Sums::for_each_block([&](int i, int j) {
+  template <int Columns>
+  WOOTZ_DEVICE static void add_product(MMATile<float, Sums::rows, Columns>& sums, const SliceA& a,
+                                       const Slice<Columns>& b) {
+    sums.for_each_block([&](int i, int j) {
       if (i % 2 != 0) return;
       Pair<float>& top = sums.pairs[i][j];
       Pair<float>& bottom = sums.pairs[i + 1][j];
@@ -120,39 +149,47 @@ class BlockMMA {
   }
 
   /// Returns false, with `sums` unchanged, if it met an infinity, a NaN or an overflow.
-  WOOTZ_DEVICE bool multiply_split(Sums& sums, const TileA& a, const TileB& b, int depth) const {
+  WOOTZ_DEVICE bool multiply_split(Sums& sums, const TileA& a, const TileB& b, int depth,
+                                   int columns) const {
     const auto high = [](float x) {
       return __uint_as_float((__float_as_uint(x) + 0x1000) & ~0x1fffU);
     };
     const auto low = [=](float x) { return x - high(x); };
     // Scaled up, the low halves of tiny values keep all their bits.
     const auto scaled_low = [=](float x) { return low(x) * 0x1p11F; };
-    // Tensor cores truncate as they add, so they start from zero and keep small terms apart.
-    Sums large;
-    Sums small;
-    large.fill(0.0F);
-    small.fill(0.0F);
+    constexpr int slices = TileA::depth / 8;
+    SliceA x[slices];
 #pragma unroll
-    for (int k = 0; k < TileA::depth; k += 8) {
-      if (k > 0 && k >= depth) break;
-      const SliceA x = SliceA::load(a, row_, k);
-      const SliceB y = SliceB::load(b, column_, k);
-      add_product(small, x.map(low), y.map(scaled_low));
-      add_product(small, x.map(high), y.map(scaled_low));
-      add_product(large, x.map(high), y.map(high));
-      add_product(small, x.map(scaled_low), y.map(high));
-    }
+    for (int k = 0; k < slices; ++k) x[k] = SliceA::load(a, row_, 8 * k);
+    Sums products;
+    products.fill(0.0F);
     float zero_if_finite = 0.0F;
-    Sums::for_each_block([&](int i, int j) {
-      Pair<float>& pair = large.pairs[i][j];
-      pair = {fmaf(small.pairs[i][j].x, 0x1p-11F, pair.x),
-              fmaf(small.pairs[i][j].y, 0x1p-11F, pair.y)};
-      zero_if_finite = fmaf(pair.x + pair.y, 0.0F, zero_if_finite);
-    });
+#pragma unroll
+    for (int first = 0; first < Sums::columns; first += split_width) {
+      if (first > 0 && first >= columns) break;
+      // Tensor cores truncate as they add, so they start from zero and keep small terms apart.
+      MMATile<float, Sums::rows, split_width> large = {};
+      MMATile<float, Sums::rows, split_width> small = {};
+#pragma unroll
+      for (int k = 0; k < slices; ++k) {
+        if (k > 0 && split_width == Sums::columns && 8 * k >= depth) break;
+        const auto y = Slice<split_width>::load(b, column_, 8 * k, first);
+        add_product(small, x[k].map(low), y.map(scaled_low));
+        add_product(small, x[k].map(high), y.map(scaled_low));
+        add_product(large, x[k].map(high), y.map(high));
+        add_product(small, x[k].map(scaled_low), y.map(high));
+      }
+      large.for_each_block([&](int i, int j) {
+        Pair<float>& pair = products.pairs[i][first / 8 + j];
+        pair = {fmaf(small.pairs[i][j].x, 0x1p-11F, large.pairs[i][j].x),
+                fmaf(small.pairs[i][j].y, 0x1p-11F, large.pairs[i][j].y)};
+        zero_if_finite = fmaf(pair.x + pair.y, 0.0F, zero_if_finite);
+      });
+    }
     if (__any_sync(~0U, zero_if_finite != 0.0F)) return false;
     Sums::for_each_block([&](int i, int j) {
-      sums.pairs[i][j].x += large.pairs[i][j].x;
-      sums.pairs[i][j].y += large.pairs[i][j].y;
+      sums.pairs[i][j].x += products.pairs[i][j].x;
+      sums.pairs[i][j].y += products.pairs[i][j].y;
     });
     return true;
   }

@@ -89,6 +89,7 @@ struct BarrierRing {
 
   WOOTZ_DEVICE void wait_full(Position at) { full[at.stage].wait(at.parity); }
 
+  WOOTZ_DEVICE void release(uint32 stage) { empty[stage].arrive(); }
   WOOTZ_DEVICE void release(uint32 stage, uint32 block_rank) { empty[stage].arrive_at(block_rank); }
 
   /// The producer's last act: its block must outlive the releases that other blocks send it.

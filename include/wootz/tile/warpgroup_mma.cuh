@@ -10,9 +10,8 @@ namespace wootz::tile {
 /// It has the interface of BlockMMA, but products run on after `multiply` returns.
 template <class TileA, class TileB, int Warpgroups>
 class WarpgroupMMA {
-  static constexpr int group_rows = TileA::extent / Warpgroups;
-
  public:
+  static constexpr int group_rows = TileA::extent / Warpgroups;
   using Element = typename TileA::Element;
   using Sums = MMATile<float, group_rows / 4, TileB::extent>;
   static constexpr int warps = 4 * Warpgroups;
@@ -31,7 +30,8 @@ class WarpgroupMMA {
 
   /// Starts sums = a @ b, added to the old sums if `add`, as one group. Start with `add` false:
   /// zeroing the sums before a loop can make the assembler serialise every product.
-  WOOTZ_DEVICE void multiply(Sums& sums, const TileA& a, const TileB& b, bool add) const {
+  WOOTZ_DEVICE void multiply(Sums& sums, const TileA& a, const TileB& b, bool add,
+                             int /*depth*/ = TileA::depth, int /*columns*/ = TileB::extent) const {
     const uint64 a_start = describe(a, group_row_);
     const uint64 b_start = describe(b, 0);
     ptx::wgmma_fence();
@@ -48,9 +48,34 @@ class WarpgroupMMA {
     ptx::wgmma_commit();
   }
 
+  /// What `multiply_columns` takes for a tile of B.
+  WOOTZ_DEVICE uint64 columns_of(const TileB& b) const {
+    uint64 descriptor = describe(b, 0);
+    ptx::pin_register(descriptor);  // Or each product would work it out again.
+    return descriptor;
+  }
+
+  /// As `multiply`, for 16-bit rows in registers, and `Width` columns of `b` from `column` and `k`
+  /// on. They go to the columns of `sums` from `first` on. All three are constants. Products that
+  /// share sums while in flight must have one width, and `a` must not change until they are done.
+  template <int Width, int Columns, int Depth>
+  WOOTZ_DEVICE void multiply_columns(MMATile<float, 16, Columns>& sums, int first,
+                                     const MMATile<Element, 16, Depth>& a, uint64 b, int column,
+                                     int k, bool add) const {
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int j = 0; j < Depth / 8; j += 2) {
+      ptx::wgmma<Element, !TileB::k_major, Width / 8>(
+          sums.pairs[0] + first / 8, sums.pairs[1] + first / 8,
+          {a.pairs[0][j].bits, a.pairs[1][j].bits, a.pairs[0][j + 1].bits, a.pairs[1][j + 1].bits},
+          b + offset<TileB>(column, k + 8 * j) / 16, add || j > 0);
+    }
+    ptx::wgmma_commit();
+  }
+
   /// Waits until at most `Pending` groups are in flight. The sums may be read after `wait<0>`.
-  template <int Pending>
-  WOOTZ_DEVICE void wait(Sums& sums) const {
+  template <int Pending, class Tile>
+  WOOTZ_DEVICE void wait(Tile& sums) const {
     ptx::wgmma_wait<Pending>();
     if constexpr (Pending == 0) sums.pin();
   }

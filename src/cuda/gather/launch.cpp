@@ -8,22 +8,6 @@
 namespace wootz::detail::cuda {
 namespace {
 
-/// Axes that continue each other are joined, since each costs the device a division.
-kernels::FlatLayout flat_layout(const Dims& shape, const Dims& strides) {
-  kernels::FlatLayout layout{};
-  for (int axis = shape.size() - 1; axis >= 0; --axis) {
-    if (shape[axis] <= 1) continue;
-    kernels::FlatLayout::Axis& inner = layout.axes[std::max(layout.rank - 1, 0)];
-    if (layout.rank > 0 &&
-        strides[axis] == inner.stride * static_cast<std::int64_t>(inner.extent)) {
-      inner.extent *= shape[axis];
-    } else {
-      layout.axes[layout.rank++] = {static_cast<uint64>(shape[axis]), strides[axis]};
-    }
-  }
-  return layout;
-}
-
 /// One call: its tables, the kernel that fills them, and the main loop.
 class Call {
  public:
@@ -54,7 +38,7 @@ class Call {
   void group() const {
     const TileShape& tile = main_.plan.tile;
     const std::int64_t row_tiles = setup_.most_row_tiles();
-    const std::int64_t slots = row_tiles * setup_.group_tile_rows();
+    const std::int64_t slots = row_tiles * tile.rows;
     const Scratch scratch(3 * slots * sizeof(int64) + (row_tiles + 1) * sizeof(kernels::Band),
                           gemm_.device, context_);
     auto* lists = reinterpret_cast<int64*>(scratch.data());
@@ -66,17 +50,17 @@ class Call {
         .lists = {lists, lists + slots, lists + 2 * slots},
         .bands = bands,
         .row_tiles = reinterpret_cast<uint32*>(bands + row_tiles),
-        .tile_rows = static_cast<uint32>(setup_.group_tile_rows()),
-        .band_tiles = static_cast<uint32>(band_elements / setup_.group_tile_rows()),
-        .deals_runs = setup_.group_tile_rows() == 256,
+        .claimed_tiles = reinterpret_cast<uint32*>(bands + row_tiles) + 1,
+        .tile_rows = static_cast<uint32>(tile.rows),
+        .band_tiles = static_cast<uint32>(band_elements / tile.rows),
         .sorters = static_cast<uint32>(std::min<std::int64_t>(
             ceil_div<std::int64_t>(results_, 256), ceil_div(main_.gpu.multiprocessors, 2)))};
     launch_router(params.sorters, kernels::group_shared_bytes, &params);
 
     const kernels::GroupedScheduler scheduler{
-        .cluster = main_.plan.cluster,
         .bands = bands,
         .row_tiles = params.row_tiles,
+        .claimed_tiles = params.claimed_tiles,
         .column_tiles = kernels::FastDivisor::of(main_.work.cluster_columns()),
         .tile_rows = static_cast<uint32>(tile.rows),
         .tile_columns = static_cast<uint32>(tile.columns),
@@ -89,9 +73,8 @@ class Call {
       loop_.launch(main_loop_shape(main_, setup_.most_tiles(), loop_), context_.stream,
                    &loop_params);
     };
-    const Stack& b = main_.stacks.b;
-    main_.plan.loop == Loop::hopper ? launch(mapped_operand(main_, b))
-                                    : launch(strided_operand(main_, b));
+    main_.plan.loop == Loop::hopper ? launch(mapped_operand(main_, Side::b))
+                                    : launch(strided_operand(main_, Side::b));
   }
 
  private:
@@ -146,12 +129,10 @@ class Call {
 
 }  // namespace
 
-LoadedRouted::LoadedRouted(const RoutedProblem& problem, const GemmPlan& plan) : plan_(plan) {
-  const int device = problem.gemm.device.index;
-  const RoutedSetup setup(problem, plan, gpu_properties(device));
-  for (const KernelSource& source : kernel_sources(setup.main))
-    kernels_.push_back(Kernel::load(device, source));
-}
+LoadedRouted::LoadedRouted(const RoutedProblem& problem, const GemmPlan& plan)
+    : plan_(plan),
+      kernels_(load_kernels(
+          RoutedSetup(problem, plan, gpu_properties(problem.gemm.device.index)).main)) {}
 
 void LoadedRouted::launch(const RoutedProblem& problem, const Context& context) const {
   const RoutedSetup setup(problem, plan_, gpu_properties(problem.gemm.device.index));

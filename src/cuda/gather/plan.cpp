@@ -37,7 +37,7 @@ GemmProblem typical_problem(const RoutedProblem& problem, const GemmPlan& plan) 
     const double size = static_cast<double>(results) / busy;
     typical.m *= std::llround(size + 2 * std::sqrt(size - std::min(size, 1.0)));
     typical.batch = {static_cast<std::int64_t>(busy)};
-    const int unit = plan.tile.rows << plan.cluster.row_bits;
+    const int unit = plan.tile.rows;
     if (typical.m > unit) {
       // Large groups waste half a block's rows on average, whatever their mean size.
       const double rows = size * static_cast<double>(problem.gemm.m) + plan.tile.rows / 2.0;
@@ -107,11 +107,8 @@ bool is_possible(const RoutedSetup& setup) {
   if (!setup.main.lists_rows()) return true;
   // The gathering threads cannot keep pace with smaller stages.
   const bool keeps_pace = plan.loop == Loop::portable || plan.tile.columns >= 128;
-  // Two blocks that share weights wait for each other, which the few stages of a wide tile expose.
-  const bool cluster_pays =
-      plan.cluster.columns() == 1 && (plan.cluster.rows() == 1 || plan.tile.columns == 128);
-  return keeps_pace && cluster_pays &&
-         setup.most_row_tiles() * setup.group_tile_rows() < grid_limit;
+  return keeps_pace && plan.cluster.blocks() == 1 &&
+         setup.most_row_tiles() * plan.tile.rows < grid_limit;
 }
 
 }  // namespace
@@ -125,25 +122,23 @@ RoutedSetup::RoutedSetup(const RoutedProblem& problem, const GemmPlan& plan,
 
 std::int64_t RoutedSetup::most_row_tiles() const {
   const std::int64_t results = problem.gemm.batch_count();
-  const int tile_rows = group_tile_rows();
+  const int tile_rows = main.plan.tile.rows;
   return (results * problem.gemm.m + std::min(results, problem.b->count()) * (tile_rows - 1)) /
          tile_rows;
 }
 
 std::int64_t RoutedSetup::most_tiles() const {
-  return main.lists_rows()
-             ? most_row_tiles() * main.work.cluster_columns() * main.plan.cluster.blocks()
-             : main.work.tiles();
+  return main.lists_rows() ? most_row_tiles() * main.work.cluster_columns() : main.work.tiles();
 }
 
 std::vector<GemmPlan> candidate_plans(const RoutedProblem& problem, const GpuProperties& gpu) {
   std::vector<GemmPlan> plans;
-  if (problem.gemm.k >= std::int64_t{1} << 33) return plans;  // The step counter is 32-bit.
+  if (problem.gemm.k >= depth_limit) return plans;
   const auto add_tiles = [&](GemmPlan plan) {
     for (const TileShape& tile : tiles_of(plan.loop)) {
       plan.tile = tile;
       if (plan.makes_pieces() || !suits(plan, problem.gemm, gpu)) continue;
-      for (const kernels::ClusterShape cluster : {kernels::ClusterShape{0, 0}, {1, 0}, {0, 1}}) {
+      for (const kernels::ClusterShape cluster : cluster_shapes) {
         plan.cluster = cluster;
         if (is_possible(RoutedSetup(problem, plan, gpu))) plans.push_back(plan);
       }

@@ -25,9 +25,6 @@ class RoutedSetup {
   RoutedSetup(const RoutedSetup&) = delete;
   RoutedSetup& operator=(const RoutedSetup&) = delete;
 
-  /// What a grouped plan pads each group to.
-  int group_tile_rows() const { return main.plan.tile.rows << main.plan.cluster.row_bits; }
-
   /// For a grouped plan, whatever the indices.
   std::int64_t most_row_tiles() const;
   std::int64_t most_tiles() const;

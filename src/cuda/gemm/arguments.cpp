@@ -30,11 +30,14 @@ TiledLayout sliding(TiledLayout layout, std::uint64_t window) {
 
 }  // namespace
 
-kernels::MappedOperand mapped_operand(const GemmSetup& setup, const Stack& operand) {
+kernels::MappedOperand mapped_operand(const GemmSetup& setup, Side side) {
+  const Stack& operand = setup.stacks.operand(side);
   const GemmPlan& plan = setup.plan;
-  const bool is_a = &operand == &setup.stacks.a;
+  const bool is_a = side == Side::a;
   const auto depth = static_cast<int>(128 / size_of(operand.dtype));
-  const int tile_rows = !operand.row_major() ? depth : is_a ? plan.tile.rows : plan.tile.columns;
+  const int extent = is_a ? plan.tile.rows : plan.tile.columns;
+  // A masked loader's slices are square.
+  const int tile_rows = operand.row_major() && !setup.is_masked() ? extent : depth;
   const int share = tile_rows >> (is_a ? plan.cluster.column_bits : plan.cluster.row_bits);
   const auto map = [&](int box_rows) {
     TiledLayout layout = tiled(as_stored(operand), box_rows);
@@ -42,12 +45,13 @@ kernels::MappedOperand mapped_operand(const GemmSetup& setup, const Stack& opera
     return encode_tensor_map(plan.schedule == Schedule::segmented ? sliding(layout, depth)
                                                                   : layout);
   };
-  const auto edge = static_cast<int>(operand.row_major() ? operand.rows % share : 0);
-  return {map(share), edge > 0 ? map(edge) : ptx::TensorMap{}, operand.rows,
-          setup.streams(operand)};
+  const auto edge =
+      static_cast<int>(operand.row_major() && !setup.is_masked() ? operand.rows % share : 0);
+  return {map(share), edge > 0 ? map(edge) : ptx::TensorMap{}, operand.rows, setup.streams(side)};
 }
 
-kernels::StridedOperand strided_operand(const GemmSetup& setup, const Stack& operand) {
+kernels::StridedOperand strided_operand(const GemmSetup& setup, Side side) {
+  const Stack& operand = setup.stacks.operand(side);
   const bool aligned = setup.starts_aligned(operand);
   // A segment may start in the middle of a word.
   const bool splits_words = setup.plan.schedule == Schedule::segmented && operand.row_major() &&

@@ -8,8 +8,8 @@
 
 namespace wootz::detail::cuda {
 
-kernels::MappedOperand mapped_operand(const GemmSetup& setup, const Stack& operand);
-kernels::StridedOperand strided_operand(const GemmSetup& setup, const Stack& operand);
+kernels::MappedOperand mapped_operand(const GemmSetup& setup, Side side);
+kernels::StridedOperand strided_operand(const GemmSetup& setup, Side side);
 
 /// `parts` is null unless K is split.
 kernels::OutputParams output_params(const GemmSetup& setup, const kernels::StridedArray& parts);
@@ -22,10 +22,9 @@ template <class Scheduler>
 void launch_tiles(const GemmSetup& setup, const Scheduler& scheduler,
                   const kernels::StridedArray& parts, const Kernel& kernel,
                   const Context& context) {
-  const auto launch = [&]<class Operand>(Operand (*operand)(const GemmSetup&, const Stack&)) {
+  const auto launch = [&]<class Operand>(Operand (*operand)(const GemmSetup&, Side)) {
     const kernels::GemmParams<Scheduler, Operand, Operand> params{
-        operand(setup, setup.stacks.a), operand(setup, setup.stacks.b),
-        epilogue_params(setup, parts), scheduler};
+        operand(setup, Side::a), operand(setup, Side::b), epilogue_params(setup, parts), scheduler};
     kernel.launch(main_loop_shape(setup, setup.work.tiles(), kernel), context.stream, &params);
   };
   setup.plan.loop == Loop::hopper ? launch(mapped_operand) : launch(strided_operand);

@@ -12,12 +12,6 @@ double real(std::int64_t value) { return static_cast<double>(value); }
 
 double round_up(double value, double unit) { return std::ceil(value / unit) * unit; }
 
-/// A smooth maximum. It is the sum if `overlap` is 1, and nears the maximum as that grows.
-template <class... Times>
-double longest(double overlap, Times... times) {
-  return std::pow((std::pow(times, overlap) + ...), 1 / overlap);
-}
-
 class Estimate {
  public:
   Estimate(const GemmSetup& setup, const CostModel& model)
@@ -31,6 +25,7 @@ class Estimate {
 
   double total() const {
     double time = plan_.loop == Loop::dots       ? dots()
+                  : plan_.loop == Loop::outer    ? outer()
                   : plan_.loop == Loop::portable ? portable()
                                                  : hopper();
     if (plan_.repack_a) time += repack(setup_.given.a, stacks_.a);
@@ -109,8 +104,38 @@ class Estimate {
                            work * model_.dots_latency_per_work;
     const double blocks = std::ceil(real(dot_blocks(problem_, plan_)) / sms_);
     const double warps = std::min(8.0, std::ceil(outputs() * group / 32));
-    return model_.dots_launch + longest(model_.overlap, model_.portable_memory_ratio * memory(),
-                                        blocks * warps * work, std::ceil(blocks / 4) * latency);
+    const double sectors = blocks * warps * terms * touched * model_.dots_line_from_l2;
+    return model_.dots_launch + longest(model_.overlap, model_.dots_memory_ratio * memory(),
+                                        sectors, blocks * warps * work,
+                                        std::ceil(blocks / 4) * latency);
+  }
+
+  double outer() const {
+    const double depth = real(problem_.k);
+    const double rows = filled(stacks_.a, tile_.rows);
+    const double columns = filled(stacks_.b, tile_.columns);
+    const double lanes = real(tile_.columns / plan_.thread_columns);
+    const double stores = rows * columns / std::min({columns, lanes, 32.0});
+    const double words =
+        plan_.thread_columns + real(tile_.sums_per_thread() / plan_.thread_columns);
+    const auto load = [&](const Stack& operand) {
+      return operand.row_major() ? model_.outer_transposing_load : model_.outer_load;
+    };
+    const double step = tile_.sums_per_thread() * model_.outer_sum + words * model_.outer_word +
+                        rows * load(stacks_.a) + columns * load(stacks_.b);
+    const double work = model_.outer_block + stores * model_.outer_store + depth * step +
+                        steps() * model_.outer_stage;
+    const int resident = std::min(setup_.resident_blocks, setup_.gpu.multiprocessor_shared_bytes /
+                                                              (setup_.shared_bytes + 1024));
+    const double blocks = std::ceil(real(setup_.work.tiles()) / sms_);
+    const double latency = model_.outer_latency + steps() * model_.outer_stage_latency +
+                           work * model_.outer_latency_per_work;
+    const double memory_ratio =
+        model_.outer_memory_ratio +
+        (setup_.aligned_store ? 0 : model_.outer_unaligned_columns / tile_.columns) +
+        (model_.outer_short_run_lanes / std::min(lanes, 32.0));
+    return model_.outer_launch + longest(model_.overlap, memory_ratio * memory(), blocks * work,
+                                         std::ceil(blocks / resident) * latency);
   }
 
   // The rest is for the tiled loops.
@@ -151,7 +176,10 @@ class Estimate {
     if (plan_.arithmetic == Arithmetic::fma) sums = model_.fma_sums / setup_.gpu.fma_speed();
     if (plan_.arithmetic == Arithmetic::split) sums = model_.split_sums / setup_.gpu.mma_speed();
     if (plan_.makes_pieces()) sums += model_.pieces_sums;
-    if (plan_.arithmetic == Arithmetic::fma || plan_.arithmetic == Arithmetic::split) {
+    if (tile_.stops_early()) {
+      const double tiles = std::ceil(real(problem_.n) / tile_.columns);
+      sums *= model_.strip_split_ratio * round_up(real(problem_.n), 16) / (tiles * tile_.columns);
+    } else if (plan_.arithmetic == Arithmetic::fma || plan_.arithmetic == Arithmetic::split) {
       // These stop at the end of K, to the next 8.
       const double k = real(std::max<std::int64_t>(problem_.k, 1));
       sums *= round_up(k, 8) / round_up(k, tile_.depth_bytes / 4.0);
@@ -245,7 +273,7 @@ class Estimate {
          : plan_.splits > 1 ? model_.hopper_split_cluster_memory_ratio
                             : 0) +
         model_.hopper_open_rows_memory_ratio *
-            (setup_.streams(a_is_larger ? stacks_.a : stacks_.b) ? open_rows : 1);
+            (setup_.streams(a_is_larger ? Side::a : Side::b) ? open_rows : 1);
     return start +
            longest(model_.hopper_overlap, memory_ratio * memory(), (rounds - 1) * period + loop) +
            epilogue;

@@ -1,11 +1,18 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 
 #include "cuda/gemm/cost_model.h"
 #include "cuda/gemm/setup.h"
 
 namespace wootz::detail::cuda {
+
+/// A smooth maximum. It is the sum if `overlap` is 1, and nears the maximum as that grows.
+template <class... Times>
+double longest(double overlap, Times... times) {
+  return std::pow((std::pow(times, overlap) + ...), 1 / overlap);
+}
 
 /// The time of all of a plan's kernels, when the operands start outside the cache.
 double estimate_microseconds(const GemmSetup& setup, const CostModel& model = {});

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "ops/broadcast.h"
+
 namespace wootz::detail::cuda {
 
 Stack::Stack(const Matrices& matrices, std::int64_t rows, std::int64_t columns, const Dims& batch)
@@ -28,6 +30,23 @@ Stack Stack::transposed() const {
   std::swap(other.rows, other.columns);
   std::swap(other.array.row_stride, other.array.column_stride);
   return other;
+}
+
+Dims Stack::distinct_shape(Dims batch) const {
+  for (int axis = 0; axis < batch.size(); ++axis) {
+    if (steps[axis] == 0) batch[axis] = 1;
+  }
+  return batch;
+}
+
+void Stack::pack_batch(const Dims& batch) {
+  ascending = true;
+  span = 1;
+  for (int axis = batch.size() - 1; axis >= 0; --axis) {
+    if (steps[axis] == 0) continue;
+    steps[axis] = span;
+    span *= batch[axis];
+  }
 }
 
 bool Stack::row_major() const {
@@ -66,6 +85,15 @@ GemmStacks::GemmStacks(const GemmProblem& problem)
       b(problem.b.transposed(), problem.n, problem.k, problem.batch),
       c(problem.c, problem.m, problem.n, problem.batch),
       out(problem.out, problem.m, problem.n, problem.batch) {}
+
+kernels::FlatLayout flat_layout(Dims shape, Dims strides) {
+  join_axes(shape, {&strides});  // Each axis costs the device a division.
+  kernels::FlatLayout layout{};
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    layout.axes[layout.rank++] = {static_cast<uint64>(shape[axis]), strides[axis]};
+  }
+  return layout;
+}
 
 kernels::BatchAxes batch_axes(const Dims& batch, const Stack& a, const Stack& b, const Stack& c,
                               const Stack& out) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/gemm_problem.h"
+#include "wootz/kernels/flat_layout.h"
 #include "wootz/kernels/params.h"
 
 namespace wootz::detail::cuda {
@@ -22,6 +23,11 @@ struct Stack {
 
   Stack transposed() const;
 
+  /// The batch's shape, with 1 on the axes along which it is broadcast.
+  Dims distinct_shape(Dims batch) const;
+  /// Numbers the distinct matrices from 0, as in a copy.
+  void pack_batch(const Dims& batch);
+
   /// Whether neighbours in a row are at least as close in memory as those in a column.
   bool row_major() const;
   bool contiguous_rows() const { return array.column_stride == 1 || columns == 1; }
@@ -36,9 +42,13 @@ struct Stack {
   double bytes() const;
 };
 
+enum class Side { a, b };
+
 /// The four arrays of a problem. The rows of `a` run along M, and those of `b` along N.
 struct GemmStacks {
   explicit GemmStacks(const GemmProblem& problem);
+
+  const Stack& operand(Side side) const { return side == Side::a ? a : b; }
 
   Stack a, b, c, out;
 };
@@ -47,6 +57,8 @@ struct GemmStacks {
 inline Stack as_stored(const Stack& operand) {
   return operand.row_major() ? operand : operand.transposed();
 }
+
+kernels::FlatLayout flat_layout(Dims shape, Dims strides);
 
 kernels::BatchAxes batch_axes(const Dims& batch, const Stack& a, const Stack& b, const Stack& c,
                               const Stack& out);

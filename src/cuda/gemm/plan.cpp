@@ -1,7 +1,5 @@
 #include "cuda/gemm/plan.h"
 
-#include <array>
-
 #include "cuda/gemm/cost.h"
 #include "cuda/gemm/setup.h"
 
@@ -22,9 +20,9 @@ constexpr std::array hopper_tiles{
 
 constexpr std::array portable_tiles{
     TileShape{.rows = 128, .columns = 128, .warp_rows = 2, .warp_columns = 2},
-
     TileShape{.rows = 64, .columns = 128, .warp_rows = 2, .warp_columns = 2},
     TileShape{.rows = 64, .columns = 64, .warp_rows = 2, .warp_columns = 2},
+    TileShape{.rows = 64, .columns = 64, .warp_rows = 4},
     TileShape{.rows = 128, .columns = 32, .warp_rows = 4},
     TileShape{.rows = 32, .columns = 32, .warp_rows = 2, .warp_columns = 2},
     TileShape{.rows = 64, .columns = 16, .warp_rows = 4},
@@ -35,15 +33,12 @@ constexpr std::array portable_tiles{
 class Candidates {
  public:
   Candidates(const GemmProblem& problem, const GpuProperties& gpu) : gpu_(gpu) {
-    const auto& out = problem.out;
-    const bool rows_adjacent =
-        problem.n == 1 || (problem.m > 1 && std::abs(out.row_stride) < std::abs(out.column_stride));
     for (const bool transposed : {false, true}) {
       const GemmProblem oriented = transposed ? problem.transposed() : problem;
-      const bool stores_rows = transposed == rows_adjacent;
+      const bool stores_rows = transposed == has_adjacent_rows(problem);
       if (stores_rows) add_dots(oriented, {.transposed = transposed});
-      // The step counter is 32-bit.
-      if (problem.k == 0 || problem.k >= std::int64_t{1} << 33) continue;
+      if (stores_rows) add_outer(oriented, {.loop = Loop::outer, .transposed = transposed});
+      if (problem.k == 0 || problem.k >= depth_limit) continue;
       for (const Arithmetic arithmetic : arithmetics_for(problem)) {
         for (const Loop loop : {Loop::portable, Loop::hopper}) {
           add_tiles(oriented, {.loop = loop, .arithmetic = arithmetic, .transposed = transposed},
@@ -70,9 +65,9 @@ class Candidates {
   }
 
   void add_dots(const GemmProblem& problem, GemmPlan plan) {
-    const std::int64_t outputs = problem.m * problem.n * problem.batch_count();
     for (plan.k_bits = 0; 1 << plan.k_bits <= kernels::dot_threads; ++plan.k_bits) {
-      const auto blocks = ceil_div<std::int64_t>(outputs, kernels::dot_threads >> plan.k_bits);
+      plan.splits = 1;
+      const std::int64_t blocks = dot_blocks(problem, plan);
       if (plan.k_bits > 0 && (1 << plan.k_bits > problem.k || blocks > grid_limit)) break;
       for (const bool along_lanes : {true, false}) {
         if (!along_lanes && (plan.k_bits == 0 || plan.k_bits > 5)) continue;
@@ -88,6 +83,26 @@ class Candidates {
     }
   }
 
+  void add_outer(const GemmProblem& problem, GemmPlan plan) {
+    using namespace kernels;
+    if (problem.a.dtype != DType::float32 || problem.b.dtype != DType::float32) return;
+    if (problem.k == 0 || problem.k > 128) return;
+    // The narrow shape writes short rows better, and the square one reads less of each stage.
+    for (const auto& [rows, columns] : {std::pair{16, 2}, {8, 8}}) {
+      plan.thread_columns = columns;
+      for (int lanes = columns; lanes <= outer_threads; lanes *= 2) {
+        plan.tile = {.rows = outer_threads / lanes * rows,
+                     .columns = lanes * columns,
+                     .warp_rows = outer_threads / 32,
+                     .depth_bytes = 4 * outer_depth};
+        // Few lanes write short runs, so they must span the whole row.
+        if (lanes < 8 && plan.tile.columns < problem.n) continue;
+        const GemmSetup setup(problem, plan, gpu_);
+        if (setup.fits() && setup.work.tiles() <= grid_limit) plans.push_back(plan);
+      }
+    }
+  }
+
   void add_tiles(const GemmProblem& problem, GemmPlan plan, bool stores_rows) {
     const GemmStacks stacks(problem);
     for (const TileShape& tile : tiles_of(plan.loop)) {
@@ -96,55 +111,16 @@ class Candidates {
       // Storing columns is slow, and pays only where it lets few rows be the tile's flexible side.
       if (!stores_rows && (problem.n > 2 * tile.columns || problem.n >= problem.m)) continue;
       for (const bool repack : {false, true}) {
-        if (choose_repacking(plan, stacks, repack)) add_grids(problem, plan);
+        if (choose_repacking(plan, stacks, repack)) add_grids(problem, stacks, plan);
       }
     }
   }
 
-  /// Marks the operands that the loop cannot read in place or, if `optional`, reads slowly.
-  static bool choose_repacking(GemmPlan& plan, const GemmStacks& stacks, bool optional) {
-    const auto is_slow = [&](const Stack& operand) {
-      return !as_stored(operand).aligned_rows(16) ||
-             (plan.arithmetic != Arithmetic::half && operand.dtype != DType::float32);
-    };
-    const auto is_unreadable = [&](const Stack& operand, int extent) {
-      if (plan.makes_pieces()) return true;
-      return plan.loop == Loop::hopper &&
-             (is_slow(operand) || !as_stored(operand).fits_tensor_map() ||
-              (!operand.row_major() && needs_k_major(plan, extent)));
-    };
-    // A copy pays only if it is read many times or is the small operand, and must expand nothing.
-    const auto may_repack = [](const Stack& operand, const Stack& other) {
-      return !operand.repeats() && (other.rows > 128 || 4 * operand.bytes() <= other.bytes());
-    };
-    plan.repack_a = is_unreadable(stacks.a, plan.tile.rows);
-    plan.repack_b = is_unreadable(stacks.b, plan.tile.columns);
-    if (optional) {
-      // TMA slows down on rows that straddle cache lines.
-      const auto could_gain = [&](const Stack& operand) {
-        const Stack stored = as_stored(operand);
-        return is_slow(operand) ||
-               (plan.loop == Loop::hopper && stored.columns > 256 && stacks.a.rows > 512 &&
-                stacks.b.rows > 512 && !stored.aligned_rows(64));
-      };
-      const bool gains_a = !plan.repack_a && could_gain(stacks.a) && may_repack(stacks.a, stacks.b);
-      const bool gains_b = !plan.repack_b && could_gain(stacks.b) && may_repack(stacks.b, stacks.a);
-      if (!gains_a && !gains_b) return false;
-      plan.repack_a = plan.repack_a || gains_a;
-      plan.repack_b = plan.repack_b || gains_b;
-    }
-    return (!plan.repack_a || may_repack(stacks.a, stacks.b)) &&
-           (!plan.repack_b || may_repack(stacks.b, stacks.a));
-  }
+  void add_grids(const GemmProblem& problem, const GemmStacks& stacks, GemmPlan plan) {
+    const GemmSetup setup(problem, stacks, plan, gpu_);
+    if (!setup.fits() || !setup.reads_operands()) return;
 
-  void add_grids(const GemmProblem& problem, GemmPlan plan) {
-    const GemmSetup setup(problem, plan, gpu_);
-    if (!setup.fits()) return;
-    if (plan.loop == Loop::hopper && !(as_stored(setup.stacks.a).fits_tensor_map() &&
-                                       as_stored(setup.stacks.b).fits_tensor_map())) {
-      return;
-    }
-    for (const kernels::ClusterShape cluster : {kernels::ClusterShape{0, 0}, {1, 0}, {0, 1}}) {
+    for (const kernels::ClusterShape cluster : cluster_shapes) {
       kernels::DenseWork work = setup.work;
       work.cluster = plan.cluster = cluster;
       if (!fills_cluster(plan, problem) || work.tiles() > grid_limit) continue;
@@ -180,6 +156,8 @@ bool suits(const GemmPlan& plan, const GemmProblem& problem, const GpuProperties
   if (tile.columns < 64 && tile.rows > tile.columns && problem.n > 3 * tile.columns) return false;
   if (tile.rows > 128 && problem.m <= 128) return false;
   if (tile.depth_bytes < 128 && (problem.k > 48 || plan.makes_pieces())) return false;
+  if (tile.stops_early() && plan.loop == Loop::portable)
+    return plan.arithmetic == Arithmetic::split;
   // Accurate float32 needs two or three sets of sums, or unrolls into much code.
   const int sums = tile.sums_per_thread();
   if (plan.makes_pieces()) return sums >= 64 && sums <= 96 && tile.teams == 1;
@@ -187,6 +165,48 @@ bool suits(const GemmPlan& plan, const GemmProblem& problem, const GpuProperties
     return plan.loop == Loop::portable && sums <= 32;
   }
   return plan.arithmetic == Arithmetic::half || plan.loop == Loop::hopper || sums <= 64;
+}
+
+bool choose_repacking(GemmPlan& plan, const GemmStacks& stacks, bool optional) {
+  const auto is_slow = [&](const Stack& operand) {
+    return !as_stored(operand).aligned_rows(16) ||
+           (plan.arithmetic != Arithmetic::half && operand.dtype != DType::float32);
+  };
+  const auto is_unreadable = [&](const Stack& operand, int extent) {
+    if (plan.makes_pieces()) return true;
+    return plan.loop == Loop::hopper &&
+           (is_slow(operand) || !as_stored(operand).fits_tensor_map() ||
+            (!operand.row_major() && needs_k_major(plan, extent)));
+  };
+  // A copy pays only if it is read many times or is the small operand, and must expand nothing.
+  const int many_rows = plan.makes_pieces() ? 64 : 128;
+  const auto may_repack = [&](const Stack& operand, const Stack& other) {
+    return !operand.repeats() && (other.rows > many_rows || 4 * operand.bytes() <= other.bytes());
+  };
+  plan.repack_a = is_unreadable(stacks.a, plan.tile.rows);
+  plan.repack_b = is_unreadable(stacks.b, plan.tile.columns);
+  if (optional) {
+    // TMA slows down on rows that straddle cache lines.
+    const auto could_gain = [&](const Stack& operand) {
+      const Stack stored = as_stored(operand);
+      return is_slow(operand) ||
+             (plan.loop == Loop::hopper && stored.columns > 256 && stacks.a.rows > 512 &&
+              stacks.b.rows > 512 && !stored.aligned_rows(64));
+    };
+    const bool gains_a = !plan.repack_a && could_gain(stacks.a) && may_repack(stacks.a, stacks.b);
+    const bool gains_b = !plan.repack_b && could_gain(stacks.b) && may_repack(stacks.b, stacks.a);
+    if (!gains_a && !gains_b) return false;
+    plan.repack_a = plan.repack_a || gains_a;
+    plan.repack_b = plan.repack_b || gains_b;
+  }
+  return (!plan.repack_a || may_repack(stacks.a, stacks.b)) &&
+         (!plan.repack_b || may_repack(stacks.b, stacks.a));
+}
+
+bool has_adjacent_rows(const GemmProblem& problem) {
+  const Matrices& out = problem.out;
+  return problem.n == 1 ||
+         (problem.m > 1 && std::abs(out.row_stride) < std::abs(out.column_stride));
 }
 
 bool fills_cluster(const GemmPlan& plan, const GemmProblem& problem) {
@@ -197,8 +217,8 @@ bool fills_cluster(const GemmPlan& plan, const GemmProblem& problem) {
 }
 
 std::string to_string(const GemmPlan& plan) {
-  constexpr std::array schedules{"", "picked ", "segmented ", "grouped "};
-  constexpr std::array loops{"dots", "portable", "hopper"};
+  constexpr std::array schedules{"", "picked ", "segmented ", "grouped ", "masked "};
+  constexpr std::array loops{"dots", "portable", "hopper", "outer", "gemv"};
   constexpr std::array arithmetics{" half ", " fma ", " tf32 ", " split ", " pieces "};
   const auto by = [](auto x, auto y) { return std::to_string(x) + "x" + std::to_string(y); };
   const TileShape& tile = plan.tile;
@@ -211,6 +231,8 @@ std::string to_string(const GemmPlan& plan) {
             " warps=" + by(tile.warp_rows, tile.warp_columns);
   }
   if (tile.depth_bytes < 128) text += " shallow";
+  if (plan.cell > 0) text += " cell=" + std::to_string(plan.cell);
+  if (plan.scales()) text += " scaled";
   if (tile.teams > 1) text += " teams=" + std::to_string(tile.teams);
   if (plan.cluster.blocks() > 1)
     text += " cluster=" + by(plan.cluster.rows(), plan.cluster.columns());

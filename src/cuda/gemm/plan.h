@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
@@ -8,14 +9,21 @@
 
 namespace wootz::detail::cuda {
 
-enum class Loop { dots, portable, hopper };
+enum class Loop {
+  dots,
+  portable,
+  hopper,
+  outer,  ///< float32 with a short K.
+  gemv,   ///< Block-masked, with few rows.
+};
 
-/// Which scheduler walks the tiles. All but the first follow a routing kernel.
+/// Which scheduler walks the tiles. All but the first follow a kernel that makes tables.
 enum class Schedule {
   dense,
   picked,     ///< Each result has its own matrices.
   segmented,  ///< Each result has its own range of K.
   grouped,    ///< The rows that share a matrix of B share tiles.
+  masked,     ///< Each tile has its own K steps.
 };
 
 /// How terms are multiplied. All but `half` are for float32.
@@ -37,6 +45,8 @@ struct TileShape {
 
   int warps() const { return warp_rows * warp_columns; }
   int sums_per_thread() const { return rows * columns / (32 * warps()); }
+  /// Whether a BlockMMA of split float32 skips the columns past the edge.
+  bool stops_early() const { return rows == 16 * warp_rows && columns >= 64 * warp_columns; }
   friend bool operator==(const TileShape&, const TileShape&) = default;
 };
 
@@ -53,6 +63,13 @@ struct GemmPlan {
   kernels::ClusterShape cluster = {};
   int k_bits = 0;              ///< Loop::dots: 2^k_bits threads share a sum,
   bool k_along_lanes = false;  ///< and they are neighbours.
+  int thread_columns = 0;      ///< Loop::outer: of each thread.
+  // Schedule::masked: the size of the squares that are kept or dropped, and which have factors.
+  int cell = 0;
+  bool scales_a = false;
+  bool scales_b = false;
+
+  bool scales() const { return scales_a || scales_b; }
   bool makes_pieces() const { return arithmetic == Arithmetic::pieces; }
 };
 
@@ -64,8 +81,21 @@ std::vector<Arithmetic> arithmetics_for(const GemmProblem& problem);
 /// Whether the plan's loop, tile and arithmetic go together, and suit a problem of this size.
 bool suits(const GemmPlan& plan, const GemmProblem& problem, const GpuProperties& gpu);
 
+/// Marks the operands that the loop cannot read in place or, if `optional`, reads slowly. Returns
+/// whether that gives a plan worth trying.
+bool choose_repacking(GemmPlan& plan, const GemmStacks& stacks, bool optional);
+
+/// Whether neighbours in a column of the result are closer in memory than those in a row.
+bool has_adjacent_rows(const GemmProblem& problem);
+
 /// Whether the plan has no cluster, or one that its loop allows and the problem can fill.
 bool fills_cluster(const GemmPlan& plan, const GemmProblem& problem);
+
+/// The cluster shapes worth trying.
+inline constexpr std::array<kernels::ClusterShape, 3> cluster_shapes{{{0, 0}, {1, 0}, {0, 1}}};
+
+/// A tiled loop's K stays below this, since its step counter is 32-bit.
+inline constexpr std::int64_t depth_limit = std::int64_t{1} << 33;
 
 /// Grids, and the numbers of tiles, stay below this.
 inline constexpr std::int64_t grid_limit = (std::int64_t{1} << 31) - (1 << 20);

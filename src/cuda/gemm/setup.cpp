@@ -1,9 +1,15 @@
 #include "cuda/gemm/setup.h"
 
+#include <limits>
+
+#include "wootz/kernels/masks.h"
+
 namespace wootz::detail::cuda {
 namespace {
 
 constexpr int store_buffer_bytes = 16 * 128;
+// One limit for all cards, so that what is tested is what consumer cards run.
+constexpr int portable_bytes = 99 << 10;
 
 }  // namespace
 
@@ -30,10 +36,29 @@ GemmSetup::GemmSetup(const GemmProblem& problem, const GemmStacks& arrays, const
           .splits = plan.splits,
           .cluster = plan.cluster};
 
-  // A cluster lies along its band, or L2 serves it more slowly.
-  work.across = plan.cluster.rows() > 1;
-  work.band = band_elements / (work.across ? plan.tile.columns : plan.tile.rows);
-  fit_shared_memory();
+  // A cluster lies along its band, or L2 serves it more slowly. Kernels that stream do best with
+  // neighbours along a row.
+  work.across = plan.cluster.rows() > 1 || plan.loop == Loop::outer;
+  work.band = plan.loop == Loop::outer
+                  ? std::numeric_limits<int>::max()
+                  : band_elements / (work.across ? plan.tile.columns : plan.tile.rows);
+  // Masked tiles drift apart along K, so a band's rows of A must stay in L2 as a whole.
+  if (is_masked()) work.band /= 2;
+  if (plan.loop == Loop::hopper) fit_hopper();
+  if (plan.loop == Loop::portable) fit_portable();
+  if (plan.loop == Loop::outer) fit_outer();
+  if (plan.loop == Loop::gemv) fit_gemv();
+}
+
+bool GemmSetup::fits() const {
+  if (plan.loop == Loop::outer) return shared_bytes <= 55 << 10;  // So that four blocks overlap.
+  return stages >= 2 && !(plan.loop == Loop::portable && plan.tile.sums_per_thread() >= 128 &&
+                          addend == Addend::strided);
+}
+
+bool GemmSetup::reads_operands() const {
+  return plan.loop != Loop::hopper ||
+         (as_stored(stacks.a).fits_tensor_map() && as_stored(stacks.b).fits_tensor_map());
 }
 
 Stack GemmSetup::repacked(const Stack& operand, int tile_extent) const {
@@ -47,13 +72,7 @@ Stack GemmSetup::repacked(const Stack& operand, int tile_extent) const {
   const std::int64_t pitch = ceil_div(stored.columns, unit) * unit;
   stored.array = {nullptr, pitch, 1, pitch * stored.rows};
   stored.dtype = element;
-  stored.ascending = true;
-  stored.span = 1;
-  for (int axis = problem.batch.size() - 1; axis >= 0; --axis) {
-    if (stored.steps[axis] == 0) continue;
-    stored.steps[axis] = stored.span;
-    stored.span *= problem.batch[axis];
-  }
+  stored.pack_batch(problem.batch);
   return k_major ? stored : stored.transposed();
 }
 
@@ -61,7 +80,8 @@ void GemmSetup::choose_accesses() {
   // Small tiles can spare the memory that lets one variant serve every alignment.
   const TileShape& tile = plan.tile;
   const bool is_large =
-      (tile.rows + tile.columns) * tile.depth_bytes > 20'000 && size_of(element) == 2;
+      (plan.loop == Loop::gemv || (tile.rows + tile.columns) * tile.depth_bytes > 20'000) &&
+      size_of(element) == 2;
   const Access usual = is_large && starts_aligned(stacks.a) && starts_aligned(stacks.b)
                            ? Access::aligned
                            : Access::contiguous;
@@ -69,7 +89,7 @@ void GemmSetup::choose_accesses() {
     return operand.dtype == element && as_stored(operand).contiguous_rows() ? usual
                                                                             : Access::elements;
   };
-  if (plan.loop == Loop::portable) {
+  if (plan.loop != Loop::hopper) {
     a_access = access(stacks.a);
     b_access = access(stacks.b);
   }
@@ -106,45 +126,67 @@ void GemmSetup::choose_store() {
   const bool has_lines = plan.loop == Loop::hopper && plan.tile.columns >= 64;
   tma_store = has_lines && !lists_rows();
   deferred_store = has_lines && size == 2 && plan.tile.teams == 1 && !plan.makes_pieces() &&
-                   (plan.splits > 1 || problem.activation <= Activation::relu);
+                   !is_masked() && (plan.splits > 1 || problem.activation <= Activation::relu);
   aligned_store =
       out.columns * size % 16 == 0 && (tma_store ? out.fits_tensor_map() : out.aligned_rows(16));
 }
 
-void GemmSetup::fit_shared_memory() {
+void GemmSetup::fit_hopper() {
   const TileShape& tile = plan.tile;
-  int stage_bytes = (tile.rows + tile.columns) * plan.tile.depth_bytes;
-  if (plan.loop == Loop::hopper) {
-    const int warps = tile.warps() * tile.teams;
-    threads = 32 * warps + 128;
-    const auto other_bytes = [&](int buffers) {
-      return 1024 + warps * buffers * store_buffer_bytes;
-    };
-    const auto stages_beside = [&](int buffers) {
-      return std::min((gpu.shared_bytes - other_bytes(buffers)) / stage_bytes, 16);
-    };
-    // A second buffer speeds up stores, but is not worth one of few stages.
-    store_buffers = stages_beside(2) < std::min(stages_beside(1), 6) ? 1 : 2;
-    stages = stages_beside(store_buffers);
-    launch_shared_bytes = shared_bytes = stages * stage_bytes + other_bytes(store_buffers);
-    return;
-  }
-  const auto overhang_bytes = [&](const Stack& operand, Access access, int extent) {
-    if (access != Access::contiguous || size_of(element) == 4) return 0;
-    return 16 * (operand.row_major() ? extent
-                                     : plan.tile.depth_bytes / static_cast<int>(size_of(element)));
+  const int stage_bytes = (tile.rows + tile.columns) * tile.depth_bytes;
+  const int warps = tile.warps() * tile.teams;
+  threads = 32 * warps + 128;
+  const auto other_bytes = [&](int buffers) { return 1024 + warps * buffers * store_buffer_bytes; };
+  const auto stages_beside = [&](int buffers) {
+    return std::min((gpu.shared_bytes - other_bytes(buffers)) / stage_bytes, 16);
   };
-  const int overhangs = overhang_bytes(stacks.a, a_access, tile.rows) +
-                        overhang_bytes(stacks.b, b_access, tile.columns);
+  // A second buffer speeds up stores, but is not worth one of few stages.
+  store_buffers = stages_beside(2) < std::min(stages_beside(1), 6) ? 1 : 2;
+  stages = stages_beside(store_buffers);
+  launch_shared_bytes = shared_bytes = stages * stage_bytes + other_bytes(store_buffers);
+}
+
+int GemmSetup::overhang_bytes() const {
+  const auto bytes = [&](const Stack& operand, Access access, int extent) {
+    if (access != Access::contiguous || size_of(element) == 4) return 0;
+    return 16 * (operand.row_major() ? extent : plan.tile.depth_bytes / 2);
+  };
+  return bytes(stacks.a, a_access, plan.tile.rows) + bytes(stacks.b, b_access, plan.tile.columns);
+}
+
+void GemmSetup::fit_outer() {
+  using namespace kernels;
+  const int depth = static_cast<int>(std::min<std::int64_t>(problem.k, outer_stages * outer_depth));
+  threads = outer_threads;
+  stages = outer_stages;
+  resident_blocks = plan.tile.sums_per_thread() > 32 ? 4 : 6;
+  launch_shared_bytes = shared_bytes = 4 * outer_pitch(plan.tile.rows, plan.tile.columns) * depth;
+}
+
+void GemmSetup::fit_gemv() {
+  const TileShape& tile = plan.tile;
+  const int stage_bytes =
+      tile.warps() * ((tile.rows + tile.columns) * tile.depth_bytes + overhang_bytes());
+  const int other_bytes = kernels::gemv_list_bytes + 1024;
   threads = 32 * tile.warps();
-  const int sum_registers = tile.sums_per_thread() * (plan.arithmetic == Arithmetic::split ? 3
-                                                      : plan.makes_pieces()                ? 2
-                                                                                           : 1);
+  stages = std::min((portable_bytes - other_bytes) / stage_bytes, 4);
+  launch_shared_bytes = shared_bytes = stages * stage_bytes + other_bytes;
+  resident_blocks =
+      std::clamp(gpu.multiprocessor_shared_bytes / (shared_bytes + 1024), 1, 512 / threads);
+}
+
+void GemmSetup::fit_portable() {
+  const TileShape& tile = plan.tile;
+  const int stage_bytes = (tile.rows + tile.columns) * tile.depth_bytes;
+  const int overhangs = overhang_bytes();
+  threads = 32 * tile.warps();
+  const int sum_registers =
+      tile.sums_per_thread() *
+      ((plan.arithmetic == Arithmetic::split ? 3 : 1) + int{plan.makes_pieces() || plan.scales()});
   resident_blocks = sum_registers > 96 ? 2 : sum_registers > 32 || size_of(element) == 4 ? 3 : 4;
-  // One limit for all cards, so that what is tested is what consumer cards run.
-  constexpr int limit = 99 << 10;
-  stages =
-      std::min((limit - 2048) / (stage_bytes + overhangs), tile.rows + tile.columns > 128 ? 3 : 4);
+
+  stages = std::min((portable_bytes - 2048) / (stage_bytes + overhangs),
+                    tile.rows + tile.columns > 128 ? 3 : 4);
   const int other_bytes = (stages * overhangs + 16) / 1024 * 1024 + 1024;
   shared_bytes = other_bytes + stages * stage_bytes;
   if (resident_blocks == 3 && size_of(element) == 4 &&
@@ -159,8 +201,10 @@ void GemmSetup::fit_shared_memory() {
                tile.warps() * store_buffer_bytes);
 }
 
-bool GemmSetup::streams(const Stack& operand) const {
-  const bool is_a = &operand == &stacks.a;
+bool GemmSetup::streams(Side side) const {
+  if (is_masked()) return false;
+  const bool is_a = side == Side::a;
+  const Stack& operand = stacks.operand(side);
   const Stack& other = is_a ? stacks.b : stacks.a;
   if (2 * (operand.bytes() + other.bytes()) <= static_cast<double>(gpu.l2_bytes)) return false;
   // The blocks of a split K run at the same time, and their parts are worth keeping.

@@ -55,11 +55,12 @@ struct GemmSetup {
   kernels::DenseWork work = {};
 
   /// Whether the kernel has the shared memory and the registers that it needs.
-  bool fits() const {
-    return stages >= 2 && !(plan.loop == Loop::portable && plan.tile.sums_per_thread() >= 128 &&
-                            addend == Addend::strided);
-  }
+  bool fits() const;
 
+  /// Whether TMA can describe the operands, if the loop needs that.
+  bool reads_operands() const;
+
+  bool is_masked() const { return plan.schedule == Schedule::masked; }
   bool lists_rows() const { return plan.schedule == Schedule::grouped; }
 
   /// The type of a repacking's shared tile. Pieces are made from it as they are stored.
@@ -70,17 +71,21 @@ struct GemmSetup {
   bool starts_aligned(const Stack& operand) const;
 
   /// Whether the operand is so large, and read so few times, that L2 should not keep it.
-  bool streams(const Stack& operand) const;
+  bool streams(Side side) const;
 
  private:
   Stack repacked(const Stack& operand, int tile_extent) const;
   void choose_accesses();
   Addend choose_addend() const;
   void choose_store();
-  void fit_shared_memory();
+  void fit_hopper();
+  void fit_portable();
+  void fit_outer();
+  void fit_gemv();
+  int overhang_bytes() const;
 };
 
-/// The grid of a plan of Loop::dots whose threads each have `width` outputs.
+/// The grid of a plan of Loop::dots whose threads each have `width` columns.
 std::int64_t dot_blocks(const GemmProblem& problem, const GemmPlan& plan, int width = 1);
 
 /// The plan of Loop::dots that adds up the parts of a split K.

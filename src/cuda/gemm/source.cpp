@@ -1,22 +1,15 @@
 #include "cuda/gemm/source.h"
 
 #include <array>
-#include <sstream>
 
+#include "cuda/gemm/entry.h"
+#include "wootz/kernels/masks.h"
 #include "wootz/kernels/routes.h"
 
 namespace wootz::detail::cuda {
 namespace {
 
 using std::string;
-
-template <class... Parts>
-string join(const Parts&... parts) {
-  std::ostringstream text;
-  text.imbue(std::locale::classic());
-  ((text << std::boolalpha) << ... << parts);
-  return text.str();
-}
 
 const char* spell(DType dtype) { return dtype == DType::float32 ? "float" : to_string(dtype); }
 
@@ -37,30 +30,6 @@ string spell(Access access) {
   constexpr std::array names{"aligned", "contiguous", "elements"};
   return join("Access::", names.at(static_cast<int>(access)));
 }
-
-/// A kernel that runs `Body<Config>`, with the compiler checking the host's idea of its resources.
-struct Entry {
-  string name;
-  string body;
-  std::vector<string> headers;
-  string config;
-  int threads;
-  int shared_bytes;
-  int resident_blocks = 1;  ///< Per multiprocessor. It caps the registers.
-
-  KernelSource source() const {
-    string text;
-    for (const string& header : headers) text += join("#include \"wootz/", header, "\"\n");
-    text += join(
-        "namespace wootz::tile {}\nusing namespace wootz;\nusing namespace tile;\nusing namespace "
-        "kernels;\n",
-        "struct Config {\n", config, "};\nusing Body = ", body, "<Config>;\n",
-        "static_assert(Body::threads == ", threads, " && sizeof(Body::Shared) <= ", shared_bytes,
-        ");\n", "extern \"C\" __global__ void __launch_bounds__(Body::threads, ", resident_blocks,
-        ")\n", name, "(const __grid_constant__ Body::Params params) { Body::run(params); }\n");
-    return {name, text};
-  }
-};
 
 string fusion(const GemmProblem& problem, bool writes_parts) {
   const GemmProblem plain;
@@ -97,66 +66,141 @@ KernelSource repack_source(const GemmSetup& setup, const Stack& original, const 
       .source();
 }
 
-string operand(const GemmSetup& setup, bool is_a) {
-  const Stack& stack = is_a ? setup.stacks.a : setup.stacks.b;
-  const char* name = is_a ? "A" : "B";
-  const string tile_and_side = join("Tile", name, ", Side::", is_a ? "a" : "b");
-  const Access access = is_a ? setup.a_access : setup.b_access;
-  const bool is_listed = is_a && setup.lists_rows();
-  string loader = join("StridedLoader<", tile_and_side, ", ", setup.threads, ", ", spell(access),
-                       ", ", spell(stack.dtype), ">");
-  if (setup.plan.loop == Loop::hopper) {
-    loader =
-        join("TmaLoader<", tile_and_side, ", ", setup.plan.schedule == Schedule::segmented, ">");
-  }
-  if (is_listed)
-    loader = join("GatherLoader<TileA, ", access == Access::aligned, ", ", spell(stack.dtype), ">");
-  return join("using Tile", name, " = OperandTile<", spell(setup.element), ", ",
-              is_a ? setup.plan.tile.rows : setup.plan.tile.columns,
-              ", Major::", is_listed || stack.row_major() ? "k" : "mn", ", ",
-              setup.plan.tile.depth_bytes / size_of(setup.element), ">;\nusing Loader", name, " = ",
-              loader, ";\n");
+string operand_tile(const GemmSetup& setup, Side side) {
+  const bool is_a = side == Side::a;
+  const TileShape& tile = setup.plan.tile;
+  const bool k_major = (is_a && setup.lists_rows()) || setup.stacks.operand(side).row_major();
+  return join("tile::OperandTile<", spell(setup.element), ", ", is_a ? tile.rows : tile.columns,
+              ", tile::Major::", k_major ? "k" : "mn", ", ",
+              tile.depth_bytes / size_of(setup.element), ">");
 }
 
-KernelSource tiled_source(const GemmSetup& setup) {
+string loader(const GemmSetup& setup, Side side) {
+  const bool is_a = side == Side::a;
   const GemmPlan& plan = setup.plan;
-  const bool hopper = plan.loop == Loop::hopper;
-  const bool split = plan.makes_pieces();
-  constexpr std::array schedulers{"Dense", "Picked", "Picked", "Grouped"};
+  const char* source = spell(setup.stacks.operand(side).dtype);
+  const char* tile_and_side = is_a ? "TileA, tile::Side::a, " : "TileB, tile::Side::b, ";
+  const Access access = is_a ? setup.a_access : setup.b_access;
+  if (is_a && setup.lists_rows()) {
+    return join("GatherLoader<TileA, ", access == Access::aligned, ", ", source, ">");
+  }
+  if (plan.loop == Loop::hopper) {
+    return setup.is_masked()
+               ? join("MaskedTmaLoader<", tile_and_side, "Cell>")
+               : join("TmaLoader<", tile_and_side, plan.schedule == Schedule::segmented, ">");
+  }
+  const bool is_gemv = plan.loop == Loop::gemv;
+  return join("StridedLoader<", tile_and_side, is_gemv ? 32 : setup.threads, ", ", spell(access),
+              ", ", source, is_gemv ? ", ptx::Fetch::exact>" : ">");
+}
+
+string product(const GemmPlan& plan) {
   constexpr std::array products{"fma", "fma", "tf32", "split", "fma"};
-  const string mma =
-      hopper ? join("WarpgroupMMA<TileA, TileB, ", plan.tile.warps() / 4, ">")
-             : join("BlockMMA<TileA, TileB, ", plan.tile.warp_rows, ", ", plan.tile.warp_columns,
-                    ", FloatProducts::", products.at(static_cast<int>(plan.arithmetic)), ">");
+  const TileShape& tile = plan.tile;
+  if (plan.loop == Loop::hopper)
+    return join("tile::WarpgroupMMA<TileA, TileB, ", tile.warps() / 4, ">");
+  const string warps =
+      plan.loop == Loop::gemv ? "1, 1" : join(tile.warp_rows, ", ", tile.warp_columns);
+  return join("tile::BlockMMA<TileA, TileB, ", warps,
+              ", tile::FloatProducts::", products.at(static_cast<int>(plan.arithmetic)), ">");
+}
+
+/// An entry with what every loop over tiles has: loaders, a product and stages.
+Entry loop_entry(const GemmSetup& setup, const char* name, const char* body, const char* header) {
+  const GemmPlan& plan = setup.plan;
+  Entry entry{name,
+              body,
+              {header, "kernels/strided_loader.cuh", "tile/block_mma.cuh"},
+              join("using TileA = ", operand_tile(setup, Side::a),
+                   ";\nusing TileB = ", operand_tile(setup, Side::b), ";\n"),
+              setup.threads,
+              setup.shared_bytes,
+              setup.resident_blocks};
+  if (plan.loop == Loop::hopper) {
+    entry.headers = {header,
+                     setup.is_masked() ? "kernels/masked_tma_loader.cuh" : "kernels/tma_loader.cuh",
+                     "tile/warpgroup_mma.cuh"};
+  }
+  if (setup.is_masked())
+    entry.config += join("using Cell = Cells<TileA, TileB, ", plan.cell, ">;\n");
+  entry.config += join(
+      "using LoaderA = ", loader(setup, Side::a), ";\nusing LoaderB = ", loader(setup, Side::b),
+      ";\nusing MMA = ", product(plan), ";\nstatic constexpr int stages = ", setup.stages, ";\n");
+  return entry;
+}
+
+KernelSource gemm_source(const GemmSetup& setup) {
+  const GemmPlan& plan = setup.plan;
+  Entry entry =
+      plan.loop == Loop::hopper
+          ? loop_entry(setup, "wootz_hopper_gemm", "HopperGemm", "kernels/hopper_gemm.cuh")
+          : loop_entry(setup, "wootz_portable_gemm", "PortableGemm", "kernels/portable_gemm.cuh");
+  const auto add_part = [&](const char* name, const string& type, const char* header) {
+    entry.config += join("using ", name, " = ", type, ";\n");
+    entry.headers.emplace_back(header);
+  };
+  if (setup.is_masked()) {
+    add_part("Scheduler", "MaskedScheduler<Cell>", "kernels/masked_scheduler.cuh");
+    add_part("KStep", join("MaskedStep<MMA, Cell, ", plan.scales_a, ", ", plan.scales_b, ">"),
+             "kernels/masked_step.cuh");
+  } else {
+    constexpr std::array schedulers{"DenseScheduler", "PickedScheduler", "PickedScheduler",
+                                    "GroupedScheduler"};
+    add_part("Scheduler", schedulers.at(static_cast<int>(plan.schedule)), "kernels/routes.h");
+    plan.makes_pieces() ? add_part("KStep", "SplitFloatStep<MMA>", "kernels/split_float.cuh")
+                        : add_part("KStep", "PlainStep<MMA>", "kernels/plain_step.cuh");
+  }
   const string store =
       join("StagedStore<MMA, Fused::Out, StagingOptions{.tma = ", setup.tma_store,
            ", .deferred = ", setup.deferred_store, ", .buffers = ", setup.store_buffers,
            ", .listed = ", setup.lists_rows(), "}>");
-  string config = join(
-      "using Scheduler = ", schedulers.at(static_cast<int>(plan.schedule)), "Scheduler;\n",
-      operand(setup, true), operand(setup, false), "using MMA = ", mma, ";\n",
-      "using KStep = ", split ? "SplitFloatStep" : "PlainStep", "<MMA>;\n",
-      fusion(setup.problem, plan.splits > 1), "using Epilogue = kernels::Epilogue<MMA, Fused, ",
-      spell_addend(setup), ", ", store, ", ", plan.schedule == Schedule::dense, ">;\n",
-      "static constexpr int stages = ", setup.stages, ";\n");
-  Entry entry{"wootz_portable_gemm",
-              "PortableGemm",
-              {"kernels/portable_gemm.cuh", "kernels/strided_loader.cuh", "tile/block_mma.cuh"},
-              config,
-              setup.threads,
-              setup.shared_bytes,
-              setup.resident_blocks};
-  if (hopper) {
-    entry.name = "wootz_hopper_gemm";
-    entry.body = "HopperGemm";
-    entry.headers = {"kernels/hopper_gemm.cuh", "kernels/tma_loader.cuh", "tile/warpgroup_mma.cuh"};
+  entry.config += fusion(setup.problem, plan.splits > 1);
+  add_part("Epilogue",
+           join("kernels::Epilogue<MMA, Fused, ", spell_addend(setup), ", ", store, ", ",
+                plan.schedule == Schedule::dense, ">"),
+           "kernels/epilogue.cuh");
+  if (plan.loop == Loop::hopper)
     entry.config += join("static constexpr int teams = ", plan.tile.teams, ";\n");
-  }
-  entry.headers.emplace_back(split ? "kernels/split_float.cuh" : "kernels/plain_step.cuh");
-  entry.headers.emplace_back("kernels/epilogue.cuh");
-  if (plan.schedule != Schedule::dense) entry.headers.emplace_back("kernels/routes.h");
   if (setup.lists_rows()) entry.headers.emplace_back("kernels/gather_loader.cuh");
   return entry.source();
+}
+
+KernelSource gemv_source(const GemmSetup& setup) {
+  Entry entry = loop_entry(setup, "wootz_masked_gemv", "MaskedGemv", "kernels/masked_gemv.cuh");
+  entry.config += join("using Out = ", spell(setup.problem.out.dtype),
+                       ";\nstatic constexpr int warps = ", setup.plan.tile.warps(), ";\n");
+  return entry.source();
+}
+
+KernelSource main_source(const GemmSetup& setup) {
+  const GemmProblem& problem = setup.problem;
+  if (setup.plan.loop == Loop::dots) {
+    const string terms =
+        join("ProductTerms<", spell(problem.a.dtype), ", ", spell(problem.b.dtype), ">");
+    return dots_source("wootz_dot_products", terms, problem);
+  }
+  if (setup.plan.loop == Loop::outer) {
+    const int columns = setup.plan.thread_columns;
+    const string config =
+        join(fusion(problem, false),
+             "static constexpr int rows = ", setup.plan.tile.sums_per_thread() / columns,
+             ";\nstatic constexpr int columns = ", columns, ";\n");
+    return Entry{"wootz_outer_products",
+                 "OuterProducts",
+                 {"kernels/outer_products.cuh"},
+                 config,
+                 setup.threads,
+                 16,
+                 setup.resident_blocks}
+        .source();
+  }
+  return setup.plan.loop == Loop::gemv ? gemv_source(setup) : gemm_source(setup);
+}
+
+KernelSource scan_source() {
+  return Entry{
+      "wootz_scan_masks", "ScanMasks", {"kernels/scan_masks.cuh"}, "", kernels::scan_threads, 1}
+      .source();
 }
 
 KernelSource routing_source(bool groups) {
@@ -172,22 +216,25 @@ KernelSource routing_source(bool groups) {
 }  // namespace
 
 std::vector<KernelSource> kernel_sources(const GemmSetup& setup) {
-  const GemmProblem& problem = setup.problem;
   const GemmStacks& original = setup.given;
   std::vector<KernelSource> sources;
-  if (setup.plan.schedule != Schedule::dense) sources.push_back(routing_source(setup.lists_rows()));
+  if (setup.plan.schedule != Schedule::dense) {
+    sources.push_back(setup.is_masked() ? scan_source() : routing_source(setup.lists_rows()));
+  }
   if (setup.plan.repack_a) sources.push_back(repack_source(setup, original.a, setup.stacks.a));
   if (setup.plan.repack_b) sources.push_back(repack_source(setup, original.b, setup.stacks.b));
-  if (setup.plan.loop == Loop::dots) {
-    const string terms =
-        join("ProductTerms<", spell(problem.a.dtype), ", ", spell(problem.b.dtype), ">");
-    sources.push_back(dots_source("wootz_dot_products", terms, problem));
-  } else {
-    sources.push_back(tiled_source(setup));
-  }
+  sources.push_back(main_source(setup));
   if (setup.plan.splits > 1)
-    sources.push_back(dots_source("wootz_sum_parts", "PartTerms", problem));
+    sources.push_back(dots_source("wootz_sum_parts", "PartTerms", setup.problem));
   return sources;
+}
+
+std::vector<Kernel> load_kernels(const GemmSetup& setup) {
+  std::vector<Kernel> kernels;
+  for (const KernelSource& source : kernel_sources(setup)) {
+    kernels.push_back(Kernel::load(setup.problem.device.index, source));
+  }
+  return kernels;
 }
 
 }  // namespace wootz::detail::cuda

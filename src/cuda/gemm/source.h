@@ -7,8 +7,11 @@
 
 namespace wootz::detail::cuda {
 
-/// The kernels of a plan, in launch order: routing or repackings, the product, and the sum of its
+/// The kernels of a plan, in launch order: tables, repackings, the product, and the sum of its
 /// parts. No size appears in them.
 std::vector<KernelSource> kernel_sources(const GemmSetup& setup);
+
+/// The same, loaded on the problem's device.
+std::vector<Kernel> load_kernels(const GemmSetup& setup);
 
 }  // namespace wootz::detail::cuda

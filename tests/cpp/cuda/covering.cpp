@@ -48,6 +48,9 @@ Traits kernel_traits(const GemmSetup& setup, const KernelSource& source, int lau
                      Coverage coverage) {
   const GemmPlan& plan = setup.plan;
   const int repacks = int{plan.repack_a} + int{plan.repack_b};
+  if (plan.loop == Loop::outer)
+    return {source.name + numbered("columns", plan.thread_columns) +
+            numbered("has_c", coverage != Coverage::sample && setup.problem.has_c())};
   if (launch == repacks && plan.loop != Loop::dots) {
     return tiled_traits(source.name, setup, coverage);
   }
@@ -100,6 +103,31 @@ std::vector<KernelVariant> kernel_variants(const std::vector<RoutedProblem>& pro
       }
       variants.push_back({origin, sources[0].text, {sources[0].name}});
       variants.push_back({origin, sources[1].text, traits});
+    }
+  }
+  return variants;
+}
+
+std::vector<KernelVariant> kernel_variants(const std::vector<detail::MaskedProblem>& problems,
+                                           const GpuProperties& gpu, Coverage coverage) {
+  std::vector<KernelVariant> variants;
+  for (const detail::MaskedProblem& problem : problems) {
+    for (const GemmPlan& plan : candidate_plans(problem, gpu)) {
+      const GemmProblem gemm = oriented(problem, plan).gemm;
+      const GemmSetup setup(gemm, plan, gpu);
+      const std::vector<KernelSource> sources = kernel_sources(setup);
+      const std::string origin = to_string(plan) + " for " + describe(gemm);
+      const KernelSource& loop = plan.loop == Loop::gemv ? sources.front() : sources.back();
+      Traits traits{loop.name};
+      if (coverage == Coverage::pairs && gpu.hopper == (plan.loop == Loop::hopper)) {
+        const std::string tile = to_string(GemmPlan{.loop = plan.loop, .tile = plan.tile});
+        const std::string step = numbered("cell", plan.cell) + numbered("scales", plan.scales());
+        traits.insert(
+            {tile, loop.name + step, loop.name + numbered("arithmetic", plan.arithmetic)});
+        if (plan.tile.sums_per_thread() >= 128) traits.insert(tile + step);
+      }
+      variants.push_back({origin, sources.front().text, {sources.front().name}});
+      variants.push_back({origin, loop.text, traits});
     }
   }
   return variants;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cuda/gather/plan.h"
+#include "cuda/masked/plan.h"
 #include "cuda/problems.h"
 
 namespace wootz::test {
@@ -31,6 +32,9 @@ std::vector<KernelVariant> kernel_variants(const std::vector<GemmProblem>& probl
                                            const GpuProperties& gpu, Coverage coverage);
 
 std::vector<KernelVariant> kernel_variants(const std::vector<detail::cuda::RoutedProblem>& problems,
+                                           const GpuProperties& gpu, Coverage coverage);
+
+std::vector<KernelVariant> kernel_variants(const std::vector<detail::MaskedProblem>& problems,
                                            const GpuProperties& gpu, Coverage coverage);
 
 Traits traits_of(const std::vector<KernelVariant>& variants);

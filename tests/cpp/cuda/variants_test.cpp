@@ -48,6 +48,7 @@ std::vector<GemmProblem> sample_problems() {
       }
     }
   }
+  problems.push_back(sample("4096 4096 32 NN 1 f32 axpby"));
   problems.push_back(sample("4095 4095 4095 NN 1 bf16 none"));
   GemmProblem stepped = sample("4096 4096 4096 NN 1 bf16 none");
   stepped.a.column_stride = stepped.b.column_stride = 2;
@@ -76,6 +77,21 @@ std::vector<RoutedProblem> routed_problems() {
   return problems;
 }
 
+std::vector<detail::MaskedProblem> masked_problems() {
+  std::vector<detail::MaskedProblem> problems;
+  for (const char* line : {"4096 4096 4096 NT 1 bf16 none", "4096 4096 4096 NT 1 f32 none",
+                           "1 4096 4096 NT 1 bf16 none", "32 4096 4096 NN 1 bf16 none"}) {
+    for (const int block_size : {64, 32}) {
+      for (const DType dtype : {DType::boolean, DType::float32}) {
+        const GemmProblem gemm = sample(line);
+        problems.push_back(
+            {.gemm = gemm, .block_size = block_size, .b_mask = {gemm.b.data, dtype, 128, 1}});
+      }
+    }
+  }
+  return problems;
+}
+
 std::vector<std::string> faults_of(const std::string& source, const std::string& architecture) {
   try {
     return faults_in(compile(source, architecture).log);
@@ -87,6 +103,8 @@ std::vector<std::string> faults_of(const std::string& source, const std::string&
 void check_kernels(const GpuProperties& gpu, Coverage coverage) {
   auto variants = covering_subset(kernel_variants(sample_problems(), gpu, coverage));
   std::ranges::copy(covering_subset(kernel_variants(routed_problems(), gpu, coverage)),
+                    std::back_inserter(variants));
+  std::ranges::copy(covering_subset(kernel_variants(masked_problems(), gpu, coverage)),
                     std::back_inserter(variants));
   CHECK(!variants.empty());
   std::vector<std::vector<std::string>> faults(variants.size());

@@ -6,6 +6,8 @@
 #include "check.h"
 #include "cuda/gather/launch.h"
 #include "cuda/gemm/launch.h"
+#include "cuda/masked/launch.h"
+#include "ops/block_masked_mm.h"
 #include "ops/gather_mm.h"
 #include "ops/matmul.h"
 
@@ -67,6 +69,12 @@ NamedRunners<SegmentedRunner> every_plan(const ConstView& a, const ConstView& b,
                                          const SegmentedMmOptions& options) {
   return runners_for<SegmentedRunner, LoadedRouted, RoutedProblem, detail::segmented_problem>(
       a, b, segments, out, options);
+}
+
+NamedRunners<MaskedRunner> every_plan(const ConstView& a, const ConstView& b, const View& out,
+                                      const BlockMaskedMmOptions& options) {
+  return runners_for<MaskedRunner, LoadedMasked, detail::MaskedProblem, detail::masked_problem>(
+      a, b, out, options);
 }
 
 }  // namespace wootz::test

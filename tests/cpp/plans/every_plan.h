@@ -3,6 +3,7 @@
 // A runner for each kind of plan that the GPU planner could choose for these arguments, whatever
 // its cost. Plans that differ only in how many ways they split K are one kind.
 
+#include "operators/masked_case.h"
 #include "operators/segmented_case.h"
 
 namespace wootz::test {
@@ -17,6 +18,8 @@ NamedRunners<GatherRunner> every_plan(const ConstView& a, const ConstView& b, co
 NamedRunners<SegmentedRunner> every_plan(const ConstView& a, const ConstView& b,
                                          const ConstView& segments, const View& out,
                                          const SegmentedMmOptions& options);
+NamedRunners<MaskedRunner> every_plan(const ConstView& a, const ConstView& b, const View& out,
+                                      const BlockMaskedMmOptions& options);
 
 /// Checks every plan of a case against its reference.
 template <class Prepared, class Case>

@@ -68,6 +68,13 @@ TEST(float32_and_tf32) {
   check_product(with_c(call, call.out, {.precision = Precision::tf32}));
 }
 
+TEST(float32_with_a_short_k) {
+  check_product(dense_case({1100, 3, 5, {3}}, float32, "NN"));
+  check_product(dense_case({7, 1100, 1}, float32, "TN"));
+  const GemmCase call = dense_case({133, 267, 47}, float32, "TT");
+  check_product(with_c(call, call.out, {.alpha = 0.5F, .beta = 2, .activation = Activation::silu}));
+}
+
 TEST(random_layouts_types_and_epilogues) {
   for (int seed = 0; seed < 10; ++seed) {
     Random random(seed);

@@ -1,0 +1,68 @@
+#pragma once
+
+// What the host passes to the kernels of block-masked products.
+
+#include "wootz/kernels/flat_layout.h"
+#include "wootz/kernels/params.h"
+
+namespace wootz::kernels {
+
+/// A mask as the user gave it. Its rows run along N, or along M if it is A's. Data may be null.
+struct MaskArray {
+  enum class Kind { boolean, natural, integer, ieee, bfloat };
+
+  StridedArray array;
+  int bytes;
+  Kind kind;
+  int64 rows;
+  int64 columns;
+};
+
+/// A mask, cut into the patches that a tile meets: one for each K step of an operand, and one of
+/// the result. A patch is a small grid of cells, none larger than a block, counted down its
+/// columns. Patches are in row-major order, one matrix after another.
+struct PatchTable {
+  uint32* bits;    ///< A word for each patch, with a bit for each kept cell. Null without a mask.
+  float* factors;  ///< One for each cell, or null if nothing reads them.
+  uint32 down;
+  uint32 across;
+};
+
+struct MaskScan {
+  MaskArray mask;
+  FlatLayout batch;
+  PatchTable table;
+  uint32 cells;      ///< Of the whole table.
+  uint32 blocks;     ///< Of the grid, that work on it.
+  int row_bits;      ///< A patch has 2^row_bits rows of cells,
+  int column_bits;   ///< and so many columns.
+  int row_shift;     ///< A block has 2^row_shift rows of cells,
+  int column_shift;  ///< and so many columns.
+};
+
+struct ScanParams {
+  MaskScan scans[3];
+  uint32* claimed_tiles;
+};
+
+/// The data of a MaskedScheduler.
+struct MaskedSchedule : DenseScheduler {
+  PatchTable a, b, out;
+  BatchAxes table_batch;
+  uint32* claimed_tiles;  ///< Beyond each block's first.
+};
+
+struct MaskedGemvParams {
+  StridedOperand a, b;
+  OutputParams output;
+  DenseScheduler scheduler;
+  MaskArray a_mask, b_mask, out_mask;
+  BatchAxes mask_batch;
+  int block_bits;
+};
+
+inline constexpr int scan_threads = 256;
+inline constexpr int most_gemv_steps = 512;  ///< Of one block.
+inline constexpr int gemv_list_bytes = 3072;
+
+}  // namespace wootz::kernels

@@ -1,0 +1,121 @@
+// Times are in microseconds, and were read off an H100's for random masks. As in the dense model,
+// a kernel takes about the longest of memory time, a multiprocessor's work and latency.
+
+#include "cuda/masked/cost.h"
+
+#include "cuda/gemm/cost.h"
+
+namespace wootz::detail::cuda {
+namespace {
+
+constexpr double typical_density = 0.3;
+constexpr double overlap = 3;
+
+double density(const Matrices& mask) { return mask.data == nullptr ? 1 : typical_density; }
+
+/// The chance that any of `count` things is kept.
+double any_of(double chance, double count) { return 1 - std::pow(1 - chance, count); }
+
+class Estimate {
+ public:
+  Estimate(const MaskedProblem& problem, const GemmSetup& setup)
+      : setup_(setup),
+        plan_(setup.plan),
+        tile_(plan_.tile),
+        block_(problem.block_size),
+        a_(density(problem.a_mask)),
+        b_(density(problem.b_mask)),
+        out_(density(problem.out_mask)),
+        steps_(std::ceil(static_cast<double>(setup.work.k_steps) / plan_.splits)),
+        blocks_(std::ceil(static_cast<double>(setup.work.tiles()) / setup.gpu.multiprocessors)) {}
+
+  double total() const {
+    const GemmStacks& given = setup_.given;
+    const double copied =
+        (plan_.repack_a ? given.a.bytes() : 0) + (plan_.repack_b ? given.b.bytes() : 0);
+    const double repacking = copied > 0 ? 1.5 + transfer(2 * copied) : 0;
+    const double memory = transfer(a_ * given.a.bytes() + b_ * given.b.bytes() + given.out.bytes());
+    if (plan_.loop == Loop::gemv) return gemv(memory);
+    return repacking + (plan_.loop == Loop::hopper ? hopper(memory) : portable(memory));
+  }
+
+ private:
+  double transfer(double bytes) const {
+    return 1.25 * bytes / setup_.gpu.memory_bytes_per_microsecond;
+  }
+
+  double blocks_in(int extent) const { return std::max(1.0, extent / block_); }
+
+  /// The chance that a step needs some of `extent` rows of A, or columns of B.
+  double needs_a(int extent) const { return needs(a_, extent, b_, tile_.columns); }
+  double needs_b(int extent) const { return needs(b_, extent, a_, tile_.rows); }
+  double needs(double own, int extent, double other, int other_extent) const {
+    const double layer = any_of(own, blocks_in(extent)) * any_of(other, blocks_in(other_extent));
+    const double depth =
+        static_cast<double>(tile_.depth_bytes) / static_cast<double>(size_of(setup_.element));
+    return any_of(out_, blocks_in(extent) * blocks_in(other_extent)) *
+           any_of(layer, std::max(1.0, depth / block_));
+  }
+
+  double live_steps() const { return steps_ * needs_a(tile_.rows); }
+  double thousand_sums() const { return tile_.rows * tile_.columns / 1e3; }
+
+  /// Of a whole tile, on the portable instructions.
+  double products() const {
+    const CostModel model;
+    double cost = model.half_sums / setup_.gpu.mma_speed();
+    if (plan_.arithmetic == Arithmetic::tf32) cost *= 2;
+    if (plan_.arithmetic == Arithmetic::split) cost = model.split_sums / setup_.gpu.mma_speed();
+    if (plan_.arithmetic == Arithmetic::fma) cost = model.fma_sums / setup_.gpu.fma_speed();
+    return steps_ * a_ * b_ * out_ * thousand_sums() * cost * tile_.depth_bytes / 128;
+  }
+
+  double waves() const {
+    const int fitting = setup_.gpu.multiprocessor_shared_bytes / (setup_.shared_bytes + 1024);
+    return std::ceil(blocks_ / std::clamp(fitting, 1, setup_.resident_blocks));
+  }
+
+  double hopper(double memory) const {
+    const double kilobytes =
+        steps_ * (tile_.rows * needs_a(64) + tile_.columns * needs_b(64)) * 0.128;
+    const double steps = live_steps() * 0.2 + steps_ * a_ * b_ * out_ * thousand_sums() * 0.02;
+    return 3 + longest(overlap, memory, blocks_ * (1 + std::max(steps, kilobytes / 70)));
+  }
+
+  double portable(double memory) const {
+    const double step = 0.09 + (tile_.rows + tile_.columns) * 0.001;
+    const double work = 0.5 + thousand_sums() * 0.04 + live_steps() * step + products();
+    const double latency = work + live_steps() * 0.9 / (setup_.stages - 1);
+    return 3 + longest(overlap, memory, blocks_ * work, waves() * latency);
+  }
+
+  double gemv(double memory) const {
+    const double rows = std::min<double>(static_cast<double>(setup_.problem.m), tile_.rows);
+    const double work =
+        0.4 + live_steps() * (rows + tile_.columns) * tile_.depth_bytes * 1.5e-5 + products();
+    const double latency = 1 + std::ceil(live_steps() / tile_.warps()) * 0.9 / (setup_.stages - 1);
+    // Memory serves whole lines better.
+    const double run_ratio = tile_.columns * tile_.depth_bytes < 4096 ? 1.04 : 1;
+    const double parts = setup_.given.out.bytes() * 4 * plan_.splits;
+    return 2 + (plan_.splits > 1 ? 1.3 + transfer(parts) : 0) +
+           longest(2 * overlap, memory * run_ratio, blocks_ * work, waves() * latency);
+  }
+
+  const GemmSetup& setup_;
+  const GemmPlan& plan_;
+  const TileShape& tile_;
+  double block_;
+  double a_, b_, out_;  ///< The masks' densities.
+  double steps_;
+  double blocks_;  ///< Of each multiprocessor.
+};
+
+}  // namespace
+
+double estimate_microseconds(const MaskedProblem& problem, const GemmPlan& plan,
+                             const GpuProperties& gpu) {
+  const GemmSetup setup(problem.gemm, plan, gpu);
+  return Estimate(problem, setup).total();
+}
+
+}  // namespace wootz::detail::cuda

@@ -1,0 +1,95 @@
+#include "cuda/masked/tables.h"
+
+#include <bit>
+
+namespace wootz::detail::cuda {
+namespace {
+
+Stack mask_stack(const MaskedProblem& problem, const Matrices& mask, std::int64_t rows,
+                 std::int64_t columns) {
+  return {mask, ceil_div<std::int64_t>(rows, problem.block_size),
+          ceil_div<std::int64_t>(columns, problem.block_size), problem.gemm.batch};
+}
+
+kernels::MaskArray::Kind kind_of(DType dtype) {
+  using enum kernels::MaskArray::Kind;
+  if (dtype == DType::boolean) return boolean;
+  if (dtype == DType::bfloat16) return bfloat;
+  if (dtype <= DType::float64) return ieee;
+  return dtype <= DType::int64 ? integer : natural;
+}
+
+int bits_of(int power_of_two) { return std::countr_zero(static_cast<unsigned>(power_of_two)); }
+
+}  // namespace
+
+MaskStacks::MaskStacks(const MaskedProblem& problem)
+    : masks{mask_stack(problem, problem.a_mask, problem.gemm.m, problem.gemm.k),
+            mask_stack(problem, problem.b_mask.transposed(), problem.gemm.n, problem.gemm.k),
+            mask_stack(problem, problem.out_mask.transposed(), problem.gemm.n, problem.gemm.m)} {}
+
+kernels::MaskArray MaskStacks::array(int which) const {
+  const Stack& mask = masks.at(which);
+  // An absent mask reads as true.
+  const DType dtype = mask.array.data == nullptr ? DType::boolean : mask.dtype;
+  return {mask.array, static_cast<int>(size_of(dtype)), kind_of(dtype), mask.rows, mask.columns};
+}
+
+MaskTables::MaskTables(const MaskedProblem& problem, const GemmPlan& plan) {
+  const GemmProblem& gemm = problem.gemm;
+  const MaskStacks given(problem);
+  const int depth = plan.tile.depth_bytes / (plan.arithmetic == Arithmetic::half ? 2 : 4);
+  struct Axis {
+    std::int64_t extent;
+    int patch;
+  };
+  const Axis m{gemm.m, plan.tile.rows};
+  const Axis n{gemm.n, plan.tile.columns};
+  const Axis k{gemm.k, depth};
+  const std::array<std::array<Axis, 2>, 3> axes{{{m, k}, {n, k}, {n, m}}};
+  std::array<Stack, 3> packed = given.masks;
+  for (int which = 0; which < 3; ++which) {
+    const Stack& mask = given.masks[which];
+    if (mask.array.data == nullptr) continue;
+    packed[which].pack_batch(gemm.batch);
+    const auto [down, across] = axes[which];
+    const int cell_columns = std::min(plan.cell, across.patch);
+    const int patch_cells = down.patch / plan.cell * (across.patch / cell_columns);
+    const std::int64_t patches_down = ceil_div<std::int64_t>(down.extent, down.patch);
+    const std::int64_t patches_across = ceil_div<std::int64_t>(across.extent, across.patch);
+    const std::int64_t patches = mask.distinct * patches_down * patches_across;
+    const std::int64_t cells = patches * patch_cells;
+    const bool has_factors = which == 2 || (which == 0 ? plan.scales_a : plan.scales_b);
+    fit_ = fit_ && cells < grid_limit;
+    tables_[which] = {
+        {.mask = given.array(which),
+         .batch = flat_layout(mask.distinct_shape(gemm.batch), mask.steps),
+         .table = {.down = static_cast<uint32>(patches_down),
+                   .across = static_cast<uint32>(patches_across)},
+         .cells = static_cast<uint32>(cells),
+         .blocks = static_cast<uint32>(ceil_div<std::int64_t>(cells, kernels::scan_threads)),
+         .row_bits = bits_of(down.patch / plan.cell),
+         .column_bits = bits_of(across.patch / cell_columns),
+         .row_shift = bits_of(problem.block_size / plan.cell),
+         .column_shift = bits_of(problem.block_size / cell_columns)},
+        words_,
+        has_factors ? words_ + patches : 0};
+    words_ += patches + (has_factors ? cells : 0);
+  }
+  batch_ = batch_axes(gemm.batch, packed[0], packed[1], packed[2], packed[2]);
+}
+
+kernels::ScanParams MaskTables::scan_params(std::byte* memory) const {
+  auto* words = reinterpret_cast<uint32*>(memory);
+  kernels::ScanParams params{{}, words};
+  for (int which = 0; which < 3; ++which) {
+    const auto& [scan, bits_at, factors_at] = tables_[which];
+    params.scans[which] = scan;
+    kernels::PatchTable& table = params.scans[which].table;
+    if (bits_at > 0) table.bits = words + bits_at;
+    if (factors_at > 0) table.factors = reinterpret_cast<float*>(words + factors_at);
+  }
+  return params;
+}
+
+}  // namespace wootz::detail::cuda
