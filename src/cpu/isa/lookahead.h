@@ -49,9 +49,9 @@ struct JumpingLookahead {
   const Index* jump = nullptr;
   const Index* end = nullptr;
 
-  template <int Rows>
+  template <int Rows, bool Jumps>
   WOOTZ_INLINE void fetch() {
-    if (jump != end) rows.position += *jump++;
+    if (Jumps && jump != end) rows.position += *jump++;
     rows.fetch<Rows>();
   }
 };

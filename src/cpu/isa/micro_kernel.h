@@ -78,7 +78,7 @@ struct PanelProduct {
 
 WOOTZ_INLINE Index fetches_per_panel(Index words) { return words / line_words + 1; }
 
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, bool Jumps>
 [[gnu::noinline]] void multiply_panels(PanelProduct& product, Index panels) {
   for (; panels > 0; --panels) {
     RegisterTile<Rows, Vectors> tile{};
@@ -88,11 +88,11 @@ template <int Rows, int Vectors>
     const float* a = product.a;
     PackedB b = product.b;
     for (Index lines = product.words / line_words; lines > 0; --lines) {
-      product.next_a.fetch<Rows>();
+      product.next_a.fetch<Rows, Jumps>();
 #pragma GCC unroll 4
       for (int word = 0; word < line_words; ++word) tile.step(a, b);
     }
-    product.next_a.fetch<Rows>();
+    product.next_a.fetch<Rows, Jumps>();
     for (Index words = product.words % line_words; words > 0; --words) tile.step(a, b);
     if (product.accumulates) tile.each(product.sums, [](Floats& x, float* sum) { x += load(sum); });
     tile.each(product.sums, [](Floats x, float* sum) { store(sum, x); });
@@ -101,17 +101,25 @@ template <int Rows, int Vectors>
   }
 }
 
+template <int Rows, bool Jumps>
+WOOTZ_INLINE void multiply_vectors(PanelProduct& product, Index vectors) {
+  if (vectors >= tile_vectors)
+    multiply_panels<Rows, tile_vectors, Jumps>(product, vectors / tile_vectors);
+  if (vectors % tile_vectors == 0) return;
+  with_constant<tile_vectors - 1>(vectors % tile_vectors, [&](auto vector_count) {
+    multiply_panels<Rows, decltype(vector_count)::value, Jumps>(product, 1);
+  });
+}
+
 /// Multiplies up to `tile_rows` rows of packed A by `columns` columns of packed B.
 inline void multiply(PanelProduct& product, Index rows, Index columns) {
   const Index vectors = ceil_div(columns, lanes);
+  // Testing for jumps slows a dense product. Only a whole register tile has rows after it to fetch.
+  if (product.next_a.jump != product.next_a.end && rows == tile_rows) {
+    return multiply_vectors<tile_rows, true>(product, vectors);
+  }
   with_constant<tile_rows>(rows, [&](auto row_count) {
-    constexpr int Rows = decltype(row_count)::value;
-    if (vectors >= tile_vectors)
-      multiply_panels<Rows, tile_vectors>(product, vectors / tile_vectors);
-    if (vectors % tile_vectors == 0) return;
-    with_constant<tile_vectors - 1>(vectors % tile_vectors, [&](auto vector_count) {
-      multiply_panels<Rows, decltype(vector_count)::value>(product, 1);
-    });
+    multiply_vectors<decltype(row_count)::value, false>(product, vectors);
   });
 }
 

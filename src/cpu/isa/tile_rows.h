@@ -116,6 +116,7 @@ inline void pack_b(const Block& b, const Span& span, Index columns, PackedB pack
 /// `pack_b` for a tile. Stacked columns pass through `staging`, packed as rows of the transpose.
 inline void pack_b(const Tile& tile, Index first_k, Index k, PackedB packed, float* staging) {
   if (tile.column_stack.matrices == nullptr) {
+    if (tile.mask.along_k == nullptr) return pack_b(tile.b.at(first_k, 0), k, tile.n, packed);
     return each_span(tile, first_k, k, [&](const Span& span, Index word) {
       pack_b(tile.b, span, tile.n, {packed.at(word, 0), packed.panel_stride});
     });
