@@ -1,11 +1,14 @@
 // The public operators: check the call, then hand its problem to the back end of its device.
 
+#include "cpu/attention.h"
 #include "cpu/gather.h"
 #include "cpu/gemm.h"
 #include "cpu/masked.h"
+#include "cuda/attention.h"
 #include "cuda/gather.h"
 #include "cuda/gemm.h"
 #include "cuda/masked.h"
+#include "ops/attention.h"
 #include "ops/block_masked_mm.h"
 #include "ops/gather_mm.h"
 #include "ops/matmul.h"
@@ -13,7 +16,10 @@
 namespace wootz {
 namespace {
 
-bool on_cpu(const detail::GemmProblem& problem) { return problem.device.kind == Device::Kind::cpu; }
+template <class Problem>
+bool on_cpu(const Problem& problem) {
+  return problem.device.kind == Device::Kind::cpu;
+}
 
 void run(const std::optional<detail::GemmProblem>& problem, const Context& context) {
   if (!problem) return;
@@ -72,6 +78,29 @@ void block_masked_mm(const ConstView& a, const ConstView& b, const View& out,
     detail::cpu::block_masked_mm(*problem);
   } else {
     detail::cuda::block_masked_mm(*problem, context);
+  }
+}
+
+void scaled_dot_product_attention(const ConstView& q, const ConstView& k, const ConstView& v,
+                                  const View& out, const AttentionOptions& options,
+                                  const Context& context) {
+  const auto problem = detail::attention_problem(q, k, v, out, options);
+  if (!problem) return;
+  if (on_cpu(*problem)) {
+    detail::cpu::attention(*problem);
+  } else {
+    detail::cuda::attention(*problem, context);
+  }
+}
+
+void merge_attention(std::span<const AttentionPart> parts, const View& out,
+                     const MergeAttentionOptions& options, const Context& context) {
+  const auto problem = detail::merge_problem(parts, out, options);
+  if (!problem) return;
+  if (on_cpu(*problem)) {
+    detail::cpu::merge_attention(*problem);
+  } else {
+    detail::cuda::merge_attention(*problem, context);
   }
 }
 

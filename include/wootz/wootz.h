@@ -2,6 +2,7 @@
 
 // The whole host API. It needs no CUDA or Python header.
 
+#include "wootz/attention.h"
 #include "wootz/block_masked_mm.h"
 #include "wootz/error.h"
 #include "wootz/gather_mm.h"

@@ -2,7 +2,6 @@
 
 #include "cpu/gather.h"
 
-#include <limits>
 #include <utility>
 
 #include "cpu/grouped.h"
@@ -13,14 +12,8 @@
 namespace wootz::detail::cpu {
 namespace {
 
-constexpr Index largest_index = std::numeric_limits<Index>::max();
-
-/// Unsigned values past `largest_index` become that.
 Index read(const Integers& integers, Index offset) {
-  return with_integer_type(integers.dtype, [&]<class T>(T) -> Index {
-    const T value = static_cast<const T*>(integers.data)[offset];
-    return std::cmp_greater(value, largest_index) ? largest_index : static_cast<Index>(value);
-  });
+  return read_integer(integers.data, integers.dtype, offset);
 }
 
 /// Finds the matrix that an operand gives to each result.
@@ -43,7 +36,7 @@ struct Picker {
 
   [[noreturn]] void refuse(Index index) const {
     using std::to_string;
-    const std::string value = to_string(index) + (index == largest_index ? " or more" : "");
+    const std::string value = describe_integer(index);
     const std::string range = count > 0 ? "0 to " + to_string(count - 1) + ", or " : "";
     Checks("gather_mm")
         .fail<IndexError>(indices_name + (" holds " + value) + ", but " + name + " has " +

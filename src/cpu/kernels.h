@@ -134,7 +134,13 @@ inline constexpr Index strip_rows = 48;
 inline constexpr Index max_block_words = 256;
 inline constexpr Index packed_a_stride = max_block_words + line_words;
 
+/// The rows of B that the stream loop reads at a time. Rows a power of two apart share a cache set,
+/// so no more are open than L1 has ways.
+inline constexpr int stream_k = 8;
+
 using MainLoop = void (*)(const Tile&, const Workspace&);
+
+struct AttentionKernels;
 
 /// All that one instruction set's object exports.
 struct Kernels {
@@ -146,6 +152,7 @@ struct Kernels {
   MainLoop dot_loop;
   MainLoop stream_loop;
   void (*finish)(const Epilogue&, Sums, Index rows, Index columns);
+  const AttentionKernels* attention;
 };
 
 }  // namespace wootz::detail::cpu

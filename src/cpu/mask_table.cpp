@@ -1,22 +1,10 @@
 #include "cpu/mask_table.h"
 
-#include <bit>
-
+#include "cpu/halves.h"
 #include "cpu/integers.h"
 
 namespace wootz::detail::cpu {
 namespace {
-
-float from_bfloat16(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
-
-float from_float16(std::uint16_t bits) {
-  const std::uint32_t magnitude = bits & 0x7FFF;
-  const std::uint32_t exponent_shift = magnitude < 0x7C00 ? 127 - 15 : 255 - 31;
-  const float value = magnitude < 0x0400
-                          ? static_cast<float>(magnitude) * 0x1p-24F
-                          : std::bit_cast<float>((magnitude << 13) + (exponent_shift << 23));
-  return bits == magnitude ? value : -value;
-}
 
 void read_row(const Matrices& mask, Index offset, std::span<float> factors) {
   const auto read = [&]<class T>(T, auto to_factor) {

@@ -42,22 +42,23 @@ void Checks::size(const char* name, const Dims& shape) const {
   }
 }
 
-void Checks::output(const ConstView& out, const Dims& shape, const Argument& input) const {
-  float_arrays({{"out", out}});
-  same_device(input, {"out", out});
+void Checks::output(const ConstView& out, const Dims& shape, const Argument& input,
+                    const char* name) const {
+  float_arrays({{name, out}});
+  same_device(input, {name, out});
   if (out.shape != shape) {
-    fail("out has shape " + to_string(out.shape) + ", but the result has shape " +
+    fail(string(name) + " has shape " + to_string(out.shape) + ", but the result has shape " +
          to_string(shape));
   }
   if (overlaps_itself(out)) {
-    fail("out, with shape " + to_string(out.shape) + " and strides " + to_string(out.strides) +
-         ", overlaps itself; give every element an address of its own");
+    fail(string(name) + ", with shape " + to_string(out.shape) + " and strides " +
+         to_string(out.strides) + ", overlaps itself; give every element an address of its own");
   }
 }
 
-void Checks::apart(const ConstView& out, const Argument& input) const {
+void Checks::apart(const ConstView& out, const Argument& input, const char* name) const {
   if (share_memory(out, input.view)) {
-    fail("out overlaps " + string(input.name) + " in memory; pass a separate array as out");
+    fail(string(name) + " overlaps " + input.name + " in memory; pass a separate array as " + name);
   }
 }
 

@@ -38,10 +38,11 @@ class Checks {
   void size(const char* name, const Dims& shape) const;
 
   /// An output of the given shape, on the device of `input`, that does not overlap itself.
-  void output(const ConstView& out, const Dims& shape, const Argument& input) const;
+  void output(const ConstView& out, const Dims& shape, const Argument& input,
+              const char* name = "out") const;
 
   /// An input that shares no memory with the output.
-  void apart(const ConstView& out, const Argument& input) const;
+  void apart(const ConstView& out, const Argument& input, const char* name = "out") const;
 
   /// An input that shares no memory with the output, or is the output, element for element.
   void apart_or_same(const ConstView& out, const Argument& input) const;

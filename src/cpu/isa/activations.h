@@ -31,6 +31,15 @@ WOOTZ_INLINE Floats sigmoid(Floats x) {
   return (x < 0.0F ? power : broadcast(1.0F)) / (1.0F + power);
 }
 
+WOOTZ_INLINE Floats hyperbolic_tangent(Floats x) {
+  const Floats power = exp_of_negative(-2.0F * absolute(x));
+  const Floats magnitude = (1.0F - power) / (1.0F + power);
+  // That difference cancels near 0, where Taylor's series is exact enough.
+  const Floats series =
+      x * polynomial(x * x, 62.0F / 2835, -17.0F / 315, 2.0F / 15, -1.0F / 3, 1.0F);
+  return absolute(x) < 0.25F ? series : x < 0.0F ? -magnitude : magnitude;
+}
+
 /// The normal distribution function. Its tail is a minimax fit with relative error 1.3e-7.
 WOOTZ_INLINE Floats normal_cdf(Floats x) {
   const Floats t = 1.0F / (1.0F + 0.3F * absolute(x));

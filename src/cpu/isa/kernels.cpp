@@ -1,8 +1,14 @@
+#include "cpu/isa/attention_steps.h"
 #include "cpu/isa/dot_loop.h"
 #include "cpu/isa/packed_loop.h"
 #include "cpu/isa/stream_loop.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
+
+constexpr AttentionKernels attention_kernels{.pack_query = pack_query,
+                                             .pack_keys = pack_keys,
+                                             .attend_packed = attend_packed,
+                                             .attend_in_place = attend_in_place};
 
 // Constant, because no code of this object may run before the processor has been checked.
 extern constinit const Kernels kernels{.lanes = lanes,
@@ -12,6 +18,7 @@ extern constinit const Kernels kernels{.lanes = lanes,
                                        .packed_loop = packed_loop,
                                        .dot_loop = dot_loop,
                                        .stream_loop = stream_loop,
-                                       .finish = finish};
+                                       .finish = finish,
+                                       .attention = &attention_kernels};
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

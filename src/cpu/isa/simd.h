@@ -116,6 +116,15 @@ WOOTZ_INLINE Floats sum_lanes(Floats (&x)[4]) {
   return sum;
 }
 
+/// Every lane of the result is all lanes of x, joined by `combine`.
+template <int Distance = lanes / 2, class Combine, int... Lane>
+WOOTZ_INLINE Floats across_lanes(Floats x, const Combine& combine,
+                                 std::integer_sequence<int, Lane...> each) {
+  x = combine(x, __builtin_shufflevector(x, x, (Lane ^ Distance)...));
+  if constexpr (Distance > 1) return across_lanes<Distance / 2>(x, combine, each);
+  return x;
+}
+
 /// Calls `body` with `count`, which is between 1 and `Most`, as a compile-time constant.
 template <int Most, class Body>
 WOOTZ_INLINE void with_constant(Index count, const Body& body) {

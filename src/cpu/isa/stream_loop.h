@@ -7,9 +7,6 @@
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
-/// Rows a power of two apart share a cache set, so no more are open than L1 has ways.
-inline constexpr int stream_k = 8;
-
 /// B where it lies, with the interface of PackedB.
 template <class T>
 struct InPlaceB {

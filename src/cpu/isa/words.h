@@ -28,6 +28,10 @@ WOOTZ_INLINE Floats scaled_words(Floats words, float scale) {
   return make_words([&](int i) { return as_floats(to_bfloat16(scale * elements[i]) << 16); });
 }
 
+WOOTZ_INLINE void store_in_words(float* words, Index first, Floats elements) {
+  store(reinterpret_cast<BFloat16*>(words) + first, elements);
+}
+
 template <class Body>
 WOOTZ_INLINE void with_operand(const Block& block, const Body& body) {
   body(static_cast<BFloat16*>(block.data));
@@ -52,6 +56,11 @@ WOOTZ_INLINE Floats make_words(const Step& step) {
 }
 
 WOOTZ_INLINE Floats scaled_words(Floats words, float scale) { return scale * words; }
+
+/// Stores elements that follow each other along K, from element `first` of a row of words on.
+WOOTZ_INLINE void store_in_words(float* words, Index first, Floats elements) {
+  store(words + first, elements);
+}
 
 /// `with_elements`, for the types that words can hold.
 template <class Body>

@@ -89,17 +89,6 @@ void add_non_finite(Array& operand, const Layout& layout, bool is_a) {
   operand.set(values);
 }
 
-void upload(const std::optional<MaskInput>& mask, std::optional<Array>& array) {
-  if (!mask) return;
-  const DType dtype = mask->layout.dtype;
-  if (dtype <= DType::bfloat16) return array.emplace(mask->layout).set(mask->values);
-  std::vector<Index> bits(mask->values.size());
-  std::ranges::transform(mask->values, bits.begin(), [&](double value) {
-    return dtype == DType::float64 ? std::bit_cast<Index>(value) : static_cast<Index>(value);
-  });
-  array.emplace(mask->layout).set_integers(bits);
-}
-
 /// Allows for an operand that is rounded to an input type once for each mask that multiplies.
 BlockFactors allowed_errors(const MaskedCase& call) {
   BlockFactors factors{.block_size = call.block_size};
@@ -127,6 +116,17 @@ std::string describe_mask(const char* name, const std::optional<MaskInput>& mask
 }
 
 }  // namespace
+
+void upload(const std::optional<MaskInput>& mask, std::optional<Array>& array) {
+  if (!mask) return;
+  const DType dtype = mask->layout.dtype;
+  if (dtype <= DType::bfloat16) return array.emplace(mask->layout).set(mask->values);
+  std::vector<Index> bits(mask->values.size());
+  std::ranges::transform(mask->values, bits.begin(), [&](double value) {
+    return dtype == DType::float64 ? std::bit_cast<Index>(value) : static_cast<Index>(value);
+  });
+  array.emplace(mask->layout).set_integers(bits);
+}
 
 MaskInput random_mask(Random& random, const Layout& layout, const MaskKind& kind) {
   MaskInput mask{layout, std::vector<double>(element_count(layout.shape))};

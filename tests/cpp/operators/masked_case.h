@@ -11,6 +11,9 @@ struct MaskInput {
   std::vector<double> values = {};
 };
 
+/// Makes the array, if there is a mask.
+void upload(const std::optional<MaskInput>& mask, std::optional<Array>& array);
+
 /// A call of `block_masked_mm`. Operands have at least two axes, and there is no `c`. An element of
 /// an operand is NaN unless its own mask keeps it for some result.
 struct MaskedCase {

@@ -1,0 +1,221 @@
+// Leads each task's rows through its blocks of keys, and merges the parts of a split.
+
+#include "cpu/attention.h"
+
+#include <cmath>
+#include <utility>
+
+#include "cpu/attention_keys.h"
+#include "cpu/attention_plan.h"
+#include "cpu/halves.h"
+#include "cpu/scratch.h"
+#include "cpu/threads.h"
+
+namespace wootz::detail::cpu {
+namespace {
+
+/// Taller tiles hardly notice the wait for their keys, and have no room in L2 for the next block.
+constexpr Index most_rows_that_prefetch = 2 * strip_rows;
+
+Range hull(Range x, Range y) {
+  if (x.empty() || y.empty()) return x.empty() ? y : x;
+  return {std::min(x.begin, y.begin), std::max(x.end, y.end)};
+}
+
+float read_float(const void* address, DType dtype) {
+  if (dtype == DType::float32) return *static_cast<const float*>(address);
+  const std::uint16_t bits = *static_cast<const std::uint16_t*>(address);
+  return dtype == DType::float16 ? from_float16(bits) : from_bfloat16(bits);
+}
+
+/// One call. Each worker has its packed operands, and each worker and each slot has a tile's state.
+class AttentionRun {
+ public:
+  AttentionRun(const AttentionProblem& problem, const AttentionPlan& plan)
+      : p_(problem), plan_(plan), kernels_(*plan.kernels) {
+    for (const KeySplit& split : plan.splits) most_parts_ = std::max(most_parts_, split.size());
+    parts_.resize(plan.workers * (most_parts_ + 1));
+  }
+
+  void run_task(const AttentionTask& task, int worker) {
+    const QueryTile tile = tile_of(worker, task.slot);
+    KeyWalk walk(p_, task.batch, task.key_head, start_rows(task, tile), plan_.block_keys);
+    KeyBlock blocks[2];
+    walk.next(blocks[0]);
+    for (int turn = 0; !blocks[turn].keys.empty(); turn ^= 1) {
+      walk.next(blocks[turn ^ 1]);
+      attend(tile, task.rows.size(), blocks[turn], blocks[turn ^ 1]);
+    }
+    if (task.slot >= 0) return;
+    for (Index row = 0; row < task.rows.size(); ++row) {
+      Partial parts[2] = {partial(tile, row)};
+      write_row(task, row, parts, tile.k);
+    }
+  }
+
+  void merge(const KeySplit& split, int worker) {
+    const AttentionTask& first = plan_.tasks[split.begin];
+    const std::span parts(&parts_[worker * (most_parts_ + 1)], split.size() + 1);
+    for (Index row = 0; row < first.rows.size(); ++row) {
+      for (Index i = 0; i < split.size(); ++i) {
+        parts[i] = partial(tile_of(worker, first.slot + i), row);
+      }
+      write_row(first, row, parts, tile_of(worker, -1).k);
+    }
+  }
+
+ private:
+  Index words(Index elements) const { return ceil_div(elements, kernels_.word_depth); }
+
+  Index packed_words(Index k, Index columns) const {
+    const Index panel = round_up(words(k), kernels_.lanes) * kernels_.tile_columns + line_words;
+    return ceil_div(columns, kernels_.tile_columns) * panel;
+  }
+
+  QueryTile tile_of(int worker, Index slot) {
+    const Index state = slot >= 0 ? plan_.workers + slot : worker;
+    float* const q = memory_ + worker * worker_words_;
+    float* const sums = memory_ + plan_.workers * worker_words_ + state * state_words_;
+    return {.depth = p_.depth,
+            .value_depth = p_.value_depth,
+            .scale = p_.scale,
+            .softcap = p_.softcap,
+            .mask_dtype = p_.mask.dtype,
+            .mask_stride = p_.mask.column_stride,
+            .rows = &rows_[state * rows_stride_],
+            .q = q,
+            .q_round_stride = plan_.tile_rows * packed_a_stride,
+            .k = q + q_words_,
+            .v = q + q_words_ + k_words_,
+            .block_keys = plan_.block_keys,
+            .scores = {q + q_words_ + k_words_ + v_words_, packed_a_stride},
+            .sums = {sums, sums_stride_}};
+  }
+
+  RowIndex index_of(const AttentionTask& task, Index row) const {
+    const Index position = task.rows.begin + row;
+    return {task.batch, task.key_head * group_ + position % group_, position / group_};
+  }
+
+  /// Whether a row sees the same keys as the one before it.
+  bool repeats(const AttentionTask& task, Index row) const {
+    return row > 0 && p_.mask.head_stride == 0 && (task.rows.begin + row) % group_ != 0;
+  }
+
+  /// Returns the keys that any of the rows sees.
+  Range start_rows(const AttentionTask& task, const QueryTile& tile) const {
+    const Index length = sequence_length(p_, task.batch);
+    Range all;
+    for (Index row = 0; row < task.rows.size(); ++row) {
+      const RowIndex index = index_of(task, row);
+      const void* const mask = address_of(p_.mask, index);
+      Range keys = window_of(p_, length, {index.row, index.row + 1}).within(task.keys);
+      if (mask != nullptr) {
+        keys = repeats(task, row) ? tile.rows[row - 1].keys : trim_hidden(p_.mask, mask, keys);
+      }
+      tile.rows[row] = {keys, mask};
+      kernels_.attention->pack_query(tile, row, row_of(p_.q, index));
+      all = hull(all, keys);
+    }
+    std::fill_n(tile.sums.data, task.rows.size() * sums_stride_, 0.0F);
+    return all;
+  }
+
+  Range seen_by(const QueryTile& tile, Range rows, Range block) const {
+    Range seen;
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const QueryRow& query = tile.rows[row];
+      const Range keys = query.keys.within(block);
+      seen = hull(seen, query.mask != nullptr ? trim_hidden(p_.mask, query.mask, keys) : keys);
+    }
+    return seen;
+  }
+
+  void load_block(const QueryTile& tile, KeyBlock& block) const {
+    if (p_.page_table.data != nullptr) {
+      const Index run = plan_.reads_in_place ? stream_k : plan_.block_keys;
+      float* const gathered = tile.scores.at(plan_.step_rows, 0).data;
+      gather_unless_even(block.k, block.keys.size(), p_.depth, run, gathered);
+      gather_unless_even(block.v, block.keys.size(), p_.value_depth, run,
+                         gathered + plan_.block_keys * p_.depth);
+    }
+    if (!plan_.reads_in_place) kernels_.attention->pack_keys(tile, block);
+  }
+
+  /// A block that no row sees is not read.
+  void attend(const QueryTile& tile, Index rows, KeyBlock& block, const KeyBlock& next) const {
+    const AttentionKernels& kernels = *kernels_.attention;
+    const auto step = plan_.reads_in_place ? kernels.attend_in_place : kernels.attend_packed;
+    const bool prefetches =
+        rows <= most_rows_that_prefetch && p_.k.column_stride == 1 && p_.v.column_stride == 1;
+    const Index ahead = prefetches ? next.keys.size() : 0;
+    bool is_loaded = false;
+    for (Index first = 0; first < rows; first += plan_.step_rows) {
+      const Range some{first, std::min(first + plan_.step_rows, rows)};
+      const Range keys = seen_by(tile, some, block.keys);
+      if (keys.empty()) continue;
+      if (!std::exchange(is_loaded, true)) load_block(tile, block);
+      step(tile, {block, some, keys, next, {ahead * some.begin / rows, ahead * some.end / rows}});
+    }
+  }
+
+  static Partial partial(const QueryTile& tile, Index row) {
+    const QueryRow& query = tile.rows[row];
+    // The maximum passes over scores that are NaN, and might make the row look empty.
+    return {{tile.sums.at(row, 0).data, DType::float32, 0, 1},
+            std::isnan(query.denominator) ? NAN : query.maximum,
+            query.denominator};
+  }
+
+  /// The last of `parts` is left for the sink.
+  void write_row(const AttentionTask& task, Index row, std::span<Partial> parts,
+                 float* spare) const {
+    const RowIndex index = index_of(task, row);
+    const void* const sink = address_of(p_.sinks, index);
+    parts.back() = {{}, sink != nullptr ? read_float(sink, p_.sinks.dtype) : minus_infinity, 1};
+    merge_row(kernels_, parts, p_.value_depth, spare, row_of(p_.out, index),
+              address_of(p_.lse, index));
+  }
+
+  const AttentionProblem& p_;
+  const AttentionPlan& plan_;
+  const Kernels& kernels_;
+  const Index group_ = p_.group();
+
+  const Index q_words_ =
+      ceil_div(words(p_.depth), max_block_words) * plan_.tile_rows * packed_a_stride;
+  const Index sums_stride_ = round_up(p_.value_depth, line_words);
+  /// Once a task is done, this is its spare row.
+  const Index k_words_ = std::max(packed_words(p_.depth, plan_.block_keys), sums_stride_);
+  const Index v_words_ = packed_words(plan_.block_keys, p_.value_depth);
+  const Index gathered_words_ =
+      p_.page_table.data != nullptr ? plan_.block_keys * (p_.depth + p_.value_depth) : 0;
+  const Index worker_words_ =
+      q_words_ + k_words_ + v_words_ + plan_.step_rows * packed_a_stride + gathered_words_;
+  const Index state_words_ = plan_.tile_rows * sums_stride_;
+  const Index states_ = plan_.workers + plan_.slots;
+  float* const memory_ = scratch(plan_.workers * worker_words_ + states_ * state_words_);
+
+  /// The gap keeps the workers out of each other's cache lines.
+  const Index rows_stride_ = plan_.tile_rows + 2;
+  std::vector<QueryRow> rows_ = std::vector<QueryRow>(states_ * rows_stride_);
+  Index most_parts_ = 0;
+  std::vector<Partial> parts_;
+};
+
+}  // namespace
+
+void attention(const AttentionProblem& problem, const Machine& machine) {
+  check_pages(problem);
+  const AttentionPlan plan = plan_attention(problem, machine);
+  AttentionRun run(problem, plan);
+  // Tasks differ in length, so a worker takes several at once only if there are very many.
+  const Index tasks = std::ssize(plan.tasks);
+  parallel_for(tasks, plan.workers, ceil_div(tasks, Index{256} * plan.workers),
+               [&](Index task, int worker) { run.run_task(plan.tasks[task], worker); });
+  if (plan.splits.empty()) return;
+  parallel_for(std::ssize(plan.splits), plan.workers,
+               [&](Index split, int worker) { run.merge(plan.splits[split], worker); });
+}
+
+}  // namespace wootz::detail::cpu

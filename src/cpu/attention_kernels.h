@@ -1,0 +1,87 @@
+#pragma once
+
+// The part of kernels.h that only attention needs.
+
+#include "cpu/kernels.h"
+
+namespace wootz::detail::cpu {
+
+inline constexpr float minus_infinity = -__builtin_inff();
+
+/// The scores of a block of keys become one row of packed A.
+inline constexpr Index max_block_keys = max_block_words;
+
+/// Half open.
+struct Range {
+  Index begin = 0;
+  Index end = 0;
+
+  [[gnu::always_inline]] Index size() const { return end - begin; }
+  [[gnu::always_inline]] bool empty() const { return end <= begin; }
+  [[gnu::always_inline]] Range within(Range other) const {
+    return {begin > other.begin ? begin : other.begin, end < other.end ? end : other.end};
+  }
+};
+
+/// A query of one head, and its softmax over the keys so far.
+struct QueryRow {
+  Range keys;        ///< It sees no others.
+  const void* mask;  ///< At the sequence's first key. Null if there is none.
+  float maximum = minus_infinity;
+  float denominator = 0;  ///< The sum of exp(score - maximum).
+};
+
+/// Where the keys or the values of a block lie.
+struct CacheRows {
+  Block layout;  ///< Its data is unused, and its row stride holds within a page.
+  void* rows[max_block_keys];
+
+  [[gnu::always_inline]] Block from(Index key) const {
+    return {rows[key], layout.dtype, layout.row_stride, layout.column_stride};
+  }
+};
+
+struct KeyBlock {
+  Range keys;  ///< In the sequence.
+  CacheRows k;
+  CacheRows v;
+};
+
+/// Queries that share their keys, in one thread's scratch memory.
+struct QueryTile {
+  Index depth;
+  Index value_depth;
+  float scale;
+  float softcap;
+  DType mask_dtype;
+  Index mask_stride;
+  QueryRow* rows;
+  float* q;  ///< Packed A, in rounds of `max_block_words` that lie `q_round_stride` apart.
+  Index q_round_stride;
+  float* k;  ///< Packed B.
+  float* v;  ///< Packed B.
+  Index block_keys;
+  Sums scores;  ///< Of the rows of one step, with the stride of packed A.
+  Sums sums;    ///< For each row, the sum of exp(score - maximum) * value.
+};
+
+/// Some rows of a tile meet some keys of a block.
+struct AttentionStep {
+  const KeyBlock& block;
+  Range rows;
+  Range keys;
+  const KeyBlock& next;
+  Range ahead;  ///< The keys to prefetch, counted from the start of `next`.
+};
+
+struct AttentionKernels {
+  void (*pack_query)(const QueryTile&, Index row, const Block& q);
+  /// The block must lie in one page.
+  void (*pack_keys)(const QueryTile&, const KeyBlock&);
+  /// For up to `tile_rows` rows, after `pack_keys`.
+  void (*attend_packed)(const QueryTile&, const AttentionStep&);
+  /// For contiguous keys and values, whose pages start a multiple of `stream_k` into the block.
+  void (*attend_in_place)(const QueryTile&, const AttentionStep&);
+};
+
+}  // namespace wootz::detail::cpu

@@ -1,0 +1,138 @@
+#include "cpu/attention_keys.h"
+
+#include <array>
+#include <cstring>
+
+#include "cpu/integers.h"
+#include "ops/checks.h"
+
+namespace wootz::detail::cpu {
+namespace {
+
+Index page_entry(const AttentionProblem& problem, Index batch, Index column) {
+  const Heads& table = problem.page_table;
+  return read_integer(table.data, table.dtype,
+                      batch * table.batch_stride + column * table.column_stride);
+}
+
+/// `T` holds the bits of an element.
+template <class T, T Hidden>
+Range trim_equal(const void* row, Index stride, Range keys) {
+  constexpr Index run = 32 / sizeof(T);
+  std::array<T, run> hidden;
+  hidden.fill(Hidden);
+  const auto hides = [&](Index first, Index count) {
+    const T* const elements = static_cast<const T*>(row) + first * stride;
+    return std::memcmp(elements, hidden.data(), count * sizeof(T)) == 0;
+  };
+  while (stride == 1 && keys.size() >= run && hides(keys.begin, run)) keys.begin += run;
+  while (!keys.empty() && hides(keys.begin, 1)) ++keys.begin;
+  while (stride == 1 && keys.size() >= run && hides(keys.end - run, run)) keys.end -= run;
+  while (!keys.empty() && hides(keys.end - 1, 1)) --keys.end;
+  return keys;
+}
+
+void list_rows(const Heads& array, const RowIndex& first, std::span<void*> rows) {
+  char* const start = static_cast<char*>(address_of(array, first));
+  const Index row_bytes = array.row_stride * size_of(array.dtype);
+  for (Index i = 0; i < std::ssize(rows); ++i) rows[i] = start + i * row_bytes;
+}
+
+bool is_evenly_spaced(const CacheRows& cache, Index count, Index run) {
+  const Index row_bytes = cache.layout.row_stride * cache.layout.element_bytes();
+  for (Index first = 0; first < count; first += run) {
+    for (Index i = first + 1; i < std::min(first + run, count); ++i) {
+      const char* const row = static_cast<char*>(cache.rows[i]);
+      if (row - static_cast<char*>(cache.rows[i - 1]) != row_bytes) return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+Index sequence_length(const AttentionProblem& problem, Index batch) {
+  const Heads& lengths = problem.lengths;
+  if (lengths.data == nullptr) return problem.keys;
+  return std::clamp<Index>(read_integer(lengths.data, lengths.dtype, batch * lengths.batch_stride),
+                           0, problem.keys);
+}
+
+Range window_of(const AttentionProblem& problem, Index length, Range queries) {
+  const Index shift = length - problem.queries;
+  const Range window{queries.begin + shift - problem.left, queries.end + shift + problem.right};
+  return window.within({0, length});
+}
+
+Range trim_hidden(const Heads& mask, const void* row, Range keys) {
+  const Index stride = mask.column_stride;
+  if (mask.dtype == DType::boolean) return trim_equal<std::uint8_t, 0>(row, stride, keys);
+  if (mask.dtype == DType::float16) return trim_equal<std::uint16_t, 0xFC00>(row, stride, keys);
+  if (mask.dtype == DType::bfloat16) return trim_equal<std::uint16_t, 0xFF80>(row, stride, keys);
+  return trim_equal<std::uint32_t, 0xFF800000>(row, stride, keys);
+}
+
+void check_pages(const AttentionProblem& problem) {
+  using std::to_string;
+  if (problem.page_table.data == nullptr) return;
+  for (Index batch = 0; batch < problem.batch; ++batch) {
+    const Index used = ceil_div(sequence_length(problem, batch), problem.page_size);
+    for (Index column = 0; column < used; ++column) {
+      const Index page = page_entry(problem, batch, column);
+      if (page >= -1 && page < problem.pages) continue;
+      const Index count = problem.pages;
+      const std::string range = count > 0 ? "0 to " + to_string(count - 1) + ", or " : "";
+      Checks("scaled_dot_product_attention")
+          .fail<IndexError>("page_table[" + to_string(batch) + ", " + to_string(column) + "] is " +
+                            describe_integer(page) + ", but k has " + to_string(count) +
+                            (count == 1 ? " page" : " pages") + "; use " + range +
+                            "-1 to hide a page's keys");
+    }
+  }
+}
+
+void KeyWalk::next(KeyBlock& block) {
+  const AttentionProblem& p = problem_;
+  block.k.layout = {nullptr, p.k.dtype, p.k.row_stride, p.k.column_stride};
+  block.v.layout = {nullptr, p.v.dtype, p.v.row_stride, p.v.column_stride};
+  block.keys = {keys_.begin, keys_.begin};
+  while (!keys_.empty()) {
+    // Blocks end at multiples of their size, so that those after the first start with a page.
+    const Index limit = std::min(keys_.end, (block.keys.begin / block_keys_ + 1) * block_keys_);
+    if (keys_.begin == limit) return;
+    RowIndex first{batch_, head_, keys_.begin};
+    Index count = limit - keys_.begin;
+    if (p.page_table.data != nullptr) {
+      first = {page_entry(p, batch_, keys_.begin / p.page_size), head_, keys_.begin % p.page_size};
+      count = std::min(count, p.page_size - first.row);
+    }
+    keys_.begin += count;
+    if (first.batch == -1) {
+      if (!block.keys.empty()) return;
+      block.keys = {keys_.begin, keys_.begin};
+      continue;
+    }
+    list_rows(p.k, first, std::span(block.k.rows + block.keys.size(), count));
+    list_rows(p.v, first, std::span(block.v.rows + block.keys.size(), count));
+    block.keys.end += count;
+  }
+}
+
+void gather_unless_even(CacheRows& cache, Index count, Index depth, Index run, void* memory) {
+  if (is_evenly_spaced(cache, count, run)) return;
+  const Index bytes = cache.layout.element_bytes();
+  const Index stride = cache.layout.column_stride;
+  const Index piece = stride == 1 ? depth : 1;
+  for (Index i = 0; i < count; ++i) {
+    const char* const source = static_cast<char*>(cache.rows[i]);
+    char* const target = static_cast<char*>(memory) + i * depth * bytes;
+    for (Index column = 0; column < depth; column += piece) {
+      std::memcpy(target + column * bytes, source + column * stride * bytes, piece * bytes);
+    }
+    cache.rows[i] = target;
+  }
+  cache.layout.row_stride = depth;
+  cache.layout.column_stride = 1;
+}
+
+}  // namespace wootz::detail::cpu

@@ -1,0 +1,114 @@
+#include "cpu/attention_plan.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "cpu/attention_keys.h"
+
+namespace wootz::detail::cpu {
+namespace {
+
+/// More rows pay for packing the keys.
+constexpr Index most_rows_in_place = 12;
+/// With this many rows, packing the keys takes about 1% of the time.
+constexpr Index most_tile_rows = 10 * strip_rows;
+/// Reading a key takes about as long as multiplying it by this many rows.
+constexpr Index rows_per_read = 6;
+constexpr double multiplications_per_thread = 1 << 18;
+/// No task is more than this fraction of a thread's work, if a split can help it.
+constexpr int tasks_per_thread = 8;
+
+const Kernels* attention_kernels_for(const AttentionProblem& p, const Machine& machine) {
+  const bool is_bfloat16 =
+      p.q.dtype == DType::bfloat16 && p.k.dtype == p.q.dtype && p.v.dtype == p.q.dtype;
+  const Kernels* const pairs = machine.isa.bfloat16_kernels;
+  return is_bfloat16 && machine.has_fast_bfloat16 && pairs != nullptr ? pairs : machine.isa.kernels;
+}
+
+/// Packed keys and values take half of L2.
+Index choose_block_keys(const AttentionProblem& p, const Kernels& kernels, const Machine& machine) {
+  const Index key_bytes = ceil_div(p.depth + p.value_depth, kernels.word_depth) * sizeof(float);
+  const auto fitting = static_cast<std::uint64_t>(machine.l2_bytes / 2 / key_bytes);
+  return std::clamp<Index>(std::bit_floor(fitting), 64, max_block_keys);
+}
+
+/// Equal tiles, which are smaller if some threads would get none.
+Index choose_tile_rows(const AttentionProblem& p, const Kernels& kernels, int threads) {
+  const Index rows = p.queries * p.group();
+  const Index wanted = threads == 1 ? 1 : ceil_div(Index{2} * threads, p.batch * p.key_heads);
+  const Index tiles =
+      std::max(ceil_div(rows, most_tile_rows), std::min(wanted, ceil_div(rows, 2 * strip_rows)));
+  return std::min(rows, round_up(ceil_div(rows, tiles), kernels.tile_rows));
+}
+
+/// A head's tiles follow each other, so its keys stay in cache. The last queries come first,
+/// because under a causal mask they take longest.
+std::vector<AttentionTask> whole_tasks(const AttentionProblem& p, Index tile_rows) {
+  const Index rows = p.queries * p.group();
+  const Index tiles = ceil_div(rows, tile_rows);
+  std::vector<AttentionTask> tasks;
+  tasks.reserve(p.batch * p.key_heads * tiles);
+  for (Index batch = 0; batch < p.batch; ++batch) {
+    const Index length = sequence_length(p, batch);
+    for (Index head = 0; head < p.key_heads; ++head) {
+      for (Index first = (tiles - 1) * tile_rows; first >= 0; first -= tile_rows) {
+        const Range tile{first, std::min(first + tile_rows, rows)};
+        const Range queries{tile.begin / p.group(), ceil_div(tile.end, p.group())};
+        tasks.push_back({batch, head, tile, window_of(p, length, queries)});
+      }
+    }
+  }
+  return tasks;
+}
+
+/// In products of a row and a key. A row's way in and out counts as a few keys.
+double cost_of(const AttentionTask& task) {
+  return static_cast<double>(task.rows.size() + rows_per_read) *
+         static_cast<double>(std::max<Index>(task.keys.size(), 0) + 8);
+}
+
+/// Cuts the tasks that cost more than `limit` along their keys, between blocks.
+void split_keys(AttentionPlan& plan, double limit) {
+  std::vector<AttentionTask> tasks;
+  for (const AttentionTask& task : plan.tasks) {
+    const Index parts = std::min(static_cast<Index>(cost_of(task) / limit) + 1,
+                                 task.keys.size() / (2 * plan.block_keys));
+    if (parts < 2) {
+      tasks.push_back(task);
+      continue;
+    }
+    const Index start = task.keys.begin / plan.block_keys;
+    const Index blocks = ceil_div(task.keys.end, plan.block_keys) - start;
+    const auto bound = [&](Index part) {
+      return (start + blocks * part / parts) * plan.block_keys;
+    };
+    plan.splits.push_back({std::ssize(tasks), std::ssize(tasks) + parts});
+    for (Index part = 0; part < parts; ++part) {
+      tasks.push_back({task.batch, task.key_head, task.rows,
+                       task.keys.within({bound(part), bound(part + 1)}), plan.slots++});
+    }
+  }
+  plan.tasks = std::move(tasks);
+}
+
+}  // namespace
+
+AttentionPlan plan_attention(const AttentionProblem& problem, const Machine& machine) {
+  AttentionPlan plan{attention_kernels_for(problem, machine)};
+  plan.tile_rows = choose_tile_rows(problem, *plan.kernels, machine.threads);
+  plan.reads_in_place = plan.tile_rows <= most_rows_in_place && problem.k.column_stride == 1 &&
+                        problem.v.column_stride == 1;
+  plan.step_rows = plan.reads_in_place ? plan.tile_rows : plan.kernels->tile_rows;
+  plan.block_keys = choose_block_keys(problem, *plan.kernels, machine);
+  plan.tasks = whole_tasks(problem, plan.tile_rows);
+
+  double cost = 0;
+  for (const AttentionTask& task : plan.tasks) cost += cost_of(task);
+  const double useful = cost * (problem.depth + problem.value_depth) / multiplications_per_thread;
+  plan.workers = static_cast<int>(std::clamp<double>(useful, 1, machine.threads));
+  if (plan.workers > 1) split_keys(plan, cost / (plan.workers * tasks_per_thread));
+  plan.workers = static_cast<int>(std::min<Index>(plan.workers, std::ssize(plan.tasks)));
+  return plan;
+}
+
+}  // namespace wootz::detail::cpu

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "cpu/attention_kernels.h"
+#include "cpu/machine.h"
+#include "ops/attention_problem.h"
+
+namespace wootz::detail::cpu {
+
+/// Some rows of a key head, over some of its keys. A row is a query of one head of the group, and
+/// the heads vary fastest, so that neighbouring rows see nearly the same keys.
+struct AttentionTask {
+  Index batch;
+  Index key_head;
+  Range rows;
+  Range keys;
+  Index slot = -1;  ///< Where a part of a split waits to be merged, or -1.
+};
+
+/// Tasks that have the same rows, and follow each other.
+using KeySplit = Range;
+
+struct AttentionPlan {
+  const Kernels* kernels = nullptr;
+  bool reads_in_place = false;
+  Index tile_rows = 0;  ///< The most of any task.
+  Index step_rows = 0;
+  Index block_keys = 0;
+  int workers = 1;
+  std::vector<AttentionTask> tasks = {};
+  std::vector<KeySplit> splits = {};
+  Index slots = 0;
+};
+
+AttentionPlan plan_attention(const AttentionProblem& problem, const Machine& machine);
+
+}  // namespace wootz::detail::cpu

@@ -1,0 +1,126 @@
+#pragma once
+
+// A step of attention is queries times keys, the online softmax, and weights times values. Many
+// queries meet packed keys in the micro-kernel. A few read the cache in place, with the kernels of
+// the dot and stream loops.
+
+#include "cpu/isa/dot_loop.h"
+#include "cpu/isa/online_softmax.h"
+#include "cpu/isa/stream_loop.h"
+
+namespace wootz::detail::cpu::WOOTZ_ISA {
+
+/// Calls `body(q, first, count)` for each round of packed queries, and its part of the head.
+template <class Body>
+WOOTZ_INLINE void each_query_round(const QueryTile& tile, Index row, const Body& body) {
+  constexpr Index round = max_block_words * word_depth;
+  float* q = tile.q + row * packed_a_stride;
+  for (Index first = 0; first < tile.depth; first += round, q += tile.q_round_stride) {
+    body(q, first, std::min(round, tile.depth - first));
+  }
+}
+
+WOOTZ_INLINE PackedB packed_keys(const QueryTile& tile) {
+  return PackedB::in(tile.k, round_up(words_in(tile.depth), lanes));
+}
+
+WOOTZ_INLINE PackedB packed_values(const QueryTile& tile) {
+  return PackedB::in(tile.v, words_in(tile.block_keys));
+}
+
+inline void pack_query(const QueryTile& tile, Index row, const Block& q) {
+  each_query_round(tile, row, [&](float* packed, Index first, Index count) {
+    pack_rows(q.at(0, first), 1, count, packed, packed_a_stride);
+  });
+}
+
+inline void pack_keys(const QueryTile& tile, const KeyBlock& block) {
+  pack_b(block.k.from(0).transposed(), tile.depth, block.keys.size(), packed_keys(tile));
+  pack_b(block.v.from(0), block.keys.size(), tile.value_depth, packed_values(tile));
+}
+
+WOOTZ_INLINE void prefetch_rows(const CacheRows& cache, Range keys, Index depth) {
+  for (Index key = keys.begin; key < keys.end; ++key) {
+    prefetch_to_l2(cache.rows[key], depth * cache.layout.element_bytes());
+  }
+}
+
+/// Multiplies panel by panel, and spreads the prefetching of `keys` between them.
+inline void multiply_and_prefetch(PanelProduct product, Index rows, Index columns,
+                                  const CacheRows& cache, Range keys, Index depth) {
+  if (keys.empty()) return multiply(product, rows, columns);
+  const Index share = ceil_div(keys.size(), ceil_div(columns, tile_columns));
+  for (Index column = 0; column < columns; column += tile_columns, keys.begin += share) {
+    prefetch_rows(cache, keys.within({keys.begin, keys.begin + share}), depth);
+    multiply(product, rows, std::min<Index>(tile_columns, columns - column));
+  }
+}
+
+inline void attend_packed(const QueryTile& tile, const AttentionStep& step) {
+  const Index skipped = (step.keys.begin - step.block.keys.begin) / tile_columns * tile_columns;
+  const Range keys{step.block.keys.begin + skipped, step.keys.end};
+  const Index rows = step.rows.size();
+  const PackedB k = packed_keys(tile);
+  const PackedB v = packed_values(tile);
+  const Lookahead idle = Lookahead::idle(tile.scores.data);
+
+  each_query_round(tile, step.rows.begin, [&](float* q, Index first, Index count) {
+    const PackedB b{k.at(words_in(first), skipped), k.panel_stride};
+    multiply_and_prefetch({q, b, words_in(count), tile.scores, first > 0, {idle}, idle}, rows,
+                          keys.size(), step.next.k, first == 0 ? step.ahead : Range{}, tile.depth);
+  });
+  online_softmax(tile, step.rows, keys);
+  const PackedB b{v.at(words_in(skipped), 0), v.panel_stride};
+  const Sums sums = tile.sums.at(step.rows.begin, 0);
+  multiply_and_prefetch({tile.scores.data, b, words_in(keys.size()), sums, true, {idle}, idle},
+                        rows, tile.value_depth, step.next.v, step.ahead, tile.value_depth);
+}
+
+/// Fetches the block's values meanwhile.
+inline void multiply_keys_in_place(const QueryTile& tile, const KeyBlock& block, Range rows,
+                                   Index keys) {
+  update(tile.scores, rows.size(), keys, [](Floats, Index, Index) { return Floats{}; });
+  const Index fetches = ceil_div(rows.size(), dot_rows) * (words_in(tile.depth) / lanes);
+  const Index step =
+      Lookahead::step_for(tile.value_depth * block.v.layout.element_bytes() - 1, fetches);
+  each_query_round(tile, rows.begin, [&](float* q, Index first, Index count) {
+    with_operand(block.k.layout, [&]<class T>(const T*) {
+      for (Index key = 0; key < keys; key += stream_k) {
+        const Workspace space{q, nullptr, tile.scores.at(0, key), max_block_words};
+        dot_block(rows.size(), std::min<Index>(stream_k, keys - key),
+                  static_cast<const T*>(block.k.rows[key]) + first, block.k.layout.row_stride,
+                  count, space, [&](Index column) {
+                    return WholeWalk{Lookahead::along(block.v.from(key + column), step)};
+                  });
+      }
+    });
+  });
+}
+
+/// Fetches the next block's keys meanwhile.
+inline void multiply_values_in_place(const QueryTile& tile, const AttentionStep& step, Index keys) {
+  const Index rows = step.rows.size();
+  const Sums sums = tile.sums.at(step.rows.begin, 0);
+  for (Index key = 0; key < keys; key += stream_k) {
+    prefetch_rows(step.next.k, step.ahead.within({key, key + stream_k}), tile.depth);
+    const Block v = step.block.v.from(key);
+    const Workspace space{tile.scores.data + words_in(key), tile.v, {}, stream_k};
+    const Index count = std::min<Index>(stream_k, keys - key);
+    const Index whole = count == stream_k ? tile.value_depth / tile_columns * tile_columns : 0;
+    with_operand(v, [&](const auto* data) {
+      stream_all_rows(space.a, rows, data, v.row_stride, whole, 1.0F, sums);
+    });
+    if (whole == tile.value_depth) continue;
+    multiply_edge(v.at(0, whole), {0, count, 1.0F}, rows, tile.value_depth - whole,
+                  sums.at(0, whole), space);
+  }
+}
+
+inline void attend_in_place(const QueryTile& tile, const AttentionStep& step) {
+  const Range keys{step.block.keys.begin, step.keys.end};
+  multiply_keys_in_place(tile, step.block, step.rows, keys.size());
+  online_softmax(tile, step.rows, keys);
+  multiply_values_in_place(tile, step, keys.size());
+}
+
+}  // namespace wootz::detail::cpu::WOOTZ_ISA

@@ -1,0 +1,119 @@
+#pragma once
+
+// Turns a step's products of queries and keys into weights, in place, as packed A.
+
+#include "cpu/attention_kernels.h"
+#include "cpu/isa/epilogue.h"
+#include "cpu/isa/words.h"
+
+namespace wootz::detail::cpu::WOOTZ_ISA {
+
+/// x, unless that is NaN or the smaller.
+WOOTZ_INLINE Floats larger(Floats x, Floats y) { return x > y ? x : y; }
+
+/// `load_some` for booleans.
+WOOTZ_INLINE Bits load_flags(const std::uint8_t* source, Index stride, Index count) {
+  using Bytes = std::uint8_t __attribute__((vector_size(lanes)));
+  if (stride == 1 && count >= lanes) {
+    return widen(__builtin_convertvector(load_bytes<Bytes>(source), Halves));
+  }
+  Bits flags{};
+  for (Index lane = 0; lane < count && lane < lanes; ++lane) flags[lane] = source[lane * stride];
+  return flags;
+}
+
+/// Multiplies `count` scores by `scale`, and applies a row of the mask from `first_key` on.
+inline void apply_mask(const QueryTile& tile, const void* mask, Index first_key, float scale,
+                       Sums scores, Index count) {
+  const Index stride = tile.mask_stride;
+  const Floats hidden = broadcast(minus_infinity);
+  if (tile.mask_dtype == DType::boolean) {
+    const auto* flags = static_cast<const std::uint8_t*>(mask) + first_key * stride;
+    return update(scores, 1, count, [=](Floats x, Index, Index key) {
+      return load_flags(flags + key * stride, stride, count - key) != 0 ? scale * x : hidden;
+    });
+  }
+  with_elements(Block{const_cast<void*>(mask), tile.mask_dtype}, [=](const auto* data) {
+    update(scores, 1, count, [=](Floats x, Index, Index key) {
+      const auto* source = data + (first_key + key) * stride;
+      const Floats bias = stride == 1 && key + lanes <= count
+                              ? load(source)
+                              : load_some(source, stride, count - key);
+      return bias == hidden ? hidden : scale * x + bias;
+    });
+  });
+}
+
+/// Turns a row's products with `keys` into scores, and returns the largest. Keys that the row does
+/// not see get -inf, and so does the rest of the last vector.
+WOOTZ_INLINE float make_scores(const QueryTile& tile, const QueryRow& row, Range keys,
+                               float* products) {
+  const Range seen = row.keys.within(keys);
+  const Index begin = seen.empty() ? 0 : seen.begin - keys.begin;
+  const Index end = seen.empty() ? 0 : seen.end - keys.begin;
+  const Sums scores{products + begin};
+  float scale = tile.scale;
+  if (const float cap = tile.softcap; cap != 0) {
+    update(scores, 1, end - begin,
+           [=](Floats x, Index, Index) { return cap * hyperbolic_tangent(scale * x / cap); });
+    scale = 1.0F;
+  }
+  if (row.mask != nullptr && begin < end) {
+    apply_mask(tile, row.mask, seen.begin, scale, scores, end - begin);
+    scale = 1.0F;
+  }
+
+  const Floats hidden = broadcast(minus_infinity);
+  Floats largest = hidden;
+  const auto keep = [&](Index key, Floats x) {
+    store(products + key, x);
+    largest = larger(x, largest);
+  };
+  const auto keep_edge = [&](Index key) {
+    // Keys before `begin` wrap round to large numbers.
+    const Bits position = lane_numbers(each_lane) + static_cast<std::uint32_t>(key - begin);
+    const auto count = static_cast<std::uint32_t>(end - begin);
+    keep(key, position < count ? scale * load(products + key) : hidden);
+  };
+  Index key = 0;
+  for (; key < begin; key += lanes) keep_edge(key);
+#pragma GCC unroll 4
+  for (; key + lanes <= end; key += lanes) keep(key, scale * load(products + key));
+  for (; key < keys.size(); key += lanes) keep_edge(key);
+  return across_lanes(
+      largest, [](Floats x, Floats y) { return larger(x, y); }, each_lane)[0];
+}
+
+/// `tile.scores` holds the products of `rows` and `keys`, and gets exp(score - maximum). Where the
+/// maximum grows, what the row has summed so far shrinks to match.
+inline void online_softmax(const QueryTile& tile, Range rows, Range keys) {
+  // Two loops over the rows, so that no row waits for its maximum.
+  for (Index i = rows.begin; i < rows.end; ++i) {
+    QueryRow& row = tile.rows[i];
+    const float largest = make_scores(tile, row, keys, tile.scores.at(i - rows.begin, 0).data);
+    if (largest <= row.maximum) continue;
+    if (row.maximum != minus_infinity) {
+      const Floats factor = exp_of_negative(broadcast(row.maximum - largest));
+      row.denominator *= factor[0];
+      update(tile.sums.at(i, 0), 1, tile.value_depth,
+             [=](Floats x, Index, Index) { return factor * x; });
+    }
+    row.maximum = largest;
+  }
+  for (Index i = rows.begin; i < rows.end; ++i) {
+    QueryRow& row = tile.rows[i];
+    float* const scores = tile.scores.at(i - rows.begin, 0).data;
+    const float shift = row.maximum == minus_infinity ? 0.0F : row.maximum;
+    Floats sum{};
+#pragma GCC unroll 2
+    for (Index key = 0; key < keys.size(); key += lanes) {
+      const Floats weights = exp_of_negative(load(scores + key) - shift);
+      store_in_words(scores, key, weights);
+      sum += weights;
+    }
+    row.denominator += across_lanes(
+        sum, [](Floats x, Floats y) { return x + y; }, each_lane)[0];
+  }
+}
+
+}  // namespace wootz::detail::cpu::WOOTZ_ISA

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <optional>
+
+#include "ops/attention_problem.h"
+#include "wootz/attention.h"
+
+namespace wootz::detail {
+
+// Each checks a call, and is empty when the result is.
+
+std::optional<AttentionProblem> attention_problem(const ConstView& q, const ConstView& k,
+                                                  const ConstView& v, const View& out,
+                                                  const AttentionOptions& options);
+
+std::optional<MergeProblem> merge_problem(std::span<const AttentionPart> parts, const View& out,
+                                          const MergeAttentionOptions& options);
+
+}  // namespace wootz::detail
