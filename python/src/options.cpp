@@ -16,6 +16,15 @@ std::string_view text_of(nb::handle value) {
   return nb::isinstance<nb::str>(value) ? nb::borrow<nb::str>(value).c_str() : "";
 }
 
+bool is_integer(nb::handle value) {
+  return nb::isinstance<nb::int_>(value) ||
+         nb::isinstance(value, nb::module_::import_("numbers").attr("Integral"));
+}
+
+bool is_list_or_tuple(nb::handle value) {
+  return nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value);
+}
+
 }  // namespace
 
 bool parse_flag(Name name, nb::handle value) {
@@ -24,9 +33,7 @@ bool parse_flag(Name name, nb::handle value) {
 }
 
 int parse_integer(Name name, nb::handle value) {
-  const bool is_integer = nb::isinstance<nb::int_>(value) ||
-                          nb::isinstance(value, nb::module_::import_("numbers").attr("Integral"));
-  if (!is_integer) refuse<TypeError>(name, value, "pass a Python int");
+  if (!is_integer(value)) refuse<TypeError>(name, value, "pass a Python int");
   int number = 0;
   if (!nb::try_cast(value, number)) refuse<ValueError>(name, value, "it must fit in 32 bits");
   return number;
@@ -58,6 +65,38 @@ Precision parse_precision(const char* op, nb::handle value) {
   if (text == "float32") return Precision::float32;
   if (text == "tf32") return Precision::tf32;
   refuse<ValueError>({op, "precision"}, value, "use 'float32' or 'tf32'");
+}
+
+AttentionWindow parse_window(const char* op, nb::handle value) {
+  if (value.is_none()) return {};
+  const Name name{op, "window"};
+  const char* advice = "pass (left, right), each a Python int or None";
+  if (!is_list_or_tuple(value) || nb::len(value) != 2) refuse<TypeError>(name, value, advice);
+  const auto parse_side = [&](const nb::object& side) -> std::optional<std::int64_t> {
+    if (side.is_none()) return std::nullopt;
+    if (!is_integer(side)) refuse<TypeError>(name, value, advice);
+    std::int64_t number = 0;
+    if (!nb::try_cast(side, number)) refuse<ValueError>(name, value, "a side must fit in 64 bits");
+    return number;
+  };
+  return {parse_side(value[0]), parse_side(value[1])};
+}
+
+bool parse_causal(const char* op, nb::handle mask) {
+  if (!nb::isinstance<nb::str>(mask)) return false;
+  if (text_of(mask) == "causal") return true;
+  refuse<ValueError>({op, "mask"}, mask, "use None, 'causal' or an array");
+}
+
+nb::tuple parse_arrays(Name name, nb::handle value) {
+  if (is_list_or_tuple(value)) return nb::tuple(value);
+  throw TypeError(name.text() + " has type " + nb::inst_name(value).c_str() +
+                  "; pass a list or a tuple of arrays");
+}
+
+std::optional<float> parse_optional_number(Name name, nb::handle value) {
+  if (value.is_none()) return std::nullopt;
+  return parse_number(name, value);
 }
 
 std::optional<DType> parse_out_dtype(const char* op, nb::handle value) {

@@ -1,7 +1,8 @@
-"""Fused matrix products for NVIDIA GPUs and CPUs, on NumPy, PyTorch, CuPy, JAX or DLPack arrays."""
+"""Matrix products and attention for NVIDIA GPUs and CPUs, on the arrays of any DLPack library."""
 
 from wootz import _nvrtc
 from wootz._arrays.plain import Array
+from wootz._attention import merge_attention, scaled_dot_product_attention
 from wootz._block_masked_mm import block_masked_mm
 from wootz._core import __version__
 from wootz._gather_mm import gather_mm, segmented_mm
@@ -14,6 +15,8 @@ __all__ = [
     "block_masked_mm",
     "gather_mm",
     "matmul",
+    "merge_attention",
+    "scaled_dot_product_attention",
     "segmented_mm",
 ]
 

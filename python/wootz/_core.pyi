@@ -62,6 +62,33 @@ def block_masked_mm(
     stream: object,
     /,
 ) -> Any: ...
+def scaled_dot_product_attention(
+    q: object,
+    k: object,
+    v: object,
+    scale: object,
+    mask: object,
+    sinks: object,
+    window: object,
+    softcap: object,
+    kv_lengths: object,
+    page_table: object,
+    return_lse: object,
+    out: object,
+    out_dtype: object,
+    precision: object,
+    stream: object,
+    /,
+) -> Any: ...
+def merge_attention(
+    outputs: object,
+    lses: object,
+    out: object,
+    out_dtype: object,
+    precision: object,
+    stream: object,
+    /,
+) -> tuple[Any, Any]: ...
 
 class Event:
     def __init__(self, gpu: int, stream: int, /) -> None: ...

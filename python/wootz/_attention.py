@@ -1,0 +1,89 @@
+"""Attention that never stores its score matrix."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from wootz import _core
+from wootz._matmul import Precision
+
+
+def scaled_dot_product_attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    scale: float | None = None,
+    mask: Any = None,
+    sinks: Any = None,
+    window: tuple[int | None, int | None] | None = None,
+    softcap: float | None = None,
+    kv_lengths: Any = None,
+    page_table: Any = None,
+    return_lse: bool = False,
+    out: Any = None,
+    out_dtype: object = None,
+    precision: Precision = "float32",
+    stream: object = None,
+) -> Any:
+    """Returns `softmax(scale * q @ k^T + mask) @ v`, of shape `(B, Hq, Lq, Dv)`.
+
+    Query `i` stands at position `p = i + Lk - Lq`, and sees a key only if every option lets it.
+    One that sees no key gives zeros. The arguments that are not listed here are those of `matmul`.
+
+    Args:
+        q: `(B, Hq, Lq, D)`, with any strides. `D` and `Dv` are from 1 to 576.
+        k: `(B, Hkv, Lk, D)`. Query head `h` reads key head `h // (Hq // Hkv)`.
+        v: `(B, Hkv, Lk, Dv)`.
+        scale: The default is `D ** -0.5`.
+        mask: "causal" shows the keys `j <= p`, whereas PyTorch's `is_causal` shows `j <= i`. An
+            array broadcasts to `(B, Hq, Lq, Lk)`: True keeps a key, and a float joins its score.
+        sinks: `(Hq,)` logits, each of which joins the denominator of its head's softmax.
+        window: `(left, right)` shows the keys `p - left <= j <= p + right`. None, not -1, leaves a
+            side open.
+        softcap: A score `s` becomes `softcap * tanh(s / softcap)`, before the mask.
+        kv_lengths: `(B,)` integers: each sequence's own `Lk`, clipped to the capacity.
+        page_table: `(B, max_pages)` integers, with which `k` and `v` are pools of shape
+            `(pages, Hkv, page_size, D)`. It needs `kv_lengths`. An entry of -1 hides its keys. Any
+            other used entry that is out of range raises IndexError on the CPU, and makes that
+            sequence's results NaN on a GPU.
+        return_lse: Return `(output, lse)`, where `lse` is the float32 natural logarithm of the
+            softmax's denominator, of shape `(B, Hq, Lq)`.
+    """
+    return _core.scaled_dot_product_attention(
+        q,
+        k,
+        v,
+        scale,
+        mask,
+        sinks,
+        window,
+        softcap,
+        kv_lengths,
+        page_table,
+        return_lse,
+        out,
+        out_dtype,
+        precision,
+        stream,
+    )
+
+
+def merge_attention(
+    outputs: Sequence[Any],
+    lses: Sequence[Any],
+    *,
+    out: Any = None,
+    out_dtype: object = None,
+    precision: Precision = "float32",
+    stream: object = None,
+) -> tuple[Any, Any]:
+    """Returns `(output, lse)` of attention over all keys, from its parts over disjoint keys.
+
+    Where a part's lse is -inf, its output is ignored. Give `sinks` to exactly one part. The
+    arguments that are not listed here are those of `matmul`.
+
+    Args:
+        outputs: A list or tuple of one or more arrays of shape `(B, H, Lq, Dv)`.
+        lses: For each of them, the float32 array `(B, H, Lq)` that `return_lse` gave.
+    """
+    return _core.merge_attention(outputs, lses, out, out_dtype, precision, stream)
