@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 from wootz._bench import BenchError, catalogue, plot, report
+from wootz._bench.attention import Attention
+from wootz._bench.attention_peers import CausalFlex
 from wootz._bench.experts import Projection, WeightGradient
 from wootz._bench.files import write_whole
 from wootz._bench.gathered_matrices import GatheredMatrices
@@ -34,6 +36,17 @@ MASKED = [
     Masked(m=1, n=128, k=192, block=32, density={"rhs": 0.5}, layout="NN", multiplies=True),
     Masked(m=70, n=100, k=130, block=32, density={"out": 0.6, "lhs": 0.6}, layout="TN"),
     Masked(m=64, n=128, k=192, block=32, density={"rhs": 0.5}, peer="wootz-dense"),
+]
+HEADS = {"b": 2, "hq": 4, "hkv": 2, "lq": 96, "lk": 96, "d": 64}
+ATTENTION = [
+    Attention(**HEADS, causal=True),
+    Attention(**HEADS | {"lq": 1}),
+    Attention(**HEADS | {"lq": 4}, causal=True, dv=32),
+    Attention(**HEADS, window=20),
+    Attention(**HEADS, documents=5),
+    Attention(**HEADS, causal=True, bias=True),
+    Attention(**HEADS | {"lq": 1}, uneven=True),
+    Attention(**HEADS | {"lq": 2}, uneven=True, causal=True, page_size=16),
 ]
 BUILT_IN = {each.name: each for each in catalogue.load(catalogue.BUILT_IN)[0]}
 
@@ -82,6 +95,9 @@ def test_a_file_is_read_and_unknown_operators_are_left_out(tmp_path, encoding):
         ([ROW | {"op": "block_masked_mm", "density": 0.5}], "density must give one or more of"),
         ([ROW | {"op": "block_masked_mm", "density": {"rhs": 0}}], "a share above 0"),
         ([ROW | {"op": "block_masked_mm", "density": {"rhs": 1}, "block": 8}], "block must be"),
+        ([HEADS | {"op": "attention", "hq": 3}], "hq must be a multiple of hkv"),
+        ([HEADS | {"op": "attention", "page_size": 7}], "lk must be a multiple of page_size"),
+        ([HEADS | {"op": "attention", "window": 0}], "window must be an integer"),
         ([ROW | {"name": 7}], "name must be text"),
     ],
 )
@@ -214,6 +230,36 @@ def test_a_saved_density_sweep_is_drawn_as_times(tmp_path):
     picture = plot.draw(*report.read_results(path), "svg").decode()
     assert picture.count("share of blocks kept by mask_rhs") == picture.count("rival") == 2
     assert "Abacus" in picture
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+@pytest.mark.parametrize("workload", ATTENTION, ids=lambda each: each.shape)
+def test_attention_contenders_pass_the_check_and_other_values_do_not(cpu, workload, dtype):
+    workload = replace(workload, dtype=dtype)
+    result = measure(workload, cpu)
+    assert result.untimed == {}
+    assert result.peers
+    q, k, v, *rest = workload.all_inputs(torch := Torch("cpu"), torch.normal)
+    is_right = workload.checker((q, k, v, *rest), torch)
+    assert is_right(workload.wootz_call()(q, k, v, *rest), torch)
+    assert not is_right(workload.attend(q, k, v.roll(1, 2), *rest), torch)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("workload", ATTENTION[:2] + ATTENTION[-2:], ids=lambda each: each.shape)
+def test_attention_can_be_timed_in_a_graph(workload):
+    result = measure(workload, replace(open_machine("gpu"), cache_bytes=0))
+    assert result.ratio is not None
+
+
+@pytest.mark.parametrize("workload", ATTENTION[2:5], ids=lambda each: each.shape)
+def test_only_visible_keys_count_and_flex_sees_the_same(workload):
+    visible = workload.visible(torch := Torch("cpu"))[0, 0]
+    assert workload.flops == 2 * 2 * 4 * int(visible.sum()) * (64 + workload.value_size)
+    flex = CausalFlex(workload.window, workload.documents)
+    is_visible = flex.build_mask(workload.lq, workload.lk, "cpu").mask_mod
+    queries, keys = map(torch.module.arange, visible.shape)
+    assert is_visible(0, 0, queries[:, None], keys).equal(visible)
 
 
 def test_the_end_of_mlxs_process_is_an_error():

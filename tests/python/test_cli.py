@@ -50,6 +50,8 @@ def test_info_describes_a_gpu_that_lacks_nvrtc():
         ("--shape 1 1 1 --layout nt", "layout must be one of"),
         ("--shape 1 1 1 --name x", "do not go with --shape"),
         ("--shape 9999999 9999999 1 --device cpu", "GiB to time"),
+        ("--page-size 16", "--page-size needs --attention"),
+        ("--attention 1 3 2 8 8 8", "hq must be a multiple of hkv"),
         ("--batch 2", "--batch needs --shape"),
         ("--shape 1 1 1 --block 32", "--block needs --mask"),
         ("--shape 1 1 1 --mask rhs", "expected the likes of rhs=0.25"),

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from wootz._bench import BenchError
+from wootz._bench.attention import Attention
 from wootz._bench.experts import Projection, WeightGradient
 from wootz._bench.gathered_matrices import GatheredMatrices
 from wootz._bench.masked import Masked
@@ -18,7 +19,8 @@ from wootz._bench.workload import Workload
 
 BUILT_IN = Path(__file__).with_name("workloads.json")
 OPERATORS: dict[str, type[Workload]] = {
-    kind.op: kind for kind in (Matmul, Projection, GatheredMatrices, WeightGradient, Masked)
+    kind.op: kind
+    for kind in (Matmul, Projection, GatheredMatrices, WeightGradient, Masked, Attention)
 }
 
 

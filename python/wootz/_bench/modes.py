@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from wootz import _core
 from wootz._bench import BenchError, catalogue, overheads, report
+from wootz._bench.attention import Attention
 from wootz._bench.ceilings import measure_ceilings
 from wootz._bench.files import write_whole
 from wootz._bench.machine import Machine, open_machine
@@ -38,13 +39,27 @@ def run_list(args: Namespace) -> int:
     return run_workloads(workloads, machine, args)
 
 
+def given_options(args: Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+
+
 def run_shape(args: Namespace) -> int:
     m, n, k = args.shape
-    names = ("layout", "batch", "epilogue", "block", "pattern", "multiplies")
-    given = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+    given = given_options(args, "layout", "batch", "epilogue", "block", "pattern", "multiplies")
     if args.mask:
         given["density"] = dict(args.mask)
-    workload = (Masked if args.mask else Matmul)(name="shape", m=m, n=n, k=k, **given)
+    return run_one((Masked if args.mask else Matmul)(name="shape", m=m, n=n, k=k, **given), args)
+
+
+def run_attention(args: Namespace) -> int:
+    b, hq, hkv, lq, lk, d = args.attention
+    given = given_options(
+        args, "dv", "causal", "window", "documents", "bias", "uneven", "page_size"
+    )
+    return run_one(Attention(name="shape", b=b, hq=hq, hkv=hkv, lq=lq, lk=lk, d=d, **given), args)
+
+
+def run_one(workload: Workload, args: Namespace) -> int:
     machine = open_machine(args.device)
     dtype = args.dtype or machine.default_dtype
     return run_workloads([replace(workload, dtype=dtype)], machine, args)

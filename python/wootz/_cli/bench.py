@@ -11,6 +11,9 @@ from wootz._bench.files import check_destinations
 COMPANIONS = {"layout": "shape", "batch": "shape", "epilogue": "shape", "seed": "sweep"}
 COMPANIONS |= {"mask": "shape", "block": "mask", "pattern": "mask", "multiplies": "mask"}
 COMPANIONS |= {"replot": "plot"}
+COMPANIONS |= dict.fromkeys(
+    ("dv", "causal", "window", "documents", "bias", "uneven", "page_size"), "attention"
+)
 
 
 def mask_density(text: str) -> tuple[str, float]:
@@ -38,6 +41,8 @@ def add_parser(parser: argparse.ArgumentParser) -> None:
     add = source.add_mutually_exclusive_group().add_argument
     add("--workloads", type=Path, metavar="FILE", help="a JSON list of workloads")
     add("--shape", type=int, nargs=3, metavar=("M", "N", "K"), help="one matrix product")
+    sizes = ("B", "HQ", "HKV", "LQ", "LK", "D")
+    add("--attention", type=int, nargs=6, metavar=sizes, help="one call of attention")
     add("--sweep", type=int, metavar="COUNT", help="seeded random matrix products")
     add("--overheads", action="store_true", help="host time of warm calls and of first calls")
     add("--replot", type=Path, metavar="FILE", help="nothing: --plot draws what --json wrote")
@@ -65,6 +70,15 @@ def add_parser(parser: argparse.ArgumentParser) -> None:
     add("--pattern", help="random (default), banded, triangular or block_diagonal")
     add("--multiplies", action="store_const", const=True, help="float32 masks, beside boolean ones")
 
+    add = parser.add_argument_group("with --attention").add_argument
+    add("--dv", type=int, help="the head size of the values (default: D)")
+    add("--causal", action="store_const", const=True, help="a causal mask")
+    add("--window", type=int, metavar="KEYS", help="a causal window")
+    add("--documents", type=int, metavar="COUNT", help="causal segments, as a boolean array")
+    add("--bias", action="store_const", const=True, help="an additive mask for each head")
+    add("--uneven", action="store_const", const=True, help="kv_lengths from LK down to LK / 64")
+    add("--page-size", type=int, metavar="KEYS", help="a cache of shuffled pages")
+
     add = parser.add_argument_group("with --sweep").add_argument
     add("--seed", type=int, help="default: 0")
 
@@ -72,13 +86,15 @@ def add_parser(parser: argparse.ArgumentParser) -> None:
 def check_options(args: argparse.Namespace) -> None:
     for option, companion in COMPANIONS.items():
         if getattr(args, option) is not None and getattr(args, companion) is None:
-            raise BenchError(f"--{option} needs --{companion}")
+            raise BenchError(f"--{option.replace('_', '-')} needs --{companion}")
     if args.sweep is not None and args.sweep < 1:
         raise BenchError(f"--sweep needs a count of 1 or more, not {args.sweep}")
-    if (args.family or args.name) and (args.shape or args.sweep or args.overheads):
+    if (args.family or args.name) and (
+        args.shape or args.attention or args.sweep or args.overheads
+    ):
         raise BenchError(
             "--family and --name pick from a list of workloads, "
-            "so they do not go with --shape, --sweep or --overheads"
+            "so they do not go with --shape, --attention, --sweep or --overheads"
         )
     if args.overheads and args.plot:
         raise BenchError("--overheads has no plot; --json writes its figures")
@@ -104,4 +120,6 @@ def run(args: argparse.Namespace) -> int:
         return modes.run_sweep(args)
     if args.shape:
         return modes.run_shape(args)
+    if args.attention:
+        return modes.run_attention(args)
     return modes.run_list(args)
