@@ -9,7 +9,7 @@ namespace wootz::detail::cpu {
 namespace {
 
 /// More rows pay for packing the keys.
-constexpr Index most_rows_in_place = 12;
+constexpr Index most_rows_in_place = 16;
 /// With this many rows, packing the keys takes about 1% of the time.
 constexpr Index most_tile_rows = 10 * strip_rows;
 /// Reading a key takes about as long as multiplying it by this many rows.

@@ -76,33 +76,50 @@ inline void attend_packed(const QueryTile& tile, const AttentionStep& step) {
                         rows, tile.value_depth, step.next.v, step.ahead, tile.value_depth);
 }
 
-/// Fetches the block's values meanwhile.
+/// Reading in place prefetches this many rows ahead, in the order of its reads: a block's keys, its
+/// values, the next block's keys. One such stream is faster than fetching values beside keys.
+inline constexpr Index rows_ahead = 16;
+
+/// Fetches `dot_columns` rows from `key` on, by `step` bytes of each at a time. Rows without gaps
+/// go in the order of their addresses.
+WOOTZ_INLINE Lookahead rows_lookahead(const CacheRows& cache, Index key, Index depth, Index step) {
+  const Lookahead ahead = Lookahead::along(cache.from(key), step);
+  if (cache.layout.row_stride != depth) return ahead;
+  return {ahead.position, step, dot_columns * step};
+}
+
 inline void multiply_keys_in_place(const QueryTile& tile, const KeyBlock& block, Range rows,
                                    Index keys) {
   update(tile.scores, rows.size(), keys, [](Floats, Index, Index) { return Floats{}; });
-  const Index fetches = ceil_div(rows.size(), dot_rows) * (words_in(tile.depth) / lanes);
-  const Index step =
-      Lookahead::step_for(tile.value_depth * block.v.layout.element_bytes() - 1, fetches);
+  const Index passes = ceil_div(rows.size(), dot_rows);
   each_query_round(tile, rows.begin, [&](float* q, Index first, Index count) {
+    const Index step = ceil_div(tile.depth * block.k.layout.element_bytes(),
+                                std::max<Index>(passes * (words_in(count) / lanes), 1));
+    const auto walk_from = [&](Index key) {
+      const Index ahead = key + rows_ahead;
+      return WholeWalk{ahead < keys ? rows_lookahead(block.k, ahead, tile.depth, step)
+                                    : rows_lookahead(block.v, std::min(ahead - keys, keys - 1),
+                                                     tile.value_depth, step)};
+    };
     with_operand(block.k.layout, [&]<class T>(const T*) {
       for (Index key = 0; key < keys; key += stream_k) {
         const Workspace space{q, nullptr, tile.scores.at(0, key), max_block_words};
         dot_block(rows.size(), std::min<Index>(stream_k, keys - key),
                   static_cast<const T*>(block.k.rows[key]) + first, block.k.layout.row_stride,
-                  count, space, [&](Index column) {
-                    return WholeWalk{Lookahead::along(block.v.from(key + column), step)};
-                  });
+                  count, space, [&](Index column) { return walk_from(key + column); });
       }
     });
   });
 }
 
-/// Fetches the next block's keys meanwhile.
 inline void multiply_values_in_place(const QueryTile& tile, const AttentionStep& step, Index keys) {
   const Index rows = step.rows.size();
   const Sums sums = tile.sums.at(step.rows.begin, 0);
   for (Index key = 0; key < keys; key += stream_k) {
-    prefetch_rows(step.next.k, step.ahead.within({key, key + stream_k}), tile.depth);
+    const Range ahead{key + rows_ahead, key + rows_ahead + stream_k};
+    prefetch_rows(step.block.v, ahead.within({0, keys}), tile.value_depth);
+    prefetch_rows(step.next.k, step.ahead.within({ahead.begin - keys, ahead.end - keys}),
+                  tile.depth);
     const Block v = step.block.v.from(key);
     const Workspace space{tile.scores.data + words_in(key), tile.v, {}, stream_k};
     const Index count = std::min<Index>(stream_k, keys - key);

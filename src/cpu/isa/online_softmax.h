@@ -8,8 +8,21 @@
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
-/// x, unless that is NaN or the smaller.
+/// y if either is NaN.
 WOOTZ_INLINE Floats larger(Floats x, Floats y) { return x > y ? x : y; }
+
+/// e^x for x <= 0, in two thirds of the multiplications of `exp_of_negative`. Its relative error
+/// grows with |x|, where a weight no longer matters. The polynomial is a minimax fit of 2^x.
+WOOTZ_INLINE Floats softmax_weight(Floats x) {
+  const Floats power = larger(broadcast(-127.0F), x * 1.44269504F);
+  // This rounds to an integer and leaves its exponent field in the low bits. That of -127 gives 0.
+  constexpr float rounder = 0x1.8p23F + 127;
+  const Floats shifted = power + rounder;
+  const Floats rest = power - (shifted - rounder);
+  return as_floats(as_bits(shifted) << 23) * polynomial(rest, 0.00132647355F, 0.00967151765F,
+                                                        0.0555073395F, 0.240222424F, 0.693147004F,
+                                                        1.0F);
+}
 
 /// `load_some` for booleans.
 WOOTZ_INLINE Bits load_flags(const std::uint8_t* source, Index stride, Index count) {
@@ -105,9 +118,9 @@ inline void online_softmax(const QueryTile& tile, Range rows, Range keys) {
     float* const scores = tile.scores.at(i - rows.begin, 0).data;
     const float shift = row.maximum == minus_infinity ? 0.0F : row.maximum;
     Floats sum{};
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (Index key = 0; key < keys.size(); key += lanes) {
-      const Floats weights = exp_of_negative(load(scores + key) - shift);
+      const Floats weights = softmax_weight(load(scores + key) - shift);
       store_in_words(scores, key, weights);
       sum += weights;
     }
