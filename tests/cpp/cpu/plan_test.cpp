@@ -3,6 +3,7 @@
 #include "cpu/plan.h"
 
 #include "check.h"
+#include "cpu/attention_plan.h"
 #include "cpu/gather.h"
 #include "cpu/gemm.h"
 #include "cpu/masked.h"
@@ -115,6 +116,28 @@ TEST(masked_results_hold_for_any_cache_size_and_thread_count) {
       [](const Machine& machine, const auto&... arguments) {
         detail::cpu::block_masked_mm(detail::masked_problem(arguments...).value(), machine);
       });
+}
+
+TEST(decoding_splits_a_long_sequence_among_short_ones) {
+  std::int32_t lengths[] = {100, 60000, 0, 300};
+  const detail::AttentionProblem problem{.batch = 4,
+                                         .query_heads = 4,
+                                         .key_heads = 1,
+                                         .queries = 1,
+                                         .keys = 65536,
+                                         .depth = 128,
+                                         .value_depth = 128,
+                                         .k = {.column_stride = 1},
+                                         .v = {.column_stride = 1},
+                                         .lengths = {lengths, DType::int32, 1}};
+  const AttentionPlan plan = plan_attention(problem, machine_with(8));
+  CHECK(plan.reads_in_place && plan.workers == 8 && plan.splits.size() == 1);
+  Index covered[4] = {};
+  for (const AttentionTask& task : plan.tasks) {
+    CHECK(task.keys.begin == covered[task.batch] && task.keys.size() < 60000 / 32);
+    covered[task.batch] = task.keys.end;
+  }
+  CHECK(std::ranges::equal(covered, lengths));
 }
 
 }  // namespace
