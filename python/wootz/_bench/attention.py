@@ -224,7 +224,8 @@ class Attention(Workload):
         is_causal = self.causal and self.lq > 1 and not self.peers_need_mask
 
         def sdpa(backend: str | None) -> Call:
-            return lambda *x: attention_peers.sdpa(backend, *x[:3], Arrays(*x).peer_mask, is_causal)
+            call = partial(attention_peers.sdpa, backend, is_causal)
+            return lambda q, k, v, _mask, peer_mask, *_others: call(q, k, v, peer_mask)
 
         if library.device == "cpu":
             return {"torch": sdpa(None)}

@@ -8,7 +8,7 @@ from typing import Any
 from wootz._bench.libraries import Array
 
 
-def sdpa(backend: str | None, q: Array, k: Array, v: Array, mask: Array, is_causal: bool) -> Array:
+def sdpa(backend: str | None, is_causal: bool, q: Array, k: Array, v: Array, mask: Array) -> Array:
     """`backend` names an SDPBackend, which fails if it cannot run. None lets PyTorch choose."""
     attention = import_module("torch.nn.attention")
     shape, group = (*q.shape[:3], v.shape[3]), q.shape[1] // k.shape[1]
