@@ -36,13 +36,17 @@ print(version.value // 1000)
 END
 }
 
+install_build_tools() {
+  local build_requirements
+  mapfile -t build_requirements < <(grep -m1 '^requires = ' pyproject.toml | grep -o '"[^"]*"' | tr -d '"')
+  python -m pip install --quiet 'pip>=23.1' 'cmake>=3.25' ninja "${build_requirements[@]}"
+}
+
 # install_wootz BUILD_FOLDER PIP_ARGUMENT...
 # The build tools live in .venv and the folder is kept, so a second run compiles only what changed.
 install_wootz() {
-  local build_requirements
-  mapfile -t build_requirements < <(grep -m1 '^requires = ' pyproject.toml | grep -o '"[^"]*"' | tr -d '"')
   step "Building Wootz and installing it in .venv (a few minutes the first time)"
-  python -m pip install --quiet 'pip>=23.1' 'cmake>=3.25' ninja "${build_requirements[@]}"
+  install_build_tools
   python -m pip install --quiet --no-build-isolation --config-settings "build-dir=$1" "${@:2}"
 }
 

@@ -1,6 +1,8 @@
 file(GLOB cpu_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
 target_sources(wootz PRIVATE ${cpu_sources})
 
+set(WOOTZ_ISA_OPTIMISATION -O2 CACHE STRING "The CPU kernels' optimisation flag. -O0 is unsafe.")
+
 # wootz_add_isa(<name> [flag...]) compiles the kernels with those flags, in namespace <name>.
 # Every build type optimises them: a std:: function that is not inlined becomes a weak symbol, and
 # the linker may hand its AVX-512 copy to code that runs everywhere.
@@ -9,7 +11,7 @@ function(wootz_add_isa name)
   add_library(${target} OBJECT ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/isa/kernels.cpp)
   target_include_directories(${target} PRIVATE include src)
   target_compile_definitions(${target} PRIVATE WOOTZ_ISA=${name})
-  target_compile_options(${target} PRIVATE -O2 -ffp-contract=fast ${ARGN})
+  target_compile_options(${target} PRIVATE ${WOOTZ_ISA_OPTIMISATION} -ffp-contract=fast ${ARGN})
   target_sources(wootz PRIVATE $<TARGET_OBJECTS:${target}>)
   set_property(TARGET wootz APPEND PROPERTY WOOTZ_ISAS ${name})
 endfunction()

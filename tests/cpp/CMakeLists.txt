@@ -1,3 +1,8 @@
+# The test programs take longer to optimise than to run. The libraries that compute their expected
+# results stay optimised.
+set(is_program $<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>)
+add_compile_options($<$<AND:$<CONFIG:Release>,${is_program}>:-Og>)
+
 add_library(test_main STATIC check.cpp)
 target_include_directories(test_main PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_main PUBLIC wootz)
