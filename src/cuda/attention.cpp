@@ -1,15 +1,26 @@
 #include "cuda/attention.h"
 
-#include "wootz/error.h"
+#include "cuda/attention/launch.h"
+#include "cuda/plan_cache.h"
 
 namespace wootz::detail::cuda {
 
-void attention(const AttentionProblem& /*problem*/, const Context& /*context*/) {
-  throw DeviceError("scaled_dot_product_attention: there is no GPU back end yet");
-}
-
-void merge_attention(const MergeProblem& /*problem*/, const Context& /*context*/) {
-  throw DeviceError("merge_attention: there is no GPU back end yet");
+void attention(const AttentionProblem& problem, const Context& context) {
+  thread_local PlanCache<LoadedAttention> plans;
+  const GpuProperties& gpu = gpu_properties(problem.device.index);
+  const DeviceScope scope(problem.device.index);
+  const AttentionProblem& p = problem;
+  plans.start();
+  plans.add(p.device.index, p.batch, p.query_heads, p.key_heads, p.queries, p.keys, p.depth,
+            p.value_depth, p.scale, p.softcap != 0.0F, p.left, p.right, p.precision,
+            p.lengths.data != nullptr, p.page_table.data != nullptr);
+  for (const Heads* array : {&p.q, &p.k, &p.v, &p.out, &p.mask, &p.sinks}) {
+    plans.add(array->data != nullptr,
+              static_cast<char>(reinterpret_cast<std::uintptr_t>(array->data) % 16), array->dtype,
+              array->batch_stride, array->head_stride, array->row_stride, array->column_stride);
+  }
+  plans.find_or([&] { return LoadedAttention(problem, plan_attention(problem, gpu)); })
+      .launch(problem, context);
 }
 
 }  // namespace wootz::detail::cuda

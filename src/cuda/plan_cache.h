@@ -12,8 +12,10 @@ namespace wootz::detail::cuda {
 template <class Loaded>
 class PlanCache {
  public:
+  void start() { signature_.clear(); }
+
   void start(const GemmProblem& problem) {
-    signature_.clear();
+    start();
     add(problem.device.index, problem.m, problem.n, problem.k, problem.alpha == 1.0F,
         problem.has_c(), problem.activation, problem.precision);
     add(problem.batch);

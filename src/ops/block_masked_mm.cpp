@@ -62,6 +62,22 @@ Product check_inputs(const Checks& checks, const ConstView& a, const ConstView& 
   return product;
 }
 
+/// Turns a batch that shares `b` and its mask into rows, so that `b` is read once.
+MaskedProblem with_shared_batch_as_rows(const MaskedProblem& problem) {
+  const auto is_shared = [](const Matrices& array) {
+    return std::ranges::all_of(array.batch_strides,
+                               [](std::int64_t stride) { return stride == 0; });
+  };
+  if (problem.a_mask.data != nullptr || problem.out_mask.data != nullptr ||
+      !is_shared(problem.gemm.b) || !is_shared(problem.b_mask)) {
+    return problem;
+  }
+  MaskedProblem folded = problem;
+  fold_batch_axes(folded.gemm);
+  // The masks' strides are all 0, so they serve for fewer axes too.
+  return folded.gemm.n == problem.gemm.n ? folded : problem;
+}
+
 }  // namespace
 
 std::optional<MaskedProblem> masked_problem(const ConstView& a, const ConstView& b, const View& out,
@@ -85,7 +101,7 @@ std::optional<MaskedProblem> masked_problem(const ConstView& a, const ConstView&
   join_axes(gemm.batch, {&gemm.a.batch_strides, &gemm.b.batch_strides, &gemm.c.batch_strides,
                          &gemm.out.batch_strides, &problem.a_mask.batch_strides,
                          &problem.b_mask.batch_strides, &problem.out_mask.batch_strides});
-  return problem;
+  return with_shared_batch_as_rows(problem);
 }
 
 }  // namespace detail

@@ -20,6 +20,11 @@ WOOTZ_DEVICE int64 extend_sign(uint64 bits, int bytes) {
   return int64(bits << unused) >> unused;
 }
 
+/// An unsigned value past the largest signed one counts as that.
+WOOTZ_DEVICE int64 integer_of(uint64 bits, int bytes, bool is_signed) {
+  return is_signed ? extend_sign(bits, bytes) : int64(min(bits, ~uint64{} >> 1));
+}
+
 WOOTZ_DEVICE uint64 read_bits(const MaskArray& mask, int64 batch, int64 row, int64 column) {
   const StridedArray& array = mask.array;
   if (array.data == nullptr) return 1;

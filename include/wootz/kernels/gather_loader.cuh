@@ -2,7 +2,6 @@
 
 #include "wootz/kernels/params.h"
 #include "wootz/ptx/barrier.cuh"
-#include "wootz/ptx/math.cuh"
 #include "wootz/tile/shared_tile.cuh"
 
 namespace wootz::kernels {
@@ -87,13 +86,8 @@ class GatherLoader {
     for (int down = 0; down < Stage::extent; down += pass_rows) {
       const int64 offset = offsets_[down];
       const int valid = offset == no_row ? 0 : valid_count(operand_.depth, k, vector);
-      tile::Vector<T> values;
-#pragma unroll
-      for (int i = 0; i < vector; ++i) {
-        const Source value = i < valid ? from[offset + i * operand_.column_stride] : Source{};
-        values.values[i] = ptx::round_to<T>(ptx::to_float(value));
-      }
-      values.store_shared(&stage(first_row() + down, column()));
+      tile::Vector<T>::gather(from + offset, operand_.column_stride, valid)
+          .store_shared(&stage(first_row() + down, column()));
     }
   }
 

@@ -12,9 +12,8 @@ WOOTZ_DEVICE uint64 read_bits(const IndexArray& array, int64 offset) {
   return read_bits(array.data, array.bytes, offset);
 }
 
-/// An unsigned value past the largest signed one counts as that.
 WOOTZ_DEVICE int64 value_of(const IndexArray& array, uint64 bits) {
-  return array.is_signed ? extend_sign(bits, array.bytes) : int64(min(bits, ~uint64{} >> 1));
+  return integer_of(bits, array.bytes, array.is_signed);
 }
 
 /// What becomes of a result. A later kind overrules an earlier one.

@@ -23,6 +23,7 @@ struct FixedTurns {
 /// A block takes its next tile from a counter when it is ready for it. That balances the load, and
 /// tiles that share an operand start together, so that L2 serves all but the first. Whole warps
 /// call this. Every tile has a step, so a ring of `Stages` keeps any warp from being lapped.
+/// Without a counter, blocks take fixed turns.
 template <int Stages>
 class TileQueue {
   static constexpr int slots = 2 * Stages + 2;
@@ -35,7 +36,8 @@ class TileQueue {
   template <class Scheduler>
   WOOTZ_DEVICE uint32 claim(const Scheduler& scheduler, uint32 index, uint32 round) {
     if (ptx::elect_one()) {
-      tiles_[round % slots] = gridDim.x + atomicAdd(scheduler.claimed_tiles, 1);
+      uint32* counter = scheduler.claimed_tiles;
+      tiles_[round % slots] = gridDim.x + (counter == nullptr ? index : atomicAdd(counter, 1));
       filled_[round % slots].arrive();
     }
     __syncwarp();

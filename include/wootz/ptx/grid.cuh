@@ -29,6 +29,16 @@ WOOTZ_DEVICE void sync_warpgroup(uint32 warpgroup) {
   asm volatile("bar.sync %0, 128;" ::"r"(warpgroup + 1) : "memory");
 }
 
+/// A warpgroup waits until another has passed it the turn. It shares its barrier with
+/// `sync_warpgroup`.
+WOOTZ_DEVICE void wait_turn(uint32 warpgroup) {
+  asm volatile("bar.sync %0, 256;" ::"r"(warpgroup + 1) : "memory");
+}
+
+WOOTZ_DEVICE void pass_turn(uint32 warpgroup) {
+  asm volatile("bar.arrive %0, 256;" ::"r"(warpgroup + 1) : "memory");
+}
+
 /// Gives each thread of this warpgroup fewer registers, for other warpgroups to take.
 template <int Registers>
 WOOTZ_DEVICE void shrink_registers() {

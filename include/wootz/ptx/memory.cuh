@@ -15,11 +15,15 @@ WOOTZ_DEVICE void store_global(void* global, uint4 words) {
                "r"(words.z), "r"(words.w));
 }
 
-WOOTZ_DEVICE void store_global_if(bool wanted, float* global, float x, float y) {
+WOOTZ_DEVICE void store_global_if(bool wanted, void* global, uint32 x, uint32 y) {
   asm volatile(
-      "{\n .reg .pred p;\n setp.ne.b32 p, %3, 0;\n @p st.global.v2.f32 [%0], {%1, %2};\n}" ::"l"(
+      "{\n .reg .pred p;\n setp.ne.b32 p, %3, 0;\n @p st.global.v2.b32 [%0], {%1, %2};\n}" ::"l"(
           global),
-      "f"(x), "f"(y), "r"(int{wanted}));
+      "r"(x), "r"(y), "r"(int{wanted}));
+}
+
+WOOTZ_DEVICE void store_global_if(bool wanted, float* global, float x, float y) {
+  store_global_if(wanted, static_cast<void*>(global), __float_as_uint(x), __float_as_uint(y));
 }
 
 WOOTZ_DEVICE void store_shared(void* shared, uint4 words) {

@@ -40,7 +40,7 @@ class BlockLoader {
 
   WOOTZ_DEVICE void next(int64 tiles = 1) { source_.origin += tiles * source_.step; }
 
-  // The next four start asynchronous copies of contiguous rows, without conversion.
+  // The next five start asynchronous copies of contiguous rows, without conversion.
 
   /// For a whole tile whose rows start at multiples of 16 bytes.
   WOOTZ_DEVICE void load_unchecked(Tile& tile) const {
@@ -54,8 +54,16 @@ class BlockLoader {
     copy_rows(tile, rows, columns, 0);
   }
 
-  /// The same for rows at any address. It copies the aligned vectors that cover each row, so
-  /// `realign` must follow once they have landed. `step` must be a multiple of 16 bytes.
+  /// The same in fewer instructions, if `columns` makes whole vectors.
+  WOOTZ_DEVICE void load_vectors(Tile& tile, int rows, int columns) const {
+    const int rows_left = column() < columns ? rows - first_row() : 0;
+    for_each_row(first_vector(), [&](int pass, int /*row*/, const char* from) {
+      ptx::copy_async_or_zero<16, Fetching>(mine(tile, pass), from, pass * pass_rows < rows_left);
+    });
+  }
+
+  /// As `load_checked`, for rows at any address. It copies the aligned vectors that cover each row,
+  /// so `realign` must follow once they have landed. `step` must be a multiple of 16 bytes.
   WOOTZ_DEVICE void load_unaligned(Tile& tile, Overhang& overhang, int rows, int columns) const {
     const int shift = misalignment();
     copy_rows(tile, rows, columns, shift);

@@ -71,7 +71,7 @@ class BlockMMA {
       b_slice.template load<Side::b>(b, column_ + column, k + step);
       mma(part, a.template part<Sums::rows, 16>(0, step), b_slice);
     }
-    part.for_each_block([&](int i, int j) { sums.pairs[i][first / 8 + j] = part.pairs[i][j]; });
+    sums.set_part(0, first, part);
   }
 
   /// Nothing is ever in flight. This lets one K step serve both this and WarpgroupMMA.

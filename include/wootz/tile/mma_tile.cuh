@@ -108,6 +108,12 @@ struct MMATile {
     return result;
   }
 
+  template <int PartRows, int PartColumns>
+  WOOTZ_DEVICE void set_part(int row, int column, const MMATile<T, PartRows, PartColumns>& part) {
+    part.for_each_block(
+        [&](int i, int j) { pairs[row / 8 + i][column / 8 + j] = part.pairs[i][j]; });
+  }
+
   /// Keeps the compiler from moving the making or the uses of float32 values across this point.
   WOOTZ_DEVICE void pin() {
     for_each_block([&](int i, int j) {
@@ -128,9 +134,10 @@ struct MMATile {
 
   /// Loads from a 16-bit OperandTile of either order. Rows run along M or N, and columns along K.
   /// `mn` is a multiple of `Rows`, which is a power of two, and `k` is a multiple of 16.
+  /// A constant part of `mn` costs less as `mn_step`.
   /// Both sides get the same values, but in the register order that saves `mma` its moves.
   template <Side For, class Operand>
-  WOOTZ_DEVICE void load(const Operand& operand, int mn, int k) {
+  WOOTZ_DEVICE void load(const Operand& operand, int mn, int k, int mn_step = 0) {
     static_assert(is_same<T, typename Operand::Element> && sizeof(T) == 2 && Columns % 16 == 0);
     static_assert((Rows & (Rows - 1)) == 0);
     constexpr int down = For == Side::a;
@@ -141,7 +148,7 @@ struct MMATile {
       if (i % 2 != 0 || j % 2 != 0) return;
       ptx::load_blocks<!Operand::k_major>(
           pairs[i][j].bits, pairs[i + down][j + 1 - down].bits, pairs[i + 1 - down][j + down].bits,
-          pairs[i + 1][j + 1].bits, &operand.at(mn, lane_k, 8 * i, k + 8 * j));
+          pairs[i + 1][j + 1].bits, &operand.at(mn, lane_k, mn_step + 8 * i, k + 8 * j));
     });
   }
 

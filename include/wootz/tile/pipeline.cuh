@@ -27,6 +27,37 @@ WOOTZ_DEVICE void run_copy_pipeline(int count, Load load, Landed landed, Use use
   }
 }
 
+/// The same ring for a loop that takes its stages at several places. Every thread of the block
+/// calls it, and `load(stage)` starts the next copies, if any are left.
+template <int Stages>
+class CopyRing {
+  static_assert(Stages >= 2);
+
+ public:
+  template <class Load>
+  WOOTZ_DEVICE explicit CopyRing(Load load) {
+#pragma unroll
+    for (int stage = 0; stage < Stages - 1; ++stage) {
+      load(stage);
+      ptx::commit_copies();
+    }
+  }
+
+  /// Returns the next stage once it has landed, and refills the one that it returned before.
+  template <class Load>
+  WOOTZ_DEVICE int next(Load load) {
+    ptx::wait_copies<Stages - 2>();
+    __syncthreads();
+    load(stage_);
+    ptx::commit_copies();
+    stage_ = stage_ == Stages - 1 ? 0 : stage_ + 1;
+    return stage_;
+  }
+
+ private:
+  int stage_ = Stages - 1;
+};
+
 /// One side's place in a BarrierRing. Producer and consumers each start from a new one.
 template <int Stages>
 struct RingPosition {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "wootz/ptx/math.cuh"
 #include "wootz/ptx/memory.cuh"
 
 namespace wootz::tile {
@@ -29,6 +30,17 @@ struct alignas(16) Vector {
       for (int i = 0; i < 4; ++i) words[i] = __funnelshift_r(words[i], words[i + 1], 8 * shift);
     }
     return from_words({words[0], words[1], words[2], words[3]});
+  }
+
+  /// Converts `valid` elements that lie `stride` apart. The rest are zeros.
+  template <class Source>
+  WOOTZ_DEVICE static Vector gather(const Source* from, int64 stride, int valid) {
+    Vector vector;
+#pragma unroll
+    for (int i = 0; i < size; ++i) {
+      vector.values[i] = ptx::round_to<T>(ptx::to_float(i < valid ? from[i * stride] : Source{}));
+    }
+    return vector;
   }
 
   WOOTZ_DEVICE void store_global(void* address) const { ptx::store_global(address, words()); }

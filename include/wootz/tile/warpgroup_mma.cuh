@@ -29,14 +29,16 @@ class WarpgroupMMA {
   WOOTZ_DEVICE int column() const { return 0; }
 
   /// Starts sums = a @ b, added to the old sums if `add`, as one group. Start with `add` false:
-  /// zeroing the sums before a loop can make the assembler serialise every product.
+  /// zeroing the sums before a loop can make the assembler serialise every product. For that reason
+  /// too, `depth` must be a constant.
   WOOTZ_DEVICE void multiply(Sums& sums, const TileA& a, const TileB& b, bool add,
-                             int /*depth*/ = TileA::depth, int /*columns*/ = TileB::extent) const {
+                             int depth = TileA::depth, int /*columns*/ = TileB::extent) const {
     const uint64 a_start = describe(a, group_row_);
     const uint64 b_start = describe(b, 0);
     ptx::wgmma_fence();
 #pragma unroll
     for (int k = 0; k < TileA::depth; k += 32 / sizeof(Element)) {
+      if (k >= depth) break;
 #pragma unroll
       for (int strip = 0; strip < group_rows / 64; ++strip) {
         ptx::wgmma<Element, !TileA::k_major, !TileB::k_major>(

@@ -1,11 +1,19 @@
 #include "cuda/gemm/arguments.h"
 
-#include "cuda/runtime/tensor_map.h"
-
 namespace wootz::detail::cuda {
 namespace {
 
-/// Contiguous rows, in boxes that are 128 bytes wide.
+/// For a sliding TmaLoader: row y of matrix z is the array's row z + y.
+TiledLayout sliding(TiledLayout layout, std::uint64_t window) {
+  const std::uint64_t rows = layout.extents[1];
+  layout.extents = {layout.extents[0], std::min(window, rows), rows};
+  layout.stride_bytes[1] = layout.stride_bytes[0];
+  layout.slides = true;
+  return layout;
+}
+
+}  // namespace
+
 TiledLayout tiled(const Stack& stack, int box_rows) {
   const std::int64_t size = size_of(stack.dtype);
   // An axis of one element has no stride, but the map must name a valid one.
@@ -18,17 +26,6 @@ TiledLayout tiled(const Stack& stack, int box_rows) {
           .stride_bytes = {wide(row_bytes), wide(batch_bytes)},
           .box = {static_cast<std::uint32_t>(128 / size), static_cast<std::uint32_t>(box_rows), 1}};
 }
-
-/// For a sliding TmaLoader: row y of matrix z is the array's row z + y.
-TiledLayout sliding(TiledLayout layout, std::uint64_t window) {
-  const std::uint64_t rows = layout.extents[1];
-  layout.extents = {layout.extents[0], std::min(window, rows), rows};
-  layout.stride_bytes[1] = layout.stride_bytes[0];
-  layout.slides = true;
-  return layout;
-}
-
-}  // namespace
 
 kernels::MappedOperand mapped_operand(const GemmSetup& setup, Side side) {
   const Stack& operand = setup.stacks.operand(side);

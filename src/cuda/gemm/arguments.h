@@ -4,9 +4,13 @@
 
 #include "cuda/gemm/setup.h"
 #include "cuda/runtime/kernel.h"
+#include "cuda/runtime/tensor_map.h"
 #include "wootz/context.h"
 
 namespace wootz::detail::cuda {
+
+/// Contiguous rows, in boxes that are 128 bytes wide.
+TiledLayout tiled(const Stack& stack, int box_rows);
 
 kernels::MappedOperand mapped_operand(const GemmSetup& setup, Side side);
 kernels::StridedOperand strided_operand(const GemmSetup& setup, Side side);

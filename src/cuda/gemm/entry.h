@@ -3,6 +3,7 @@
 #include <sstream>
 #include <vector>
 
+#include "cuda/gemm/plan.h"
 #include "cuda/runtime/kernel.h"
 
 namespace wootz::detail::cuda {
@@ -13,6 +14,15 @@ std::string join(const Parts&... parts) {
   text.imbue(std::locale::classic());
   ((text << std::boolalpha) << ... << parts);
   return text.str();
+}
+
+inline const char* spell(DType dtype) {
+  return dtype == DType::float32 ? "float" : to_string(dtype);
+}
+
+inline std::string spell(Arithmetic arithmetic) {
+  constexpr std::array products{"fma", "fma", "tf32", "split", "fma"};
+  return join("tile::FloatProducts::", products.at(static_cast<int>(arithmetic)));
 }
 
 /// A kernel that runs `Body<Config>`, with the compiler checking the host's idea of its resources.

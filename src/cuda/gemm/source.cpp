@@ -9,9 +9,8 @@
 namespace wootz::detail::cuda {
 namespace {
 
+using cuda::spell;
 using std::string;
-
-const char* spell(DType dtype) { return dtype == DType::float32 ? "float" : to_string(dtype); }
 
 string spell(Activation activation) {
   constexpr std::array names{"none", "relu", "gelu", "gelu_tanh", "silu"};
@@ -95,14 +94,12 @@ string loader(const GemmSetup& setup, Side side) {
 }
 
 string product(const GemmPlan& plan) {
-  constexpr std::array products{"fma", "fma", "tf32", "split", "fma"};
   const TileShape& tile = plan.tile;
   if (plan.loop == Loop::hopper)
     return join("tile::WarpgroupMMA<TileA, TileB, ", tile.warps() / 4, ">");
   const string warps =
       plan.loop == Loop::gemv ? "1, 1" : join(tile.warp_rows, ", ", tile.warp_columns);
-  return join("tile::BlockMMA<TileA, TileB, ", warps,
-              ", tile::FloatProducts::", products.at(static_cast<int>(plan.arithmetic)), ">");
+  return join("tile::BlockMMA<TileA, TileB, ", warps, ", ", spell(plan.arithmetic), ">");
 }
 
 /// An entry with what every loop over tiles has: loaders, a product and stages.

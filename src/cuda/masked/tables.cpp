@@ -64,7 +64,9 @@ MaskTables::MaskTables(const MaskedProblem& problem, const GemmPlan& plan) {
     tables_[which] = {
         {.mask = given.array(which),
          .batch = flat_layout(mask.distinct_shape(gemm.batch), mask.steps),
-         .table = {.down = static_cast<uint32>(patches_down),
+         .table = {.bits = nullptr,
+                   .factors = nullptr,
+                   .down = static_cast<uint32>(patches_down),
                    .across = static_cast<uint32>(patches_across)},
          .cells = static_cast<uint32>(cells),
          .blocks = static_cast<uint32>(ceil_div<std::int64_t>(cells, kernels::scan_threads)),

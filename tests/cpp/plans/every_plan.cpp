@@ -4,9 +4,11 @@
 #include <map>
 
 #include "check.h"
+#include "cuda/attention/launch.h"
 #include "cuda/gather/launch.h"
 #include "cuda/gemm/launch.h"
 #include "cuda/masked/launch.h"
+#include "ops/attention.h"
 #include "ops/block_masked_mm.h"
 #include "ops/gather_mm.h"
 #include "ops/matmul.h"
@@ -19,13 +21,15 @@ using namespace detail::cuda;
 template <class Runner, class Loaded, class Problem, auto Describe>
 NamedRunners<Runner> runners_for(const auto&... given) {
   const Problem problem(Describe(given...).value());
-  std::map<std::string, GemmPlan> kinds;
-  for (const GemmPlan& plan : candidate_plans(problem, gpu_properties(0))) {
-    GemmPlan kind = plan;
+  const auto candidates = candidate_plans(problem, gpu_properties(0));
+  using Plan = decltype(candidates)::value_type;
+  std::map<std::string, Plan> kinds;
+  for (const Plan& plan : candidates) {
+    Plan kind = plan;
     kind.splits = std::min(plan.splits, 2);
     kinds[to_string(kind)] = plan;
   }
-  std::vector<GemmPlan> plans;
+  std::vector<Plan> plans;
   plans.reserve(kinds.size());
   for (const auto& [name, plan] : kinds) plans.push_back(plan);
 
@@ -75,6 +79,12 @@ NamedRunners<MaskedRunner> every_plan(const ConstView& a, const ConstView& b, co
                                       const BlockMaskedMmOptions& options) {
   return runners_for<MaskedRunner, LoadedMasked, detail::MaskedProblem, detail::masked_problem>(
       a, b, out, options);
+}
+
+NamedRunners<AttentionRunner> every_plan(const ConstView& q, const ConstView& k, const ConstView& v,
+                                         const View& out, const AttentionOptions& options) {
+  return runners_for<AttentionRunner, LoadedAttention, detail::AttentionProblem,
+                     detail::attention_problem>(q, k, v, out, options);
 }
 
 }  // namespace wootz::test

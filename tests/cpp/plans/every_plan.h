@@ -3,7 +3,7 @@
 // A runner for each kind of plan that the GPU planner could choose for these arguments, whatever
 // its cost. Plans that differ only in how many ways they split K are one kind.
 
-#include "operators/masked_case.h"
+#include "operators/attention_case.h"
 #include "operators/segmented_case.h"
 
 namespace wootz::test {
@@ -20,6 +20,9 @@ NamedRunners<SegmentedRunner> every_plan(const ConstView& a, const ConstView& b,
                                          const SegmentedMmOptions& options);
 NamedRunners<MaskedRunner> every_plan(const ConstView& a, const ConstView& b, const View& out,
                                       const BlockMaskedMmOptions& options);
+
+NamedRunners<AttentionRunner> every_plan(const ConstView& q, const ConstView& k, const ConstView& v,
+                                         const View& out, const AttentionOptions& options);
 
 /// Checks every plan of a case against its reference.
 template <class Prepared, class Case>

@@ -1,0 +1,121 @@
+#pragma once
+
+#include "wootz/kernels/attention/loaders.cuh"
+#include "wootz/kernels/attention/products.cuh"
+#include "wootz/kernels/attention/results.cuh"
+#include "wootz/kernels/attention/scores.cuh"
+#include "wootz/tile/pipeline.cuh"
+
+namespace wootz::kernels {
+
+/// Attention on sm_80 and later, with a block for each tile. Q stays in shared memory, and chunks
+/// of K and V pass through one ring, so any head size fits. Warps without rows only load, which
+/// makes this the decoding kernel of every card.
+///
+/// Beyond what its parts need, `Config` has the `warps`, the `stages` and the chunks' `width`.
+template <class Config>
+class PortableAttention {
+  using C = Chunks<Config>;
+  using Products = Choose<sizeof(typename Config::Element) == 2, HalfProducts<Config>,
+                          FloatAttentionProducts<Config>>;
+  using Scores = typename C::Scores;
+  static constexpr int key_chunks = ceil_div(Config::depth, Config::width);
+  static constexpr int chunks = key_chunks + ceil_div(Config::value_depth, Config::width);
+  static constexpr int stages = Config::stages;
+  static constexpr int unrolled_key_chunks =
+      key_chunks * sizeof(typename Config::Element) <= 4 ? key_chunks : 1;
+
+ public:
+  using Params = PortableAttentionParams;
+  static constexpr int threads = 32 * Config::warps;
+
+  struct Shared {
+    typename C::Queries q[key_chunks];
+    typename C::Keys ring[stages];
+    typename Products::Room rooms[Config::warps];
+  };
+
+  WOOTZ_DEVICE static void run(const Params& params) {
+    Shared& shared = tile::dynamic_shared<Shared>();
+    const AttentionParams& attention = params.attention;
+    const int warp = ptx::warp_index();
+    const int warp_row = warp * C::warp_rows;
+    ptx::wait_for_prior_grids();
+    AttentionTile<Config> tile(attention.schedule, blockIdx.x);
+    const bool has_rows =
+        tile.template locate<true>(attention.schedule, warp_row).query < attention.schedule.queries;
+
+    KeyValueLoader<Config, typename C::Keys, key_chunks> loader(params, tile);
+    if (tile.steps > 0) load_queries(params, tile, shared);
+    tile::CopyRing<stages> ring(
+        [&](int stage) { loader.load(shared.ring[stage], stage % chunks); });
+    const auto next_chunk = [&](int chunk) -> const typename C::Keys& {
+      return shared.ring[ring.next(
+          [&](int stage) { loader.load(shared.ring[stage], (chunk + stages - 1) % chunks); })];
+    };
+    const PageTable table(params, tile.batch, tile.length);
+    const bool is_broken = Config::is_paged && tile.split == 0 && table.is_broken();
+
+    const ScoreRules<Config, Scores> rules(attention, tile, warp_row);
+    Products products(warp, shared.rooms[warp]);
+    tile::OnlineSoftmax<C::warp_rows, !Config::scales_first> softmax(attention.scale);
+    typename C::Sums sums = {};
+#pragma unroll 1
+    for (int step = 0; step < tile.steps; ++step) {
+      const KeyBlock block = tile.next_block();
+      Scores scores = {};
+#pragma unroll unrolled_key_chunks
+      for (int chunk = 0; chunk < key_chunks; ++chunk) {
+        const auto& keys = next_chunk(chunk);
+        if (has_rows)
+          products.add_scores(scores, shared.q[chunk], keys, Config::depth - chunk * Config::width);
+      }
+      if (has_rows) {
+        rules.apply(scores, block, block.begin);
+        if constexpr (Config::is_paged) hide_absent_pages(scores, table, block.begin);
+        sums.row_apply(softmax.update(scores),
+                       [](float sum, float factor) { return sum * factor; });
+      }
+      products.set_weights(scores);
+#pragma unroll
+      for (int chunk = key_chunks; chunk < chunks; ++chunk) {
+        const auto& values = reinterpret_cast<const typename C::Values&>(next_chunk(chunk));
+        if (has_rows) products.add_values(sums, (chunk - key_chunks) * Config::width, values);
+      }
+    }
+    if (!has_rows) return;
+    AttentionResults<Config, typename C::Sums>::store(
+        attention, tile, warp_row, sums, softmax, is_broken ? __uint_as_float(0x7fffffff) : 0.0F);
+  }
+
+ private:
+  WOOTZ_DEVICE static void load_queries(const Params& params, const AttentionPlace& place,
+                                        Shared& shared) {
+    const AttentionSchedule& schedule = params.attention.schedule;
+#pragma unroll 1
+    for (int chunk = 0; chunk < key_chunks; ++chunk) {
+      load_rows<Config, typename Config::Q>(
+          shared.q[chunk], params.q, chunk * Config::width, params.attention.depth,
+          [&](int /*pass*/, int row) {
+            const auto [query, head] = place.locate<true>(schedule, row);
+            return query < schedule.queries ? params.q.offset(place.batch, head, query) : no_row;
+          });
+    }
+  }
+
+  WOOTZ_DEVICE static void hide_absent_pages(Scores& scores, const PageTable& table, int begin) {
+    static_assert(Config::keys <= 64);
+    uint64 absent = 0;
+#pragma unroll
+    for (int first = 0; first < Config::keys; first += 32) {
+      absent |= uint64{__ballot_sync(~0U, table.page_of(begin + first + ptx::lane_index()) < 0)}
+                << first;
+    }
+    if (absent == 0) return;
+    scores.transform([=](float score, int /*row*/, int column) {
+      return (absent >> column & 1) != 0 ? tile::minus_infinity() : score;
+    });
+  }
+};
+
+}  // namespace wootz::kernels

@@ -1,0 +1,140 @@
+#pragma once
+
+#include "wootz/kernels/any_number.cuh"
+#include "wootz/kernels/attention/params.h"
+#include "wootz/kernels/live_steps.cuh"
+
+namespace wootz::kernels {
+
+WOOTZ_DEVICE int64 read_integer(const IntegerArray& array, int batch, int column = 0) {
+  const uint64 bits = read_bits(array.data, array.bytes, array.offset(batch, 0, 0, column));
+  return integer_of(bits, array.bytes, array.is_signed);
+}
+
+/// Where a tile's rows and results are.
+struct AttentionPlace {
+  int batch;
+  int head;  ///< The first of its pack.
+  int row;
+  int split;
+  int value_tile;
+
+  struct Row {
+    int query;  ///< May be past the last.
+    int head;
+  };
+
+  template <bool Packs>
+  WOOTZ_DEVICE Row locate(const AttentionSchedule& schedule, int tile_row) const {
+    if constexpr (!Packs) return {row + tile_row, head};
+    uint32 rest = row + tile_row;
+    const int query = schedule.pack.divide(rest);
+    return {query, head + static_cast<int>(rest)};
+  }
+};
+
+struct KeyBlock {
+  int begin;
+  bool is_partial;  ///< Whether the array mask must be applied.
+};
+
+/// Some rows, and the blocks of keys that any of them sees. Whole warps make and use it.
+/// `Config` gives the `rows` and `keys` of a tile, and whether it `packs` heads and `has_mask`.
+template <class Config>
+class AttentionTile : public AttentionPlace {
+ public:
+  WOOTZ_DEVICE AttentionTile(const AttentionSchedule& schedule, uint32 index) {
+    const uint32 parts = schedule.splits.value * schedule.value_tiles.value;
+    uint32 rest = index;
+    split = value_tile = 0;
+    if (parts > 1) {
+      uint32 outer = schedule.splits.divide(rest);
+      split = rest;
+      rest = schedule.value_tiles.divide(outer);
+      value_tile = outer;
+    }
+    const uint32 section = schedule.per_section.divide(rest);
+    const uint32 rank = section < schedule.full_sections ? schedule.section_units.divide(rest)
+                                                         : schedule.last_section_units.divide(rest);
+    const int row_tile = schedule.row_tiles - 1 - rank;
+    uint32 unit = section * schedule.section_units.value + rest;
+    batch = schedule.sequence_units.divide(unit);
+    head = unit * schedule.pack.value;
+    row = row_tile * Config::rows;
+    uint32 query_head = head;
+    key_head = schedule.group.divide(query_head);
+
+    length = schedule.keys;
+    if (schedule.lengths.data != nullptr) {
+      const int64 given = min(max(read_integer(schedule.lengths, batch), int64{0}), int64{length});
+      length = __shfl_sync(~0U, static_cast<int>(given), 0);
+    }
+    find_blocks(schedule);
+    if constexpr (Config::has_mask) {
+      kinds_ = schedule.kinds.at<BlockKind>(batch, unit, row_tile, first_block_);
+      int live = 0;
+#pragma unroll 2
+      for (int block = ptx::lane_index(); block < blocks_; block += 32) live += kind(block) != 0;
+      steps = __reduce_add_sync(~0U, live);
+    }
+  }
+
+  /// Call it once for each step.
+  WOOTZ_DEVICE KeyBlock next_block() {
+    if constexpr (Config::has_mask) {
+      const LiveStep step = live_.next(blocks_, [&](int block) { return kind(block); });
+      return {(first_block_ + step.k) * Config::keys, step.word == uint32(BlockKind::partial)};
+    } else {
+      return {first_block_++ * Config::keys, false};
+    }
+  }
+
+  /// Whether the window and the length hide nothing in a block.
+  WOOTZ_DEVICE bool sees_all(int begin) const {
+    return begin >= all_see_begin_ && begin + Config::keys <= all_see_end_;
+  }
+
+  /// Makes a tile without steps take one in which it sees nothing.
+  WOOTZ_DEVICE void take_a_step() {
+    if (steps > 0) return;
+    steps = 1;
+    length = all_see_end_ = first_block_ = 0;
+  }
+
+  int key_head;
+  int length;
+  int steps;
+
+ private:
+  WOOTZ_DEVICE void find_blocks(const AttentionSchedule& schedule) {
+    const int offset = length - schedule.queries;
+    const int first = locate<Config::packs>(schedule, 0).query + offset;
+    const int last =
+        min(locate<Config::packs>(schedule, Config::rows - 1).query, schedule.queries - 1) + offset;
+    all_see_begin_ = last - schedule.left;
+    all_see_end_ = min(first + schedule.right + 1, length);
+    const int begin = max(first - schedule.left, 0);
+    const int end = min(last + schedule.right + 1, length);
+    first_block_ = begin < end ? begin / Config::keys : 0;
+    blocks_ = begin < end ? ceil_div(end, Config::keys) - first_block_ : 0;
+    if (schedule.splits.value > 1) {
+      uint32 rest = blocks_ + schedule.splits.value - 1;
+      const int share = max(int(schedule.splits.divide(rest)), schedule.least_split_blocks);
+      const int before = min(split * share, blocks_);
+      first_block_ += before;
+      blocks_ = min(share, blocks_ - before);
+    }
+    steps = blocks_;
+  }
+
+  WOOTZ_DEVICE uint32 kind(int block) const { return static_cast<uint32>(kinds_[block]); }
+
+  int first_block_;
+  int blocks_;
+  int all_see_begin_;
+  int all_see_end_;
+  const BlockKind* kinds_;
+  LiveSteps live_;
+};
+
+}  // namespace wootz::kernels

@@ -1,0 +1,78 @@
+// Times are in microseconds, and were read off an H100's.
+
+#include "cuda/attention/cost.h"
+
+#include "cuda/gemm/cost.h"
+
+namespace wootz::detail::cuda {
+namespace {
+
+struct Steps {
+  double mean = 0;
+  double most = 0;
+};
+
+/// Of a sample of the row tiles, before any split.
+Steps count_steps(const AttentionProblem& problem, const AttentionPlan& plan,
+                  std::int64_t row_tiles) {
+  const std::int64_t samples = std::min<std::int64_t>(row_tiles, 64);
+  const std::int64_t offset = problem.keys - problem.queries;
+  Steps steps;
+  for (std::int64_t i = 0; i < samples; ++i) {
+    const std::int64_t row = (2 * i + 1) * row_tiles / (2 * samples) * plan.rows;
+    const std::int64_t last = std::min((row + plan.rows - 1) / plan.pack, problem.queries - 1);
+    const std::int64_t begin = std::max<std::int64_t>(row / plan.pack + offset - problem.left, 0);
+    const std::int64_t end = std::min(last + offset + problem.right + 1, problem.keys);
+    const std::int64_t blocks =
+        begin < end ? ceil_div<std::int64_t>(end, plan.keys) - begin / plan.keys : 0;
+    steps.mean += static_cast<double>(blocks) / static_cast<double>(samples);
+    steps.most = std::max(steps.most, static_cast<double>(blocks));
+  }
+  return steps;
+}
+
+}  // namespace
+
+double estimate_microseconds(const AttentionProblem& problem, const AttentionPlan& plan,
+                             const GpuProperties& gpu) {
+  const AttentionGrid grid(problem, plan);
+  const bool is_hopper = plan.loop == Loop::hopper;
+  const Steps whole = count_steps(problem, plan, grid.row_tiles);
+  const double steps = whole.mean / plan.splits;
+  const double longest_steps = std::ceil(whole.most / plan.splits);
+  const double columns = plan.depth + plan.value_depth;
+  const double busy_rows =
+      is_hopper
+          ? plan.rows
+          : std::clamp<double>(static_cast<double>(problem.queries * plan.pack), 32, plan.rows);
+  const double thousand_scores = busy_rows * plan.keys / 1e3;
+  const double slowness = (plan.element == DType::float32 ? 10 : 1) / gpu.mma_speed();
+  const double step = is_hopper ? 0.12 + thousand_scores * longest(2, columns * 2.9e-4, 0.042)
+                                : 0.1 + slowness * (thousand_scores * (columns * 4.5e-4 + 0.02) +
+                                                    plan.keys * columns * 1e-5);
+  const double tile = is_hopper ? 0.7 : 0.8;
+
+  const int fitting = gpu.multiprocessor_shared_bytes / (plan.shared_bytes + 1024);
+  const double resident = std::clamp(fitting, 1, plan.resident_blocks());
+  const double each = grid.tiles / gpu.multiprocessors;
+  const double work =
+      (is_uneven(problem) && each > 2 ? each + 0.2 : std::ceil(each)) * (tile + steps * step);
+  // The longest tile runs nearly alone at the end. Lengths may put most keys into few sequences.
+  const double skew = problem.lengths.data != nullptr && problem.batch > 1 ? 2.5 : 1;
+  const double alone =
+      tile + longest_steps * (is_hopper ? step : std::max(1.3 * step, columns * 3.5e-3));
+  const double latency =
+      std::max(skew, std::ceil(each / resident) * steps / std::max(longest_steps, 1.0)) * alone;
+
+  const double keys = std::min(whole.mean * plan.keys * static_cast<double>(grid.row_tiles),
+                               static_cast<double>(problem.keys));
+  const double results = static_cast<double>(problem.batch * problem.query_heads * problem.queries);
+  const double bytes = (keys * static_cast<double>(problem.batch * problem.key_heads) + results) *
+                       columns * static_cast<double>(size_of(plan.element));
+  const double part_bytes = plan.splits > 1 ? 8.0 * results * problem.value_depth * plan.splits : 0;
+  const double merge = plan.splits > 1 ? 1.8 + 0.015 * plan.splits : 0;
+  return 2 + merge + 1.5 * part_bytes / gpu.memory_bytes_per_microsecond +
+         longest(6, 1.12 * bytes / gpu.memory_bytes_per_microsecond, std::max(work, latency));
+}
+
+}  // namespace wootz::detail::cuda

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "cuda/runtime/gpu.h"
+#include "cuda/runtime/kernel.h"
+#include "ops/attention_problem.h"
+#include "wootz/context.h"
+#include "wootz/kernels/attention/params.h"
+
+namespace wootz::detail::cuda {
+
+inline kernels::HeadArray head_array(const Heads& array) {
+  return {array.data, array.batch_stride, array.head_stride, array.row_stride, array.column_stride};
+}
+
+/// Room for float32 partial results of a problem's shape, stacked along the batch.
+class StackedParts {
+ public:
+  /// Only the shape and the outputs of `problem` count.
+  StackedParts(const MergeProblem& problem, std::int64_t count);
+
+  std::size_t bytes() const;
+  /// The arrays from the part `first` on.
+  kernels::MergePart in(std::byte* memory, std::int64_t first = 0) const;
+
+  /// Queues their merge into the problem's outputs.
+  void merge(const kernels::MergePart& parts, const Kernel& kernel, const Context& context) const;
+
+ private:
+  MergeProblem problem_;
+  std::int64_t count_;
+  std::int64_t rows_;   ///< Of one part.
+  std::int64_t pitch_;  ///< Of the values.
+};
+
+}  // namespace wootz::detail::cuda

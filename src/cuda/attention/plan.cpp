@@ -1,0 +1,195 @@
+#include "cuda/attention/plan.h"
+
+#include <algorithm>
+
+#include "cuda/attention/cost.h"
+#include "wootz/error.h"
+
+namespace wootz::detail::cuda {
+namespace {
+
+constexpr int portable_attention_bytes = 99 << 10;
+
+int rounded(int value, int unit) { return ceil_div(value, unit) * unit; }
+
+class AttentionCandidates {
+ public:
+  AttentionCandidates(const AttentionProblem& problem, const GpuProperties& gpu)
+      : problem_(problem), gpu_(gpu) {
+    const DType dtype = problem.q.dtype;
+    if (dtype != DType::float32 && dtype == problem.k.dtype && dtype == problem.v.dtype) {
+      if (gpu.hopper) add_hopper({.loop = Loop::hopper, .element = dtype});
+      add_halves({.element = dtype});
+    } else if (problem.precision == Precision::tf32) {
+      add_floats({.arithmetic = Arithmetic::tf32});
+    } else {
+      add_floats({.arithmetic = gpu.is_consumer() ? Arithmetic::fma : Arithmetic::split});
+    }
+  }
+
+  std::vector<AttentionPlan> plans;
+
+ private:
+  bool tma_reads() const {
+    const AttentionProblem& p = problem_;
+    return p.page_table.data == nullptr && p.keys > 0 &&
+           head_stack(p.q, p.batch, p.query_heads, p.queries, p.depth).fits_tensor_map() &&
+           head_stack(p.k, p.batch, p.key_heads, p.keys, p.depth).fits_tensor_map() &&
+           head_stack(p.v, p.batch, p.key_heads, p.keys, p.value_depth).fits_tensor_map();
+  }
+
+  void add_hopper(AttentionPlan plan) {
+    if (std::max(problem_.depth, problem_.value_depth) > 256 || problem_.queries <= 16 ||
+        !tma_reads())
+      return;
+    constexpr std::array widths{32, 64, 80, 96, 112, 128, 160, 192, 256};
+    plan.depth = rounded(problem_.depth, 16);
+    plan.value_depth = *std::ranges::lower_bound(widths, problem_.value_depth);
+    const int query_bytes = 2 * rounded(plan.depth, 64);
+    const int key_bytes = query_bytes + 2 * rounded(plan.value_depth, 64);
+    const bool is_plain = problem_.mask.data == nullptr && problem_.softcap == 0.0F;
+    for (const int rows : {128, 192}) {
+      for (const int keys : {64, 80, 96, 112, 128, 160, 176}) {
+        // Scores, weights and sums, beside what addresses and masks take.
+        const int registers = keys * 3 / 4 + plan.value_depth / 2;
+        if (registers > (rows == 192 ? (is_plain ? 128 : 0) : is_plain ? 200 : 176)) continue;
+        if (!is_plain && keys != 64 && keys != 128) continue;
+        const int room = gpu_.shared_bytes - 1024;
+        plan.rows = rows;
+        plan.keys = keys;
+        plan.warps = rows / 16;
+        plan.query_stages = 2 * (rows * query_bytes + keys * key_bytes) <= room ? 2 : 1;
+        const int queries_bytes = plan.query_stages * rows * query_bytes;
+        plan.stages = std::min((room - queries_bytes) / (keys * key_bytes), 4);
+        plan.shared_bytes = 1024 + queries_bytes + plan.stages * keys * key_bytes;
+        if (plan.stages >= 2) add_splits(plan, 1);
+      }
+    }
+  }
+
+  void add_halves(AttentionPlan plan) {
+    plan.depth = rounded(problem_.depth, 16);
+    plan.value_depth =
+        rounded(ceil_div(problem_.value_depth, ceil_div(problem_.value_depth, 256)), 16);
+    const int widest = std::max(plan.depth, plan.value_depth);
+    plan.width = widest <= 64 || plan.depth > 256 ? 64 : 128;
+    plan.keys = 64;
+    plan.rows = 64;
+    add_portable(plan);
+    plan.rows = 128;
+    if (plan.value_depth <= 128 && problem_.queries * problem_.group() > 64) add_portable(plan);
+  }
+
+  void add_floats(AttentionPlan plan) {
+    plan.width = 64;
+    plan.depth = rounded(problem_.depth, 8);
+    plan.value_depth = problem_.value_depth <= 64 ? 64 : 128;
+    plan.keys = 32;
+    plan.warps = plan.depth <= 256 ? 4 : 2;
+    plan.rows = 16 * plan.warps;
+    add_portable(plan);
+  }
+
+  void add_portable(AttentionPlan plan) {
+    const int row_bytes = plan.width * static_cast<int>(size_of(plan.element));
+    const int weight_bytes = plan.element == DType::float32 ? 4 * plan.rows * plan.keys : 1024;
+    const int other_bytes = weight_bytes + plan.rows * ceil_div(plan.depth, plan.width) * row_bytes;
+    // Few rows wait for memory, and many gain more from room for another block.
+    const int wanted = problem_.queries * problem_.group() <= 64 ? 5 : 3;
+    plan.stages =
+        std::min((portable_attention_bytes - other_bytes) / (plan.keys * row_bytes), wanted);
+    plan.shared_bytes = other_bytes + plan.stages * plan.keys * row_bytes;
+    const std::int64_t group = problem_.group();
+    plan.pack = problem_.queries * group < (1 << 30) ? static_cast<int>(group) : 1;
+    if (plan.stages >= 2) add_splits(plan, 2);
+  }
+
+  void add_splits(AttentionPlan plan, int resident) {
+    const AttentionGrid grid(problem_, plan);
+    const auto [sequences, units, row_tiles, blocks] = grid.kinds;
+    if (grid.tiles > grid_limit || sequences * units * row_tiles * blocks > grid_limit) return;
+    plans.push_back(plan);
+    // Sequences of unknown lengths need many small tiles to balance.
+    for (const double waves : {0.5, 1.0, 2.0, 3.0, 4.0, 8.0}) {
+      const auto target =
+          static_cast<std::int64_t>(waves * resident * gpu_.multiprocessors / grid.tiles);
+      const auto splits = static_cast<int>(std::min<std::int64_t>({target, grid.blocks, 128}));
+      if (splits <= plan.splits) continue;
+      plan.splits = splits;
+      plans.push_back(plan);
+    }
+  }
+
+  const AttentionProblem& problem_;
+  const GpuProperties& gpu_;
+};
+
+}  // namespace
+
+int AttentionPlan::resident_blocks() const {
+  if (loop == Loop::hopper) return 1;
+  const int sums = rows / warps * (keys + value_depth) / 32;
+  return element != DType::float32 && sums <= 64 ? 3 : 2;
+}
+
+AttentionGrid::AttentionGrid(const AttentionProblem& problem, const AttentionPlan& plan)
+    : units(problem.batch * problem.query_heads / plan.pack),
+      row_tiles(ceil_div<std::int64_t>(problem.queries * plan.pack, plan.rows)),
+      value_tiles(ceil_div(problem.value_depth, plan.value_depth)),
+      blocks(ceil_div<std::int64_t>(problem.keys, plan.keys)),
+      tiles(static_cast<double>(units * row_tiles) *
+            static_cast<double>(value_tiles * plan.splits)) {
+  const Heads& mask = problem.mask;
+  if (mask.data == nullptr) return;
+  kinds = {mask.batch_stride == 0 ? 1 : problem.batch,
+           mask.head_stride == 0 ? 1 : units / problem.batch, mask.row_stride == 0 ? 1 : row_tiles,
+           blocks};
+}
+
+Stack head_stack(const Heads& array, std::int64_t batch, std::int64_t heads, std::int64_t rows,
+                 std::int64_t columns) {
+  const Matrices matrices{array.data,
+                          array.dtype,
+                          array.row_stride,
+                          array.column_stride,
+                          {array.batch_stride, array.head_stride}};
+  return {matrices, rows, columns, {batch, heads}};
+}
+
+bool has_aligned_runs(const Heads& array, std::int64_t columns, std::int64_t elements) {
+  const auto address = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(array.data)) /
+                       size_of(array.dtype);
+  return array.column_stride == 1 &&
+         ((address | columns | array.batch_stride | array.head_stride | array.row_stride) &
+          (elements - 1)) == 0;
+}
+
+bool is_uneven(const AttentionProblem& problem) {
+  return problem.mask.data != nullptr || problem.lengths.data != nullptr ||
+         problem.left < problem.keys || problem.right < problem.queries - 1;
+}
+
+std::string to_string(const AttentionPlan& plan) {
+  std::string text = plan.loop == Loop::hopper ? "hopper " : "portable ";
+  text += std::to_string(plan.rows) + "x" + std::to_string(plan.keys);
+  return plan.splits > 1 ? text + " splits=" + std::to_string(plan.splits) : text;
+}
+
+std::vector<AttentionPlan> candidate_plans(const AttentionProblem& problem,
+                                           const GpuProperties& gpu) {
+  return AttentionCandidates(problem, gpu).plans;
+}
+
+AttentionPlan plan_attention(const AttentionProblem& problem, const GpuProperties& gpu) {
+  const std::vector<AttentionPlan> plans = candidate_plans(problem, gpu);
+  if (plans.empty()) {
+    throw ValueError(
+        "scaled_dot_product_attention: on a GPU, the result and the mask must each have under 2^31 "
+        "tiles; split the call");
+  }
+  return *std::ranges::min_element(plans, {}, [&](const AttentionPlan& plan) {
+    return estimate_microseconds(problem, plan, gpu);
+  });
+}
+
+}  // namespace wootz::detail::cuda

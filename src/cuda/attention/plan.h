@@ -1,0 +1,63 @@
+#pragma once
+
+#include <vector>
+
+#include "cuda/gemm/plan.h"
+#include "ops/attention_problem.h"
+
+namespace wootz::detail::cuda {
+
+/// One way to compute attention.
+struct AttentionPlan {
+  Loop loop = Loop::portable;
+  Arithmetic arithmetic = Arithmetic::half;
+  DType element = DType::float32;  ///< Of the shared tiles.
+  int rows = 0;
+  int keys = 0;
+  int warps = 4;
+  int depth = 0;        ///< Rounded up.
+  int value_depth = 0;  ///< Of a tile. Wider values take several tiles.
+  int width = 0;        ///< Portable: of a chunk.
+  int stages = 0;
+  int query_stages = 1;
+  int shared_bytes = 0;
+  int pack = 1;  ///< The query heads that share a tile.
+  int splits = 1;
+
+  int threads() const { return 32 * warps + (loop == Loop::hopper ? 128 : 0); }
+  /// That the registers of a multiprocessor must allow.
+  int resident_blocks() const;
+};
+
+/// How many tiles there are along each axis.
+struct AttentionGrid {
+  AttentionGrid(const AttentionProblem& problem, const AttentionPlan& plan);
+
+  std::int64_t units;
+  std::int64_t row_tiles;
+  std::int64_t value_tiles;
+  std::int64_t blocks;
+  double tiles;  ///< With the splits.
+  /// The axes of the table of block kinds, which lacks those that the mask is broadcast along.
+  std::array<std::int64_t, 4> kinds = {};
+};
+
+/// As a batch of matrices, one for each sequence and head.
+Stack head_stack(const Heads& array, std::int64_t batch, std::int64_t heads, std::int64_t rows,
+                 std::int64_t columns);
+
+/// Whether rows of that many columns are contiguous, and whole aligned runs of `elements`.
+bool has_aligned_runs(const Heads& array, std::int64_t columns, std::int64_t elements);
+
+/// Whether tiles may differ widely in their steps.
+bool is_uneven(const AttentionProblem& problem);
+
+std::string to_string(const AttentionPlan& plan);
+
+std::vector<AttentionPlan> candidate_plans(const AttentionProblem& problem,
+                                           const GpuProperties& gpu);
+
+/// Throws ValueError if the problem has too many tiles for any plan.
+AttentionPlan plan_attention(const AttentionProblem& problem, const GpuProperties& gpu);
+
+}  // namespace wootz::detail::cuda
