@@ -52,6 +52,13 @@ class GatherLoader {
     }
   }
 
+  WOOTZ_DEVICE int whole_blocks() const { return static_cast<int>(operand_.depth / Stage::depth); }
+
+  WOOTZ_DEVICE void load_whole(Stage& stage, int k_block) const {
+    Overhang none;
+    load(stage, none, k_block);
+  }
+
   WOOTZ_DEVICE void landed(Stage& /*stage*/, const Overhang& /*overhang*/) const {}
 
   WOOTZ_DEVICE void prefetch_map() const {}

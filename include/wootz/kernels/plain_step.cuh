@@ -27,6 +27,12 @@ class PlainStep {
     mma_.template wait<1>(sums_);
   }
 
+  /// For a step other than the first. See BlockMMA.
+  template <class TileA, class TileB, class Work>
+  WOOTZ_DEVICE void multiply_around(const TileA& a, const TileB& b, Work work) {
+    mma_.multiply_around(sums_, a, b, work);
+  }
+
   WOOTZ_DEVICE Sums& finish() {
     mma_.template wait<0>(sums_);
     return sums_;

@@ -5,10 +5,14 @@
 #include "wootz/tile/pipeline.cuh"
 #include "wootz/tile/shared_tile.cuh"
 
+#ifndef WX
+#define WX 12
+#endif
 namespace wootz::kernels {
 
 /// The main loop for sm_80 and later: a block per tile, in which all warps both load and multiply.
-/// `Config` names the parts (Scheduler, LoaderA, LoaderB, KStep, Epilogue) and the `stages`.
+/// `Config` names the parts (Scheduler, LoaderA, LoaderB, KStep, Epilogue) and the `stages`. If it
+/// `interleaves`, the copies of whole K blocks start among the products of an earlier step.
 template <class Config>
 class PortableGemm {
   using LoaderA = typename Config::LoaderA;
@@ -58,30 +62,41 @@ class PortableGemm {
     if constexpr (!is_routed) ptx::wait_for_prior_grids();
     epilogue.start(tile);
 
-    tile::run_copy_pipeline<stages>(
-        tile.steps,
-        [&](int step, int index) {
-          Stage& stage = ring.stages[index];
-          const auto k = tile.k_step(step);
-          a.load(stage.a, ring.a_overhang[index], KStep::a_block(k));
-          b.load(stage.b, ring.b_overhang[index], KStep::b_block(k));
-        },
-        [&](int /*step*/, int index) {
-          Stage& stage = ring.stages[index];
-          a.landed(stage.a, ring.a_overhang[index]);
-          b.landed(stage.b, ring.b_overhang[index]);
-        },
-        [&](int step, int index) {
-          const Stage& stage = ring.stages[index];
-          if constexpr (Config::Scheduler::is_masked) {
-            k_step.prepare();
-            k_step.multiply(stage.a, stage.b);
-          } else {
-            const int k = tile.k_step(step);
-            k_step.multiply(stage.a, stage.b, k, step == 0, b.depth_of(KStep::b_block(k)),
-                            b.extent());
-          }
+    const auto load = [&](int step, int index) {
+      Stage& stage = ring.stages[index];
+      const auto k = tile.k_step(step);
+      a.load(stage.a, ring.a_overhang[index], KStep::a_block(k));
+      b.load(stage.b, ring.b_overhang[index], KStep::b_block(k));
+    };
+    const auto landed = [&](int /*step*/, int index) {
+      Stage& stage = ring.stages[index];
+      a.landed(stage.a, ring.a_overhang[index]);
+      b.landed(stage.b, ring.b_overhang[index]);
+    };
+    const auto use = [&](int step, int index) {
+      const Stage& stage = ring.stages[index];
+      if constexpr (Config::Scheduler::is_masked) {
+        k_step.prepare();
+        k_step.multiply(stage.a, stage.b);
+      } else {
+        const int k = tile.k_step(step);
+        k_step.multiply(stage.a, stage.b, k, step == 0, b.depth_of(KStep::b_block(k)), b.extent());
+      }
+    };
+    if constexpr (Config::interleaves && WX > 0) {
+      const auto steady = [&](int index, int later_step, int later_index) {
+        Stage& later = ring.stages[later_index];
+        k_step.multiply_around(ring.stages[index].a, ring.stages[index].b, [&](int slice) {
+          if (slice == WX / 10 - 1) a.load_whole(later.a, tile.k_step(later_step));
+          if (slice == WX % 10 - 1) b.load_whole(later.b, tile.k_step(later_step));
         });
+      };
+      const int whole_steps = min(a.whole_blocks(), b.whole_blocks()) - tile.k_first;
+      tile::run_copy_pipeline<stages>(tile.steps, load, landed, use, min(tile.steps, whole_steps),
+                                      steady);
+    } else {
+      tile::run_copy_pipeline<stages>(tile.steps, load, landed, use);
+    }
     auto& sums = k_step.finish();
     epilogue.add(sums);
     __syncthreads();

@@ -41,16 +41,24 @@ class StridedLoader {
 
   WOOTZ_DEVICE int extent() const { return extent_; }
 
+  WOOTZ_DEVICE int whole_blocks() const { return whole_blocks_; }
+
+  WOOTZ_DEVICE void load_whole(Stage& stage, int k_block) const {
+    Loader loader = first_;
+    loader.next(k_block);
+    loader.load_unchecked(stage);
+  }
+
   WOOTZ_DEVICE int depth_of(int k_block) const {
     return valid_count(depth_, int64{k_block} * Stage::depth, Stage::depth);
   }
 
   WOOTZ_DEVICE void load(Stage& stage, Overhang& overhang, int k_block) const {
+    if constexpr (Reading != Access::elements) {
+      if (k_block < whole_blocks_) return load_whole(stage, k_block);
+    }
     Loader loader = first_;
     loader.next(k_block);
-    if constexpr (Reading != Access::elements) {
-      if (k_block < whole_blocks_) return loader.load_unchecked(stage);
-    }
     const int depth = depth_of(k_block);
     const int rows = k_major ? extent_ : depth;
     const int columns = k_major ? depth : extent_;

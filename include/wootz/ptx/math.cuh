@@ -66,6 +66,10 @@ WOOTZ_DEVICE void pin_register(float& value) { asm volatile("" : "+f"(value)::"m
 WOOTZ_DEVICE void pin_register(int& value) { asm volatile("" : "+r"(value)); }
 WOOTZ_DEVICE void pin_register(int64& value) { asm volatile("" : "+l"(value)); }
 WOOTZ_DEVICE void pin_register(uint64& value) { asm volatile("" : "+l"(value)); }
-WOOTZ_DEVICE void pin_register(const char*& value) { asm volatile("" : "+l"(value)); }
+
+template <class T>
+WOOTZ_DEVICE void pin_register(T*& value) {
+  asm volatile("" : "+l"(value));
+}
 
 }  // namespace wootz::ptx

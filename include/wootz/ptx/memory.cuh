@@ -23,13 +23,20 @@ WOOTZ_DEVICE void store_global_if(bool wanted, void* global, uint32 x, uint32 y)
 }
 
 WOOTZ_DEVICE void store_global_if(bool wanted, float* global, float x, float y) {
-  store_global_if(wanted, static_cast<void*>(global), __float_as_uint(x), __float_as_uint(y));
+  asm volatile(
+      "{\n .reg .pred p;\n setp.ne.b32 p, %3, 0;\n @p st.global.v2.f32 [%0], {%1, %2};\n}" ::"l"(
+          global),
+      "f"(x), "f"(y), "r"(int{wanted}));
 }
 
 WOOTZ_DEVICE void store_shared(void* shared, uint4 words) {
   asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(shared)),
                "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
                : "memory");
+}
+
+WOOTZ_DEVICE void prefetch_to_l2(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
 /// What a copy brings into L2: all of each 128-byte line that it touches, or no more than it needs.

@@ -43,13 +43,28 @@ class BlockMMA {
                              int depth = TileA::depth, int columns = TileB::extent) const {
     if (!add) sums.fill(0.0F);
     if constexpr (sizeof(Element) == 2) {
-      multiply_halves(sums, a, b);
+      multiply_around(sums, a, b, [](int /*slice*/) {});
     } else if constexpr (Products == FloatProducts::tf32) {
       multiply_tf32(sums, a, b);
     } else if constexpr (Products == FloatProducts::fma) {
       multiply_floats<8>(sums, a, b, depth);
     } else if (!multiply_split(sums, a, b, depth, columns - column_)) {
       multiply_floats<1>(sums, a, b, depth);
+    }
+  }
+
+  /// Adds a product of 16-bit tiles, and calls `work(i)` in the shadow of its i-th slice of 16
+  /// along K.
+  template <class Work>
+  WOOTZ_DEVICE void multiply_around(Sums& sums, const TileA& a, const TileB& b, Work work) const {
+#pragma unroll
+    for (int k = 0; k < TileA::depth; k += 16) {
+      MMATile<Element, Sums::rows, 16> a_slice;
+      MMATile<Element, Sums::columns, 16> b_slice;
+      a_slice.template load<Side::a>(a, row_, k);
+      b_slice.template load<Side::b>(b, column_, k);
+      work(k / 16);
+      mma(sums, a_slice, b_slice);
     }
   }
 
@@ -79,17 +94,6 @@ class BlockMMA {
   WOOTZ_DEVICE void wait(Tile& /*sums*/) const {}
 
  private:
-  WOOTZ_DEVICE void multiply_halves(Sums& sums, const TileA& a, const TileB& b) const {
-#pragma unroll
-    for (int k = 0; k < TileA::depth; k += 16) {
-      MMATile<Element, Sums::rows, 16> a_slice;
-      MMATile<Element, Sums::columns, 16> b_slice;
-      a_slice.template load<Side::a>(a, row_, k);
-      b_slice.template load<Side::b>(b, column_, k);
-      mma(sums, a_slice, b_slice);
-    }
-  }
-
   /// Eight values along K for each of `Extent` rows or columns, as the TF32 instruction takes them.
   template <int Extent>
   struct Slice {

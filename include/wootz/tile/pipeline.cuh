@@ -8,8 +8,13 @@ namespace wootz::tile {
 /// a step. Every thread of the block calls it, and each callback takes (step, stage):
 /// `load` starts the step's copies, `landed` may rework what this thread copied, and `use` sees
 /// the whole stage. Synchronise the block before the stages are reused.
-template <int Stages, class Load, class Landed, class Use>
-WOOTZ_DEVICE void run_copy_pipeline(int count, Load load, Landed landed, Use use) {
+///
+/// From the second step on, `steady(stage, later_step, later_stage)` does the work of all three, as
+/// long as the step that it loads is below `steady_end`. Without their branches, it can mix its
+/// copies with its products.
+template <int Stages, class Load, class Landed, class Use, class Steady = decltype(nullptr)>
+WOOTZ_DEVICE void run_copy_pipeline(int count, Load load, Landed landed, Use use,
+                                    int steady_end = 0, Steady steady = {}) {
   static_assert(Stages >= 2);
   // Steps below zero only fill the ring. They share the loop so that `load` is compiled once.
   int stage = 1;
@@ -24,6 +29,17 @@ WOOTZ_DEVICE void run_copy_pipeline(int count, Load load, Landed landed, Use use
     ptx::commit_copies();
     if (step >= 0) use(step, stage);
     stage = stage == Stages - 1 ? 0 : stage + 1;
+    if constexpr (!is_same<Steady, decltype(nullptr)>) {
+      if (step != 0) continue;
+#pragma unroll 1
+      for (; step + Stages < steady_end; ++step) {
+        ptx::wait_copies<Stages - 2>();
+        __syncthreads();
+        steady(stage, step + Stages, stage == 0 ? Stages - 1 : stage - 1);
+        ptx::commit_copies();
+        stage = stage == Stages - 1 ? 0 : stage + 1;
+      }
+    }
   }
 }
 

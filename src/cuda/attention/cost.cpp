@@ -47,22 +47,25 @@ double estimate_microseconds(const AttentionProblem& problem, const AttentionPla
           : std::clamp<double>(static_cast<double>(problem.queries * plan.pack), 32, plan.rows);
   const double thousand_scores = busy_rows * plan.keys / 1e3;
   const double slowness = (plan.element == DType::float32 ? 10 : 1) / gpu.mma_speed();
-  const double step = is_hopper ? 0.12 + thousand_scores * longest(2, columns * 2.9e-4, 0.042)
-                                : 0.1 + slowness * (thousand_scores * (columns * 4.5e-4 + 0.02) +
+  // On Hopper, a third warpgroup hides more of the softmax.
+  const double softmax = 0.17 + thousand_scores * (plan.rows > 128 ? 0.041 : 0.05) +
+                         plan.rows * plan.value_depth * 2e-5;
+  const double step = is_hopper ? longest(6, thousand_scores * columns * 3.3e-4, softmax)
+                                : 0.1 + slowness * (thousand_scores * (columns * 4.9e-4 + 0.025) +
                                                     plan.keys * columns * 1e-5);
-  const double tile = is_hopper ? 0.7 : 0.8;
+  const double tile = is_hopper ? 0.3 + 0.013 * plan.value_depth : 1;
 
   const int fitting = gpu.multiprocessor_shared_bytes / (plan.shared_bytes + 1024);
   const double resident = std::clamp(fitting, 1, plan.resident_blocks());
   const double each = grid.tiles / gpu.multiprocessors;
   const double work =
       (is_uneven(problem) && each > 2 ? each + 0.2 : std::ceil(each)) * (tile + steps * step);
-  // The longest tile runs nearly alone at the end. Lengths may put most keys into few sequences.
-  const double skew = problem.lengths.data != nullptr && problem.batch > 1 ? 2.5 : 1;
   const double alone =
-      tile + longest_steps * (is_hopper ? step : std::max(1.3 * step, columns * 3.5e-3));
+      tile + longest_steps * (is_hopper ? step : std::max(1.3 * step, 0.5 + columns * 2.3e-3));
   const double latency =
-      std::max(skew, std::ceil(each / resident) * steps / std::max(longest_steps, 1.0)) * alone;
+      std::max(1.0, std::ceil(each / resident) * steps / std::max(longest_steps, 1.0)) * alone;
+  // Lengths may differ widely, and then the longest tile runs nearly alone at the end.
+  const double straggler = problem.lengths.data != nullptr && problem.batch > 1 ? 0.2 * alone : 0;
 
   const double keys = std::min(whole.mean * plan.keys * static_cast<double>(grid.row_tiles),
                                static_cast<double>(problem.keys));
@@ -70,9 +73,9 @@ double estimate_microseconds(const AttentionProblem& problem, const AttentionPla
   const double bytes = (keys * static_cast<double>(problem.batch * problem.key_heads) + results) *
                        columns * static_cast<double>(size_of(plan.element));
   const double part_bytes = plan.splits > 1 ? 8.0 * results * problem.value_depth * plan.splits : 0;
-  const double merge = plan.splits > 1 ? 1.8 + 0.015 * plan.splits : 0;
-  return 2 + merge + 1.5 * part_bytes / gpu.memory_bytes_per_microsecond +
-         longest(6, 1.12 * bytes / gpu.memory_bytes_per_microsecond, std::max(work, latency));
+  const double merge = plan.splits > 1 ? 1.5 + 0.05 * plan.splits + 0.5 * std::ceil(each) : 0;
+  return 3 + merge + straggler + 2 * part_bytes / gpu.memory_bytes_per_microsecond +
+         longest(12, 1.12 * bytes / gpu.memory_bytes_per_microsecond, std::max(work, latency));
 }
 
 }  // namespace wootz::detail::cuda

@@ -18,9 +18,21 @@ kernels::IntegerArray integer_array(const Heads& array) {
   return {head_array(array), static_cast<int>(size_of(array.dtype)), array.dtype <= DType::int64};
 }
 
-kernels::MappedHeads mapped_heads(const Stack& stack, int box_rows) {
-  return {encode_tensor_map(tiled(stack, box_rows)), static_cast<int>(stack.steps[0]),
-          static_cast<int>(stack.steps[1])};
+kernels::MappedHeads mapped_heads(const Stack& stack, int box_rows, bool slides = false) {
+  TiledLayout layout = tiled(stack, box_rows);
+  layout.slides = slides;
+  return {encode_tensor_map(layout), static_cast<int>(stack.steps[0]),
+          static_cast<int>(stack.steps[1]), slides ? static_cast<int>(stack.steps[2]) : 0,
+          box_rows};
+}
+
+kernels::MappedHeads mapped_heads(const MappedCache& cache) {
+  return mapped_heads(cache.stack, cache.box_rows, cache.slides);
+}
+
+kernels::Paging paging_of(const AttentionProblem& problem) {
+  return {integer_array(problem.page_table), divisor(std::max<std::int64_t>(problem.page_size, 1)),
+          static_cast<int>(std::min(problem.pages, grid_limit))};
 }
 
 kernels::AttentionSchedule schedule_of(const AttentionProblem& problem, const AttentionPlan& plan,
@@ -31,6 +43,7 @@ kernels::AttentionSchedule schedule_of(const AttentionProblem& problem, const At
   const std::int64_t most_units = section_heads * (problem.group() / plan.pack);
   // Sections of nearly one size, so that the last is large enough to even out the end.
   const std::int64_t units = ceil_div(grid.units, ceil_div(grid.units, most_units));
+  const Heads& mask = problem.mask;
   const auto side = [](std::int64_t value) {
     return static_cast<int>(std::clamp<std::int64_t>(value, -(1 << 30), 1 << 30));
   };
@@ -45,7 +58,8 @@ kernels::AttentionSchedule schedule_of(const AttentionProblem& problem, const At
           .sequence_units = divisor(grid.units / problem.batch),
           .pack = divisor(plan.pack),
           .group = divisor(problem.group()),
-          .batch = static_cast<int>(problem.batch),
+          .batch = divisor(problem.batch),
+          .shares_mask = mask.batch_stride == 0 && mask.head_stride != 0 && mask.row_stride != 0,
           .queries = static_cast<int>(problem.queries),
           .keys = static_cast<int>(problem.keys),
           .left = side(problem.left),
@@ -70,6 +84,7 @@ class AttentionCall {
         next_kernel_(kernels),
         context_(context),
         params_{schedule_of(problem, plan, grid_, gpu_),
+                paging_of(problem),
                 head_array(problem.mask),
                 head_array(problem.sinks),
                 head_array(problem.out),
@@ -129,18 +144,12 @@ class AttentionCall {
     if (plan_.loop == Loop::hopper) {
       const kernels::HopperAttentionParams params{
           mapped_heads(head_stack(p.q, p.batch, p.query_heads, p.queries, p.depth), plan_.rows),
-          mapped_heads(head_stack(p.k, p.batch, p.key_heads, p.keys, p.depth), plan_.keys),
-          mapped_heads(head_stack(p.v, p.batch, p.key_heads, p.keys, p.value_depth), plan_.keys),
-          params_};
+          mapped_heads({p, p.k, p.depth, plan_.keys}),
+          mapped_heads({p, p.v, p.value_depth, plan_.keys}), params_};
       return launch(std::min<std::int64_t>(tiles, gpu_.multiprocessors), plan_.threads(),
                     plan_.shared_bytes, &params);
     }
-    const kernels::PortableAttentionParams params{head_array(p.q),
-                                                  head_array(p.k),
-                                                  head_array(p.v),
-                                                  integer_array(p.page_table),
-                                                  divisor(std::max<std::int64_t>(p.page_size, 1)),
-                                                  static_cast<int>(std::min(p.pages, grid_limit)),
+    const kernels::PortableAttentionParams params{head_array(p.q), head_array(p.k), head_array(p.v),
                                                   params_};
     launch(tiles, plan_.threads(), plan_.shared_bytes, &params);
   }

@@ -1,6 +1,7 @@
 #include "cuda/attention/plan.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "cuda/attention/cost.h"
 #include "wootz/error.h"
@@ -30,18 +31,19 @@ class AttentionCandidates {
   std::vector<AttentionPlan> plans;
 
  private:
-  bool tma_reads() const {
+  bool tma_reads(int block_keys) const {
     const AttentionProblem& p = problem_;
-    return p.page_table.data == nullptr && p.keys > 0 &&
-           head_stack(p.q, p.batch, p.query_heads, p.queries, p.depth).fits_tensor_map() &&
-           head_stack(p.k, p.batch, p.key_heads, p.keys, p.depth).fits_tensor_map() &&
-           head_stack(p.v, p.batch, p.key_heads, p.keys, p.value_depth).fits_tensor_map();
+    const MappedCache k(p, p.k, p.depth, block_keys);
+    const MappedCache v(p, p.v, p.value_depth, block_keys);
+    return p.keys > 0 && k.box_rows >= 8 && k.stack.fits_tensor_map() &&
+           v.stack.fits_tensor_map() &&
+           head_stack(p.q, p.batch, p.query_heads, p.queries, p.depth).fits_tensor_map();
   }
 
   void add_hopper(AttentionPlan plan) {
-    if (std::max(problem_.depth, problem_.value_depth) > 256 || problem_.queries <= 16 ||
-        !tma_reads())
-      return;
+    if (std::max(problem_.depth, problem_.value_depth) > 256 || problem_.queries <= 16) return;
+    // A sequence's tail would not lie under its columns of the mask.
+    if (problem_.mask.data != nullptr && problem_.lengths.data != nullptr) return;
     constexpr std::array widths{32, 64, 80, 96, 112, 128, 160, 192, 256};
     plan.depth = rounded(problem_.depth, 16);
     plan.value_depth = *std::ranges::lower_bound(widths, problem_.value_depth);
@@ -49,7 +51,7 @@ class AttentionCandidates {
     const int key_bytes = query_bytes + 2 * rounded(plan.value_depth, 64);
     const bool is_plain = problem_.mask.data == nullptr && problem_.softcap == 0.0F;
     for (const int rows : {128, 192}) {
-      for (const int keys : {64, 80, 96, 112, 128, 160, 176}) {
+      for (const int keys : {64, 80, 112, 128, 160}) {
         // Scores, weights and sums, beside what addresses and masks take.
         const int registers = keys * 3 / 4 + plan.value_depth / 2;
         if (registers > (rows == 192 ? (is_plain ? 128 : 0) : is_plain ? 200 : 176)) continue;
@@ -62,7 +64,7 @@ class AttentionCandidates {
         const int queries_bytes = plan.query_stages * rows * query_bytes;
         plan.stages = std::min((room - queries_bytes) / (keys * key_bytes), 4);
         plan.shared_bytes = 1024 + queries_bytes + plan.stages * keys * key_bytes;
-        if (plan.stages >= 2) add_splits(plan, 1);
+        if (plan.stages >= 2 && tma_reads(keys)) add_splits(plan, 1);
       }
     }
   }
@@ -77,6 +79,11 @@ class AttentionCandidates {
     plan.rows = 64;
     add_portable(plan);
     plan.rows = 128;
+    // Beside twice the sums, these would not fit in the registers.
+    const bool has_extras =
+        problem_.page_table.data != nullptr || problem_.softcap != 0.0F ||
+        (problem_.mask.data != nullptr && problem_.mask.dtype != DType::boolean);
+    if (has_extras && plan.value_depth > 64) plan.keys = 32;
     if (plan.value_depth <= 128 && problem_.queries * problem_.group() > 64) add_portable(plan);
   }
 
@@ -95,7 +102,7 @@ class AttentionCandidates {
     const int weight_bytes = plan.element == DType::float32 ? 4 * plan.rows * plan.keys : 1024;
     const int other_bytes = weight_bytes + plan.rows * ceil_div(plan.depth, plan.width) * row_bytes;
     // Few rows wait for memory, and many gain more from room for another block.
-    const int wanted = problem_.queries * problem_.group() <= 64 ? 5 : 3;
+    const int wanted = problem_.queries * problem_.group() <= 64 ? 5 : 2;
     plan.stages =
         std::min((portable_attention_bytes - other_bytes) / (plan.keys * row_bytes), wanted);
     plan.shared_bytes = other_bytes + plan.stages * plan.keys * row_bytes;
@@ -144,6 +151,27 @@ AttentionGrid::AttentionGrid(const AttentionProblem& problem, const AttentionPla
   kinds = {mask.batch_stride == 0 ? 1 : problem.batch,
            mask.head_stride == 0 ? 1 : units / problem.batch, mask.row_stride == 0 ? 1 : row_tiles,
            blocks};
+}
+
+MappedCache::MappedCache(const AttentionProblem& problem, const Heads& array, int columns,
+                         int block_keys)
+    : box_rows(block_keys),
+      slides(problem.lengths.data != nullptr),
+      stack(head_stack(array, problem.batch, problem.key_heads, problem.keys, columns)) {
+  if (!slides) return;
+  const bool is_paged = problem.page_table.data != nullptr;
+  // A box lies within a page, and its rows are then a power of two.
+  if (is_paged) box_rows = static_cast<int>(std::gcd(problem.page_size, block_keys & -block_keys));
+  const Matrices windows{array.data,
+                         array.dtype,
+                         array.row_stride,
+                         array.column_stride,
+                         {array.batch_stride, array.head_stride, array.row_stride}};
+  stack = {windows,
+           box_rows,
+           columns,
+           {is_paged ? problem.pages : problem.batch, problem.key_heads,
+            is_paged ? problem.page_size : problem.keys}};
 }
 
 Stack head_stack(const Heads& array, std::int64_t batch, std::int64_t heads, std::int64_t rows,

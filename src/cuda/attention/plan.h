@@ -46,6 +46,15 @@ struct AttentionGrid {
 Stack head_stack(const Heads& array, std::int64_t batch, std::int64_t heads, std::int64_t rows,
                  std::int64_t columns);
 
+/// K or V as TMA reads it. See kernels::MappedHeads.
+struct MappedCache {
+  MappedCache(const AttentionProblem& problem, const Heads& array, int columns, int block_keys);
+
+  int box_rows;
+  bool slides;
+  Stack stack;
+};
+
 /// Whether rows of that many columns are contiguous, and whole aligned runs of `elements`.
 bool has_aligned_runs(const Heads& array, std::int64_t columns, std::int64_t elements);
 

@@ -48,7 +48,7 @@ std::string portable_config(const AttentionProblem& problem, const AttentionPlan
   return type_member("Q", spell(problem.q.dtype)) + type_member("K", spell(problem.k.dtype)) +
          type_member("V", spell(problem.v.dtype)) + constant("warps", plan.warps) +
          constant("width", plan.width) + constant("vectors", vectors) +
-         constant("is_paged", problem.page_table.data != nullptr) +
+
          constant("products", spell(plan.arithmetic));
 }
 
@@ -59,18 +59,21 @@ KernelSource loop_source(const AttentionProblem& problem, const AttentionPlan& p
   const bool scales_first = problem.softcap != 0.0F || !(problem.scale > 0x1p-100F) ||
                             plan.element == DType::float32 ||
                             (has_mask && problem.mask.dtype != DType::boolean);
-  // Hopper may start a sequence's last block at any key.
-  const bool mask_pairs = has_mask && has_aligned_runs(problem.mask, problem.keys, 2) &&
-                          !(is_hopper && problem.lengths.data != nullptr);
+  const bool mask_pairs = has_mask && has_aligned_runs(problem.mask, problem.keys, 2);
+  const int sums = plan.rows / plan.warps * (plan.keys + plan.value_depth) / 32;
   const std::string config =
       type_member("Element", spell(plan.element)) + type_member("Mask", mask_type(problem.mask)) +
       type_member("Out", spell(has_parts ? DType::float32 : problem.out.dtype)) +
       type_member("Sink", problem.sinks.data == nullptr ? "void" : spell(problem.sinks.dtype)) +
       constant("rows", plan.rows) + constant("keys", plan.keys) + constant("depth", plan.depth) +
       constant("value_depth", plan.value_depth) + constant("stages", plan.stages) +
-      constant("packs", !is_hopper) + constant("has_mask", has_mask) +
-      constant("mask_pairs", mask_pairs) + constant("caps", problem.softcap != 0.0F) +
-      constant("scales_first", scales_first) + constant("writes_parts", has_parts) +
+      constant("packs", !is_hopper) +
+      constant("shifts_tail", is_hopper && problem.lengths.data != nullptr) +
+      constant("has_mask", has_mask) + constant("mask_pairs", mask_pairs) +
+      constant("has_spare_registers", sums <= 160 && plan.element != DType::float32) +
+      constant("is_paged", problem.page_table.data != nullptr) +
+      constant("caps", problem.softcap != 0.0F) + constant("scales_first", scales_first) +
+      constant("writes_parts", has_parts) +
       constant("aligned", has_parts || has_aligned_runs(problem.out, problem.value_depth, 4)) +
       (is_hopper ? constant("query_stages", plan.query_stages) : portable_config(problem, plan));
   return Entry{is_hopper ? "wootz_hopper_attention" : "wootz_portable_attention",

@@ -20,7 +20,7 @@ struct CostModel {
   double repack_memory_ratio = 0.981;
   double repack_tile = 0.754;
   double repack_gathered_tile = 1.46;
-  double repack_pieces_tile = 0.736;
+  double repack_pieces_tile = 0.658;
   double sum_launch = 1.16;
   double sum_million_outputs = 6.28;
   double sum_million_terms = 0.00232;
@@ -37,19 +37,19 @@ struct CostModel {
   double dots_latency_per_work = 6.26;
 
   // Loop::outer. Work is a block's share of a multiprocessor's time, and a store is a warp's.
-  double outer_launch = 0.689;
-  double outer_block = 0.231;
-  double outer_store = 0.000531;
-  double outer_sum = 0.000455;
-  double outer_word = 0.00141;
-  double outer_load = 0.000127;
-  double outer_transposing_load = 9.96e-05;
-  double outer_stage = 0.0297;
-  double outer_stage_latency = 0.042;
-  double outer_short_run_lanes = 0.458;
-  double outer_latency = 0.378;
-  double outer_latency_per_work = 1.49;
-  double outer_memory_ratio = 1.03;
+  double outer_launch = 0.804;
+  double outer_block = 0.22;
+  double outer_store = 0.000243;
+  double outer_sum = 0.000411;
+  double outer_word = 0.00125;
+  double outer_load = 0.000123;
+  double outer_transposing_load = 0.000132;
+  double outer_stage = 0.03;
+  double outer_stage_latency = 0.0415;
+  double outer_short_run_lanes = 3.34;
+  double outer_latency = 0.237;
+  double outer_latency_per_work = 1.59;
+  double outer_memory_ratio = 1.06;
   double outer_unaligned_columns = 0.0865;
 
   // Loop::portable. Work is a block's share of a multiprocessor's time. Sizes are in kilobytes, or
@@ -60,10 +60,10 @@ struct CostModel {
   double portable_step = 0.054;
   double portable_fragments = 0.000474;
   double half_sums = 0.0171;
-  double fma_sums = 0.205;
-  double split_sums = 0.133;
-  double split_step_sums = 0.0182;
-  double strip_split_ratio = 1;
+  double fma_sums = 0.233;
+  double split_sums = 0.128;
+  double split_step_sums = 0.0192;
+  double strip_split_ratio = 1.23;
   double pieces_sums = 2.67e-05;
   double aligned_load = 0.00623;
   double word_load = 0.0122;
@@ -91,7 +91,7 @@ struct CostModel {
   double wgmma_sums = 0.0157;
   double wgmma_operand_row = 9.62e-05;
   double wgmma_narrow_sums = 0.00066;
-  double wgmma_pieces_sums = 0.00975;
+  double wgmma_pieces_sums = 0.0101;
   double hopper_least_step = 0.152;
   double hopper_step_latency = 0.803;
   double tma_row = 0.000783;

@@ -159,7 +159,7 @@ void GemmSetup::fit_outer() {
   const int depth = static_cast<int>(std::min<std::int64_t>(problem.k, outer_stages * outer_depth));
   threads = outer_threads;
   stages = outer_stages;
-  resident_blocks = plan.tile.sums_per_thread() > 32 ? 4 : 6;
+  resident_blocks = (plan.tile.sums_per_thread() > 32 ? 4 : 6) - int{problem.has_c()};
   launch_shared_bytes = shared_bytes = 4 * outer_pitch(plan.tile.rows, plan.tile.columns) * depth;
 }
 

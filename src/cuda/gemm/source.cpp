@@ -126,6 +126,14 @@ Entry loop_entry(const GemmSetup& setup, const char* name, const char* body, con
   return entry;
 }
 
+/// Smaller tiles wait for memory, and have more blocks to fill each other's gaps.
+bool interleaves(const GemmSetup& setup) {
+  const GemmPlan& plan = setup.plan;
+  return plan.arithmetic == Arithmetic::half && !setup.is_masked() &&
+         plan.tile.sums_per_thread() >= 64 && plan.tile.depth_bytes == 128 &&
+         setup.a_access != Access::elements && setup.b_access != Access::elements;
+}
+
 KernelSource gemm_source(const GemmSetup& setup) {
   const GemmPlan& plan = setup.plan;
   Entry entry =
@@ -156,8 +164,9 @@ KernelSource gemm_source(const GemmSetup& setup) {
            join("kernels::Epilogue<MMA, Fused, ", spell_addend(setup), ", ", store, ", ",
                 plan.schedule == Schedule::dense, ">"),
            "kernels/epilogue.cuh");
-  if (plan.loop == Loop::hopper)
-    entry.config += join("static constexpr int teams = ", plan.tile.teams, ";\n");
+  entry.config += plan.loop == Loop::hopper
+                      ? join("static constexpr int teams = ", plan.tile.teams, ";\n")
+                      : join("static constexpr bool interleaves = ", interleaves(setup), ";\n");
   if (setup.lists_rows()) entry.headers.emplace_back("kernels/gather_loader.cuh");
   return entry.source();
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cuda/attention/source.h"
 #include "cuda/gemm/source.h"
 
 namespace wootz::test {
@@ -130,6 +131,34 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::MaskedProbl
       variants.push_back({origin, loop.text, traits});
     }
   }
+  return variants;
+}
+
+std::vector<KernelVariant> kernel_variants(const std::vector<detail::AttentionProblem>& problems,
+                                           const GpuProperties& gpu, Coverage coverage) {
+  std::vector<KernelVariant> variants;
+  for (const detail::AttentionProblem& problem : problems) {
+    const std::string sample = numbered("sample", &problem - problems.data());
+    const std::vector<AttentionPlan> plans = candidate_plans(problem, gpu);
+    for (const AttentionPlan& plan : plans) {
+      // Of each height, the widest tile has the fewest registers to spare.
+      const bool is_widest = std::ranges::none_of(plans, [&](const AttentionPlan& other) {
+        return other.loop == plan.loop && other.rows == plan.rows && other.keys > plan.keys;
+      });
+      const bool is_usual = gpu.hopper == (plan.loop == Loop::hopper);
+      for (const KernelSource& source : kernel_sources(problem, plan, gpu)) {
+        Traits traits{source.name};
+        if (source.name.ends_with("attention")) {
+          traits.insert(source.name + numbered("arithmetic", plan.arithmetic));
+          if (coverage == Coverage::pairs && is_usual && is_widest)
+            traits.insert(sample + numbered("rows", gpu.hopper ? plan.rows : 0));
+        }
+        variants.push_back({to_string(plan) + " of attention" + sample, source.text, traits});
+      }
+    }
+  }
+  // Ties go to the first, which should be the larger tile.
+  std::ranges::reverse(variants);
   return variants;
 }
 

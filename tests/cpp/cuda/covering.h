@@ -37,6 +37,9 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::cuda::Route
 std::vector<KernelVariant> kernel_variants(const std::vector<detail::MaskedProblem>& problems,
                                            const GpuProperties& gpu, Coverage coverage);
 
+std::vector<KernelVariant> kernel_variants(const std::vector<detail::AttentionProblem>& problems,
+                                           const GpuProperties& gpu, Coverage coverage);
+
 Traits traits_of(const std::vector<KernelVariant>& variants);
 
 /// A small subset with the same traits.

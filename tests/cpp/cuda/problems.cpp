@@ -69,6 +69,28 @@ GemmProblem random_problem(Random& random) {
   return random_problem(random, sizes[0], sizes[1], random.one_in(50) ? 0 : sizes[2]);
 }
 
+detail::AttentionProblem plain_attention(Index queries, int depth, int value_depth, DType dtype) {
+  const auto array = [&](Index heads, Index rows, Index columns) {
+    return detail::Heads{reinterpret_cast<void*>(1ULL << 40),
+                         dtype,
+                         heads * rows * columns,
+                         rows * columns,
+                         columns,
+                         1};
+  };
+  return {.batch = 2,
+          .query_heads = 16,
+          .key_heads = 4,
+          .queries = queries,
+          .keys = 2048,
+          .depth = depth,
+          .value_depth = value_depth,
+          .q = array(16, queries, depth),
+          .k = array(4, 2048, depth),
+          .v = array(4, 2048, value_depth),
+          .out = array(16, queries, value_depth)};
+}
+
 std::string describe(const GemmProblem& problem) {
   std::string text =
       to_string(problem.batch) + " of " + to_string(Dims{problem.m, problem.n, problem.k});

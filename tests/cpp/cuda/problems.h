@@ -5,6 +5,7 @@
 #include <string>
 
 #include "cuda/gemm/setup.h"
+#include "ops/attention_problem.h"
 #include "ops/indexing.h"
 
 namespace wootz::test {
@@ -28,6 +29,9 @@ GemmProblem random_problem(Random& random, Index m, Index n, Index k);
 
 /// The same, with sizes from one element to billions.
 GemmProblem random_problem(Random& random);
+
+/// Two sequences of 2048 keys in row-major arrays, with 16 query heads and 4 key heads.
+detail::AttentionProblem plain_attention(Index queries, int depth, int value_depth, DType dtype);
 
 std::string describe(const GemmProblem& problem);
 

@@ -92,6 +92,28 @@ std::vector<detail::MaskedProblem> masked_problems() {
   return problems;
 }
 
+std::vector<detail::AttentionProblem> attention_problems() {
+  std::vector<detail::AttentionProblem> problems;
+  const auto add = [&](Index queries, int depth, int value_depth,
+                       DType dtype = DType::bfloat16) -> auto& {
+    return problems.emplace_back(plain_attention(queries, depth, value_depth, dtype));
+  };
+  for (const int depth : {64, 80, 128, 256}) add(2048, depth, depth);
+  add(2048, 192, 128, DType::float16);
+  add(2048, 128, 128, DType::float32);
+  add(1, 576, 512);
+  void* const anywhere = problems[0].q.data;
+  add(2048, 128, 128).mask = {anywhere, DType::boolean, 0, 0, 2048, 1};
+  auto& biased = add(2048, 128, 128);
+  biased.mask = {anywhere, DType::bfloat16, 0, 0, 2048, 1};
+  biased.sinks = {anywhere, DType::float32, 0, 1};
+  biased.softcap = 30;
+  auto& paged = add(2048, 128, 128);
+  paged.lengths = paged.page_table = {anywhere, DType::int32, 1};
+  paged.pages = paged.page_size = 16;
+  return problems;
+}
+
 std::vector<std::string> faults_of(const std::string& source, const std::string& architecture) {
   try {
     return faults_in(compile(source, architecture).log);
@@ -105,6 +127,8 @@ void check_kernels(const GpuProperties& gpu, Coverage coverage) {
   std::ranges::copy(covering_subset(kernel_variants(routed_problems(), gpu, coverage)),
                     std::back_inserter(variants));
   std::ranges::copy(covering_subset(kernel_variants(masked_problems(), gpu, coverage)),
+                    std::back_inserter(variants));
+  std::ranges::copy(covering_subset(kernel_variants(attention_problems(), gpu, coverage)),
                     std::back_inserter(variants));
   CHECK(!variants.empty());
   std::vector<std::vector<std::string>> faults(variants.size());

@@ -47,16 +47,27 @@ TEST(attention_masks_that_hide_whole_tiles) {
 TEST(attention_bias_and_softcap) {
   Random random(2);
   const auto bias = [&](Index, Index key) { return key / 128 == 1 ? -INFINITY : random.real(); };
-  Attention call({2, 2, 1, 140, 501, 128}, bfloat16);
+  check_attention(Attention({2, 2, 1, 140, 501, 128}, bfloat16)
+                      .with_mask({float32, {2, 140, 501}}, bias)
+                      .softcap(3));
   check_attention(
-      call.with_lengths({501, 333}).with_mask({float32, {2, 140, 501}}, bias).softcap(3));
+      Attention({2, 2, 1, 140, 502, 128}, bfloat16).with_mask({bfloat16, {140, 502}}, bias));
 }
 
-TEST(attention_pages_and_float32) {
-  for (const DType dtype : {bfloat16, float32}) {
-    Attention call({3, 8, 2, 20, 640, 128}, dtype);
-    check_attention(call.with_lengths({640, 17, 333}).paged(16).causal());
+TEST(attention_pages_with_tails_gaps_and_a_bad_entry) {
+  for (const Index page_size : {8, 48, 256}) {
+    Attention call({4, 4, 2, 150, 768, 128}, bfloat16);
+    call.with_lengths({768, 5, 333, 600}).paged(page_size).window(300, 2).heads_inside();
+    std::vector<Index>& entries = call.page_table.value().values;
+    entries[1] = -1;
+    entries[entries.size() / 4 * 3] = 9999;
+    check_attention(call);
   }
+}
+
+TEST(attention_float32) {
+  Attention call({3, 8, 2, 20, 640, 128}, float32);
+  check_attention(call.with_lengths({640, 17, 333}).paged(16).causal());
   check_attention(Attention({1, 2, 2, 70, 300, 40}, float32).misaligned());
 }
 

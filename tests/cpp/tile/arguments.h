@@ -19,6 +19,7 @@ struct Strided {
 enum class Method {
   aligned,
   checked,
+  vectors,
   unaligned,
   words,
   apply,

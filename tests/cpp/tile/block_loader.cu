@@ -25,6 +25,8 @@ WOOTZ_DEVICE void asynchronous(const Arguments& arguments) {
     loader.load_unchecked(shared.tile);
   } else if (arguments.method == Method::unaligned) {
     loader.load_unaligned(shared.tile, shared.overhang, arguments.rows, arguments.columns);
+  } else if (arguments.method == Method::vectors) {
+    loader.load_vectors(shared.tile, arguments.rows, arguments.columns);
   } else if (arguments.method == Method::words) {
     loader.load_words(shared.tile, arguments.rows, arguments.columns);
   } else {

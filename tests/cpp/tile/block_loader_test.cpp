@@ -62,7 +62,8 @@ void check_loads(const char* body, Method method) {
     };
     for (int round = 0; round < 48; ++round) {
       const int valid_rows = part_of(rows);
-      const int unit = method == Method::words && variant.dtype(0) != DType::float32 ? 2 : 1;
+      const int unit_bytes = method == Method::vectors ? 16 : method == Method::words ? 4 : 1;
+      const int unit = ceil_div(unit_bytes, static_cast<int>(size_of(variant.dtype(0))));
       check_load(variant, method, random, valid_rows, part_of(columns / unit) * unit);
     }
   }
@@ -73,6 +74,8 @@ void check_loads(const char* body, Method method) {
 TEST(block_loader_copies_whole_tiles) { check_loads("asynchronous", Method::aligned); }
 
 TEST(block_loader_fills_edges_with_zeros) { check_loads("asynchronous", Method::checked); }
+
+TEST(block_loader_copies_whole_vectors) { check_loads("asynchronous", Method::vectors); }
 
 TEST(block_loader_realigns_rows_at_any_address) { check_loads("asynchronous", Method::unaligned); }
 

@@ -19,7 +19,14 @@ WOOTZ_DEVICE void multiply(const Arguments& arguments) {
   for (int step = 0; step < arguments.steps; ++step) {
     read_operand(shared.a, arguments.a, step);
     read_operand(shared.b, arguments.b, step);
-    product.multiply(sums, shared.a, shared.b, step > 0);
+    if (sizeof(T) == 4 || step != 1) {
+      product.multiply(sums, shared.a, shared.b, step > 0);
+    } else if constexpr (sizeof(T) == 2) {
+      int calls = 0;
+      product.multiply_around(sums, shared.a, shared.b,
+                              [&](int slice) { calls += slice == calls; });
+      if (calls != K / 16) __trap();
+    }
     product.template wait<0>(sums);
     __syncthreads();
   }

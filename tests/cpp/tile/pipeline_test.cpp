@@ -23,3 +23,18 @@ TEST(copy_pipeline_takes_each_step_through_its_three_callbacks) {
     }
   }
 }
+
+TEST(copy_ring_and_steady_steps_keep_the_order) {
+  Random random(10);
+  for (const Variant& variant : variants("pipeline.cu", "copy")) {
+    for (int steps = 0; steps <= 9; ++steps) {
+      const Layout layout = guarded(DType::float32, {steps, 16, 32});
+      const Input a(layout, random);
+      for (const int steady : {steps, steps - 2}) {
+        const Array out(layout);
+        variant.run(128, {.a = strided(a), .out = strided(out), .rows = steady, .steps = steps});
+        check_values(variant.line, out, a.rounded);
+      }
+    }
+  }
+}

@@ -48,7 +48,8 @@ struct AttentionSchedule {
   FastDivisor sequence_units;
   FastDivisor pack;
   FastDivisor group;
-  int batch;
+  FastDivisor batch;
+  bool shares_mask;  ///< Then the sequences run each head together, so that L2 serves its mask.
   int queries;
   int keys;
   int left;
@@ -59,9 +60,16 @@ struct AttentionSchedule {
   uint32* claimed_tiles;  ///< Null if blocks take fixed turns.
 };
 
+struct Paging {
+  IntegerArray table;
+  FastDivisor page_size;
+  int pages;
+};
+
 /// The same for both loops.
 struct AttentionParams {
   AttentionSchedule schedule;
+  Paging paging;
   HeadArray mask;
   HeadArray sinks;
   /// If the keys are split, these three hold a batch for each split, and `lse` lacks the log of
@@ -75,10 +83,15 @@ struct AttentionParams {
   float softcap;
 };
 
+/// Slots past a sequence's length may hold NaN, so with lengths the map slides: its second axis is
+/// a window of one box, which the third moves to any row. A sequence's tail, which is less than a
+/// box, starts before the window. So it lands at the end of its box, after zeros.
 struct MappedHeads {
   ptx::TensorMap map;
   int batch_step;  ///< Along the map's third axis.
   int head_step;
+  int row_step;  ///< 0 unless the map slides.
+  int box_rows;
 };
 
 struct HopperAttentionParams {
@@ -88,9 +101,6 @@ struct HopperAttentionParams {
 
 struct PortableAttentionParams {
   HeadArray q, k, v;
-  IntegerArray page_table;
-  FastDivisor page_size;
-  int pages;
   AttentionParams attention;
 };
 

@@ -46,23 +46,28 @@ class PortableAttention {
         tile.template locate<true>(attention.schedule, warp_row).query < attention.schedule.queries;
 
     KeyValueLoader<Config, typename C::Keys, key_chunks> loader(params, tile);
-    if (tile.steps > 0) load_queries(params, tile, shared);
-    tile::CopyRing<stages> ring(
-        [&](int stage) { loader.load(shared.ring[stage], stage % chunks); });
+
+    tile::CopyRing<stages> ring([&](int stage) {
+      loader.load(shared.ring[stage], stage % chunks);
+      if (stage == 0 && tile.steps > 0) load_queries(params, tile, shared);
+    });
     const auto next_chunk = [&](int chunk) -> const typename C::Keys& {
       return shared.ring[ring.next(
           [&](int stage) { loader.load(shared.ring[stage], (chunk + stages - 1) % chunks); })];
     };
-    const PageTable table(params, tile.batch, tile.length);
-    const bool is_broken = Config::is_paged && tile.split == 0 && table.is_broken();
+    const PageTable table(attention.paging, tile);
+    PageTable::Survey survey{};
+    if (Config::is_paged && has_rows) survey = table.survey(tile.owned_begin, tile.owned_end);
+    tile.is_broken = survey.is_broken;
 
-    const ScoreRules<Config, Scores> rules(attention, tile, warp_row);
+    ScoreRules<Config, Scores> rules(attention, tile, warp_row);
     Products products(warp, shared.rooms[warp]);
     tile::OnlineSoftmax<C::warp_rows, !Config::scales_first> softmax(attention.scale);
     typename C::Sums sums = {};
 #pragma unroll 1
     for (int step = 0; step < tile.steps; ++step) {
       const KeyBlock block = tile.next_block();
+      if (has_rows) rules.start(block);
       Scores scores = {};
 #pragma unroll unrolled_key_chunks
       for (int chunk = 0; chunk < key_chunks; ++chunk) {
@@ -71,8 +76,8 @@ class PortableAttention {
           products.add_scores(scores, shared.q[chunk], keys, Config::depth - chunk * Config::width);
       }
       if (has_rows) {
-        rules.apply(scores, block, block.begin);
-        if constexpr (Config::is_paged) hide_absent_pages(scores, table, block.begin);
+        rules.apply(scores, block);
+        if (survey.has_gaps) hide_absent_pages(scores, table, block.begin);
         sums.row_apply(softmax.update(scores),
                        [](float sum, float factor) { return sum * factor; });
       }
@@ -84,22 +89,21 @@ class PortableAttention {
       }
     }
     if (!has_rows) return;
-    AttentionResults<Config, typename C::Sums>::store(
-        attention, tile, warp_row, sums, softmax, is_broken ? __uint_as_float(0x7fffffff) : 0.0F);
+    AttentionResults<Config, typename C::Sums>::store(attention, tile, warp_row, sums, softmax);
   }
 
  private:
   WOOTZ_DEVICE static void load_queries(const Params& params, const AttentionPlace& place,
                                         Shared& shared) {
+    using Rows = ScatteredRows<Config, typename C::Queries>;
     const AttentionSchedule& schedule = params.attention.schedule;
+    const auto [query, head] = place.locate<true>(schedule, Rows::lane_row());
+    const int64 offset =
+        query < schedule.queries ? params.q.offset(place.batch, head, query) : no_row;
 #pragma unroll 1
     for (int chunk = 0; chunk < key_chunks; ++chunk) {
-      load_rows<Config, typename Config::Q>(
-          shared.q[chunk], params.q, chunk * Config::width, params.attention.depth,
-          [&](int /*pass*/, int row) {
-            const auto [query, head] = place.locate<true>(schedule, row);
-            return query < schedule.queries ? params.q.offset(place.batch, head, query) : no_row;
-          });
+      Rows::template load<typename Config::Q>(shared.q[chunk], params.q, offset,
+                                              chunk * Config::width, params.attention.depth);
     }
   }
 
@@ -108,8 +112,8 @@ class PortableAttention {
     uint64 absent = 0;
 #pragma unroll
     for (int first = 0; first < Config::keys; first += 32) {
-      absent |= uint64{__ballot_sync(~0U, table.page_of(begin + first + ptx::lane_index()) < 0)}
-                << first;
+      const int key = begin + first + ptx::lane_index();
+      absent |= uint64{__ballot_sync(~0U, table.page_in(table.entry_of(key), key) < 0)} << first;
     }
     if (absent == 0) return;
     scores.transform([=](float score, int /*row*/, int column) {

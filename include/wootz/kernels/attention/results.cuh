@@ -14,20 +14,19 @@ class AttentionResults {
   using Pair = tile::Pair<Out>;
 
  public:
-  /// `poison` is 0, or NaN to spoil every row.
   template <class Softmax>
   WOOTZ_DEVICE static void store(const AttentionParams& params, const AttentionPlace& place,
-                                 int warp_row, const Values& values, const Softmax& softmax,
-                                 float poison = 0.0F) {
+                                 int warp_row, const Values& values, const Softmax& softmax) {
     const AttentionSchedule& schedule = params.schedule;
-    const int batch = place.split * schedule.batch + place.batch;
+    const int batch = place.split * schedule.batch.value + place.batch;
     const int column = place.value_tile * Values::columns;
 #pragma unroll
     for (int i = 0; i < Values::rows / 8; ++i) {
       const auto [query, head] =
           place.locate<Config::packs>(schedule, warp_row + 8 * i + tile::lane_row());
       float most = softmax.most(i);
-      float total = softmax.total(i) + poison;
+      float total = softmax.total(i);
+      if (Config::is_paged && place.is_broken) total = __uint_as_float(0x7fffffff);
       const bool saw_keys = total != 0.0F;
       float factor = 1.0F;
       if constexpr (!is_same<typename Config::Sink, void>) {
@@ -64,12 +63,16 @@ class AttentionResults {
       // Neighbours swap pairs, so that each store fills whole sectors.
       const bool is_odd = ptx::lane_index() % 2 != 0;
       const int first = tile::lane_column() + (is_odd ? 6 : 0);
+      to += first;
+      columns -= first;
+      ptx::pin_register(to);  // Or each store would work out its own address.
+      ptx::pin_register(columns);
 #pragma unroll
       for (int j = 0; j < Values::columns / 8; j += 2) {
         const uint32 left = pair(j).bits;
         const uint32 right = pair(j + 1).bits;
         const uint32 other = __shfl_xor_sync(~0U, is_odd ? left : right, 1);
-        ptx::store_global_if(8 * j < columns - first, to + first + 8 * j, is_odd ? other : left,
+        ptx::store_global_if(8 * j < columns, to + 8 * j, is_odd ? other : left,
                              is_odd ? right : other);
       }
     } else {

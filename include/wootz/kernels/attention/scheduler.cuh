@@ -11,13 +11,19 @@ WOOTZ_DEVICE int64 read_integer(const IntegerArray& array, int batch, int column
   return integer_of(bits, array.bytes, array.is_signed);
 }
 
-/// Where a tile's rows and results are.
+/// Where a tile's rows and results are, and all else that its products need to know.
 struct AttentionPlace {
   int batch;
   int head;  ///< The first of its pack.
   int row;
   int split;
   int value_tile;
+  int length;  ///< Of its sequence.
+  int steps;
+  int tail_begin;  ///< If `Config::shifts_tail`, the keys from here on lie `tail_shift` columns
+                   ///< later.
+  int tail_shift;
+  bool is_broken;  ///< Whether the page table names a page that does not exist.
 
   struct Row {
     int query;  ///< May be past the last.
@@ -36,6 +42,7 @@ struct AttentionPlace {
 struct KeyBlock {
   int begin;
   bool is_partial;  ///< Whether the array mask must be applied.
+  bool is_cut;      ///< Whether the window or the length hides anything.
 };
 
 /// Some rows, and the blocks of keys that any of them sees. Whole warps make and use it.
@@ -46,7 +53,8 @@ class AttentionTile : public AttentionPlace {
   WOOTZ_DEVICE AttentionTile(const AttentionSchedule& schedule, uint32 index) {
     const uint32 parts = schedule.splits.value * schedule.value_tiles.value;
     uint32 rest = index;
-    split = value_tile = 0;
+    split = value_tile = tail_begin = tail_shift = 0;
+    is_broken = false;
     if (parts > 1) {
       uint32 outer = schedule.splits.divide(rest);
       split = rest;
@@ -58,7 +66,13 @@ class AttentionTile : public AttentionPlace {
                                                          : schedule.last_section_units.divide(rest);
     const int row_tile = schedule.row_tiles - 1 - rank;
     uint32 unit = section * schedule.section_units.value + rest;
-    batch = schedule.sequence_units.divide(unit);
+    if (Config::has_mask && schedule.shares_mask) {
+      uint32 sequence = unit;
+      unit = schedule.batch.divide(sequence);
+      batch = sequence;
+    } else {
+      batch = schedule.sequence_units.divide(unit);
+    }
     head = unit * schedule.pack.value;
     row = row_tile * Config::rows;
     uint32 query_head = head;
@@ -81,18 +95,19 @@ class AttentionTile : public AttentionPlace {
 
   /// Call it once for each step.
   WOOTZ_DEVICE KeyBlock next_block() {
+    KeyBlock block{};
     if constexpr (Config::has_mask) {
-      const LiveStep step = live_.next(blocks_, [&](int block) { return kind(block); });
-      return {(first_block_ + step.k) * Config::keys, step.word == uint32(BlockKind::partial)};
+      const LiveStep step = live_.next(blocks_, [&](int index) { return kind(index); });
+      block = {(first_block_ + step.k) * Config::keys, step.word == uint32(BlockKind::partial)};
     } else {
-      return {first_block_++ * Config::keys, false};
+      block.begin = first_block_++ * Config::keys;
     }
+    block.is_cut = block.begin < all_see_begin_ || block.begin + Config::keys > all_see_end_;
+    return block;
   }
 
-  /// Whether the window and the length hide nothing in a block.
-  WOOTZ_DEVICE bool sees_all(int begin) const {
-    return begin >= all_see_begin_ && begin + Config::keys <= all_see_end_;
-  }
+  /// Of the next block, if there is no array mask.
+  WOOTZ_DEVICE int next_key() const { return first_block_ * Config::keys; }
 
   /// Makes a tile without steps take one in which it sees nothing.
   WOOTZ_DEVICE void take_a_step() {
@@ -102,8 +117,9 @@ class AttentionTile : public AttentionPlace {
   }
 
   int key_head;
-  int length;
-  int steps;
+  /// A range around its blocks. Those of a tile's splits cover the whole sequence.
+  int owned_begin = 0;
+  int owned_end;
 
  private:
   WOOTZ_DEVICE void find_blocks(const AttentionSchedule& schedule) {
@@ -117,11 +133,14 @@ class AttentionTile : public AttentionPlace {
     const int end = min(last + schedule.right + 1, length);
     first_block_ = begin < end ? begin / Config::keys : 0;
     blocks_ = begin < end ? ceil_div(end, Config::keys) - first_block_ : 0;
+    owned_end = length;
     if (schedule.splits.value > 1) {
       uint32 rest = blocks_ + schedule.splits.value - 1;
       const int share = max(int(schedule.splits.divide(rest)), schedule.least_split_blocks);
       const int before = min(split * share, blocks_);
       first_block_ += before;
+      if (split > 0) owned_begin = first_block_ * Config::keys;
+      if (before + share < blocks_) owned_end = (first_block_ + share) * Config::keys;
       blocks_ = min(share, blocks_ - before);
     }
     steps = blocks_;

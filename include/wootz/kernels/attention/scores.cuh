@@ -8,19 +8,41 @@
 
 namespace wootz::kernels {
 
-/// One warp's scores for one block. Their first column is the key `first`, which may lie before the
-/// block's beginning.
+/// For one warp's scores.
 template <class Config, class Scores>
 class ScoreRules {
   using Mask = typename Config::Mask;
+  using Two = Choose<sizeof(Mask) == 1, uint32, tile::Pair<Mask>>;
   static constexpr int blocks = Scores::columns / 8;
+  static_assert(!(Config::has_mask && Config::shifts_tail));
+  /// Whether a block's mask fits in spare registers, so that it can load beside the product.
+  static constexpr bool loads_early =
+      Config::mask_pairs && sizeof(Mask) < 4 && Config::has_spare_registers;
 
  public:
-  WOOTZ_DEVICE ScoreRules(const AttentionParams& params, const AttentionTile<Config>& tile,
-                          int warp_row)
+  WOOTZ_DEVICE ScoreRules(const AttentionParams& params, const AttentionPlace& tile, int warp_row)
       : params_(params), tile_(tile), warp_row_(warp_row) {}
 
-  WOOTZ_DEVICE void apply(Scores& scores, KeyBlock block, int first) const {
+  /// Call it before a block's product.
+  WOOTZ_DEVICE void start(KeyBlock block) {
+#ifndef X_NOPF
+    if constexpr (Config::mask_pairs && sizeof(Mask) > 1) {
+      // A bias has few whole blocks, and is too large to be in L2 already.
+      const int key = block.begin + Config::keys + tile::lane_column() / 2 * (128 / sizeof(Mask));
+      if (block.is_partial && key < min(block.begin + 2 * Config::keys, params_.schedule.keys)) {
+#pragma unroll
+        for (int i = 0; i < Scores::rows / 8; ++i)
+          ptx::prefetch_to_l2(params_.mask.at<Mask>(tile_.batch, row(i).head, row(i).query) + key);
+      }
+    }
+#endif
+    if constexpr (loads_early) {
+      if (block.is_partial)
+        read_mask(block.begin, [&](int i, int j, Two two) { mask_[i][j] = two; });
+    }
+  }
+
+  WOOTZ_DEVICE void apply(Scores& scores, KeyBlock block) const {
     if constexpr (Config::caps) {
       const float factor = params_.scale / params_.softcap;
       scores.transform([&](float x, int, int) { return params_.softcap * tanh(factor * x); });
@@ -28,9 +50,9 @@ class ScoreRules {
       scores.transform([&](float x, int, int) { return params_.scale * x; });
     }
     if constexpr (Config::has_mask) {
-      if (block.is_partial) apply_mask(scores, first);
+      if (block.is_partial) apply_mask(scores, block.begin);
     }
-    if (!tile_.sees_all(block.begin)) apply_window(scores, block.begin, first);
+    if (block.is_cut) apply_window(scores, block.begin);
   }
 
  private:
@@ -56,7 +78,7 @@ class ScoreRules {
     return (uint64{1} << count) - 1;
   }
 
-  WOOTZ_DEVICE void apply_window(Scores& scores, int begin, int first) const {
+  WOOTZ_DEVICE void apply_window(Scores& scores, int begin) const {
     static_assert(blocks < 32);
     const AttentionSchedule& schedule = params_.schedule;
 #pragma unroll
@@ -64,7 +86,14 @@ class ScoreRules {
       const int position = row(i).query + tile_.length - schedule.queries;
       const int low = min(max(position - schedule.left, begin), tile_.length);
       const int high = max(min(position + schedule.right + 1, tile_.length), 0);
-      const uint64 seen = before(high - first) & ~before(low - first);
+      const auto between = [&](int first, int end) {
+        return before(end - begin) & ~before(first - begin);
+      };
+      const int tail = tile_.tail_begin;
+      const uint64 seen = Config::shifts_tail ? between(low, min(high, tail)) |
+                                                    between(max(low, tail) + tile_.tail_shift,
+                                                            high + tile_.tail_shift)
+                                              : between(low, high);
 #pragma unroll
       for (int j = 0; j < blocks; ++j) {
         if ((seen >> 2 * j & 1) == 0) scores.pairs[i][j].x = tile::minus_infinity();
@@ -73,20 +102,39 @@ class ScoreRules {
     }
   }
 
-  WOOTZ_DEVICE static void mask_score(float& score, Mask value) {
+  WOOTZ_DEVICE static void mask_scores(tile::Pair<float>& scores, Two two) {
     if constexpr (is_same<Mask, unsigned char>) {
-      if (value == 0) score = tile::minus_infinity();
+      if ((two & 0xff) == 0) scores.x = tile::minus_infinity();
+      if ((two & 0xff00) == 0) scores.y = tile::minus_infinity();
     } else {
-      score += ptx::to_float(value);
+      scores = {scores.x + two.first(), scores.y + two.second()};
     }
   }
 
-  WOOTZ_DEVICE void apply_mask(Scores& scores, int first) const {
-    struct alignas(Config::mask_pairs ? 2 * sizeof(Mask) : sizeof(Mask)) Two {
-      Mask x, y;
-    };
-    const int key = first + tile::lane_column();
-    const auto has = [&](int right) { return uint32(key + right) < uint32(params_.schedule.keys); };
+  WOOTZ_DEVICE void apply_mask(Scores& scores, int begin) const {
+    if constexpr (loads_early) {
+      Scores::for_each_block([&](int i, int j) { mask_scores(scores.pairs[i][j], mask_[i][j]); });
+    } else {
+      read_mask(begin, [&](int i, int j, Two two) { mask_scores(scores.pairs[i][j], two); });
+    }
+  }
+
+  WOOTZ_DEVICE static Two join(Mask x, Mask y) {
+    if constexpr (sizeof(Mask) == 1) {
+      return x | y << 8;
+    } else if constexpr (sizeof(Mask) == 2) {
+      return {x.bits | uint32{y.bits} << 16};
+    } else {
+      return {x, y};
+    }
+  }
+
+  /// Calls `use(i, j, two)` for each of this lane's pairs.
+  template <class Use>
+  WOOTZ_DEVICE void read_mask(int begin, Use use) const {
+    const int key = begin + tile::lane_column();
+    int left = params_.schedule.keys - key;
+    ptx::pin_register(left);
     const int64 stride = Config::mask_pairs ? 1 : params_.mask.column_stride;
 #pragma unroll
     for (int i = 0; i < Scores::rows / 8; ++i) {
@@ -95,22 +143,23 @@ class ScoreRules {
 #pragma unroll
       for (int j = 0; j < blocks; ++j, from += 8 * stride) {
         // The compiler moves no load past this, so that it cannot fill the registers with them.
-        if ((!Config::mask_pairs || sizeof(Mask) == 4) && j % 8 == 0) __syncwarp();
+        if (!loads_early && j % 8 == 0) __syncwarp();
         Two two{};
         if constexpr (Config::mask_pairs) {
-          if (has(8 * j)) two = *reinterpret_cast<const Two*>(from);
+          if (8 * j < left)
+            two = *reinterpret_cast<const Choose<sizeof(Mask) == 1, uint16, Two>*>(from);
         } else {
-          two = {has(8 * j) ? from[0] : Mask{}, has(8 * j + 1) ? from[stride] : Mask{}};
+          two = join(8 * j < left ? from[0] : Mask{}, 8 * j + 1 < left ? from[stride] : Mask{});
         }
-        mask_score(scores.pairs[i][j].x, two.x);
-        mask_score(scores.pairs[i][j].y, two.y);
+        use(i, j, two);
       }
     }
   }
 
   const AttentionParams& params_;
-  const AttentionTile<Config>& tile_;
+  const AttentionPlace& tile_;
   int warp_row_;
+  Two mask_[Scores::rows / 8][blocks];
 };
 
 }  // namespace wootz::kernels
