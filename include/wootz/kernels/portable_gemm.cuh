@@ -5,9 +5,6 @@
 #include "wootz/tile/pipeline.cuh"
 #include "wootz/tile/shared_tile.cuh"
 
-#ifndef WX
-#define WX 12
-#endif
 namespace wootz::kernels {
 
 /// The main loop for sm_80 and later: a block per tile, in which all warps both load and multiply.
@@ -83,12 +80,12 @@ class PortableGemm {
         k_step.multiply(stage.a, stage.b, k, step == 0, b.depth_of(KStep::b_block(k)), b.extent());
       }
     };
-    if constexpr (Config::interleaves && WX > 0) {
+    if constexpr (Config::interleaves) {
       const auto steady = [&](int index, int later_step, int later_index) {
         Stage& later = ring.stages[later_index];
         k_step.multiply_around(ring.stages[index].a, ring.stages[index].b, [&](int slice) {
-          if (slice == WX / 10 - 1) a.load_whole(later.a, tile.k_step(later_step));
-          if (slice == WX % 10 - 1) b.load_whole(later.b, tile.k_step(later_step));
+          if (slice == 1) a.load_whole(later.a, tile.k_step(later_step));
+          if (slice == 2) b.load_whole(later.b, tile.k_step(later_step));
         });
       };
       const int whole_steps = min(a.whole_blocks(), b.whole_blocks()) - tile.k_first;

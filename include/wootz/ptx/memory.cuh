@@ -35,10 +35,6 @@ WOOTZ_DEVICE void store_shared(void* shared, uint4 words) {
                : "memory");
 }
 
-WOOTZ_DEVICE void prefetch_to_l2(const void* global) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
-}
-
 /// What a copy brings into L2: all of each 128-byte line that it touches, or no more than it needs.
 enum class Fetch { lines, exact };
 

@@ -102,7 +102,7 @@ class AttentionCandidates {
     const int weight_bytes = plan.element == DType::float32 ? 4 * plan.rows * plan.keys : 1024;
     const int other_bytes = weight_bytes + plan.rows * ceil_div(plan.depth, plan.width) * row_bytes;
     // Few rows wait for memory, and many gain more from room for another block.
-    const int wanted = problem_.queries * problem_.group() <= 64 ? 5 : 2;
+    const int wanted = problem_.queries * problem_.group() <= 64 ? 5 : plan.width == 64 ? 3 : 2;
     plan.stages =
         std::min((portable_attention_bytes - other_bytes) / (plan.keys * row_bytes), wanted);
     plan.shared_bytes = other_bytes + plan.stages * plan.keys * row_bytes;

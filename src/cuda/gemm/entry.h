@@ -36,7 +36,7 @@ struct Entry {
   int resident_blocks = 1;  ///< Per multiprocessor. It caps the registers.
 
   KernelSource source() const {
-    std::string text = getenv("WX") ? std::string("#define WX ") + getenv("WX") + "\n" : "";
+    std::string text;
     for (const std::string& header : headers) text += join("#include \"wootz/", header, "\"\n");
     text += join(
         "namespace wootz::kernels {\nstruct Config {\n", config, "};\n}\n",

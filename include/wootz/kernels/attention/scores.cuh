@@ -25,17 +25,6 @@ class ScoreRules {
 
   /// Call it before a block's product.
   WOOTZ_DEVICE void start(KeyBlock block) {
-#ifndef X_NOPF
-    if constexpr (Config::mask_pairs && sizeof(Mask) > 1) {
-      // A bias has few whole blocks, and is too large to be in L2 already.
-      const int key = block.begin + Config::keys + tile::lane_column() / 2 * (128 / sizeof(Mask));
-      if (block.is_partial && key < min(block.begin + 2 * Config::keys, params_.schedule.keys)) {
-#pragma unroll
-        for (int i = 0; i < Scores::rows / 8; ++i)
-          ptx::prefetch_to_l2(params_.mask.at<Mask>(tile_.batch, row(i).head, row(i).query) + key);
-      }
-    }
-#endif
     if constexpr (loads_early) {
       if (block.is_partial)
         read_mask(block.begin, [&](int i, int j, Two two) { mask_[i][j] = two; });
