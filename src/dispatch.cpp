@@ -1,6 +1,7 @@
 // The public operators: check the call, then hand its problem to the back end of its device.
 
 #include "cpu/attention.h"
+#include "cpu/conv.h"
 #include "cpu/gather.h"
 #include "cpu/gemm.h"
 #include "cpu/masked.h"
@@ -10,6 +11,7 @@
 #include "cuda/masked.h"
 #include "ops/attention.h"
 #include "ops/block_masked_mm.h"
+#include "ops/conv.h"
 #include "ops/gather_mm.h"
 #include "ops/matmul.h"
 
@@ -27,6 +29,16 @@ void run(const std::optional<detail::GemmProblem>& problem, const Context& conte
     detail::cpu::gemm(*problem);
   } else {
     detail::cuda::gemm(*problem, context);
+  }
+}
+
+void run(const detail::ConvCall& call, const View& out, const Context& context) {
+  const std::vector<detail::ConvProblem> phases = detail::conv_phases(call, out);
+  if (phases.empty()) return;
+  if (on_cpu(phases.front())) {
+    detail::cpu::convolve(phases);
+  } else {
+    static_cast<void>(context), throw DeviceError("convolutions have no GPU back end");
   }
 }
 
@@ -79,6 +91,41 @@ void block_masked_mm(const ConstView& a, const ConstView& b, const View& out,
   } else {
     detail::cuda::block_masked_mm(*problem, context);
   }
+}
+
+void conv1d(const ConstView& input, const ConstView& weight, const View& out,
+            const ConvOptions& options, const Context& context) {
+  run(detail::conv_call(1, input, weight, options), out, context);
+}
+
+void conv2d(const ConstView& input, const ConstView& weight, const View& out,
+            const ConvOptions& options, const Context& context) {
+  run(detail::conv_call(2, input, weight, options), out, context);
+}
+
+void conv3d(const ConstView& input, const ConstView& weight, const View& out,
+            const ConvOptions& options, const Context& context) {
+  run(detail::conv_call(3, input, weight, options), out, context);
+}
+
+void conv_transpose1d(const ConstView& input, const ConstView& weight, const View& out,
+                      const ConvTransposeOptions& options, const Context& context) {
+  run(detail::conv_call(1, input, weight, options), out, context);
+}
+
+void conv_transpose2d(const ConstView& input, const ConstView& weight, const View& out,
+                      const ConvTransposeOptions& options, const Context& context) {
+  run(detail::conv_call(2, input, weight, options), out, context);
+}
+
+void conv_transpose3d(const ConstView& input, const ConstView& weight, const View& out,
+                      const ConvTransposeOptions& options, const Context& context) {
+  run(detail::conv_call(3, input, weight, options), out, context);
+}
+
+void conv_general(const ConstView& input, const ConstView& weight, const View& out,
+                  const ConvGeneralOptions& options, const Context& context) {
+  run(detail::conv_call(input, weight, options), out, context);
 }
 
 void scaled_dot_product_attention(const ConstView& q, const ConstView& k, const ConstView& v,

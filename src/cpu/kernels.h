@@ -90,6 +90,8 @@ struct TileMask {
   const float* result_scales = nullptr;  ///< With `along_n`, a factor for each block of columns.
 };
 
+struct Windows;
+
 /// One thread's task: an m x k by k x n product and what becomes of it.
 struct Tile {
   Index m = 0;
@@ -101,6 +103,10 @@ struct Tile {
   Stack row_stack = {};
   Stack column_stack = {};  ///< The row stack of the transpose. Only the packed loop takes one.
   TileMask mask = {};
+  /// If not null, a row is the window of an output pixel, and `a` and the output start at pixel 0.
+  /// Only the packed loop takes them, and not transposed.
+  const Windows* windows = nullptr;
+  Index first_pixel = 0;
 
   [[gnu::always_inline]] Tile transposed() const {
     return {n,         m,   k, b.transposed(), a.transposed(), epilogue.transposed(), column_stack,
@@ -141,6 +147,7 @@ inline constexpr int stream_k = 8;
 using MainLoop = void (*)(const Tile&, const Workspace&);
 
 struct AttentionKernels;
+struct DepthwiseKernels;
 
 /// All that one instruction set's object exports.
 struct Kernels {
@@ -153,6 +160,7 @@ struct Kernels {
   MainLoop stream_loop;
   void (*finish)(const Epilogue&, Sums, Index rows, Index columns);
   const AttentionKernels* attention;
+  const DepthwiseKernels* depthwise;
 };
 
 }  // namespace wootz::detail::cpu

@@ -25,6 +25,13 @@ struct Machine {
   bool has_fast_bfloat16 = false;  ///< Whether `bfloat16_kernels` beat the others.
   Index l2_bytes = 0;
   int threads = 1;
+
+  /// The fastest for operands of those types.
+  const Kernels& kernels_for(DType a, DType b) const {
+    const bool in_pairs = has_fast_bfloat16 && isa.bfloat16_kernels != nullptr &&
+                          a == DType::bfloat16 && b == DType::bfloat16;
+    return in_pairs ? *isa.bfloat16_kernels : *isa.kernels;
+  }
 };
 
 /// This processor under the cap of WOOTZ_CPU_ISA, which is read once.

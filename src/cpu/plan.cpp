@@ -31,6 +31,12 @@ class Planner {
   Planner(const GemmProblem& problem, const Kernels& kernels, Index l2_bytes)
       : p_(problem), kernels_(kernels), l2_words_(l2_bytes / Index{sizeof(float)}) {}
 
+  Planner packed() const {
+    Planner planner = *this;
+    planner.loop_ = Loop::packed;
+    return planner;
+  }
+
   /// Whether B is read once, in place.
   bool is_skinny() const { return loop_ != Loop::packed; }
 
@@ -147,9 +153,7 @@ class Planner {
 };
 
 const Kernels& choose_kernels(const GemmProblem& problem, const Machine& machine) {
-  const bool in_pairs = machine.has_fast_bfloat16 && machine.isa.bfloat16_kernels != nullptr &&
-                        problem.a.dtype == DType::bfloat16 && problem.b.dtype == DType::bfloat16;
-  return in_pairs ? *machine.isa.bfloat16_kernels : *machine.isa.kernels;
+  return machine.kernels_for(problem.a.dtype, problem.b.dtype);
 }
 
 }  // namespace
@@ -206,6 +210,13 @@ Plan plan_masked(const MaskedProblem& problem, const Machine& machine) {
   Plan plan = Planner(gemm, kernels, machine.l2_bytes).masked_plan(size);
   plan.transposes = transposes;
   return plan;
+}
+
+Plan plan_windows(const GemmProblem& problem, const Machine& machine) {
+  const Planner planner =
+      Planner(problem, choose_kernels(problem, machine), machine.l2_bytes).packed();
+  const int workers = useful_workers(planner.best_tiles(1, false).cycles, machine);
+  return planner.plan(planner.best_tiles(workers, false), false, workers);
 }
 
 int useful_workers(double cycles, const Machine& machine) {

@@ -1,4 +1,5 @@
 #include "cpu/isa/attention_steps.h"
+#include "cpu/isa/depthwise_loop.h"
 #include "cpu/isa/dot_loop.h"
 #include "cpu/isa/packed_loop.h"
 #include "cpu/isa/stream_loop.h"
@@ -10,6 +11,9 @@ constexpr AttentionKernels attention_kernels{.pack_query = pack_query,
                                              .attend_packed = attend_packed,
                                              .attend_in_place = attend_in_place};
 
+constexpr DepthwiseKernels depthwise_kernels{.pack_filters = pack_filters,
+                                             .convolve = depthwise_loop};
+
 // Constant, because no code of this object may run before the processor has been checked.
 extern constinit const Kernels kernels{.lanes = lanes,
                                        .word_depth = word_depth,
@@ -19,6 +23,7 @@ extern constinit const Kernels kernels{.lanes = lanes,
                                        .dot_loop = dot_loop,
                                        .stream_loop = stream_loop,
                                        .finish = finish,
-                                       .attention = &attention_kernels};
+                                       .attention = &attention_kernels,
+                                       .depthwise = &depthwise_kernels};
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

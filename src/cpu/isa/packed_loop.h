@@ -12,19 +12,20 @@ class RowPath {
  public:
   RowPath(const Tile& tile, Index first_k, Index k) {
     const Index bytes = tile.a.element_bytes();
+    if (tile.windows != nullptr) {
+      each_window_span(*tile.windows, first_k, k, [&](const WindowSpan& span, Index /*done*/) {
+        visit(span.offset * bytes, span.length * bytes);
+      });
+      return;
+    }
     if (tile.mask.along_k == nullptr) {
       const Index fetches = ceil_div(tile.n, tile_columns) * fetches_per_panel(words_in(k));
       first_k_ = first_k;
       step_bytes_ = Lookahead::step_for(k * bytes, fetches);
       return;
     }
-    Index position = 0;
     each_span(tile, first_k, k, [&](const Span& span, Index /*word*/) {
-      const Index last = (span.first + span.length) * bytes - 1;
-      for (Index next = span.first * bytes; position < last; next += line_bytes) {
-        jumps_[count_] = std::min(next, last) - position;
-        position += jumps_[count_++];
-      }
+      visit(span.first * bytes, span.length * bytes);
     });
   }
 
@@ -33,10 +34,22 @@ class RowPath {
   }
 
  private:
+  /// One for each line, and for each span's end. The many short spans of a window may not all fit.
+  static constexpr Index most_jumps = 2 * max_block_words / line_words;
+
+  void visit(Index first, Index bytes) {
+    const Index last = first + bytes - 1;
+    for (Index next = first; position_ != last && count_ < most_jumps; next += line_bytes) {
+      jumps_[count_] = std::min(next, last) - position_;
+      position_ += jumps_[count_++];
+    }
+  }
+
   Index first_k_ = 0;
   Index step_bytes_ = 0;
   Index count_ = 0;
-  Index jumps_[2 * max_block_words / line_words];  ///< One for each line, and for each span's end.
+  Index position_ = 0;
+  Index jumps_[most_jumps];
 };
 
 /// Multiplies all rows of the tile by the packed block of B that starts at `first_k`.

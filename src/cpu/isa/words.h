@@ -10,6 +10,7 @@ namespace wootz::detail::cpu::WOOTZ_ISA {
 #ifdef WOOTZ_BFLOAT16_PAIRS
 
 inline constexpr int word_depth = 2;
+using WordElement = BFloat16;
 
 WOOTZ_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
   return _mm512_dpbf16_ps(sum, __m512bh(a), __m512bh(b));
@@ -40,6 +41,7 @@ WOOTZ_INLINE void with_operand(const Block& block, const Body& body) {
 #else
 
 inline constexpr int word_depth = 1;
+using WordElement = float;
 
 WOOTZ_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) { return a * b + sum; }
 
@@ -85,6 +87,26 @@ WOOTZ_INLINE Floats load_some_words(const T* source, Index stride, Index count) 
   return make_words([&](int i) {
     return load_some(source + i * stride, word_depth * stride, words_in(count - i));
   });
+}
+
+/// `load_some_words` for at most a vector of elements, where short runs are the usual case.
+template <class T>
+WOOTZ_INLINE Floats load_few_words(const T* source, Index stride, Index count) {
+#ifdef WOOTZ_AVX512
+  if (stride == 1) {
+    const auto mask = static_cast<std::uint32_t>((std::uint64_t{1} << count) - 1);
+    if constexpr (sizeof(T) == 4) {
+      return _mm512_maskz_loadu_ps(mask, source);
+    } else if constexpr (word_depth == 2) {
+      return Floats(_mm512_maskz_loadu_epi16(mask, source));
+    } else {
+      const __m256i elements = _mm256_maskz_loadu_epi16(mask, source);
+      return load(reinterpret_cast<const T*>(&elements));
+    }
+  }
+#endif
+  if (stride == 1 && count == lanes * word_depth) return load_words(source);
+  return load_some_words(source, stride, count);
 }
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

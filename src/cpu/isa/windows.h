@@ -1,0 +1,193 @@
+#pragma once
+
+// Packs the windows of a convolution as rows of A, straight from the image.
+
+#include <algorithm>
+
+#include "cpu/conv_kernels.h"
+#include "cpu/isa/words.h"
+
+namespace wootz::detail::cpu::WOOTZ_ISA {
+
+WOOTZ_INLINE Index clamped(Index x, Index least, Index most) {
+  return x < least ? least : x > most ? most : x;
+}
+
+WOOTZ_INLINE bool is_inside(const ConvAxis& axis, Index position) {
+  return position >= 0 && position < axis.input;
+}
+
+/// An output pixel, which can step on to the next.
+struct Pixel {
+  const Windows& windows;
+  Index image;
+  Index place[3];
+
+  Pixel(const Windows& all, Index position) : windows(all), image(position) {
+    for (int i = 2; i >= 0; --i) {
+      const Index extent = windows.axes[i].output;
+      place[i] = extent > 1 ? image % extent : 0;
+      if (extent > 1) image /= extent;
+    }
+  }
+
+  WOOTZ_INLINE Index left_in_row() const { return windows.axes[2].output - place[2]; }
+
+  /// Moves by at most `left_in_row()`.
+  WOOTZ_INLINE void advance(Index count) {
+    place[2] += count;
+    for (int i = 2; i >= 0 && place[i] == windows.axes[i].output; --i) {
+      place[i] = 0;
+      ++(i > 0 ? place[i - 1] : image);
+    }
+  }
+
+  /// Where the window starts along an axis.
+  WOOTZ_INLINE Index start(int i) const {
+    return windows.axes[i].origin + place[i] * windows.axes[i].stride;
+  }
+
+  /// The offset of the input pixel that is nearest to the window's start.
+  WOOTZ_INLINE Index nearest_input() const {
+    Index offset = image * windows.input_image_stride;
+    for (int i = 0; i < 3; ++i) {
+      offset += clamped(start(i), 0, windows.axes[i].input - 1) * windows.axes[i].input_stride;
+    }
+    return offset;
+  }
+
+  WOOTZ_INLINE Index output() const {
+    Index offset = image * windows.out_image_stride;
+    for (int i = 0; i < 3; ++i) offset += place[i] * windows.axes[i].out_stride;
+    return offset;
+  }
+};
+
+/// Steps of K that lie in one line: a tap's channels, or those of `line_taps` taps.
+struct WindowSpan {
+  Index reach[3];  ///< From the window's start to the line's, in pixels.
+  Index first;     ///< In the line.
+  Index length;
+  Index offset;  ///< From the window's start, if the window lies inside the input.
+};
+
+/// Calls `body(span, done)` for the spans of `k` steps, of which `done` precede that span.
+template <class Body>
+WOOTZ_INLINE void each_window_span(const Windows& windows, Index first_k, Index k,
+                                   const Body& body) {
+  if (k == 0) return;
+  const ConvAxis* axes = windows.axes;
+  const Index line = windows.line_taps * windows.channels;
+  const Index taps = first_k / line * windows.line_taps;
+  const Index rows = taps / axes[2].taps;
+  Index tap[3] = {rows / axes[1].taps, rows % axes[1].taps, taps % axes[2].taps};
+  for (Index done = 0, first = first_k % line; done < k; first = 0) {
+    WindowSpan span{{}, first, std::min(line - first, k - done), first * windows.channel_stride};
+    WOOTZ_UNROLL
+    for (int i = 0; i < 3; ++i) {
+      span.reach[i] = tap[i] * axes[i].dilation;
+      span.offset += std::min(span.reach[i], axes[i].input) * axes[i].input_stride;
+    }
+    body(span, done);
+    done += span.length;
+    if ((tap[2] += windows.line_taps) < axes[2].taps) continue;
+    tap[2] = 0;
+    if (++tap[1] < axes[1].taps) continue;
+    tap[1] = 0;
+    ++tap[0];
+  }
+}
+
+// The next two may write up to a vector past their end, so a row is filled from left to right.
+
+inline constexpr Index vector_elements = lanes * word_depth;
+
+WOOTZ_INLINE void clear_elements(WordElement* target, Index count) {
+  for (Index i = 0; i < count; i += vector_elements) store_bytes(target + i, Floats{});
+}
+
+/// Copies `count` elements to each of `rows` rows of packed A.
+template <class T>
+WOOTZ_INLINE void copy_elements(WordElement* target, const T* source, Index row_stride, Index rows,
+                                Index stride, Index count) {
+  const auto each_row = [&](Index i, const auto& read) {
+    for (Index row = 0; row < rows; ++row) {
+      store_bytes(target + row * packed_a_stride * word_depth + i,
+                  read(source + row * row_stride + i * stride));
+    }
+  };
+  if (stride == 1 && count >= vector_elements) {
+    for (Index i = 0; i < count; i += vector_elements) {
+      each_row(std::min(i, count - vector_elements), [](const T* at) { return load_words(at); });
+    }
+    return;
+  }
+  for (Index i = 0; i < count; i += vector_elements) {
+    const Index length = std::min(count - i, Index{vector_elements});
+    each_row(i, [&](const T* at) { return load_few_words(at, stride, length); });
+  }
+}
+
+/// Packs a span for `rows` pixels of one row of the output.
+template <class T>
+WOOTZ_INLINE void pack_span(const T* input, const Pixel& pixel, Index rows, const WindowSpan& span,
+                            WordElement* target) {
+  constexpr Index target_stride = packed_a_stride * word_depth;
+  const Windows& windows = pixel.windows;
+  const ConvAxis& axis = windows.axes[2];
+  Index line = pixel.image * windows.input_image_stride;
+  for (int i = 0; i < 2; ++i) {
+    const Index position = pixel.start(i) + span.reach[i];
+    if (!is_inside(windows.axes[i], position)) {
+      for (Index row = 0; row < rows; ++row)
+        clear_elements(target + row * target_stride, span.length);
+      return;
+    }
+    line += position * windows.axes[i].input_stride;
+  }
+  const auto source = [&](Index x, Index element) {
+    return input + (line + x * axis.input_stride + (span.first + element) * windows.channel_stride);
+  };
+  const auto pack_edge = [&](Index x, WordElement* row) {
+    x = clamped(x, -windows.line_taps, axis.input);
+    const Index begin = clamped(-x * windows.channels - span.first, 0, span.length);
+    const Index end = clamped((axis.input - x) * windows.channels - span.first, begin, span.length);
+    clear_elements(row, begin);
+    if (begin < end) {
+      copy_elements(row + begin, source(x, begin), 0, 1, windows.channel_stride, end - begin);
+    }
+    clear_elements(row + end, span.length - end);
+  };
+  Index x = pixel.start(2) + span.reach[2];
+  for (; rows > 0 && x < 0; --rows, x += axis.stride, target += target_stride) pack_edge(x, target);
+  for (; rows > 0 && x + (rows - 1) * axis.stride + windows.line_taps > axis.input; --rows) {
+    pack_edge(x + (rows - 1) * axis.stride, target + (rows - 1) * target_stride);
+  }
+  if (rows == 0) return;
+  copy_elements(target, source(x, 0), rows > 1 ? axis.stride * axis.input_stride : 0, rows,
+                windows.channel_stride, span.length);
+}
+
+/// `pack_a` for the windows of `rows` pixels from `pixel` on.
+[[gnu::noinline]] inline void pack_windows(const Block& input, Pixel pixel, Index rows,
+                                           Index first_k, Index k, float* packed) {
+  // A copy that the stores cannot alias.
+  const Windows windows = pixel.windows;
+  while (rows > 0) {
+    const Index count = std::min(rows, pixel.left_in_row());
+    auto* const target = reinterpret_cast<WordElement*>(packed);
+    with_operand(input, [&]<class T>(const T* data) {
+      each_window_span(windows, first_k, k, [&](const WindowSpan& span, Index done) {
+        pack_span(data, pixel, count, span, target + done);
+      });
+    });
+    for (Index row = 0; row < count && k % word_depth != 0; ++row) {
+      clear_elements(target + row * packed_a_stride * word_depth + k, 1);
+    }
+    pixel.advance(count);
+    rows -= count;
+    packed += count * packed_a_stride;
+  }
+}
+
+}  // namespace wootz::detail::cpu::WOOTZ_ISA
