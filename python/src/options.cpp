@@ -82,6 +82,34 @@ AttentionWindow parse_window(const char* op, nb::handle value) {
   return {parse_side(value[0]), parse_side(value[1])};
 }
 
+Dims parse_per_axis(Name name, nb::handle value) {
+  const char* advice = "pass a Python int, or a tuple with one for each spatial axis";
+  Dims values;
+  const auto add = [&](nb::handle item) {
+    if (!is_integer(item)) refuse<TypeError>(name, value, advice);
+    std::int64_t number = 0;
+    if (!nb::try_cast(item, number)) refuse<ValueError>(name, value, "it must fit in 32 bits");
+    values.push_back(number);
+  };
+  if (!is_list_or_tuple(value)) {
+    add(value);
+    return values;
+  }
+  const nb::tuple items(value);
+  if (items.size() < 1 || items.size() > 3) refuse<ValueError>(name, value, advice);
+  for (const nb::handle item : items) add(item);
+  return values;
+}
+
+std::pair<Dims, Dims> parse_padding(const char* op, nb::handle value) {
+  if (is_list_or_tuple(value) && nb::len(value) == 2 && is_list_or_tuple(nb::object(value[0]))) {
+    return {parse_per_axis({op, "the low padding"}, nb::object(value[0])),
+            parse_per_axis({op, "the high padding"}, nb::object(value[1]))};
+  }
+  const Dims both = parse_per_axis({op, "padding"}, value);
+  return {both, both};
+}
+
 bool parse_causal(const char* op, nb::handle mask) {
   if (!nb::isinstance<nb::str>(mask)) return false;
   if (text_of(mask) == "causal") return true;

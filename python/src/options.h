@@ -13,6 +13,10 @@ float parse_number(Name name, nb::handle value);
 Activation parse_activation(const char* op, nb::handle value);
 Precision parse_precision(const char* op, nb::handle value);
 AttentionWindow parse_window(const char* op, nb::handle value);
+/// An integer, or a list or a tuple of one to three.
+Dims parse_per_axis(Name name, nb::handle value);
+/// The lows and the highs, from what `parse_per_axis` takes or a pair of lists or tuples.
+std::pair<Dims, Dims> parse_padding(const char* op, nb::handle value);
 /// False for a mask that is no string.
 bool parse_causal(const char* op, nb::handle mask);
 /// The items of a list or a tuple.

@@ -1,9 +1,18 @@
-"""Matrix products and attention for NVIDIA GPUs and CPUs, on the arrays of any DLPack library."""
+"""Matrix products, convolutions and attention for NVIDIA GPUs and CPUs, on any DLPack array."""
 
 from wootz import _nvrtc
 from wootz._arrays.plain import Array
 from wootz._attention import merge_attention, scaled_dot_product_attention
 from wootz._block_masked_mm import block_masked_mm
+from wootz._conv import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_general,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from wootz._core import __version__
 from wootz._gather_mm import gather_mm, segmented_mm
 from wootz._matmul import addmm, matmul
@@ -13,6 +22,13 @@ __all__ = [
     "__version__",
     "addmm",
     "block_masked_mm",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_general",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "gather_mm",
     "matmul",
     "merge_attention",

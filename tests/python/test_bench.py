@@ -11,6 +11,7 @@ import pytest
 from wootz._bench import BenchError, catalogue, plot, report
 from wootz._bench.attention import Attention
 from wootz._bench.attention_peers import CausalFlex
+from wootz._bench.conv import Conv
 from wootz._bench.experts import Projection, WeightGradient
 from wootz._bench.files import write_whole
 from wootz._bench.gathered_matrices import GatheredMatrices
@@ -47,6 +48,13 @@ ATTENTION = [
     Attention(**HEADS, causal=True, bias=True),
     Attention(**HEADS | {"lq": 1}, uneven=True),
     Attention(**HEADS | {"lq": 2}, uneven=True, causal=True, page_size=16),
+]
+IMAGE = {"n": 2, "hw": 9, "c": 16, "o": 24, "r": 3}
+CONV = [
+    Conv(**IMAGE, stride=2, padding=1, groups=4),
+    Conv(**IMAGE, op="conv1d", padding=1),
+    Conv(**IMAGE | {"hw": [3, 4, 5]}, op="conv3d", padding=1),
+    Conv(**IMAGE, op="conv_transpose2d", stride=2, padding=1, groups=2),
 ]
 BUILT_IN = {each.name: each for each in catalogue.load(catalogue.BUILT_IN)[0]}
 
@@ -98,6 +106,9 @@ def test_a_file_is_read_and_unknown_operators_are_left_out(tmp_path, encoding):
         ([HEADS | {"op": "attention", "hq": 3}], "hq must be a multiple of hkv"),
         ([HEADS | {"op": "attention", "page_size": 7}], "lk must be a multiple of page_size"),
         ([HEADS | {"op": "attention", "window": 0}], "window must be an integer"),
+        ([IMAGE | {"op": "conv3d", "hw": [4, 4]}], "hw must be one size or a list of 3"),
+        ([IMAGE | {"op": "conv2d", "groups": 3}], "c and o must be multiples of groups"),
+        ([IMAGE | {"op": "conv2d", "r": 10}], "leave no output"),
         ([ROW | {"name": 7}], "name must be text"),
     ],
 )
@@ -260,6 +271,27 @@ def test_only_visible_keys_count_and_flex_sees_the_same(workload):
     is_visible = flex.build_mask(workload.lq, workload.lk, "cpu").mask_mod
     queries, keys = map(torch.module.arange, visible.shape)
     assert is_visible(0, 0, queries[:, None], keys).equal(visible)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+@pytest.mark.parametrize("workload", CONV, ids=lambda each: each.shape)
+def test_conv_contenders_pass_the_check_and_a_flipped_filter_does_not(cpu, workload, dtype):
+    workload = replace(workload, dtype=dtype)
+    result = measure(workload, cpu)
+    assert (result.untimed, result.peers) == ({}, ["torch"])
+    image, weight, peer_weight = workload.all_inputs(torch := Torch("cpu"), torch.normal)
+    is_right = workload.checker((image, weight, peer_weight), torch)
+    from_peer = workload.peers(torch)["torch"](image, weight, peer_weight)
+    assert is_right(from_peer, torch)
+    assert from_peer.is_contiguous()  # Its channels stayed last.
+    assert not is_right(workload.wootz_call()(image, weight.flip(1), peer_weight), torch)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("workload", CONV, ids=lambda each: each.shape)
+def test_convolutions_can_be_timed_in_a_graph(workload):
+    result = measure(workload, replace(open_machine("gpu"), cache_bytes=0))
+    assert (result.untimed, result.peers) == ({}, ["cudnn"])
 
 
 def test_the_end_of_mlxs_process_is_an_error():

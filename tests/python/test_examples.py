@@ -56,6 +56,48 @@ def test_pruning_more_blocks_gives_more_error(minilm_folder, device, monkeypatch
     assert errors[0] < 0.2
 
 
+@pytest.fixture(scope="module")
+def resnet_weights():
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"the model cannot be downloaded: {error}")
+
+
+def run_resnet(monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", ["resnet18.py", *arguments])
+    return runpy.run_path(str(EXAMPLES / "resnet18.py"))["main"]()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_resnet_agrees_with_pytorch(resnet_weights, device, monkeypatch, capsys):
+    assert run_resnet(monkeypatch, "--weights", resnet_weights, "--device", device) == 0
+    output = capsys.readouterr().out
+    assert "20 convolutions, 9 with fused ReLU" in output
+    assert "ImageNet class 457" in output.splitlines()[1]  # A bow tie.
+    assert "Logits agree" in output
+
+
+def test_resnet_notices_a_wrong_layer(resnet_weights, monkeypatch, capsys):
+    import wootz
+
+    conv2d = wootz.conv2d
+    monkeypatch.setattr(
+        wootz, "conv2d", lambda x, w, *args, **kw: conv2d(x, w.flip(1), *args, **kw)
+    )
+    assert run_resnet(monkeypatch, "--weights", resnet_weights, "--device", "cpu") == 1
+    assert "DIFFER" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("option", "message"), [("--image", "read"), ("--weights", "load")])
+def test_resnet_names_a_file_of_the_wrong_kind(option, message, monkeypatch, capsys):
+    with pytest.raises(SystemExit):
+        run_resnet(monkeypatch, option, __file__)
+    assert f"cannot {message} {__file__}" in capsys.readouterr().err
+
+
 def test_the_demonstration_checks_and_times_its_workloads():
     done = run("demo.py")
     assert done.returncode == 0, done.stdout + done.stderr

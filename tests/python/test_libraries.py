@@ -40,7 +40,7 @@ def test_importing_loads_no_framework_and_exposes_few_names():
 import sys, wootz
 assert not {"torch", "jax", "cupy", "numpy", "nvidia"} & set(sys.modules)
 names = [name for name in dir(wootz) if name[0] != "_"]
-assert names == ["Array", "addmm", "block_masked_mm", "gather_mm", "matmul", "segmented_mm"]
+assert names == [name for name in wootz.__all__ if name != "__version__"]
 assert wootz.__version__[0].isdigit()
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -11,6 +11,7 @@ from typing import Any
 
 from wootz._bench import BenchError
 from wootz._bench.attention import Attention
+from wootz._bench.conv import CONV_OPS, Conv
 from wootz._bench.experts import Projection, WeightGradient
 from wootz._bench.gathered_matrices import GatheredMatrices
 from wootz._bench.masked import Masked
@@ -22,6 +23,7 @@ OPERATORS: dict[str, type[Workload]] = {
     kind.op: kind
     for kind in (Matmul, Projection, GatheredMatrices, WeightGradient, Masked, Attention)
 }
+OPERATORS |= dict.fromkeys(CONV_OPS, Conv)
 
 
 def load(

@@ -75,6 +75,8 @@ class Torch(Library):
         super().__init__(device)
         self.place = "cuda" if device == "gpu" else "cpu"
         self.module.set_float32_matmul_precision("highest")  # No TF32.
+        self.module.backends.cudnn.allow_tf32 = False
+        self.module.backends.cudnn.benchmark = True  # It tries its kernels at a shape's first call.
 
     def dtype(self, dtype: str) -> Any:
         return getattr(self.module, DTYPES[dtype])
