@@ -26,16 +26,24 @@ struct StagedAxis {
   Index slots;
 };
 
-/// What all tiles of the depthwise loop share. A vector holds the filters of several whole groups,
-/// and a depth is one word of a group's channels.
+/// Taps of a filter's row that read neighbouring slots, and so can share their loads.
+struct TapRun {
+  Index slot;  ///< Of the first, among all that are staged.
+  Index tap;   ///< The first, in row-major order.
+};
+
+inline constexpr int longest_tap_run = 3;
+
+/// What all tiles of the depthwise loop share. A vector holds the filters of whole groups.
 struct DepthwiseLayout {
   ConvAxis axes[3];
   StagedAxis staged[3];
   Index channels;  ///< Of a group.
   Index filters;   ///< Of a group.
-  Index depths;
-  Index terms;                ///< Words in a filter.
-  const Index* term_offsets;  ///< Of each, in words of the staged input.
+  Index depths;    ///< The words that hold a group's channels.
+  Index tap_step;  ///< Within a run.
+  /// Runs of n taps lie from `runs[n - 1]` to `runs[n]`.
+  const TapRun* runs[longest_tap_run + 1];
 };
 
 /// Some output pixels of one image, for one vector of filters.
@@ -51,8 +59,9 @@ struct DepthwiseTile {
 struct DepthwiseKernels {
   /// Packs at most a vector of filters, whose rows are `k` long, as a vector for each word.
   void (*pack_filters)(const Block& filters, Index count, Index k, float* packed);
-  /// `staged` has room for a vector for each slot and depth.
-  void (*convolve)(const DepthwiseLayout&, const DepthwiseTile&, float* staged);
+  /// Computes `tile` and prefetches `next`. `staged` holds a vector for each slot, and one more.
+  void (*convolve)(const DepthwiseLayout&, const DepthwiseTile& tile, const DepthwiseTile& next,
+                   float* staged);
 };
 
 }  // namespace wootz::detail::cpu

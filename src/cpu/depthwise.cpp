@@ -30,6 +30,10 @@ class SlotLayout {
 
   Index slots() const { return classes_ * outputs_ + (axis_.taps - classes_) * shift_; }
 
+  /// Taps that are this far apart read neighbouring slots, if `shares_loads()`.
+  Index tap_step() const { return classes_; }
+  bool shares_loads() const { return shift_ == 1; }
+
   /// Where the first output reads a tap.
   Index slot_of(Index tap) const {
     const Index kind = tap % classes_;
@@ -66,20 +70,21 @@ class DepthwiseScheduler {
                .channels = p_.channels,
                .filters = p_.filters,
                .depths = depths_,
-               .terms = p_.taps() * depths_,
-               .term_offsets = nullptr};
+               .tap_step = 0,
+               .runs = {}};
     constexpr double cycles_per_vector = 20;
     workers_ =
-        useful_workers((layout_.terms + cycles_per_vector) * p_.pixels() * vectors_, machine);
+        useful_workers((filter_words_ + cycles_per_vector) * p_.pixels() * vectors_, machine);
     choose_tile(machine.l2_bytes / 8);
     lay_out_tile();
   }
 
   void run(const Block& filters) const {
-    const Index vector_words = layout_.terms * kernels_.lanes;
-    const Index filter_words = round_up(vectors_ * vector_words, line_words);
-    const Index worker_words = round_up(staged_words(), line_words);
-    float* const packed = scratch(filter_words + workers_ * worker_words);
+    const Index vector_words = filter_words_ * kernels_.lanes;
+    const Index worker_words =
+        round_up(static_cast<Index>(staged_words()), line_words) + line_words;
+    float* const staged = scratch(workers_ * worker_words + vectors_ * vector_words);
+    float* const packed = staged + workers_ * worker_words;
     parallel_for(vectors_, workers_, [&](Index vector, int /*worker*/) {
       kernels_.depthwise->pack_filters(filters.at(vector * groups_ * p_.filters, 0),
                                        groups_in(vector) * p_.filters, p_.taps() * p_.channels,
@@ -88,12 +93,15 @@ class DepthwiseScheduler {
     // Neighbouring vectors share cache lines, so a worker takes several where it can.
     const Index tasks = tiles() * vectors_;
     const Index chunk = tiles() >= 4 * workers_ ? vectors_ : 2;
+    const auto tile_of = [&](Index task) {
+      const Index vector = take_coordinate(task, vectors_);
+      return tile(task, vector, packed + vector * vector_words);
+    };
     parallel_for(tasks, workers_, round_up(ceil_div(tasks, Index{32} * workers_), chunk),
                  [&](Index task, int worker) {
-                   const Index vector = take_coordinate(task, vectors_);
-                   kernels_.depthwise->convolve(layout_,
-                                                tile(task, vector, packed + vector * vector_words),
-                                                packed + filter_words + worker * worker_words);
+                   kernels_.depthwise->convolve(layout_, tile_of(task),
+                                                tile_of(std::min(task + 1, tasks - 1)),
+                                                staged + worker * worker_words);
                  });
   }
 
@@ -101,19 +109,18 @@ class DepthwiseScheduler {
   Index groups_in(Index vector) const { return std::min(groups_, p_.groups - vector * groups_); }
   Index tiles() const { return p_.batch * grid_[0] * grid_[1] * grid_[2]; }
 
-  double staged_size() const {
-    double words = depths_ * kernels_.lanes;
+  double staged_words() const {
+    double words = kernels_.lanes;
     for (int i = 0; i < 3; ++i) words *= SlotLayout(p_.axes[i], extents_[i]).slots();
     return words;
   }
-  Index staged_words() const { return static_cast<Index>(staged_size()); }
 
   /// Halves the longest side until the staged input is small, and every worker has a task.
   void choose_tile(Index most_bytes) {
     // Rows count as shorter, because each must still fill the registers.
     constexpr Index row_unit = 16;
     for (int i = 0; i < 3; ++i) extents_[i] = p_.axes[i].output;
-    while (staged_size() * sizeof(float) > most_bytes || tiles() * vectors_ < workers_) {
+    while (staged_words() * sizeof(float) > most_bytes || tiles() * vectors_ < workers_) {
       const Box lengths{extents_[0], extents_[1], ceil_div(extents_[2], row_unit)};
       const Index i = std::ranges::max_element(lengths) - lengths.begin();
       if (lengths[i] == 1) return;
@@ -123,25 +130,36 @@ class DepthwiseScheduler {
   }
 
   void lay_out_tile() {
-    std::array<std::vector<Index>, 3> tap_slots;
+    const std::array slots{SlotLayout(p_.axes[0], extents_[0]), SlotLayout(p_.axes[1], extents_[1]),
+                           SlotLayout(p_.axes[2], extents_[2])};
     for (int i = 0; i < 3; ++i) {
-      const SlotLayout slots(p_.axes[i], extents_[i]);
-      positions_[i] = slots.positions();
-      layout_.staged[i] = {positions_[i].data(), slots.slots()};
-      for (Index tap = 0; tap < p_.axes[i].taps; ++tap) tap_slots[i].push_back(slots.slot_of(tap));
+      positions_[i] = slots[i].positions();
+      layout_.staged[i] = {positions_[i].data(), slots[i].slots()};
     }
-    term_offsets_.reserve(layout_.terms);
-    for (const Index z : tap_slots[0]) {
-      for (const Index y : tap_slots[1]) {
-        for (const Index x : tap_slots[2]) {
-          for (Index depth = 0; depth < depths_; ++depth) {
-            const Index row = (z * layout_.staged[1].slots + y) * depths_ + depth;
-            term_offsets_.push_back((row * layout_.staged[2].slots + x) * kernels_.lanes);
-          }
+    layout_.tap_step = slots[2].tap_step();
+    runs_.reserve(p_.taps());  // So that the pointers last.
+    layout_.runs[0] = runs_.data();
+    for (int length = 1; length <= longest_tap_run; ++length) {
+      add_runs(slots, length);
+      layout_.runs[length] = runs_.data() + runs_.size();
+    }
+  }
+
+  void add_runs(const std::array<SlotLayout, 3>& slots, Index length) {
+    const auto& [z, y, x] = slots;
+    const Index longest = x.shares_loads() ? longest_tap_run : 1;
+    const Index height = p_.axes[1].taps;
+    const Index width = p_.axes[2].taps;
+    for (Index row = 0; row < p_.axes[0].taps * height; ++row) {
+      const Index row_slot =
+          (z.slot_of(row / height) * y.slots() + y.slot_of(row % height)) * x.slots();
+      for (Index tap = 0; tap < width; ++tap) {
+        const bool starts_run = tap / x.tap_step() % longest == 0;
+        if (starts_run && std::min(ceil_div(width - tap, x.tap_step()), longest) == length) {
+          runs_.push_back({row_slot + x.slot_of(tap), row * width + tap});
         }
       }
     }
-    layout_.term_offsets = term_offsets_.data();
   }
 
   DepthwiseTile tile(Index position, Index vector, const float* packed_filters) const {
@@ -166,19 +184,20 @@ class DepthwiseScheduler {
   Index groups_ = groups_per_vector(p_, kernels_);
   Index vectors_ = ceil_div(p_.groups, groups_);
   Index depths_ = p_.channels / kernels_.word_depth;
+  Index filter_words_ = p_.taps() * depths_;
   int workers_ = 1;
   Box extents_ = {};
   Box grid_ = {1, 1, 1};
   std::array<std::vector<Index>, 3> positions_;
-  std::vector<Index> term_offsets_;
+  std::vector<TapRun> runs_;
   DepthwiseLayout layout_ = {};
 };
 
 }  // namespace
 
 bool has_narrow_groups(const ConvProblem& problem, const Machine& machine) {
-  return problem.taps() * problem.channels > 0 &&
-         groups_per_vector(problem, choose_kernels(problem, machine)) > 1;
+  return problem.groups > 1 && problem.taps() * problem.channels > 0 &&
+         groups_per_vector(problem, choose_kernels(problem, machine)) > 0;
 }
 
 void convolve_narrow_groups(const ConvProblem& problem, const Block& filters,

@@ -5,7 +5,7 @@
 
 namespace wootz::detail::cpu {
 
-/// Whether the problem has terms, and a vector holds several of its groups.
+/// Whether the problem has terms and several groups, each of which fits a vector.
 bool has_narrow_groups(const ConvProblem& problem, const Machine& machine);
 
 /// Computes such a problem. `filters` is its weight, with a row for each filter.
