@@ -6,6 +6,7 @@
 #include "cpu/gemm.h"
 #include "cpu/masked.h"
 #include "cuda/attention.h"
+#include "cuda/conv.h"
 #include "cuda/gather.h"
 #include "cuda/gemm.h"
 #include "cuda/masked.h"
@@ -38,7 +39,7 @@ void run(const detail::ConvCall& call, const View& out, const Context& context) 
   if (on_cpu(phases.front())) {
     detail::cpu::convolve(phases);
   } else {
-    static_cast<void>(context), throw DeviceError("convolutions have no GPU back end");
+    detail::cuda::convolve(phases, context);
   }
 }
 

@@ -40,9 +40,11 @@ class HopperGemm {
     typename LoaderB::Stage b;
   };
 
-  // One thread takes longer to issue a small or masked stage than the stage takes to land. Several
-  // delay the first stage, since their loads mingle.
-  static constexpr int producers = (sizeof(Stage) < 20'000 || is_masked) && !gathers ? 4 : 1;
+  // One thread takes longer to issue a small, masked or unfolded stage than the stage takes to
+  // land. Several delay the first stage, since their loads mingle.
+  static constexpr bool walks_taps = requires { LoaderA::walks_taps; };
+  static constexpr int producers =
+      (sizeof(Stage) < 20'000 || is_masked || walks_taps) && !gathers ? 4 : 1;
   /// The warps of a masked step do not keep together, so each releases a stage for itself.
   static constexpr int releasers = is_masked ? MMA::warps : MMA::warps / 4;
 

@@ -57,6 +57,17 @@ struct RowLists {
   int64* out;
 };
 
+/// Where the pixels of a convolution's result lie, if they are not evenly spaced.
+struct PixelLayout {
+  Radices radices;
+  int64 strides[4];
+
+  WOOTZ_HOST_DEVICE constexpr int64 offset(const Digits& pixel) const {
+    return pixel.outer * strides[0] + pixel.at[0] * strides[1] + pixel.at[1] * strides[2] +
+           pixel.at[2] * strides[3];
+  }
+};
+
 struct OutputParams {
   StridedArray out;
   StridedArray c;
@@ -69,6 +80,7 @@ struct OutputParams {
   float beta;
   bool aligned;  ///< The rows of `out` consist of whole, aligned 16-byte vectors.
   RowLists lists = {};
+  PixelLayout pixels = {};
 };
 
 struct EpilogueParams {

@@ -47,9 +47,10 @@ class Repack {
         return tile::Vector<Element>::load(&shared.block(row, column + offset));
       };
       if constexpr (Config::splits_floats) {
-        const int64 k = tile.column + column;
-        store_pieces(vector(0), vector(4),
-                     params.to.at<bfloat16>(tile.batch.out, tile.row + row, k / 64 * 192 + k % 64));
+        const tile::Vector<float> halves[] = {vector(0), vector(4)};
+        store_pieces([&](int i) { return halves[i / 4].values[i % 4]; },
+                     params.to.at<bfloat16>(tile.batch.out, tile.row + row, 0),
+                     tile.column + column);
       } else {
         vector(0).store_global(
             params.to.at<Element>(tile.batch.out, tile.row + row, tile.column + column));
@@ -76,19 +77,6 @@ class Repack {
       ptx::wait_copies<0>();
       if (!from.aligned) loader.realign(shared.block, shared.overhang);
     }
-  }
-
-  WOOTZ_DEVICE static void store_pieces(tile::Vector<float> left, tile::Vector<float> right,
-                                        bfloat16* to) {
-    tile::Vector<bfloat16> pieces[3];
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const auto split = FloatPieces::of(i < 4 ? left.values[i % 4] : right.values[i % 4]);
-#pragma unroll
-      for (int piece = 0; piece < 3; ++piece) pieces[piece].values[i] = split.pieces[piece];
-    }
-#pragma unroll
-    for (int piece = 0; piece < 3; ++piece) pieces[piece].store_global(to + 64 * piece);
   }
 };
 

@@ -24,6 +24,26 @@ struct FastDivisor {
   }
 };
 
+struct Digits {
+  uint32 outer;
+  uint32 at[3];
+};
+
+/// Splits a row-major position into its coordinates on three axes, and what is left for an outer
+/// one.
+struct Radices {
+  FastDivisor of[3];
+
+  WOOTZ_HOST_DEVICE constexpr Digits split(uint32 position) const {
+    Digits digits{position, {}};
+    for (int axis = 2; axis >= 0; --axis) {
+      digits.at[axis] = digits.outer;
+      digits.outer = of[axis].divide(digits.at[axis]);
+    }
+    return digits;
+  }
+};
+
 /// Which matrix of each operand, in units of that operand's own batch stride.
 struct BatchPosition {
   int64 a, b, c, out;

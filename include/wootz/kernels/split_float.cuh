@@ -4,7 +4,7 @@
 // pieces, and six of the nine products of pieces carry all that a float32 result can show.
 
 #include "wootz/kernels/scheduler.h"
-#include "wootz/ptx/math.cuh"
+#include "wootz/tile/vector.cuh"
 
 namespace wootz::kernels {
 
@@ -27,6 +27,21 @@ struct FloatPieces {
     return {{high, middle, round((rest - ptx::to_float(middle)) * 0x1p9F)}};
   }
 };
+
+/// Stores `value(0)` to `value(7)` as the elements from `k` on of a row of pieces.
+template <class Value>
+WOOTZ_DEVICE void store_pieces(Value value, bfloat16* row, int64 k) {
+  tile::Vector<bfloat16> pieces[3];
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    const auto split = FloatPieces::of(value(i));
+#pragma unroll
+    for (int piece = 0; piece < 3; ++piece) pieces[piece].values[i] = split.pieces[piece];
+  }
+  bfloat16* to = row + (k / 64 * 192 + k % 64);
+#pragma unroll
+  for (int piece = 0; piece < 3; ++piece) pieces[piece].store_global(to + 64 * piece);
+}
 
 /// A K step over operands whose every K block is stored as three blocks of pieces. Tensor cores
 /// truncate as they add, which biases long sums, so each product is added to the total by an FMA.

@@ -8,13 +8,26 @@
 
 namespace wootz::kernels {
 
+/// Where rows go: a stride apart, or where the RowLists or the PixelLayout say.
+enum class Rows { strided, listed, pixels };
+
+struct PixelOffsets {
+  const OutputParams* output;
+  uint32 first;
+
+  WOOTZ_DEVICE int64 operator[](int row) const {
+    const PixelLayout& pixels = output->pixels;
+    return first + row < output->rows ? pixels.offset(pixels.radices.split(first + row)) : no_row;
+  }
+};
+
 struct StagingOptions {
   bool tma;
   /// Keeps the rounded tile in registers, to be sent a piece per K step of the next tile. Then the
   /// tensor cores do not idle while all blocks write at once.
   bool deferred;
   int buffers;
-  bool listed = false;  ///< Rows go where the RowLists say.
+  Rows rows = Rows::strided;
 };
 
 /// Rounds and stores a warp's values. Pieces of 16 rows pass through buffers of the warp's
@@ -27,7 +40,8 @@ class StagedStore {
   static constexpr int strip_pieces = Sums::columns / width;
   static constexpr int pieces = Sums::rows / 16 * strip_pieces;
   using Buffer = tile::SharedTile<Out, 16, width>;
-  static_assert(Sums::columns % width == 0 && (!Options.tma || (width == line && !Options.listed)));
+  static_assert(Sums::columns % width == 0 &&
+                (!Options.tma || (width == line && Options.rows == Rows::strided)));
 
  public:
   struct Staging {
@@ -113,13 +127,17 @@ class StagedStore {
     }
   }
 
-  WOOTZ_DEVICE tile::WarpStore<Buffer, Options.listed> warp_store(int64 row, int64 column) const {
+  WOOTZ_DEVICE auto warp_store(int64 row, int64 column) const {
     const OutputParams& output = params_.output;
-    if constexpr (Options.listed) {
-      return {output.out.at<Out>(0, 0, column), output.lists.out + row};
+    if constexpr (Options.rows == Rows::listed) {
+      return tile::WarpStore<Buffer, const int64*>(output.out.at<Out>(0, 0, column),
+                                                   output.lists.out + row);
+    } else if constexpr (Options.rows == Rows::pixels) {
+      return tile::WarpStore<Buffer, PixelOffsets>(output.out.at<Out>(at_.batch, 0, column),
+                                                   {&output, uint32(row)});
     } else {
-      return {output.out.at<Out>(at_.batch, row, column), output.out.row_stride,
-              valid_count(output.rows, row, 16)};
+      return tile::WarpStore<Buffer>(output.out.at<Out>(at_.batch, row, column),
+                                     output.out.row_stride, valid_count(output.rows, row, 16));
     }
   }
 

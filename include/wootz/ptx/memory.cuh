@@ -62,7 +62,7 @@ WOOTZ_DEVICE void copy_async(void* shared, const void* global, int bytes) {
   WOOTZ_COPY_ASYNC("", "ca", "16, %2", "r"(shared_address(shared)), "l"(global), "r"(bytes))
 }
 
-/// Starts a copy of 4 or 16 aligned bytes or, unless `valid`, reads nothing and writes zeros.
+/// Starts a copy of 4, 8 or 16 aligned bytes or, unless `valid`, reads nothing and writes zeros.
 template <int Bytes, Fetch How = Fetch::lines>
 WOOTZ_DEVICE void copy_async_or_zero(void* shared, const void* global, bool valid) {
 #define WOOTZ_COPY_OR_ZERO(cache, bytes)                                                    \
@@ -70,6 +70,8 @@ WOOTZ_DEVICE void copy_async_or_zero(void* shared, const void* global, bool vali
                    "r"(shared_address(shared)), "l"(global), "r"(int{valid}))
   if constexpr (Bytes == 16) {
     WOOTZ_COPY_OR_ZERO("cg", "16")
+  } else if constexpr (Bytes == 8) {
+    WOOTZ_COPY_OR_ZERO("ca", "8")
   } else {
     WOOTZ_COPY_OR_ZERO("ca", "4")
   }

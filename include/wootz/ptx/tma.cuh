@@ -39,6 +39,38 @@ WOOTZ_DEVICE void multicast_box(void* shared, const TensorMap& map, BoxOrigin at
       : "memory");
 }
 
+/// The corner of the first window of an im2col load. Spatial axes are outermost first.
+struct PixelOrigin {
+  int channel;
+  int at[3];
+  int image;
+};
+
+#define WOOTZ_LOAD_PIXELS(rank, coordinates, shifts)                                               \
+  asm volatile("cp.async.bulk.tensor." rank                                                        \
+               ".shared::cluster.global.im2col"                                                    \
+               ".mbarrier::complete_tx::bytes [%0], [%1, {%3, " coordinates                        \
+               ", %7}], [%2], {" shifts "};" ::"r"(shared_address(shared)),                        \
+               "l"(&map), "r"(shared_address(&landed)), "r"(first.channel), "r"(first.at[2]),      \
+               "r"(first.at[1]), "r"(first.at[0]), "r"(first.image), "h"(shift[2]), "h"(shift[1]), \
+               "h"(shift[0])                                                                       \
+               : "memory")
+
+/// Starts loading the sample that lies `shift` from the corner of each of a row of windows. The map
+/// has the last `axes` of the three.
+WOOTZ_DEVICE void load_pixels(void* shared, const TensorMap& map, int axes,
+                              const PixelOrigin& first, const uint16 (&shift)[3], Barrier& landed) {
+  if (axes == 2) {
+    WOOTZ_LOAD_PIXELS("4d", "%4, %5", "%8, %9");
+  } else if (axes == 1) {
+    WOOTZ_LOAD_PIXELS("3d", "%4", "%8");
+  } else {
+    WOOTZ_LOAD_PIXELS("5d", "%4, %5, %6", "%8, %9, %10");
+  }
+}
+
+#undef WOOTZ_LOAD_PIXELS
+
 /// Starts storing a box. What lies outside the array is dropped.
 WOOTZ_DEVICE void store_box(const TensorMap& map, BoxOrigin at, const void* shared) {
   asm volatile(

@@ -7,8 +7,9 @@
 namespace wootz::tile {
 
 /// One warp copies the first `rows` rows of a small SharedTile to global memory.
-template <class Tile, bool Listed = false>
+template <class Tile, class Offsets = decltype(nullptr)>
 class WarpStore {
+  static constexpr bool listed = !is_same<Offsets, decltype(nullptr)>;
   using T = typename Tile::Element;
   static constexpr int vector = Tile::vector;
   static constexpr int row_lanes = Tile::columns / vector;
@@ -17,13 +18,13 @@ class WarpStore {
  public:
   WOOTZ_DEVICE WarpStore(T* origin, int64 row_stride, int rows)
       : origin_(origin), row_stride_(row_stride), rows_(rows) {
-    static_assert(!Listed);
+    static_assert(!listed);
   }
 
-  /// With `Listed`, each row goes to its offset from `origin`, unless that is `no_row`.
-  WOOTZ_DEVICE WarpStore(T* origin, const int64* row_offsets)
+  /// Each row goes `row_offsets[row]` from `origin`, unless that is `no_row`.
+  WOOTZ_DEVICE WarpStore(T* origin, Offsets row_offsets)
       : origin_(origin), row_offsets_(row_offsets), rows_(Tile::rows) {
-    static_assert(Listed);
+    static_assert(listed);
   }
 
   /// For contiguous rows that start at multiples of 16 bytes, and `columns` that fill whole
@@ -55,11 +56,11 @@ class WarpStore {
 
   /// For any address, strides and `columns`. Lanes run along the shorter stride.
   WOOTZ_DEVICE void elements(const Tile& tile, int columns, int64 column_stride) const {
-    const bool down = !Listed && llabs(row_stride_) < llabs(column_stride) && rows_ > 1;
+    const bool down = !listed && llabs(row_stride_) < llabs(column_stride) && rows_ > 1;
     const int run = down ? rows_ : columns;
     const float per_run = ptx::reciprocal(static_cast<float>(run));
     const int count = rows_ * columns;
-    constexpr int batch = Listed ? 1 : 4;  // Listed rows need the registers for their offsets.
+    constexpr int batch = listed ? 1 : 4;  // Listed rows need the registers for their offsets.
 #pragma unroll 1
     for (int first = ptx::lane_index(); first < count; first += 32 * batch) {
       T values[batch];
@@ -73,11 +74,11 @@ class WarpStore {
         const uint32 column = down ? outer : inner;
         values[i] = tile(row, column);
         const int64 offset = row_offset(row);
-        to[i] = Listed && offset == no_row ? nullptr : origin_ + (offset + column * column_stride);
+        to[i] = listed && offset == no_row ? nullptr : origin_ + (offset + column * column_stride);
       }
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
-        if (first + 32 * i < count && (!Listed || to[i] != nullptr)) *to[i] = values[i];
+        if (first + 32 * i < count && (!listed || to[i] != nullptr)) *to[i] = values[i];
       }
     }
   }
@@ -86,7 +87,11 @@ class WarpStore {
   WOOTZ_DEVICE static int column() { return ptx::lane_index() % row_lanes * vector; }
 
   WOOTZ_DEVICE int64 row_offset(int row) const {
-    return Listed ? row_offsets_[row] : row * row_stride_;
+    if constexpr (listed) {
+      return row_offsets_[row];
+    } else {
+      return row * row_stride_;
+    }
   }
 
   template <class Visit>
@@ -95,13 +100,13 @@ class WarpStore {
     for (int first = 0; first < Tile::rows; first += 32 / row_lanes) {
       const int row = first + ptx::lane_index() / row_lanes;
       const int64 offset = row_offset(row);
-      if (Listed ? offset != no_row : row < rows_) visit(row, origin_ + offset);
+      if (listed ? offset != no_row : row < rows_) visit(row, origin_ + offset);
     }
   }
 
   T* origin_;
   int64 row_stride_ = 0;
-  const int64* row_offsets_ = nullptr;
+  Offsets row_offsets_ = {};
   int rows_;
 };
 

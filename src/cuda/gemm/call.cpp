@@ -14,22 +14,23 @@ std::int64_t part_pitch(const GemmProblem& problem) {
   return ceil_div<std::int64_t>(problem.n, 8) * 8;
 }
 
+std::size_t part_bytes(const GemmProblem& problem, int splits) {
+  return splits > 1 ? 4 * part_pitch(problem) * problem.m * problem.batch_count() * splits : 0;
+}
+
 }  // namespace
 
-GemmCall::GemmCall(const GemmProblem& problem, const GemmPlan& plan,
-                   const std::vector<Kernel>& kernels, const Context& context,
+GemmCall::GemmCall(const GemmSetup& setup, std::span<const Kernel> kernels, const Context& context,
                    std::size_t table_bytes)
-    : setup_(problem, plan, gpu_properties(problem.device.index)),
+    : setup_(setup),
       next_kernel_(kernels.data()),
       context_(context),
-      a_bytes_(plan.repack_a ? copy_bytes(setup_.stacks.a) : 0),
-      b_bytes_(plan.repack_b ? copy_bytes(setup_.stacks.b) : 0),
-      part_bytes_(plan.splits > 1
-                      ? 4 * part_pitch(problem) * problem.m * problem.batch_count() * plan.splits
-                      : 0),
-      scratch_(a_bytes_ + b_bytes_ + part_bytes_ + table_bytes, problem.device, context) {
-  if (plan.repack_a) setup_.stacks.a.array.data = scratch_.data();
-  if (plan.repack_b) setup_.stacks.b.array.data = scratch_.data() + a_bytes_;
+      a_bytes_(setup.plan.repack_a ? copy_bytes(setup.stacks.a) : 0),
+      b_bytes_(setup.plan.repack_b ? copy_bytes(setup.stacks.b) : 0),
+      part_bytes_(part_bytes(setup.problem, setup.plan.splits)),
+      scratch_(a_bytes_ + b_bytes_ + part_bytes_ + table_bytes, setup.problem.device, context) {
+  if (setup.plan.repack_a) setup_.stacks.a.array.data = scratch_.data();
+  if (setup.plan.repack_b) setup_.stacks.b.array.data = scratch_.data() + a_bytes_;
 }
 
 StridedArray GemmCall::parts() const {

@@ -13,7 +13,12 @@ class GemmCall {
  public:
   /// `problem` is already transposed if the plan says so.
   GemmCall(const GemmProblem& problem, const GemmPlan& plan, const std::vector<Kernel>& kernels,
-           const Context& context, std::size_t table_bytes = 0);
+           const Context& context, std::size_t table_bytes = 0)
+      : GemmCall({problem, plan, gpu_properties(problem.device.index)}, kernels, context,
+                 table_bytes) {}
+
+  GemmCall(const GemmSetup& setup, std::span<const Kernel> kernels, const Context& context,
+           std::size_t table_bytes = 0);
 
   const GemmSetup& setup() const { return setup_; }
   /// The `table_bytes` that the caller asked for.
@@ -26,7 +31,7 @@ class GemmCall {
   /// Queues the next kernel.
   void launch(LaunchShape shape, const void* params);
 
-  /// The same, with a block for each tile.
+  /// The same, with the grid of the main loop.
   void launch_blocks(const void* params);
 
   template <class Scheduler>

@@ -17,8 +17,8 @@ double longest(double overlap, Times... times) {
 /// The time of all of a plan's kernels, when the operands start outside the cache.
 double estimate_microseconds(const GemmSetup& setup, const CostModel& model = {});
 
-template <class Estimate>
-GemmPlan cheapest(const std::vector<GemmPlan>& plans, Estimate estimate) {
+template <class Plan, class Estimate>
+Plan cheapest(const std::vector<Plan>& plans, Estimate estimate) {
   std::vector<double> times(plans.size());
   std::ranges::transform(plans, times.begin(), estimate);
   return plans.at(std::ranges::min_element(times) - times.begin());

@@ -51,19 +51,6 @@ class Candidates {
   std::vector<GemmPlan> plans;
 
  private:
-  /// The numbers of splits worth trying for `blocks` blocks, each of which has `steps` to do.
-  std::vector<int> split_counts(std::int64_t blocks, std::int64_t steps, int blocks_per_sm) const {
-    std::vector<int> counts{1};
-    const std::int64_t sms = gpu_.multiprocessors;
-    for (const int quarters : {1, 2, 4, 8, 12, 16, 32}) {
-      if (quarters > 4 * blocks_per_sm) break;
-      const std::int64_t target = sms * quarters / 4;
-      const auto count = static_cast<int>(std::min(target / blocks, steps / 2));
-      if (count > counts.back()) counts.push_back(count);
-    }
-    return counts;
-  }
-
   void add_dots(const GemmProblem& problem, GemmPlan plan) {
     for (plan.k_bits = 0; 1 << plan.k_bits <= kernels::dot_threads; ++plan.k_bits) {
       plan.splits = 1;
@@ -75,7 +62,7 @@ class Candidates {
         // Splitting pays only once a block has run out of threads for K.
         const bool splits = plan.k_bits == (along_lanes ? 8 : 3);
         for (const int count :
-             split_counts(blocks, splits ? problem.k >> plan.k_bits >> 3 : 0, 8)) {
+             split_counts(blocks, splits ? problem.k >> plan.k_bits >> 3 : 0, 8, gpu_)) {
           plan.splits = count;
           plans.push_back(plan);
         }
@@ -125,7 +112,7 @@ class Candidates {
       work.cluster = plan.cluster = cluster;
       if (!fills_cluster(plan, problem) || work.tiles() > grid_limit) continue;
       for (const int count :
-           split_counts(work.tiles(), work.k_steps, plan.loop == Loop::hopper ? 1 : 4)) {
+           split_counts(work.tiles(), work.k_steps, plan.loop == Loop::hopper ? 1 : 4, gpu_)) {
         plan.splits = count;
         plans.push_back(plan);
       }
@@ -216,9 +203,22 @@ bool fills_cluster(const GemmPlan& plan, const GemmProblem& problem) {
                                    problem.n > tile.columns * (cluster.columns() - 1));
 }
 
+std::vector<int> split_counts(std::int64_t blocks, std::int64_t steps, int blocks_per_sm,
+                              const GpuProperties& gpu) {
+  std::vector<int> counts{1};
+  const std::int64_t sms = gpu.multiprocessors;
+  for (const int quarters : {1, 2, 4, 8, 12, 16, 32}) {
+    if (quarters > 4 * blocks_per_sm) break;
+    const std::int64_t target = sms * quarters / 4;
+    const auto count = static_cast<int>(std::min(target / blocks, steps / 2));
+    if (count > counts.back()) counts.push_back(count);
+  }
+  return counts;
+}
+
 std::string to_string(const GemmPlan& plan) {
   constexpr std::array schedules{"", "picked ", "segmented ", "grouped ", "masked "};
-  constexpr std::array loops{"dots", "portable", "hopper", "outer", "gemv"};
+  constexpr std::array loops{"dots", "portable", "hopper", "outer", "gemv", "depthwise"};
   constexpr std::array arithmetics{" half ", " fma ", " tf32 ", " split ", " pieces "};
   const auto by = [](auto x, auto y) { return std::to_string(x) + "x" + std::to_string(y); };
   const TileShape& tile = plan.tile;

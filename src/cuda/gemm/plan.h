@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -15,6 +16,7 @@ enum class Loop {
   hopper,
   outer,  ///< float32 with a short K.
   gemv,   ///< Block-masked, with few rows.
+  depthwise,
 };
 
 /// Which scheduler walks the tiles. All but the first follow a kernel that makes tables.
@@ -50,6 +52,13 @@ struct TileShape {
   friend bool operator==(const TileShape&, const TileShape&) = default;
 };
 
+/// How a convolution's main loop unfolds its input, and stores its result.
+struct Unfolding {
+  int piece_bytes = 16;   ///< Of the portable loader's copies.
+  bool has_masks = true;  ///< Whether that loader can keep masks of taps and 32-bit offsets.
+  bool scatters = false;  ///< Whether the result's pixels are unevenly spaced.
+};
+
 /// One way to compute a problem.
 struct GemmPlan {
   Schedule schedule = Schedule::dense;
@@ -68,6 +77,7 @@ struct GemmPlan {
   int cell = 0;
   bool scales_a = false;
   bool scales_b = false;
+  std::optional<Unfolding> unfolding = {};
 
   bool scales() const { return scales_a || scales_b; }
   bool makes_pieces() const { return arithmetic == Arithmetic::pieces; }
@@ -90,6 +100,10 @@ bool has_adjacent_rows(const GemmProblem& problem);
 
 /// Whether the plan has no cluster, or one that its loop allows and the problem can fill.
 bool fills_cluster(const GemmPlan& plan, const GemmProblem& problem);
+
+/// The numbers of splits worth trying for `blocks` blocks, each of which has `steps` to do.
+std::vector<int> split_counts(std::int64_t blocks, std::int64_t steps, int blocks_per_sm,
+                              const GpuProperties& gpu);
 
 /// The cluster shapes worth trying.
 inline constexpr std::array<kernels::ClusterShape, 3> cluster_shapes{{{0, 0}, {1, 0}, {0, 1}}};

@@ -93,6 +93,7 @@ void GemmSetup::choose_accesses() {
     a_access = access(stacks.a);
     b_access = access(stacks.b);
   }
+  if (plan.unfolding) a_access = Access::aligned;
   if (lists_rows()) {
     const Stack& a = given.a;
     const bool whole_vectors =
@@ -124,7 +125,7 @@ void GemmSetup::choose_store() {
   const Stack& out = stacks.out;
   const auto size = size_of(out.dtype);
   const bool has_lines = plan.loop == Loop::hopper && plan.tile.columns >= 64;
-  tma_store = has_lines && !lists_rows();
+  tma_store = has_lines && !lists_rows() && !scatters_pixels();
   deferred_store = has_lines && size == 2 && plan.tile.teams == 1 && !plan.makes_pieces() &&
                    !is_masked() && (plan.splits > 1 || problem.activation <= Activation::relu);
   aligned_store =

@@ -62,6 +62,7 @@ struct GemmSetup {
 
   bool is_masked() const { return plan.schedule == Schedule::masked; }
   bool lists_rows() const { return plan.schedule == Schedule::grouped; }
+  bool scatters_pixels() const { return plan.unfolding && plan.unfolding->scatters; }
 
   /// The type of a repacking's shared tile. Pieces are made from it as they are stored.
   DType repack_element() const { return plan.makes_pieces() ? DType::float32 : element; }

@@ -30,13 +30,6 @@ string spell(Access access) {
   return join("Access::", names.at(static_cast<int>(access)));
 }
 
-string fusion(const GemmProblem& problem, bool writes_parts) {
-  const GemmProblem plain;
-  const GemmProblem& fused = writes_parts ? plain : problem;
-  return join("using Fused = Fusion<", spell(problem.out.dtype), ", ", fused.alpha != 1.0F, ", ",
-              fused.has_c() ? spell(fused.c.dtype) : "void", ", ", spell(fused.activation), ">;\n");
-}
-
 KernelSource dots_source(const char* name, const string& terms, const GemmProblem& problem) {
   const string config = join("using Terms = ", terms, ";\n", fusion(problem, false));
   return Entry{name,   "DotProducts",        {"kernels/dot_products.cuh"},
@@ -82,6 +75,13 @@ string loader(const GemmSetup& setup, Side side) {
   const Access access = is_a ? setup.a_access : setup.b_access;
   if (is_a && setup.lists_rows()) {
     return join("GatherLoader<TileA, ", access == Access::aligned, ", ", source, ">");
+  }
+  if (plan.unfolding && plan.loop == Loop::hopper) {
+    return is_a ? "Im2colLoader<TileA>" : "TapLoader<TileB>";
+  }
+  if (plan.unfolding && is_a) {
+    return join("ImageLoader<TileA, ", setup.threads, ", ", plan.unfolding->piece_bytes, ", ",
+                plan.unfolding->has_masks, ">");
   }
   if (plan.loop == Loop::hopper) {
     return setup.is_masked()
@@ -151,14 +151,21 @@ KernelSource gemm_source(const GemmSetup& setup) {
   } else {
     constexpr std::array schedulers{"DenseScheduler", "PickedScheduler", "PickedScheduler",
                                     "GroupedScheduler"};
-    add_part("Scheduler", schedulers.at(static_cast<int>(plan.schedule)), "kernels/routes.h");
+    if (plan.unfolding) {
+      add_part("Scheduler", "ImageScheduler",
+               plan.loop == Loop::hopper ? "kernels/conv/im2col_loader.cuh"
+                                         : "kernels/conv/image_loader.cuh");
+    } else {
+      add_part("Scheduler", schedulers.at(static_cast<int>(plan.schedule)), "kernels/routes.h");
+    }
     plan.makes_pieces() ? add_part("KStep", "SplitFloatStep<MMA>", "kernels/split_float.cuh")
                         : add_part("KStep", "PlainStep<MMA>", "kernels/plain_step.cuh");
   }
+  const char* rows = setup.scatters_pixels() ? "pixels" : "strided";
   const string store =
       join("StagedStore<MMA, Fused::Out, StagingOptions{.tma = ", setup.tma_store,
            ", .deferred = ", setup.deferred_store, ", .buffers = ", setup.store_buffers,
-           ", .listed = ", setup.lists_rows(), "}>");
+           ", .rows = Rows::", setup.lists_rows() ? "listed" : rows, "}>");
   entry.config += fusion(setup.problem, plan.splits > 1);
   add_part("Epilogue",
            join("kernels::Epilogue<MMA, Fused, ", spell_addend(setup), ", ", store, ", ",
@@ -220,6 +227,13 @@ KernelSource routing_source(bool groups) {
 }
 
 }  // namespace
+
+string fusion(const GemmProblem& problem, bool writes_parts) {
+  const GemmProblem plain;
+  const GemmProblem& fused = writes_parts ? plain : problem;
+  return join("using Fused = Fusion<", spell(problem.out.dtype), ", ", fused.alpha != 1.0F, ", ",
+              fused.has_c() ? spell(fused.c.dtype) : "void", ", ", spell(fused.activation), ">;\n");
+}
 
 std::vector<KernelSource> kernel_sources(const GemmSetup& setup) {
   const GemmStacks& original = setup.given;

@@ -11,7 +11,10 @@ namespace wootz::detail::cuda {
 /// parts. No size appears in them.
 std::vector<KernelSource> kernel_sources(const GemmSetup& setup);
 
-/// The same, loaded on the problem's device.
+/// A Config's `Fused`. A kernel that writes the parts of a split K fuses nothing.
+std::string fusion(const GemmProblem& problem, bool writes_parts);
+
+/// A plan's kernels, loaded on the problem's device.
 std::vector<Kernel> load_kernels(const GemmSetup& setup);
 
 }  // namespace wootz::detail::cuda

@@ -104,6 +104,9 @@ struct PoolProperties {
   X(cuEventQuery, void*)                                                        \
   X(cuEventDestroy_v2, void*)                                                   \
   X(cuStreamWaitEvent, void*, void*, unsigned)                                  \
+  X(cuTensorMapEncodeIm2col, void*, int, unsigned, void*, const std::uint64_t*, \
+    const std::uint64_t*, const int*, const int*, std::uint32_t, std::uint32_t, \
+    const std::uint32_t*, int, int, int, int)                                   \
   X(cuTensorMapEncodeTiled, void*, int, unsigned, void*, const std::uint64_t*,  \
     const std::uint64_t*, const std::uint32_t*, const std::uint32_t*, int, int, int, int)
 

@@ -19,6 +19,13 @@ std::string list(const auto& values) {
   return text + ")";
 }
 
+// These drivers set a bit that is valid only for arrays of 128 KiB or more. CUTLASS and Triton
+// clear it in the same way.
+void mend(ptx::TensorMap& map, std::uint64_t bytes) {
+  if (driver_version() <= cuda_version(13, 1) && bytes < (128 << 10))
+    map.opaque[1] &= ~(1ULL << 21);
+}
+
 }  // namespace
 
 ptx::TensorMap encode_tensor_map(const TiledLayout& layout) {
@@ -37,11 +44,29 @@ ptx::TensorMap encode_tensor_map(const TiledLayout& layout) {
                                    ", byte strides " + list(layout.stride_bytes) + " and box " +
                                    list(layout.box));
   }
-  // These drivers set a bit that is valid only for arrays of 128 KiB or more. CUTLASS and Triton
-  // clear it in the same way.
-  if (driver_version() <= cuda_version(13, 1) && spanned_bytes(layout) < (128 << 10)) {
-    map.opaque[1] &= ~(1ULL << 21);
+  mend(map, spanned_bytes(layout));
+  return map;
+}
+
+ptx::TensorMap encode_tensor_map(const Im2colLayout& layout) {
+  alignas(128) ptx::TensorMap map = {};
+  const api::Result result = driver().cuTensorMapEncodeIm2col(
+      &map, layout.element_bytes == 2 ? api::tensor_map_uint16 : api::tensor_map_tfloat32,
+      layout.rank, const_cast<void*>(layout.data), layout.extents.data(),
+      layout.stride_bytes.data(), layout.lower.data(), layout.upper.data(),
+      128 / layout.element_bytes, layout.pixels, layout.steps.data(),
+      api::tensor_map_interleave_none, api::tensor_map_swizzle_128b,
+      api::tensor_map_l2_promotion_128b, api::tensor_map_fill_zeros);
+  if (result != api::success) {
+    throw_driver_error(result, "encoding an im2col map of extents " + list(layout.extents) +
+                                   " and corners " + list(layout.lower) + ", " +
+                                   list(layout.upper));
   }
+  std::uint64_t bytes = layout.extents[0] * layout.element_bytes;
+  for (unsigned axis = 1; axis < layout.rank; ++axis) {
+    bytes += (layout.extents[axis] - 1) * layout.stride_bytes[axis - 1];
+  }
+  mend(map, bytes);
   return map;
 }
 

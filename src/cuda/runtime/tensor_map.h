@@ -19,6 +19,23 @@ struct TiledLayout {
   bool slides = false;  ///< The two outer axes walk the same rows, which the outermost one counts.
 };
 
+/// Images as TMA's im2col mode sees them: channels, then the spatial axes from the innermost, then
+/// the batch. A load takes 128 bytes of channels from each of `pixels` windows.
+struct Im2colLayout {
+  const void* data = nullptr;
+  int element_bytes = 2;  ///< float32 is rounded to TF32.
+  unsigned rank = 0;
+  std::array<std::uint64_t, 5> extents = {};
+  std::array<std::uint64_t, 4> stride_bytes = {};
+  std::array<std::uint32_t, 5> steps = {1, 1, 1, 1, 1};  ///< From one window to the next.
+  // On each spatial axis, how far the first window starts after the first sample, and the last
+  // window after the last.
+  std::array<int, 3> lower = {};
+  std::array<int, 3> upper = {};
+  std::uint32_t pixels = 0;
+};
+
 ptx::TensorMap encode_tensor_map(const TiledLayout& layout);
+ptx::TensorMap encode_tensor_map(const Im2colLayout& layout);
 
 }  // namespace wootz::detail::cuda

@@ -213,8 +213,16 @@ TEST(only_small_tensor_maps_of_old_drivers_are_patched) {
       CHECK(bits(16384, 32768) == 7);  // Spans exactly 128 KiB.
       CHECK(bits(16383, 32768) == (version == 13010 ? 5 : 7));
       CHECK(contains(thrown_message<DeviceError>([&] { bits(8, 18); }), "strides (18, 65536)"));
+      const Im2colLayout image{.rank = 3,
+                               .extents = {8, 9, 1},
+                               .stride_bytes = {16, 144},
+                               .lower = {1},
+                               .upper = {2},
+                               .pixels = 128};
+      CHECK(encode_tensor_map(image).opaque[1] >> 20 == (version == 13010 ? 5 : 7));
     });
     check_contains(calls, "calls: push 0x1;map 1 3 16384 32768 64 3 2;");
+    check_contains(calls, "im2col 1 3 1 2 64 128;");
   }
 }
 

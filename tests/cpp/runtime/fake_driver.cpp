@@ -177,4 +177,13 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
   if (strides[0] % 16 != 0) return CUDA_ERROR_INVALID_VALUE;
   return record("map", type, rank, extents[0], strides[0], box[0], swizzle, promotion);
 }
+
+CUresult cuTensorMapEncodeIm2col(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void*,
+                                 const cuuint64_t*, const cuuint64_t*, const int* lower,
+                                 const int* upper, cuuint32_t channels, cuuint32_t pixels,
+                                 const cuuint32_t*, CUtensorMapInterleave, CUtensorMapSwizzle,
+                                 CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
+  map->opaque[1] = 7 << 20;
+  return record("im2col", type, rank, lower[0], upper[0], channels, pixels);
+}
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

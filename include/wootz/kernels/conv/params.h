@@ -1,0 +1,127 @@
+#pragma once
+
+// A convolution is a product whose rows are output pixels, and whose K runs over the filter's taps
+// and, within each, the channels. Each group is a matrix of the batch.
+
+#include "wootz/kernels/flat_layout.h"
+#include "wootz/kernels/params.h"
+
+namespace wootz::kernels {
+
+struct TapRange {
+  int begin, end;
+};
+
+/// Tap `t` of output `o` reads the sample `origin + o * stride + t * dilation`.
+struct WindowAxis {
+  int64 samples;
+  int64 origin;
+  int64 stride;
+  int64 dilation;
+  int64 sample_stride;
+  int taps;
+  bool is_padded;  ///< Whether any tap of any output falls outside the samples.
+
+  WOOTZ_HOST_DEVICE constexpr int64 start(uint32 output) const { return origin + output * stride; }
+
+  /// The taps of an output that fall on samples.
+  WOOTZ_HOST_DEVICE constexpr TapRange inside(uint32 output) const {
+    if (!is_padded) return {0, taps};
+    return {taps_within(-start(output)), taps_within(samples - start(output))};
+  }
+
+ private:
+  WOOTZ_HOST_DEVICE constexpr int taps_within(int64 distance) const {
+    if (distance <= 0) return 0;
+    if (distance > (taps - 1) * dilation) return taps;
+    return static_cast<int>(dilation == 1 ? distance : ceil_div<uint64>(distance, dilation));
+  }
+};
+
+/// Where each output pixel looks. Axes are outermost first.
+struct Windows {
+  Radices pixels;
+  WindowAxis axes[3];
+  int64 image_stride;
+};
+
+/// Walks the groups fastest, since their channels share lines and pages of memory.
+struct ImageScheduler : DenseScheduler {
+  FastDivisor groups;
+  uint32 group_clusters;
+
+  WOOTZ_HOST_DEVICE constexpr Tile tile(uint32 index) const {
+    uint32 group = index >> cluster.bits();
+    const uint32 within = groups.divide(group);
+    return DenseScheduler::tile((group * group_clusters + within) << cluster.bits() |
+                                (index & (cluster.blocks() - 1)));
+  }
+};
+
+/// The input, for an ImageLoader. Strides count the pieces that it copies.
+struct ImageOperand {
+  const void* data;
+  Windows windows;
+  Radices depth;  ///< Of a piece along K: its tap on the last two axes, and its place in the tap.
+  int64 group_stride;
+  uint32 pixels;
+};
+
+/// The input, for an Im2colLoader.
+struct MappedImage {
+  ptx::TensorMap map;
+  Radices pixels;
+  Radices depth;  ///< As in an ImageOperand, but of a K block.
+  int origins[3];
+  int strides[3];
+  int dilations[3];
+  int axes;  ///< How many of the last ones the map has.
+  int group_channels;
+  uint32 pixel_count;
+};
+
+/// The weights, for a TapLoader. Positions count K blocks.
+struct MappedFilters {
+  MappedOperand operand;
+  Radices depth;
+  int first_tap;
+  int tap_strides[3];
+};
+
+/// A copy of images or filters whose rows, pixels or taps, have `groups` runs of `padded` channels.
+struct PackParams {
+  const void* from;
+  void* to;
+  int64 from_stride;  ///< Between images or filters.
+  int64 to_stride;
+  FlatLayout rows;
+  int64 row_count;
+  int64 channel_stride;
+  int channels;  ///< Of a run, in the source.
+  int padded;
+  int groups;
+  /// Filter `i` has its channels at `i / filters % joined` times their number, and zeros elsewhere.
+  uint32 filters;
+  uint32 joined;
+  int lane_bits;  ///< 2^lane_bits threads lie along a row.
+  DenseScheduler scheduler;
+};
+
+inline constexpr int pack_threads = 256;
+inline constexpr int pack_thread_rows = 4;
+
+struct DepthwiseParams {
+  const void* input;
+  Windows windows;  ///< Its pixels count runs along the last axis.
+  int64 channel_stride;
+  const float* weights;  ///< A row of `weight_pitch` filters for each tap.
+  int64 weight_pitch;
+  OutputParams output;
+  FastDivisor lanes;  ///< The threads that share a run.
+  FastDivisor multiplier;
+  uint32 threads;
+};
+
+inline constexpr int depthwise_threads = 128;
+
+}  // namespace wootz::kernels

@@ -1,0 +1,177 @@
+#include "cuda/conv/packed.h"
+
+#include <bit>
+#include <tuple>
+
+#include "cuda/conv/windows.h"
+#include "cuda/gemm/entry.h"
+
+namespace wootz::detail::cuda {
+namespace {
+
+using std::int64_t;
+
+int64_t rounded(int64_t value, int64_t unit) { return ceil_div(value, unit) * unit; }
+
+void point_at_copy(const Packing& copy, ConvProblem& problem, ConvArray& array,
+                   int64_t ConvAxis::*stride) {
+  const Dims strides = copy.stored_strides();
+  array = {nullptr, copy.element, strides[0], 1};
+  for (int i = 0; i < 3; ++i) problem.axes[i].*stride = strides[i + 1];
+}
+
+}  // namespace
+
+int Packing::unit() const { return element == DType::float32 || padded == 4 ? 4 : 8; }
+
+Dims Packing::stored_strides() const {
+  const int64_t row = groups * stored();
+  return {rounded(shape[1] * shape[2] * shape[3] * row, 8), shape[2] * shape[3] * row,
+          shape[3] * row, row};
+}
+
+std::size_t Packing::bytes() const { return shape[0] * stored_strides()[0] * size_of(element); }
+
+double Packing::microseconds(const GpuProperties& gpu) const {
+  return 2 + 2.5 * static_cast<double>(bytes()) / gpu.memory_bytes_per_microsecond;
+}
+
+KernelSource Packing::source() const {
+  const std::string config =
+      join("using Source = ", spell(from.dtype), ";\nusing Element = ", spell(element),
+           ";\nstatic constexpr int unit = ", unit(),
+           ";\nstatic constexpr bool splits_floats = ", makes_pieces, ";\n");
+  return Entry{"wootz_pack_channels",
+               "PackChannels",
+               {"kernels/conv/pack_channels.cuh"},
+               config,
+               kernels::pack_threads,
+               1,
+               3}
+      .source();
+}
+
+void Packing::launch(const Kernel& kernel, void* to, const GpuProperties& gpu, void* stream) const {
+  const int64_t rows = shape[1] * shape[2] * shape[3];
+  const int64_t units = groups * padded / unit();
+  // Where pixels lie closer than channels, most lanes go down the rows. Two still fill a sector.
+  const bool channels_first = shape[3] > 1 && std::abs(from.channel_stride) > std::abs(strides[3]);
+  int lane_bits = std::min<int>(std::bit_width<uint64>(units - 1), channels_first ? 1 : 5);
+  constexpr int tile_units = kernels::pack_threads * kernels::pack_thread_rows;
+  while (1 << lane_bits < std::min<int64_t>(units, kernels::pack_threads) &&
+         tile_units >> (lane_bits + 1) >= rows) {
+    ++lane_bits;
+  }
+  const kernels::DenseWork work{rows, units, shape[0], tile_units >> lane_bits, 1 << lane_bits};
+  kernels::PackParams params{
+      .from = from.data,
+      .to = to,
+      .from_stride = from.outer_stride,
+      .to_stride = stored_strides()[0],
+      .rows = flat_layout({shape[1], shape[2], shape[3]}, {strides[1], strides[2], strides[3]}),
+      .row_count = rows,
+      .channel_stride = from.channel_stride,
+      .channels = static_cast<int>(channels),
+      .padded = static_cast<int>(padded),
+      .groups = static_cast<int>(groups),
+      .filters = static_cast<uint32>(filters),
+      .joined = static_cast<uint32>(joined),
+      .lane_bits = lane_bits,
+      .scheduler = {work, {}}};
+  kernel.launch({.blocks = static_cast<unsigned>(work.tiles()),
+                 .threads = kernels::pack_threads,
+                 .overlaps_prior = gpu.hopper},
+                stream, &params);
+}
+
+bool Packing::matches(const Packing& other) const {
+  const auto key = [](const Packing& p) {
+    return std::tie(p.from.data, p.shape, p.element, p.makes_pieces, p.groups, p.padded);
+  };
+  return key(*this) == key(other);
+}
+
+Packed::Packed(const ConvProblem& given, const ConvPlan& plan) : problem(given) {
+  plan.loop == Loop::depthwise ? pack_for_depthwise() : pack_for_product(plan);
+}
+
+void Packed::pack_input(DType element, bool makes_pieces, int64_t groups, int64_t padded) {
+  input = {.from = problem.input,
+           .shape = along_axes(problem.batch, problem, &ConvAxis::input),
+           .strides = along_axes(problem.input.outer_stride, problem, &ConvAxis::input_stride),
+           .element = element,
+           .makes_pieces = makes_pieces,
+           .groups = groups,
+           .channels = problem.groups * problem.channels / groups,
+           .padded = padded};
+  point_at_copy(*input, problem, problem.input, &ConvAxis::input_stride);
+}
+
+void Packed::pack_for_depthwise() {
+  if (std::abs(problem.input.channel_stride) > 1 && problem.groups > 4) {
+    pack_input(problem.input.dtype, false, 1, rounded(problem.groups, 8));
+  }
+  // The filters become the channels of one image, so that neighbouring threads read neighbours.
+  const ConvArray& filters = problem.weight;
+  weight = {.from = {filters.data, filters.dtype, 0, filters.outer_stride},
+            .shape = along_axes(1, problem, &ConvAxis::taps),
+            .strides = along_axes(0, problem, &ConvAxis::weight_stride),
+            .element = DType::float32,
+            .channels = problem.groups * problem.filters,
+            .padded = rounded(problem.groups * problem.filters, 32)};
+  point_at_copy(*weight, problem, problem.weight, &ConvAxis::weight_stride);
+}
+
+void Packed::pack_for_product(const ConvPlan& plan) {
+  const bool is_hopper = plan.loop == Loop::hopper;
+  const bool pieces = plan.makes_pieces();
+  DType element = pieces ? DType::bfloat16 : DType::float32;
+  if (plan.arithmetic == Arithmetic::half) element = problem.input.dtype;
+  const int64_t block = 128 / size_of(element);
+  const int64_t unit = plan.unfolding->piece_bytes / size_of(element);
+  const int64_t groups = problem.groups / plan.joined;
+  const int64_t channels = problem.channels * plan.joined;
+  const int64_t padded_tap = rounded(channels, is_hopper || pieces ? block : unit);
+  tap_depth = pieces ? 3 * padded_tap : padded_tap;
+
+  if (pieces || plan.joined > 1 || problem.weight.dtype != element || channels != padded_tap ||
+      !reads_filters(plan, block)) {
+    weight = {.from = problem.weight,
+              .shape = along_axes(problem.groups * problem.filters, problem, &ConvAxis::taps),
+              .strides = along_axes(problem.weight.outer_stride, problem, &ConvAxis::weight_stride),
+              .element = element,
+              .makes_pieces = pieces,
+              .channels = problem.channels,
+              .padded = padded_tap,
+              .filters = problem.filters,
+              .joined = plan.joined};
+    point_at_copy(*weight, problem, problem.weight, &ConvAxis::weight_stride);
+  }
+
+  // TMA gives zeros past the last channel, but not past a group's.
+  const bool fills_zeros = is_hopper && groups == 1 && !pieces;
+  const bool in_place = !pieces && problem.input.dtype == element &&
+                        (fills_zeros || channels == padded_tap) &&
+                        has_whole_units(problem, problem.input, &ConvAxis::input_stride, 0, unit);
+  if (!in_place)
+    pack_input(element, pieces, groups, fills_zeros ? rounded(channels, 16) : padded_tap);
+  problem.channels = in_place ? channels : input->stored();
+  problem.groups = groups;
+  problem.filters *= plan.joined;
+}
+
+/// Hopper's loader takes taps that lie whole K blocks apart, and the portable one dense filters.
+bool Packed::reads_filters(const ConvPlan& plan, int64_t block) const {
+  int64_t span = problem.channels;
+  for (int i = 2; i >= 0; --i) {
+    const ConvAxis& axis = problem.axes[i];
+    const bool suits_loader =
+        plan.loop == Loop::hopper ? axis.weight_stride % block == 0 : axis.weight_stride == span;
+    if (axis.taps > 1 && !suits_loader) return false;
+    span += (axis.taps - 1) * std::abs(axis.weight_stride);
+  }
+  return problem.weight.outer_stride >= span && problem.weight.outer_stride < 1 << 30 &&
+         has_whole_units(problem, problem.weight, &ConvAxis::weight_stride, 0, block / 8);
+}
+
+}  // namespace wootz::detail::cuda

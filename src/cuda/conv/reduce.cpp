@@ -1,0 +1,108 @@
+#include "cuda/conv/reduce.h"
+
+#include "cuda/conv/windows.h"
+#include "wootz/error.h"
+
+namespace wootz::detail::cuda {
+namespace {
+
+using std::int64_t;
+
+void move(ConvArray& array, int64_t offset) {
+  array.data = static_cast<char*>(array.data) + offset * size_of(array.dtype);
+}
+
+/// The outputs from `first` to `end` of an axis, with only the samples that they read.
+ConvProblem part_of(ConvProblem problem, int index, int64_t first, int64_t end) {
+  ConvAxis& axis = problem.axes[index];
+  move(problem.out, first * axis.out_stride);
+  axis.origin += first * axis.stride;
+  axis.output = end - first;
+  if (axis.output == 1) {
+    axis.stride = 1;
+    axis.out_stride = 0;
+  }
+  const int64_t begin = std::clamp<int64_t>(axis.origin, 0, axis.input - 1);
+  axis.input = std::clamp(last_sample(axis), begin, axis.input - 1) + 1 - begin;
+  axis.origin -= begin;
+  move(problem.input, begin * axis.input_stride);
+  if (axis.input == 1) axis.input_stride = 0;
+  return problem;
+}
+
+ConvProblem images_of(ConvProblem problem, int64_t first, int64_t end) {
+  move(problem.input, first * problem.input.outer_stride);
+  move(problem.out, first * problem.out.outer_stride);
+  problem.batch = end - first;
+  if (problem.batch == 1) problem.input.outer_stride = problem.out.outer_stride = 0;
+  return problem;
+}
+
+}  // namespace
+
+void check_limits(const ConvProblem& problem) {
+  constexpr int64_t limit = 1 << 24;
+  const int64_t most =
+      std::max({problem.groups * problem.channels, problem.groups * problem.filters,
+                problem.taps() * problem.channels});
+  if (most > limit) {
+    throw ValueError(
+        "convolution: on a GPU, the input's channels, the filters and the elements of a filter "
+        "must "
+        "each number at most 2^24, not " +
+        std::to_string(most) + "; split the call");
+  }
+}
+
+std::optional<GemmProblem> as_product(const ConvProblem& problem) {
+  const bool has_terms = problem.taps() * problem.channels > 0;
+  if (has_terms &&
+      (problem.taps() > 1 || problem.groups > 1 || std::ranges::any_of(problem.axes, is_padded))) {
+    return std::nullopt;
+  }
+  const auto matrices = [](const ConvArray& array) {
+    return Matrices{array.data, array.dtype, 0, array.channel_stride, {0, 0, 0, 0}};
+  };
+  GemmProblem gemm{.device = problem.device,
+                   .batch = pixel_shape(problem),
+                   .m = 1,
+                   .n = problem.groups * problem.filters,
+                   .a = {.dtype = problem.input.dtype, .batch_strides = {0, 0, 0, 0}},
+                   .b = {.dtype = problem.weight.dtype, .batch_strides = {0, 0, 0, 0}},
+                   .c = matrices(problem.bias),
+                   .out = matrices(problem.out),
+                   .beta = problem.bias.data != nullptr ? 1.0F : 0.0F,
+                   .activation = problem.activation,
+                   .precision = problem.precision};
+  gemm.out.batch_strides = out_pixel_strides(problem);
+  if (has_terms) {
+    ConvArray input = problem.input;
+    Dims strides{input.outer_stride};
+    for (const ConvAxis& axis : problem.axes) {
+      move(input, axis.origin * axis.input_stride);
+      strides.push_back(axis.output > 1 ? axis.stride * axis.input_stride : 0);
+    }
+    const ConvArray& weight = problem.weight;
+    gemm.k = problem.channels;
+    gemm.a = {input.data, input.dtype, 0, input.channel_stride, strides};
+    gemm.b = {weight.data, weight.dtype, weight.channel_stride, weight.outer_stride, {0, 0, 0, 0}};
+  }
+  fold_batch_axes(gemm);
+  // Short runs would leave most of each tile empty, where a convolution's tiles span them.
+  if (has_terms && !gemm.batch.empty() && gemm.m < 192) return std::nullopt;
+  return gemm;
+}
+
+std::optional<std::array<ConvProblem, 2>> halves_if_large(const ConvProblem& problem) {
+  if (problem.pixels() * problem.groups * problem.filters <= 1 << 30) return std::nullopt;
+  if (const int64_t batch = problem.batch; batch > 1) {
+    return std::array{images_of(problem, 0, batch / 2), images_of(problem, batch / 2, batch)};
+  }
+  int index = 0;
+  while (problem.axes[index].output == 1) ++index;
+  const int64_t outputs = problem.axes[index].output;
+  return std::array{part_of(problem, index, 0, outputs / 2),
+                    part_of(problem, index, outputs / 2, outputs)};
+}
+
+}  // namespace wootz::detail::cuda

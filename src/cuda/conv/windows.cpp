@@ -1,0 +1,105 @@
+#include "cuda/conv/windows.h"
+
+#include <cstdlib>
+
+namespace wootz::detail::cuda {
+namespace {
+
+using std::int64_t;
+
+kernels::Radices radices(int64_t outer, int64_t middle, int64_t inner) {
+  const auto of = [](int64_t value) {
+    return kernels::FastDivisor::of(static_cast<uint32>(value));
+  };
+  return {{of(outer), of(middle), of(inner)}};
+}
+
+}  // namespace
+
+Dims along_axes(int64_t outer, const ConvProblem& problem, int64_t ConvAxis::*member) {
+  return {outer, problem.axes[0].*member, problem.axes[1].*member, problem.axes[2].*member};
+}
+
+bool has_whole_units(const ConvProblem& problem, const ConvArray& array, int64_t ConvAxis::*stride,
+                     int64_t run, int64_t unit) {
+  int64_t bits = run | static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(array.data)) /
+                           size_of(array.dtype);
+  for (const int64_t each : along_axes(array.outer_stride, problem, stride)) bits |= each;
+  return array.channel_stride == 1 && bits % unit == 0;
+}
+
+kernels::Windows windows_of(const ConvProblem& problem, int64_t unit, int run) {
+  const auto& axes = problem.axes;
+  kernels::Windows windows{
+      .pixels = radices(axes[0].output, axes[1].output, ceil_div<int64_t>(axes[2].output, run)),
+      .axes = {},
+      .image_stride = problem.input.outer_stride / unit};
+  for (int i = 0; i < 3; ++i) {
+    const ConvAxis& axis = axes[i];
+    windows.axes[i] = {.samples = axis.input,
+                       .origin = axis.origin,
+                       .stride = axis.stride,
+                       .dilation = axis.dilation,
+                       .sample_stride = axis.input_stride / unit,
+                       .taps = static_cast<int>(axis.taps),
+                       .is_padded = is_padded(axis)};
+  }
+  return windows;
+}
+
+kernels::PixelLayout pixel_layout(const ConvProblem& problem) {
+  const Dims shape = pixel_shape(problem);
+  const Dims strides = out_pixel_strides(problem);
+  return {radices(shape[1], shape[2], shape[3]), {strides[0], strides[1], strides[2], strides[3]}};
+}
+
+kernels::Radices depth_radices(const ConvProblem& problem, int64_t per_tap) {
+  return radices(problem.axes[1].taps, problem.axes[2].taps, per_tap);
+}
+
+bool fits_masks(const ConvProblem& problem) {
+  int64_t bits = 0;
+  int64_t reach = problem.channels + (problem.batch - 1) * std::abs(problem.input.outer_stride);
+  for (const ConvAxis& axis : problem.axes) {
+    if (is_padded(axis)) bits += axis.taps;
+    reach += (axis.input - 1) * std::abs(axis.input_stride);
+  }
+  // A piece has at least four elements.
+  return bits < 32 && reach < int64_t{4} << 31;
+}
+
+std::optional<Im2colLayout> im2col_layout(const ConvProblem& problem) {
+  const auto is_used = [](const ConvAxis& axis) {
+    return axis.input > 1 || axis.output > 1 || axis.taps > 1 || axis.origin != 0;
+  };
+  const int axes = is_used(problem.axes[0]) ? 3 : is_used(problem.axes[1]) ? 2 : 1;
+  // The corners and the shifts of all axes share 16 bits each.
+  const int64_t half_range = int64_t{1} << (16 / axes - 1);
+  const int64_t size = size_of(problem.input.dtype);
+  Im2colLayout layout{.data = problem.input.data,
+                      .element_bytes = static_cast<int>(size),
+                      .rank = static_cast<unsigned>(axes) + 2,
+                      .extents = {static_cast<std::uint64_t>(problem.groups * problem.channels)}};
+  const auto set_axis = [&](int index, int64_t extent, int64_t stride) {
+    layout.extents[index + 1] = extent;
+    // An axis of one element has no stride, but the map must name a valid one.
+    layout.stride_bytes[index] = extent > 1 ? stride * size : 16;
+    return extent == 1 || (stride > 0 && stride < int64_t{1} << 38 && extent < 1 << 30);
+  };
+  for (int i = 0; i < axes; ++i) {
+    const ConvAxis& axis = problem.axes[2 - i];
+    const int64_t upper = axis.origin + (axis.output - 1) * axis.stride - (axis.input - 1);
+    if (!set_axis(i, axis.input, axis.input_stride) || axis.stride > 8 ||
+        std::min(axis.origin, upper) < -half_range || std::max(axis.origin, upper) >= half_range ||
+        (axis.taps - 1) * axis.dilation >= 2 * half_range) {
+      return std::nullopt;
+    }
+    layout.lower[i] = static_cast<int>(axis.origin);
+    layout.upper[i] = static_cast<int>(upper);
+    layout.steps[i + 1] = static_cast<std::uint32_t>(axis.stride);
+  }
+  if (!set_axis(axes, problem.batch, problem.input.outer_stride)) return std::nullopt;
+  return layout;
+}
+
+}  // namespace wootz::detail::cuda
