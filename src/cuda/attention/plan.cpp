@@ -81,7 +81,7 @@ class AttentionCandidates {
     plan.rows = 128;
     // Beside twice the sums, these would not fit in the registers.
     const bool has_extras =
-        problem_.page_table.data != nullptr || problem_.softcap != 0.0F ||
+        plan.depth > 128 || problem_.page_table.data != nullptr || problem_.softcap != 0.0F ||
         (problem_.mask.data != nullptr && problem_.mask.dtype != DType::boolean);
     if (has_extras && plan.value_depth > 64) plan.keys = 32;
     if (plan.value_depth <= 128 && problem_.queries * problem_.group() > 64) add_portable(plan);

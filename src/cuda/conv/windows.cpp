@@ -1,7 +1,5 @@
 #include "cuda/conv/windows.h"
 
-#include <cstdlib>
-
 namespace wootz::detail::cuda {
 namespace {
 
@@ -59,13 +57,15 @@ kernels::Radices depth_radices(const ConvProblem& problem, int64_t per_tap) {
 
 bool fits_masks(const ConvProblem& problem) {
   int64_t bits = 0;
-  int64_t reach = problem.channels + (problem.batch - 1) * std::abs(problem.input.outer_stride);
+  int64_t reach = problem.channels + (problem.batch - 1) * problem.input.outer_stride;
+  bool ascends = problem.input.outer_stride >= 0;
   for (const ConvAxis& axis : problem.axes) {
     if (is_padded(axis)) bits += axis.taps;
-    reach += (axis.input - 1) * std::abs(axis.input_stride);
+    reach += (axis.input - 1) * axis.input_stride;
+    ascends = ascends && axis.input_stride >= 0;
   }
   // A piece has at least four elements.
-  return bits < 32 && reach < int64_t{4} << 31;
+  return bits < 32 && ascends && reach < int64_t{4} << 32;
 }
 
 std::optional<Im2colLayout> im2col_layout(const ConvProblem& problem) {

@@ -185,6 +185,7 @@ void GemmSetup::fit_portable() {
       tile.sums_per_thread() *
       ((plan.arithmetic == Arithmetic::split ? 3 : 1) + int{plan.makes_pieces() || plan.scales()});
   resident_blocks = sum_registers > 96 ? 2 : sum_registers > 32 || size_of(element) == 4 ? 3 : 4;
+  if (plan.unfolding && plan.arithmetic == Arithmetic::fma) resident_blocks = 2;
 
   stages = std::min((portable_bytes - 2048) / (stage_bytes + overhangs),
                     tile.rows + tile.columns > 128 ? 3 : 4);

@@ -1,7 +1,8 @@
 add_library(test_problems STATIC problems.cpp)
 target_link_libraries(test_problems PUBLIC test_arrays)
 
-add_executable(cuda_planning_tests attention_planner_test.cpp planner_test.cpp scheduler_test.cpp)
+add_executable(cuda_planning_tests attention_planner_test.cpp conv_planner_test.cpp
+                                   planner_test.cpp scheduler_test.cpp)
 target_link_libraries(cuda_planning_tests PRIVATE test_problems)
 wootz_test(cuda_planning cuda_planning_tests)
 

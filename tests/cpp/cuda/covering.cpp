@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/attention/source.h"
+#include "cuda/conv/launch.h"
 #include "cuda/gemm/source.h"
 
 namespace wootz::test {
@@ -159,6 +160,29 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::AttentionPr
   }
   // Ties go to the first, which should be the larger tile.
   std::ranges::reverse(variants);
+  return variants;
+}
+
+std::vector<KernelVariant> kernel_variants(const std::vector<detail::ConvProblem>& problems,
+                                           const GpuProperties& gpu, Coverage coverage) {
+  std::vector<KernelVariant> variants;
+  for (const detail::ConvProblem& problem : problems) {
+    const std::string sample = numbered("sample", &problem - problems.data());
+    for (const ConvPlan& plan : candidate_plans(problem, gpu)) {
+      if (plan.splits > 1) continue;
+      const bool is_usual =
+          coverage == Coverage::pairs && gpu.hopper == (plan.loop == Loop::hopper);
+      const std::vector<KernelSource> sources = kernel_sources(problem, plan, gpu);
+      for (const KernelSource& source : sources) {
+        Traits traits{source.name};
+        // Whether the tallest tiles and the longest runs spill depends on the loader and the store.
+        if (is_usual && &source == &sources.back() && (plan.tile.rows >= 128 || plan.run > 8)) {
+          traits.insert(sample + numbered("large", plan.tile.sums_per_thread() >= 128));
+        }
+        variants.push_back({to_string(plan) + " of a convolution" + sample, source.text, traits});
+      }
+    }
+  }
   return variants;
 }
 

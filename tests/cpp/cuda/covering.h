@@ -40,6 +40,9 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::MaskedProbl
 std::vector<KernelVariant> kernel_variants(const std::vector<detail::AttentionProblem>& problems,
                                            const GpuProperties& gpu, Coverage coverage);
 
+std::vector<KernelVariant> kernel_variants(const std::vector<detail::ConvProblem>& problems,
+                                           const GpuProperties& gpu, Coverage coverage);
+
 Traits traits_of(const std::vector<KernelVariant>& variants);
 
 /// A small subset with the same traits.

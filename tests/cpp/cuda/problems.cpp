@@ -1,5 +1,7 @@
 #include "cuda/problems.h"
 
+#include "ops/conv.h"
+
 #include "operators/array.h"
 #include "ops/matmul.h"
 
@@ -89,6 +91,17 @@ detail::AttentionProblem plain_attention(Index queries, int depth, int value_dep
           .k = array(4, 2048, depth),
           .v = array(4, 2048, value_depth),
           .out = array(16, queries, value_depth)};
+}
+
+detail::ConvProblem plain_conv(const Dims& shape, Index filters, Index taps, Index groups,
+                               DType dtype) {
+  const auto view = [&](const Dims& extents, std::uint64_t place) {
+    return View{reinterpret_cast<void*>(place << 40), dtype, extents, row_major_strides(extents)};
+  };
+  const detail::ConvCall call =
+      detail::conv_call(2, view(shape, 1), view({filters, taps, taps, shape[3] / groups}, 2),
+                        ConvOptions{.padding = {taps / 2}, .groups = groups});
+  return detail::conv_phases(call, view(call.shape, 3)).front();
 }
 
 std::string describe(const GemmProblem& problem) {

@@ -6,6 +6,7 @@
 
 #include "cuda/gemm/setup.h"
 #include "ops/attention_problem.h"
+#include "ops/conv_problem.h"
 #include "ops/indexing.h"
 
 namespace wootz::test {
@@ -32,6 +33,10 @@ GemmProblem random_problem(Random& random);
 
 /// Two sequences of 2048 keys in row-major arrays, with 16 query heads and 4 key heads.
 detail::AttentionProblem plain_attention(Index queries, int depth, int value_depth, DType dtype);
+
+/// A layer on dense `(N, H, W, C)` images, with square filters and padding that keeps their size.
+detail::ConvProblem plain_conv(const Dims& shape, Index filters, Index taps, Index groups = 1,
+                               DType dtype = DType::bfloat16);
 
 std::string describe(const GemmProblem& problem);
 

@@ -114,6 +114,15 @@ std::vector<detail::AttentionProblem> attention_problems() {
   return problems;
 }
 
+std::vector<detail::ConvProblem> conv_problems() {
+  std::vector problems{plain_conv({8, 28, 28, 128}, 256, 3), plain_conv({8, 56, 56, 3}, 64, 7),
+                       plain_conv({8, 56, 56, 8}, 128, 17), plain_conv({8, 28, 28, 96}, 96, 7, 96),
+                       plain_conv({8, 28, 28, 64}, 128, 3, 1, DType::float32)};
+  problems.push_back(problems.front());
+  problems.back().axes[1].out_stride *= 2;
+  return problems;
+}
+
 std::vector<std::string> faults_of(const std::string& source, const std::string& architecture) {
   try {
     return faults_in(compile(source, architecture).log);
@@ -129,6 +138,8 @@ void check_kernels(const GpuProperties& gpu, Coverage coverage) {
   std::ranges::copy(covering_subset(kernel_variants(masked_problems(), gpu, coverage)),
                     std::back_inserter(variants));
   std::ranges::copy(covering_subset(kernel_variants(attention_problems(), gpu, coverage)),
+                    std::back_inserter(variants));
+  std::ranges::copy(covering_subset(kernel_variants(conv_problems(), gpu, coverage)),
                     std::back_inserter(variants));
   CHECK(!variants.empty());
   std::vector<std::vector<std::string>> faults(variants.size());

@@ -5,6 +5,8 @@
 
 #include "check.h"
 #include "cuda/attention/launch.h"
+#include "cuda/conv.h"
+#include "cuda/conv/launch.h"
 #include "cuda/gather/launch.h"
 #include "cuda/gemm/launch.h"
 #include "cuda/masked/launch.h"
@@ -17,6 +19,34 @@ namespace wootz::test {
 namespace {
 
 using namespace detail::cuda;
+
+/// A convolution's first phase gets the plan under test, and the others their usual ones.
+struct Phases {
+  std::vector<detail::ConvProblem> all;
+
+  static std::optional<Phases> of(const ConstView& input, const ConstView& weight, const View& out,
+                                  const ConvGeneralOptions& options) {
+    return Phases{detail::conv_phases(detail::conv_call(input, weight, options), out)};
+  }
+};
+
+std::vector<ConvPlan> candidate_plans(const Phases& phases, const GpuProperties& gpu) {
+  return detail::cuda::candidate_plans(phases.all.front(), gpu);
+}
+
+struct LoadedPhases {
+  LoadedPhases(const Phases& phases, const ConvPlan& plan) : first(phases.all.front(), plan) {}
+
+  void launch(const Phases& phases, const Context& context) const {
+    InputCopy copy;
+    first.launch(phases.all.front(), copy, context);
+    if (phases.all.size() > 1) convolve(std::span(phases.all).subspan(1), context);
+  }
+
+  LoadedConv first;
+};
+
+using detail::cuda::candidate_plans;
 
 template <class Runner, class Loaded, class Problem, auto Describe>
 NamedRunners<Runner> runners_for(const auto&... given) {
@@ -85,6 +115,11 @@ NamedRunners<AttentionRunner> every_plan(const ConstView& q, const ConstView& k,
                                          const View& out, const AttentionOptions& options) {
   return runners_for<AttentionRunner, LoadedAttention, detail::AttentionProblem,
                      detail::attention_problem>(q, k, v, out, options);
+}
+
+NamedRunners<ConvRunner> every_plan(const ConstView& input, const ConstView& weight,
+                                    const View& out, const ConvGeneralOptions& options) {
+  return runners_for<ConvRunner, LoadedPhases, Phases, Phases::of>(input, weight, out, options);
 }
 
 }  // namespace wootz::test

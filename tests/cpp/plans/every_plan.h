@@ -4,6 +4,7 @@
 // its cost. Plans that differ only in how many ways they split K are one kind.
 
 #include "operators/attention_case.h"
+#include "operators/conv_case.h"
 #include "operators/segmented_case.h"
 
 namespace wootz::test {
@@ -23,6 +24,9 @@ NamedRunners<MaskedRunner> every_plan(const ConstView& a, const ConstView& b, co
 
 NamedRunners<AttentionRunner> every_plan(const ConstView& q, const ConstView& k, const ConstView& v,
                                          const View& out, const AttentionOptions& options);
+
+NamedRunners<ConvRunner> every_plan(const ConstView& input, const ConstView& weight,
+                                    const View& out, const ConvGeneralOptions& options);
 
 /// Checks every plan of a case against its reference.
 template <class Prepared, class Case>

@@ -89,7 +89,12 @@ class PortableAttention {
       }
     }
     if (!has_rows) return;
-    AttentionResults<Config, typename C::Sums>::store(attention, tile, warp_row, sums, softmax);
+    // The largest tiles have no registers to keep their place in, so it is found again.
+    int index = blockIdx.x;
+    if constexpr (Config::rows > 64 && Config::value_depth > 64) ptx::pin_register(index);
+    AttentionPlace place = AttentionTile<Config>(attention.schedule, index);
+    place.is_broken = survey.is_broken;
+    AttentionResults<Config, typename C::Sums>::store(attention, place, warp_row, sums, softmax);
   }
 
  private:

@@ -55,8 +55,10 @@ class ScoreRules {
 
   WOOTZ_DEVICE AttentionPlace::Row row(int i) const {
     const AttentionSchedule& schedule = params_.schedule;
+    int first = warp_row_;
+    if constexpr (Config::packs) ptx::pin_register(first);  // Or each row would keep registers.
     const auto at =
-        tile_.template locate<Config::packs>(schedule, warp_row_ + 8 * i + tile::lane_row());
+        tile_.template locate<Config::packs>(schedule, first + 8 * i + tile::lane_row());
     return {min(at.query, schedule.queries - 1), at.head};
   }
 

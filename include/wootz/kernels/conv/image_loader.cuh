@@ -73,9 +73,11 @@ class ImageLoader {
 #pragma unroll
     for (int pass = 0; pass < passes; ++pass) {
       if constexpr (Masks) {
-        copy(stage, pass, static_cast<int>(offsets_[pass] + offset), (needed & ~masks_[pass]) == 0);
+        copy(stage, pass, pieces_ + (offsets_[pass] + offset),
+             (needed & ~masks_[pass]) == 0);
       } else {
-        copy(stage, pass, of_row(offset_, pass) + offset, is_inside(taps, pass) && is_in_filter);
+        copy(stage, pass, pieces_ + (of_row(offset_, pass) + offset),
+             is_inside(taps, pass) && is_in_filter);
       }
     }
   }
@@ -107,10 +109,10 @@ class ImageLoader {
     return inside;
   }
 
-  WOOTZ_DEVICE void copy(Stage& stage, int pass, int64 offset, bool valid) const {
+  WOOTZ_DEVICE void copy(Stage& stage, int pass, const Piece* from, bool valid) const {
     const int column = threadIdx.x % row_threads * (Stage::depth / row_threads);
     ptx::copy_async_or_zero<PieceBytes>(&stage(threadIdx.x / row_threads, column, pass * pass_rows),
-                                        pieces_ + offset, valid);
+                                        from, valid);
   }
 
   const Params& image_;

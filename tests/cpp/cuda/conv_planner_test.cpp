@@ -1,0 +1,104 @@
+// The geometry of convolutions on a GPU, and what holds for all their plans.
+
+#include <set>
+#include <utility>
+
+#include "check.h"
+#include "cuda/conv/reduce.h"
+#include "cuda/conv/unfolded.h"
+#include "cuda/conv/windows.h"
+#include "cuda/problems.h"
+#include "wootz/error.h"
+
+using namespace wootz;
+using namespace wootz::test;
+using namespace wootz::detail;
+using namespace wootz::detail::cuda;
+
+TEST(a_window_knows_which_of_its_taps_fall_on_samples) {
+  Random random(1);
+  for (int trial = 0; trial < 500; ++trial) {
+    ConvProblem problem{.batch = 1};
+    const ConvAxis axis = problem.axes[1] = {.input = random.between(1, 20),
+                                             .output = random.between(1, 9),
+                                             .taps = random.between(1, 6),
+                                             .stride = random.between(1, 3),
+                                             .dilation = random.between(1, 4),
+                                             .origin = random.between(-9, 3)};
+    for (uint32 output = 0; output < axis.output; ++output) {
+      const kernels::TapRange range = windows_of(problem, 1).axes[1].inside(output);
+      for (int tap = 0; tap < axis.taps; ++tap) {
+        const Index sample = axis.origin + output * axis.stride + tap * axis.dilation;
+        CHECK((sample >= 0 && sample < axis.input) == (tap >= range.begin && tap < range.end));
+      }
+    }
+  }
+}
+
+TEST(the_tiles_of_all_groups_are_walked_once_each) {
+  const kernels::DenseWork work{700, 100, 3, 128, 64, 8, 2, 4, {1, 0}, true};
+  const kernels::ImageScheduler scheduler{
+      {work, {}}, kernels::FastDivisor::of(3), static_cast<uint32>(work.tiles() / 6)};
+  std::set<std::array<Index, 3>> seen;
+  for (uint32 index = 0; index < scheduler.count; ++index) {
+    const kernels::Tile tile = scheduler.tile(index);
+    CHECK(tile.matrix == index / 2 % 3);
+    CHECK(seen.insert({tile.row, tile.column, tile.part}).second);
+  }
+}
+
+TEST(halves_of_a_large_image_read_what_the_whole_would) {
+  const ConvProblem whole = plain_conv({1, 40'000, 40'000, 8}, 8, 5);
+  const auto [top, bottom] = halves_if_large(whole).value();
+  const auto elements = [](const ConvArray& from, const ConvArray& to) {
+    return (static_cast<char*>(to.data) - static_cast<char*>(from.data)) / 2;
+  };
+  CHECK(top.axes[1].output == 20'000 && top.axes[1].input == 20'002 && top.axes[1].origin == -2);
+  CHECK(bottom.axes[1].input == 20'002 && bottom.axes[1].origin == 0);
+  CHECK(elements(whole.input, bottom.input) == 19'998 * whole.axes[1].input_stride);
+  CHECK(elements(whole.out, bottom.out) == 20'000 * whole.axes[1].out_stride);
+  CHECK(!halves_if_large(plain_conv({1, 4000, 4000, 8}, 8, 5)));
+}
+
+TEST(a_pointwise_layer_is_one_product) {
+  const GemmProblem gemm = as_product(plain_conv({4, 7, 7, 96}, 40, 1)).value();
+  CHECK(gemm.batch.empty() && gemm.m == 196 && gemm.n == 40 && gemm.k == 96);
+  CHECK(!as_product(plain_conv({4, 7, 7, 96}, 40, 3)));
+}
+
+TEST(filters_past_the_limit_are_refused) {
+  const auto check = [] { check_limits(plain_conv({1, 9, 9, 1 << 21}, 1, 3)); };
+  CHECK(contains(thrown_message<ValueError>(check), "at most 2^24"));
+}
+
+TEST(random_layers_have_plans_that_copy_no_unfolded_image) {
+  Random random(1);
+  for (int trial = 0; trial < 300; ++trial) {
+    const Index groups = random.pick({1, 1, 3, 32});
+    const Dims shape{random.between(1, 9), random.between(1, 60), random.between(1, 60),
+                     groups * random.pick({1, 2, 3, 8, 20, 64, 100})};
+    const ConvProblem problem =
+        plain_conv(shape, groups * random.between(1, 70), random.pick({1, 3, 7, 33}), groups,
+                   random.pick({DType::bfloat16, DType::float32}));
+    const GpuProperties gpu = random_card(random);
+    const std::vector<ConvPlan> plans = candidate_plans(problem, gpu);
+    CHECK(!plans.empty());
+    for (const ConvPlan& plan : plans) {
+      const Packed packed(problem, plan);
+      // Pieces take six bytes, and padding multiplies that by at most four.
+      CHECK(!packed.input || std::cmp_less_equal(packed.input->bytes(), 24 * element_count(shape)));
+      if (plan.loop != Loop::portable) continue;
+      CHECK(UnfoldedProduct(packed, plan, gpu).setup.shared_bytes <= consumer_shared_bytes);
+    }
+  }
+}
+
+TEST(regular_layers_are_read_in_place) {
+  const ConvProblem problem = plain_conv({32, 28, 28, 128}, 192, 3);
+  for (const GpuProperties& gpu : {h100, a100}) {
+    const ConvPlan plan = plan_conv(problem, gpu);
+    const Packed packed(problem, plan);
+    CHECK(!packed.input && !packed.weight && (plan.loop == Loop::hopper) == gpu.hopper);
+    CHECK(plan_conv(plain_conv({1, 7, 7, 2048}, 256, 3), gpu).splits > 1);
+  }
+}
