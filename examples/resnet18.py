@@ -27,8 +27,8 @@ MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 SIDE, CROP = 224, 0.95
 EPSILON = 1e-5
 DTYPES = {"cpu": torch.float32, "cuda": torch.float16}
-# On any logit. They lie between about -15 and 5.
-TOLERANCES = {torch.float32: 1e-4, torch.float16: 0.1}
+# On any logit. Their range is about 15.
+TOLERANCES = {torch.float32: 1e-4, torch.float16: 0.05}
 
 Weights = dict[str, torch.Tensor]
 # Takes the input, the names of a convolution and of its batch norm, the stride, and whether a ReLU

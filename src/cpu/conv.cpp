@@ -1,6 +1,7 @@
 #include "cpu/conv.h"
 
 #include <optional>
+#include <utility>
 
 #include "cpu/conv_blocks.h"
 #include "cpu/conv_kernels.h"
@@ -165,7 +166,9 @@ void multiply_windows(const ConvProblem& problem, const GemmProblem& product,
   });
 }
 
-void run(const ConvProblem& problem, const Machine& machine) {
+void run(ConvProblem problem, const Machine& machine) {
+  // Without terms, only the bias is written, and groups would cut it into short rows.
+  if (problem.taps() == 0) problem.filters *= std::exchange(problem.groups, 1);
   const Filters filters(problem, machine);
   if (has_narrow_groups(problem, machine)) {
     return convolve_narrow_groups(problem, filters.block(), machine);

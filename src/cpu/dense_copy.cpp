@@ -12,6 +12,38 @@ namespace {
 /// A transposition reads and writes whole cache lines if it moves this many rows at a time.
 constexpr Index band_rows = 32;
 
+// Vectors of 16 bytes need no instruction set of their own.
+using Words = std::uint32_t __attribute__((vector_size(16)));
+using Halves = std::uint16_t __attribute__((vector_size(16)));
+
+std::array<Words, 2> zip(Words x, Words y) {
+  return {__builtin_shufflevector(x, y, 0, 4, 1, 5), __builtin_shufflevector(x, y, 2, 6, 3, 7)};
+}
+
+std::array<Halves, 2> zip(Halves x, Halves y) {
+  return {__builtin_shufflevector(x, y, 0, 8, 1, 9, 2, 10, 3, 11),
+          __builtin_shufflevector(x, y, 4, 12, 5, 13, 6, 14, 7, 15)};
+}
+
+template <class T>
+constexpr int square_side = 16 / sizeof(T);
+
+template <class T>
+void transpose_square(const T* source, Index source_stride, T* target, Index target_stride) {
+  constexpr int side = square_side<T>;
+  std::array<std::conditional_t<side == 4, Words, Halves>, side> lines;
+  for (int i = 0; i < side; ++i) std::memcpy(&lines[i], source + i * source_stride, 16);
+  for (int done = 1; done < side; done *= 2) {
+    const auto old = lines;
+    for (int i = 0; i < side / 2; ++i) {
+      const auto [low, high] = zip(old[i], old[i + side / 2]);
+      lines[2 * i] = low;
+      lines[2 * i + 1] = high;
+    }
+  }
+  for (int i = 0; i < side; ++i) std::memcpy(target + i * target_stride, &lines[i], 16);
+}
+
 template <class T>
 void copy_band(const Block& band, Index rows, Index columns, T* target) {
   const T* const source = static_cast<const T*>(band.data);
@@ -21,15 +53,22 @@ void copy_band(const Block& band, Index rows, Index columns, T* target) {
     }
     return;
   }
-  // Channels a power of two apart share a cache set, so few are open at a time.
-  constexpr Index open_columns = 8;
-  for (Index first = 0; first < columns; first += open_columns) {
-    const Index end = std::min(first + open_columns, columns);
-    for (Index row = 0; row < rows; ++row) {
-      for (Index column = first; column < end; ++column) {
-        target[row * columns + column] =
-            source[row * band.row_stride + column * band.column_stride];
+  constexpr Index side = square_side<T>;
+  if (band.row_stride == 1 && rows >= side && columns >= side) {
+    // The last square of each direction overlaps its neighbour.
+    for (Index next_column = 0; next_column < columns; next_column += side) {
+      const Index column = std::min(next_column, columns - side);
+      for (Index next_row = 0; next_row < rows; next_row += side) {
+        const Index row = std::min(next_row, rows - side);
+        transpose_square(source + row + column * band.column_stride, band.column_stride,
+                         target + row * columns + column, columns);
       }
+    }
+    return;
+  }
+  for (Index column = 0; column < columns; ++column) {
+    for (Index row = 0; row < rows; ++row) {
+      target[row * columns + column] = source[row * band.row_stride + column * band.column_stride];
     }
   }
 }
@@ -37,7 +76,7 @@ void copy_band(const Block& band, Index rows, Index columns, T* target) {
 }  // namespace
 
 DenseCopy::DenseCopy(const ConstView& source, const Machine& machine)
-    : memory_(new std::byte[element_count(source.shape) * size_of(source.dtype)]) {
+    : block_(element_count(source.shape) * size_of(source.dtype)) {
   Dims shape = source.shape;
   Dims strides = source.strides;
   join_axes(shape, {&strides});
@@ -60,7 +99,7 @@ DenseCopy::DenseCopy(const ConstView& source, const Machine& machine)
     const Index count = std::min(band_rows, rows.first - row);
     const Index done = (task * rows.first + row) * columns.first;
     if (source.dtype == DType::float32) {
-      copy_band(band, count, columns.first, static_cast<float*>(data()) + done);
+      copy_band(band, count, columns.first, static_cast<std::uint32_t*>(data()) + done);
     } else {
       copy_band(band, count, columns.first, static_cast<std::uint16_t*>(data()) + done);
     }

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <memory>
-
 #include "cpu/machine.h"
+#include "cpu/scratch.h"
 #include "wootz/view.h"
 
 namespace wootz::detail::cpu {
@@ -13,10 +12,10 @@ class DenseCopy {
   /// The strides of `source` are spelled out, and it is not empty.
   DenseCopy(const ConstView& source, const Machine& machine);
 
-  void* data() const { return memory_.get(); }
+  void* data() const { return block_.memory.get(); }
 
  private:
-  std::unique_ptr<std::byte[]> memory_;
+  Allocation block_;
 };
 
 }  // namespace wootz::detail::cpu

@@ -1,8 +1,24 @@
 #pragma once
 
+#include <cstdlib>
+#include <memory>
+
 #include "cpu/kernels.h"
 
 namespace wootz::detail::cpu {
+
+struct Free {
+  void operator()(void* block) const { std::free(block); }
+};
+
+/// Line-aligned, and in huge pages if it is large. Throws std::bad_alloc.
+struct Allocation {
+  Allocation() = default;
+  explicit Allocation(Index least_bytes);
+
+  std::unique_ptr<void, Free> memory;
+  Index bytes = 0;
+};
 
 /// Line-aligned memory that is the calling thread's until it next asks. Throws std::bad_alloc.
 /// The largest block so far is kept, because fresh pages can cost more than the product.

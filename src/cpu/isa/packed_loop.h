@@ -56,8 +56,12 @@ class RowPath {
 inline void multiply_block(const Tile& tile, Index first_k, Index k, PackedB b,
                            const Workspace& space) {
   // Rows go a strip at a time if they must be transposed, or are so short that a strip fits L1.
+  // Windows take longer to find, which is worth more of L1.
   constexpr Index short_row = 64;
-  const Index pack_group = reads_across_k(tile.a) || k <= short_row ? strip_rows : tile_rows;
+  constexpr Index short_window_words = 96;
+  const bool is_short =
+      tile.windows != nullptr ? words_in(k) <= short_window_words : k <= short_row;
+  const Index pack_group = reads_across_k(tile.a) || is_short ? strip_rows : tile_rows;
   const Index finish_group =
       finishes_by_columns(tile.epilogue) || tile.n <= short_row ? strip_rows : tile_rows;
   const bool is_last_block = first_k + k == tile.k;

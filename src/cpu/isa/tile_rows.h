@@ -107,10 +107,7 @@ WOOTZ_INLINE void each_piece_of_a(const Tile& tile, Index first_row, Index rows,
 /// `pack_a` for rows of a tile. Each run overwrites the padding that the last one left.
 inline void pack_a(const Tile& tile, Index first_row, Index rows, Index first_k, Index k,
                    float* packed) {
-  if (tile.windows != nullptr) {
-    return pack_windows(tile.a, {*tile.windows, tile.first_pixel + first_row}, rows, first_k, k,
-                        packed);
-  }
+  if (tile.windows != nullptr) return pack_windows(tile, first_row, rows, first_k, k, packed);
   each_piece_of_a(tile, first_row, rows, first_k, k,
                   [=](const Block& a, Index count, const Span& span, Index row, Index word) {
                     pack_a(a, count, span.length, packed + row * packed_a_stride + word);

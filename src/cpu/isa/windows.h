@@ -168,15 +168,16 @@ WOOTZ_INLINE void pack_span(const T* input, const Pixel& pixel, Index rows, cons
                 windows.channel_stride, span.length);
 }
 
-/// `pack_a` for the windows of `rows` pixels from `pixel` on.
-[[gnu::noinline]] inline void pack_windows(const Block& input, Pixel pixel, Index rows,
+/// `pack_a` for a tile whose rows are windows.
+[[gnu::noinline]] inline void pack_windows(const Tile& tile, Index first_row, Index rows,
                                            Index first_k, Index k, float* packed) {
   // A copy that the stores cannot alias.
-  const Windows windows = pixel.windows;
+  const Windows windows = *tile.windows;
+  Pixel pixel(windows, tile.first_pixel + first_row);
   while (rows > 0) {
     const Index count = std::min(rows, pixel.left_in_row());
     auto* const target = reinterpret_cast<WordElement*>(packed);
-    with_operand(input, [&]<class T>(const T* data) {
+    with_operand(tile.a, [&]<class T>(const T* data) {
       each_window_span(windows, first_k, k, [&](const WindowSpan& span, Index done) {
         pack_span(data, pixel, count, span, target + done);
       });

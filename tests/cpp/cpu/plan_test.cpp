@@ -4,9 +4,11 @@
 
 #include "check.h"
 #include "cpu/attention_plan.h"
+#include "cpu/conv.h"
 #include "cpu/gather.h"
 #include "cpu/gemm.h"
 #include "cpu/masked.h"
+#include "operators/conv_case.h"
 #include "operators/masked_case.h"
 #include "operators/segmented_case.h"
 #include "ops/block_masked_mm.h"
@@ -67,8 +69,9 @@ TEST(large_products_keep_every_thread_busy_in_bounded_memory) {
   }
 }
 
-GemmCase& gemm_of(GemmCase& call) { return call; }
-GemmCase& gemm_of(auto& call) { return call.gemm; }
+void use_bfloat16(GemmCase& call) { call.a.dtype = call.b.dtype = DType::bfloat16; }
+void use_bfloat16(ConvCase& call) { call.weight_dtype = call.dtype = DType::bfloat16; }
+void use_bfloat16(auto& call) { use_bfloat16(call.gemm); }
 
 // A tiny cache makes small problems cross every block boundary. This also runs the bfloat16
 // kernels on processors where they are not the fastest choice.
@@ -79,8 +82,7 @@ void check_on_random_machines(int cases, const Draw& draw, const Run& run) {
       Random random(1000 + seed);
       const Machine machine{isa, true, random.pick({16, 64}) << 12, random.pick({1, 2, 5, 16})};
       auto call = draw(random);
-      GemmCase& gemm = gemm_of(call);
-      if (isa.bfloat16_kernels != nullptr) gemm.a.dtype = gemm.b.dtype = DType::bfloat16;
+      if (isa.bfloat16_kernels != nullptr) use_bfloat16(call);
       check_case(random, call, [&](const auto&... arguments) { run(machine, arguments...); });
     }
   }
@@ -115,6 +117,14 @@ TEST(masked_results_hold_for_any_cache_size_and_thread_count) {
       30, [](Random& random) { return random_masked_case(random, 3'000'000); },
       [](const Machine& machine, const auto&... arguments) {
         detail::cpu::block_masked_mm(detail::masked_problem(arguments...).value(), machine);
+      });
+}
+
+TEST(convolutions_hold_for_any_cache_size_and_thread_count) {
+  check_on_random_machines(
+      60, [](Random& random) { return random_conv_case(random, 2'000'000); },
+      [](const Machine& machine, auto& input, auto& weight, auto& out, auto& options) {
+        convolve(detail::conv_phases(detail::conv_call(input, weight, options), out), machine);
       });
 }
 
