@@ -273,9 +273,17 @@ void PreparedConv::check(const ConvRunner& run, const std::string& label) {
   }
   visit(run);
   const std::vector<double> results = out_.values();
+  // A GPU runs narrow 16-bit groups as one, so a NaN may reach the others at the same pixel.
+  const Index depth = call_.channels / call_.groups;
+  const bool may_join = on_gpu() && call_.dtype != DType::float32 && depth > 1 && depth <= 32;
   for (Index i = 0; i < std::ssize(results); ++i) {
     if (std::abs(results[i] - expected_[i]) <= tolerances_[i]) continue;
-    if (std::isnan(results[i]) && std::isnan(expected_[i])) continue;
+    const auto pixel = std::span(expected_).subspan(i - i % call_.filters, call_.filters);
+    const auto is_nan = [](double value) { return std::isnan(value); };
+    if (is_nan(results[i]) &&
+        (may_join ? std::ranges::any_of(pixel, is_nan) : is_nan(expected_[i]))) {
+      continue;
+    }
     Dims place = row_major_strides(out_layout_.shape);
     for (int axis = 0; axis < place.size(); ++axis) {
       place[axis] = i / place[axis] % out_layout_.shape[axis];

@@ -35,21 +35,20 @@ class ImageLoader {
     const Digits pixel =
         image.windows.pixels.split(min(static_cast<uint32>(tile.row) + row, image.pixels - 1));
     offset_ = pixel.outer * image.windows.image_stride;
-    uint32 mask = 0;
 #pragma unroll
     for (int i = 0; i < 3; ++i) {
       const WindowAxis& axis = image.windows.axes[i];
       offset_ += axis.start(pixel.at[i]) * axis.sample_stride;
       inside_[i] = axis.inside(pixel.at[i]);
       if (Masks && axis.is_padded) {
-        mask = mask << axis.taps | (((1U << inside_[i].end) - 1) & ~0U << inside_[i].begin);
+        mask_ = mask_ << axis.taps | (((1U << inside_[i].end) - 1) & ~0U << inside_[i].begin);
       }
     }
     if constexpr (Masks) {
 #pragma unroll
       for (int pass = 0; pass < passes; ++pass) {
         offsets_[pass] = of_row(static_cast<uint32>(offset_), pass);
-        masks_[pass] = of_row(mask, pass);
+        masks_[pass] = of_row(mask_, pass);
       }
     }
   }
@@ -73,8 +72,9 @@ class ImageLoader {
 #pragma unroll
     for (int pass = 0; pass < passes; ++pass) {
       if constexpr (Masks) {
-        copy(stage, pass, pieces_ + (offsets_[pass] + offset),
-             (needed & ~masks_[pass]) == 0);
+        // Many rows leave no registers for their masks.
+        const uint32 mask = passes > 8 ? of_row(mask_, pass) : masks_[pass];
+        copy(stage, pass, pieces_ + (offsets_[pass] + offset), (needed & ~mask) == 0);
       } else {
         copy(stage, pass, pieces_ + (of_row(offset_, pass) + offset),
              is_inside(taps, pass) && is_in_filter);
@@ -120,6 +120,7 @@ class ImageLoader {
   // Of this lane's row.
   int64 offset_;
   TapRange inside_[3];
+  uint32 mask_ = 0;
   // Of this thread's rows.
   uint32 offsets_[passes];
   uint32 masks_[passes];
