@@ -23,6 +23,7 @@ void bind_block_masked_mm(nb::module_& module);
 void bind_conv(nb::module_& module);
 void bind_gather_mm(nb::module_& module);
 void bind_info(nb::module_& module);
+void bind_kernel_cache(nb::module_& module);
 void bind_matmul(nb::module_& module);
 void bind_memory(nb::module_& module);
 

@@ -27,6 +27,7 @@ NB_MODULE(_core, module) {
   wootz::python::bind_conv(module);
   wootz::python::bind_gather_mm(module);
   wootz::python::bind_info(module);
+  wootz::python::bind_kernel_cache(module);
   wootz::python::bind_matmul(module);
   wootz::python::bind_memory(module);
 }

@@ -19,8 +19,8 @@ void attention(const AttentionProblem& problem, const Context& context) {
               static_cast<char>(reinterpret_cast<std::uintptr_t>(array->data) % 16), array->dtype,
               array->batch_stride, array->head_stride, array->row_stride, array->column_stride);
   }
-  plans.find_or([&] { return LoadedAttention(problem, plan_attention(problem, gpu)); })
-      .launch(problem, context);
+  plans.launch([&] { return LoadedAttention(problem, plan_attention(problem, gpu)); }, problem,
+               context);
 }
 
 }  // namespace wootz::detail::cuda

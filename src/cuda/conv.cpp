@@ -8,8 +8,9 @@
 namespace wootz::detail::cuda {
 namespace {
 
-const LoadedConv& loaded_plan(const ConvProblem& problem, const GpuProperties& gpu) {
+void launch(const ConvProblem& problem, InputCopy& copy, const Context& context) {
   thread_local PlanCache<LoadedConv> plans;
+  const GpuProperties& gpu = gpu_properties(problem.device.index);
   plans.start();
   plans.add(problem.device.index, problem.batch, problem.groups, problem.channels, problem.filters,
             problem.axes, problem.activation, problem.precision, problem.bias.data != nullptr);
@@ -17,7 +18,8 @@ const LoadedConv& loaded_plan(const ConvProblem& problem, const GpuProperties& g
     const auto misalignment = static_cast<char>(reinterpret_cast<std::uintptr_t>(array->data) % 16);
     plans.add(array->dtype, misalignment, array->outer_stride, array->channel_stride);
   }
-  return plans.find_or([&] { return LoadedConv(problem, plan_conv(problem, gpu)); });
+  plans.launch([&] { return LoadedConv(problem, plan_conv(problem, gpu)); }, problem, copy,
+               context);
 }
 
 void run(const ConvProblem& problem, InputCopy& copy, const Context& context) {
@@ -26,7 +28,7 @@ void run(const ConvProblem& problem, InputCopy& copy, const Context& context) {
     for (const ConvProblem& part : *parts) run(part, copy, context);
     return;
   }
-  loaded_plan(problem, gpu_properties(problem.device.index)).launch(problem, copy, context);
+  launch(problem, copy, context);
 }
 
 }  // namespace

@@ -18,8 +18,7 @@ void run(const RoutedProblem& problem, const Context& context) {
     plans.add((*selection)->shape);
     plans.add((*selection)->strides);
   }
-  plans.find_or([&] { return LoadedRouted(problem, plan_routed(problem, gpu)); })
-      .launch(problem, context);
+  plans.launch([&] { return LoadedRouted(problem, plan_routed(problem, gpu)); }, problem, context);
 }
 
 }  // namespace

@@ -10,8 +10,7 @@ void gemm(const GemmProblem& problem, const Context& context) {
   const GpuProperties& gpu = gpu_properties(problem.device.index);
   const DeviceScope scope(problem.device.index);
   plans.start(problem);
-  plans.find_or([&] { return LoadedGemm(problem, plan_gemm(problem, gpu)); })
-      .launch(problem, context);
+  plans.launch([&] { return LoadedGemm(problem, plan_gemm(problem, gpu)); }, problem, context);
 }
 
 }  // namespace wootz::detail::cuda

@@ -15,8 +15,7 @@ void block_masked_mm(const MaskedProblem& problem, const Context& context) {
     plans.add(mask->data != nullptr, mask->dtype);
     plans.add(mask->batch_strides);
   }
-  plans.find_or([&] { return LoadedMasked(problem, plan_masked(problem, gpu)); })
-      .launch(problem, context);
+  plans.launch([&] { return LoadedMasked(problem, plan_masked(problem, gpu)); }, problem, context);
 }
 
 }  // namespace wootz::detail::cuda

@@ -3,12 +3,13 @@
 #include <string>
 #include <unordered_map>
 
+#include "cuda/runtime/dry_run.h"
 #include "ops/gemm_problem.h"
 
 namespace wootz::detail::cuda {
 
 /// One thread's loaded plans. Planning weighs dozens of candidates, which takes longer than a
-/// launch. A call adds all that its plan and kernels depend on, and then asks for the plan.
+/// launch. A call adds all that its plan and kernels depend on, and then launches.
 template <class Loaded>
 class PlanCache {
  public:
@@ -37,14 +38,20 @@ class PlanCache {
     for (const std::int64_t value : dims) add(value);
   }
 
-  template <class Load>
-  const Loaded& find_or(Load load) {
+  /// Launches the plan of this signature, which `load` makes the first time. A dry run only loads,
+  /// and shares no plan with real calls, as its card and its kernels are not theirs.
+  template <class Load, class... Arguments>
+  void launch(Load load, Arguments&... arguments) {
+    if (DryRun::current() != nullptr) {
+      load();
+      return;
+    }
     auto known = plans_.find(signature_);
     if (known == plans_.end()) {
       if (plans_.size() == 4096) plans_.clear();
       known = plans_.emplace(signature_, load()).first;
     }
-    return known->second;
+    known->second.launch(arguments...);
   }
 
  private:

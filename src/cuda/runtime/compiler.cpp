@@ -1,5 +1,7 @@
 #include "cuda/runtime/compiler.h"
 
+#include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -8,11 +10,14 @@
 #include "cuda/runtime/disk_cache.h"
 #include "cuda/runtime/driver.h"
 #include "cuda/runtime/embedded_headers.h"
+#include "cuda/runtime/environment.h"
 #include "cuda/runtime/memo.h"
 #include "cuda/runtime/nvrtc.h"
 
 namespace wootz::detail::cuda {
 namespace {
+
+std::atomic<int> compilations = 0;
 
 struct AddedDirectories {
   std::mutex mutex;
@@ -24,16 +29,29 @@ AddedDirectories& added_directories() {
   return added;
 }
 
+/// The CUDA version that the code must run on, or 0 for any. A machine that compiles for another
+/// cannot ask that one's driver.
+int target_version() {
+  const std::string major = environment("WOOTZ_CUDA_VERSION");
+  if (major.empty()) return driver_version();
+  if (major != "12" && major != "13") {
+    throw DeviceError("WOOTZ_CUDA_VERSION is '" + major + "': use 12 or 13");
+  }
+  const int stated = cuda_version(std::stoi(major), 0);
+  return driver_version() == 0 ? stated : std::min(stated, driver_version());
+}
+
 NvrtcFiles search_for_nvrtc() {
+  const int target = target_version();
   const std::lock_guard lock(added_directories().mutex);
   std::vector<std::filesystem::path> directories = added_directories().paths;
   for (const auto& directory : system_nvrtc_directories()) directories.push_back(directory);
   try {
-    return find_nvrtc(directories, driver_version());
+    return find_nvrtc(directories, target);
   } catch (const DeviceError&) {
     // The loader comes last, because asking it costs more than a cached kernel's whole first call.
     for (const auto& directory : loader_nvrtc_directories()) directories.push_back(directory);
-    return find_nvrtc(directories, driver_version());
+    return find_nvrtc(directories, target);
   }
 }
 
@@ -64,6 +82,14 @@ std::string cache_key(const std::string& source, const std::string& architecture
   return key + source;
 }
 
+/// The rest of the key's first line that has `label`.
+std::string key_field(const std::string& key, const std::string& label) {
+  const std::size_t found = key.find(label);
+  if (found == std::string::npos) return "";
+  const std::size_t begin = found + label.size();
+  return key.substr(begin, key.find('\n', begin) - begin);
+}
+
 }  // namespace
 
 Compiled compile(const std::string& source, const std::string& architecture) {
@@ -71,8 +97,9 @@ Compiled compile(const std::string& source, const std::string& architecture) {
     throw DeviceError("NVRTC " + version_text(nvrtc_files().version) + " (" +
                       nvrtc_files().library.string() + ") cannot compile for '" + architecture +
                       "'. If the card is newer than it, run `" +
-                      nvrtc_install_command(driver_version()) + "`");
+                      nvrtc_install_command(target_version()) + "`");
   }
+  ++compilations;
   return nvrtc().compile(source, options_for(architecture));
 }
 
@@ -85,6 +112,30 @@ const std::string& cached_cubin(const std::string& source, const std::string& ar
     kernel_cache().store(key, cubin);
     return cubin;
   });
+}
+
+bool precompile(const std::string& source, const std::string& architecture) {
+  const std::string key = cache_key(source, architecture);
+  if (kernel_cache().load(key)) return false;
+  kernel_cache().store(key, compile(source, architecture).cubin);
+  if (!kernel_cache().load(key)) {
+    throw DeviceError("the cache cannot keep a kernel (" + kernel_cache().status().problem +
+                      "). WOOTZ_CACHE_DIR chooses another folder");
+  }
+  return true;
+}
+
+int compiled_count() { return compilations; }
+
+std::vector<StoredKernel> stored_kernels() {
+  std::vector<StoredKernel> kernels;
+  for (const auto& [key, bytes] : kernel_cache().entries()) {
+    kernels.push_back({.nvrtc = key_field(key, "NVRTC "),
+                       .architecture = key_field(key, "--gpu-architecture="),
+                       .has_these_headers = key_field(key, "headers ") == embedded_headers().digest,
+                       .bytes = bytes});
+  }
+  return kernels;
 }
 
 void add_nvrtc_directory(std::string directory) {

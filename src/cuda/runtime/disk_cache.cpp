@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <cerrno>
+#include <charconv>
 #include <chrono>
 #include <random>
 #include <stdexcept>
@@ -35,13 +37,40 @@ std::string encode(const std::string& key, const std::string& value) {
   return hash(body) + "\n" + body;
 }
 
-std::optional<std::string> decode(std::string_view entry, const std::string& key) {
+/// The key's record and the value, or nothing if they are damaged.
+std::string_view body_of(std::string_view entry) {
   const std::size_t line_end = entry.find('\n');
-  if (line_end == std::string_view::npos) return std::nullopt;
+  if (line_end == std::string_view::npos) return {};
   const std::string_view body = entry.substr(line_end + 1);
+  return entry.substr(0, line_end) == hash(body) ? body : std::string_view();
+}
+
+std::optional<std::string> decode(std::string_view entry, const std::string& key) {
+  const std::string_view body = body_of(entry);
   const std::string record = key_record(key);
-  if (entry.substr(0, line_end) != hash(body) || !body.starts_with(record)) return std::nullopt;
+  if (!body.starts_with(record)) return std::nullopt;
   return std::string(body.substr(record.size()));
+}
+
+std::string key_of(std::string_view entry) {
+  const std::string_view body = body_of(entry);
+  std::size_t length = 0;
+  std::from_chars(body.data(), body.data() + body.size(), length);
+  return std::string(body.substr(body.find('\n') + 1, length));
+}
+
+/// The files that store() could have named, as the folder may hold anything else too.
+std::vector<fs::path> entry_files(const fs::path& directory) {
+  std::vector<fs::path> files;
+  if (!fs::exists(directory)) return files;
+  for (const fs::directory_entry& file : fs::directory_iterator(directory)) {
+    const bool is_hash =
+        file.path().stem().native().find_first_not_of("0123456789") == std::string::npos;
+    if (is_hash && file.path().extension() == entry_extension && file.is_regular_file()) {
+      files.push_back(file.path());
+    }
+  }
+  return files;
 }
 
 /// Entries are code that runs on the GPU, with access to all of this process's device memory.
@@ -55,6 +84,14 @@ void require_trusted(const File& file) {
     throw std::runtime_error(file.path().string() +
                              " is not trusted, as other users can write to it: chmod go-w");
   }
+}
+
+std::string read_trusted(const fs::path& directory, const std::string& name) {
+  const File folder = File::open_directory(directory);
+  require_trusted(folder);
+  const File entry = folder.open(name);
+  require_trusted(entry);
+  return entry.read();
 }
 
 /// Removes what killed writers left. A live writer holds its partial file for milliseconds.
@@ -116,11 +153,7 @@ DiskCache::DiskCache(fs::path directory) : directory_(std::move(directory)) {
 
 std::optional<std::string> DiskCache::load(const std::string& key) const {
   try {
-    const File folder = File::open_directory(directory_);
-    require_trusted(folder);
-    const File entry = folder.open(entry_name(key));
-    require_trusted(entry);
-    return decode(entry.read(), key);
+    return decode(read_trusted(directory_, entry_name(key)), key);
   } catch (const std::runtime_error&) {
     return std::nullopt;
   }
@@ -155,6 +188,29 @@ DiskCache::Status DiskCache::status() const {
   const std::lock_guard lock(mutex_);
   if (status.problem.empty()) status.problem = last_store_problem_;
   return status;
+}
+
+std::vector<DiskCache::Entry> DiskCache::entries() const {
+  std::vector<Entry> entries;
+  for (const fs::path& file : entry_files(directory_)) {
+    const auto bytes = static_cast<std::int64_t>(fs::file_size(file));
+    try {
+      entries.push_back({key_of(read_trusted(directory_, file.filename())), bytes});
+    } catch (const std::runtime_error&) {
+      entries.push_back({"", bytes});
+    }
+  }
+  return entries;
+}
+
+std::int64_t DiskCache::clear() const {
+  std::int64_t removed = 0;
+  for (const fs::path& file : entry_files(directory_)) {
+    check_errno(unlink(file.c_str()) == 0 || errno == ENOENT, "cannot remove " + file.string());
+    ++removed;
+  }
+  if (fs::exists(directory_)) remove_stale_partials(directory_);
+  return removed;
 }
 
 fs::path default_cache_directory() {

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace wootz::detail::cuda {
 
@@ -16,6 +17,11 @@ class DiskCache {
     std::int64_t entries = 0;
     std::int64_t bytes = 0;
     std::string problem;  ///< Why entries are not read or not written, if so.
+  };
+
+  struct Entry {
+    std::string key;  ///< Empty if the entry is damaged, unreadable or not trusted.
+    std::int64_t bytes = 0;
   };
 
   /// The first store() creates the folder. An empty path means that there is no place for one.
@@ -30,6 +36,11 @@ class DiskCache {
 
   /// Changes nothing on disk.
   Status status() const;
+
+  /// These two throw std::system_error for trouble with the disk. A missing folder is empty.
+  std::vector<Entry> entries() const;
+  /// Removes the entries, and nothing else that the folder holds. Returns how many.
+  std::int64_t clear() const;
 
  private:
   std::filesystem::path directory_;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "cuda/runtime/cards.h"
 #include "cuda/runtime/driver.h"
+#include "cuda/runtime/dry_run.h"
 #include "cuda/runtime/environment.h"
 #include "cuda/runtime/memo.h"
 
@@ -15,7 +17,8 @@ constexpr int consumer_shared_bytes = 99 << 10;
 
 struct Gpu {
   int handle = 0;
-  GpuProperties properties;
+  GpuProperties card;
+  GpuProperties properties;  ///< On the chosen path.
 };
 
 bool portable_path_forced() {
@@ -26,7 +29,7 @@ bool portable_path_forced() {
                    "': use sm80 to force the portable kernels, or sm90 for the default");
 }
 
-Gpu query_gpu(int device, bool portable) {
+Gpu query_gpu(int device) {
   int handle = 0;
   check(driver().cuDeviceGet(&handle, device), "opening a GPU");
   const auto attribute = [&](int which) {
@@ -36,20 +39,19 @@ Gpu query_gpu(int device, bool portable) {
   };
   const int capability = 10 * attribute(api::device_compute_capability_major) +
                          attribute(api::device_compute_capability_minor);
-  const int shared_bytes = attribute(api::device_max_shared_memory_per_block_optin);
   // Some integrated cards report neither.
   const double bus_bytes = std::max(attribute(api::device_memory_bus_bits), 64) / 8.0;
   const double transfers_per_microsecond =
       std::max(attribute(api::device_memory_kilohertz), 1'000'000) / 500.0;
-  return {
-      handle,
+  const GpuProperties card = recognised(
       {.compute_capability = capability,
        .multiprocessors = attribute(api::device_multiprocessor_count),
        .l2_bytes = attribute(api::device_l2_cache_size),
-       .shared_bytes = portable ? std::min(shared_bytes, consumer_shared_bytes) : shared_bytes,
-       .hopper = capability == 90 && !portable,
+       .shared_bytes = attribute(api::device_max_shared_memory_per_block_optin),
+       .hopper = capability == 90,
        .multiprocessor_shared_bytes = attribute(api::device_max_shared_memory_per_multiprocessor),
-       .memory_bytes_per_microsecond = bus_bytes * transfers_per_microsecond}};
+       .memory_bytes_per_microsecond = bus_bytes * transfers_per_microsecond});
+  return {handle, card, on_chosen_path(card)};
 }
 
 int count_gpus() {
@@ -59,10 +61,8 @@ int count_gpus() {
 }
 
 std::vector<Gpu> query_gpus() {
-  const bool portable = portable_path_forced();
   std::vector<Gpu> all(count_gpus());
-  for (int device = 0; device < std::ssize(all); ++device)
-    all[device] = query_gpu(device, portable);
+  for (int device = 0; device < std::ssize(all); ++device) all[device] = query_gpu(device);
   return all;
 }
 
@@ -108,6 +108,14 @@ std::string GpuProperties::architecture() const {
   return hopper ? "sm_90a" : "sm_" + std::to_string(compute_capability);
 }
 
+GpuProperties on_chosen_path(GpuProperties card) {
+  if (portable_path_forced()) {
+    card.hopper = false;
+    card.shared_bytes = std::min(card.shared_bytes, consumer_shared_bytes);
+  }
+  return card;
+}
+
 int device_count() noexcept {
   try {
     return count_gpus();
@@ -119,7 +127,7 @@ int device_count() noexcept {
 std::vector<GpuInfo> describe_gpus() {
   portable_path_forced();  // A misspelt value is reported on machines without a GPU too.
   std::vector<GpuInfo> described;
-  for (const auto& [handle, properties] : gpus()) {
+  for (const auto& [handle, card, properties] : gpus()) {
     std::array<char, 256> name = {};
     std::size_t memory_bytes = 0;
     check(driver().cuDeviceGetName(name.data(), name.size() - 1, handle), "querying a GPU");
@@ -134,9 +142,15 @@ std::vector<GpuInfo> describe_gpus() {
   return described;
 }
 
-const GpuProperties& gpu_properties(int device) { return usable_gpu(device).properties; }
+const GpuProperties& gpu_properties(int device) {
+  const DryRun* const dry_run = DryRun::current();
+  return dry_run != nullptr ? dry_run->gpu() : usable_gpu(device).properties;
+}
+
+std::string card_name(int device) { return card_name(usable_gpu(device).card); }
 
 DeviceScope::DeviceScope(int device) {
+  if (DryRun::current() != nullptr) return;
   void* const wanted = primary_context(device);
   void* current = nullptr;
   check(driver().cuCtxGetCurrent(&current), "querying the current context");

@@ -28,7 +28,12 @@ struct GpuProperties {
 
   /// NVRTC's name of the target: "sm_90a" on the Hopper path, else the card's own, as "sm_89".
   std::string architecture() const;
+
+  bool operator==(const GpuProperties&) const = default;
 };
+
+/// The card as WOOTZ_GPU_ARCH lets planners see it. Throws ValueError for an unknown value.
+GpuProperties on_chosen_path(GpuProperties card);
 
 /// Zero wherever the GPU cannot be used. cuda_info() says why.
 int device_count() noexcept;
@@ -40,6 +45,9 @@ std::vector<GpuInfo> describe_gpus();
 /// Throws DeviceError when there is no driver or no such device, when the card is older than
 /// sm_80, and in the forked child of a process that had used the GPU.
 const GpuProperties& gpu_properties(int device);
+
+/// The device's name for card_named(). Throws as gpu_properties() does.
+std::string card_name(int device);
 
 /// Makes the device's primary context current on this thread, until it goes out of scope.
 /// Kernels, scratch memory and tensor maps all need one.

@@ -7,6 +7,7 @@
 
 #include "cuda/runtime/compiler.h"
 #include "cuda/runtime/driver.h"
+#include "cuda/runtime/dry_run.h"
 #include "cuda/runtime/gpu.h"
 #include "cuda/runtime/memo.h"
 
@@ -100,15 +101,20 @@ struct Kernel::Loaded {
 };
 
 Kernel Kernel::load(int device, const KernelSource& source) {
+  if (DryRun* const dry_run = DryRun::current()) {
+    dry_run->note(source.text);
+    return Kernel(nullptr);
+  }
   driver();  // Throws in a forked child, which inherits the kernels.
   static auto& kernels = *new Memo<std::string, std::unique_ptr<Loaded>>;
   const std::string key = std::to_string(device) + " " + source.name + " " + source.text;
-  return Kernel(*kernels.get(key, [&] { return std::make_unique<Loaded>(device, source); }));
+  return Kernel(kernels.get(key, [&] { return std::make_unique<Loaded>(device, source); }).get());
 }
 
 int Kernel::loaded_count() { return loaded_functions; }
 
 void Kernel::launch(const LaunchShape& shape, void* stream, const void* parameters) const {
+  if (loaded_ == nullptr) return;
   const Launch launch(shape, stream);
   void* argument = const_cast<void*>(parameters);
   const api::Result result =
@@ -121,6 +127,7 @@ void Kernel::launch(const LaunchShape& shape, void* stream, const void* paramete
 }
 
 int Kernel::resident_clusters(const LaunchShape& shape) const {
+  if (loaded_ == nullptr) return 1;
   const std::array key = {shape.threads, shape.cluster_blocks, shape.shared_bytes};
   return loaded_->resident_clusters.get(
       key, [&] { return count_resident_clusters(loaded_->device, loaded_->function, shape); });

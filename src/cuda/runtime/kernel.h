@@ -25,7 +25,8 @@ struct LaunchShape {
 class Kernel {
  public:
   /// From memory, else from the disk cache, else compiled. Safe from several threads, which may
-  /// compile different kernels at once, and while a stream is being captured.
+  /// compile different kernels at once, and while a stream is being captured. In a dry run
+  /// it only notes the source, and gives a kernel whose launch does nothing.
   static Kernel load(int device, const KernelSource& source);
 
   /// How many have been loaded in this process.
@@ -40,7 +41,7 @@ class Kernel {
  private:
   struct Loaded;
 
-  explicit Kernel(const Loaded& loaded) : loaded_(&loaded) {}
+  explicit Kernel(const Loaded* loaded) : loaded_(loaded) {}
 
   const Loaded* loaded_;
 };

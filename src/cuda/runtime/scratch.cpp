@@ -4,10 +4,13 @@
 #include <string>
 
 #include "cuda/runtime/driver.h"
+#include "cuda/runtime/dry_run.h"
 #include "cuda/runtime/memo.h"
 
 namespace wootz::detail::cuda {
 namespace {
+
+constexpr std::uintptr_t dry_run_address = 256;
 
 /// A pool of our own, so that the settings of the device's default pool stay the application's.
 void* create_pool(int device) {
@@ -40,13 +43,17 @@ void* allocate_from_pool(std::size_t bytes, int device, void* stream) {
 Scratch::Scratch(std::size_t bytes, Device device, const Context& context)
     : device_(device), context_(context) {
   if (bytes == 0) return;
+  if (DryRun::current() != nullptr) {
+    data_ = reinterpret_cast<std::byte*>(dry_run_address);
+    return;
+  }
   data_ = static_cast<std::byte*>(context.allocator != nullptr
                                       ? context.allocator->allocate(bytes, device, context.stream)
                                       : allocate_from_pool(bytes, device.index, context.stream));
 }
 
 Scratch::~Scratch() {
-  if (data_ == nullptr) return;
+  if (data_ == nullptr || DryRun::current() != nullptr) return;
   if (context_.allocator != nullptr) {
     context_.allocator->release(data_, device_, context_.stream);
     return;
