@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from wootz import _core
 from wootz._matmul import Precision
+from wootz._routing import implementation
 
 
 def scaled_dot_product_attention(
@@ -49,7 +49,7 @@ def scaled_dot_product_attention(
         return_lse: Return `(output, lse)`, where `lse` is the float32 natural logarithm of the
             softmax's denominator, of shape `(B, Hq, Lq)`.
     """
-    return _core.scaled_dot_product_attention(
+    return implementation(q).scaled_dot_product_attention(
         q,
         k,
         v,
@@ -86,4 +86,8 @@ def merge_attention(
         outputs: A list or tuple of one or more arrays of shape `(B, H, Lq, Dv)`.
         lses: For each of them, the float32 array `(B, H, Lq)` that `return_lse` gave.
     """
-    return _core.merge_attention(outputs, lses, out, out_dtype, precision, stream)
+    first = outputs[0] if isinstance(outputs, (list, tuple)) and outputs else None
+    merged: tuple[Any, Any] = implementation(first).merge_attention(
+        outputs, lses, out, out_dtype, precision, stream
+    )
+    return merged

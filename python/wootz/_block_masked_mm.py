@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from wootz import _core
 from wootz._matmul import Precision
+from wootz._routing import implementation
 
 
 def block_masked_mm(
@@ -35,6 +35,6 @@ def block_masked_mm(
         mask_lhs: Broadcasts to `(..., tm, tk)`.
         mask_rhs: Broadcasts to `(..., tk, tn)`.
     """
-    return _core.block_masked_mm(
+    return implementation(a, b, mask_out, mask_lhs, mask_rhs).block_masked_mm(
         a, b, block_size, mask_out, mask_lhs, mask_rhs, out, out_dtype, precision, stream
     )

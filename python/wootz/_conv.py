@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from wootz import _core
 from wootz._matmul import Activation, Precision
+from wootz._routing import implementation
 
 PerAxis = int | Sequence[int]
 
@@ -26,7 +26,7 @@ def conv1d(
 ) -> Any:
     """`conv2d` along one axis: `input` is `(N, L, C)`, and `weight` `(O, KL, C / groups)`."""
     geometry = stride, padding, dilation, groups
-    return _core.conv(
+    return implementation(input).conv(
         1, input, weight, *geometry, bias, activation, out, out_dtype, precision, stream
     )
 
@@ -63,7 +63,7 @@ def conv2d(
         activation: Applied last. "gelu" is the erf form.
     """
     geometry = stride, padding, dilation, groups
-    return _core.conv(
+    return implementation(input).conv(
         2, input, weight, *geometry, bias, activation, out, out_dtype, precision, stream
     )
 
@@ -85,7 +85,7 @@ def conv3d(
 ) -> Any:
     """`conv2d` on volumes: `input` is `(N, D, H, W, C)`, `weight` `(O, KD, KH, KW, C / groups)`."""
     geometry = stride, padding, dilation, groups
-    return _core.conv(
+    return implementation(input).conv(
         3, input, weight, *geometry, bias, activation, out, out_dtype, precision, stream
     )
 
@@ -108,7 +108,7 @@ def conv_transpose1d(
 ) -> Any:
     """`conv_transpose2d` along one axis: `input` is `(N, L, C)`."""
     geometry = stride, padding, dilation, output_padding, groups
-    return _core.conv_transpose(
+    return implementation(input).conv_transpose(
         1, input, weight, *geometry, bias, activation, out, out_dtype, precision, stream
     )
 
@@ -140,7 +140,7 @@ def conv_transpose2d(
         output_padding: More outputs at the high end.
     """
     geometry = stride, padding, dilation, output_padding, groups
-    return _core.conv_transpose(
+    return implementation(input).conv_transpose(
         2, input, weight, *geometry, bias, activation, out, out_dtype, precision, stream
     )
 
@@ -163,7 +163,7 @@ def conv_transpose3d(
 ) -> Any:
     """`conv_transpose2d` on volumes: `input` is `(N, D, H, W, C)`."""
     geometry = stride, padding, dilation, output_padding, groups
-    return _core.conv_transpose(
+    return implementation(input).conv_transpose(
         3, input, weight, *geometry, bias, activation, out, out_dtype, precision, stream
     )
 
@@ -198,6 +198,6 @@ def conv_general(
         flip: Reverses the filter along its spatial axes.
     """
     geometry = stride, padding, kernel_dilation, input_dilation, groups, flip
-    return _core.conv_general(
+    return implementation(input).conv_general(
         input, weight, *geometry, bias, activation, out, out_dtype, precision, stream
     )

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from wootz import _core
 from wootz._matmul import Activation, Precision
+from wootz._routing import implementation
 
 
 def gather_mm(
@@ -41,7 +41,7 @@ def gather_mm(
         c: Without `c_indices`, it broadcasts to the result and may be `out`.
         c_indices: Picks matrices of `c`. A bias for each of E experts is `(E, 1, N)`.
     """
-    return _core.gather_mm(
+    return implementation(a, b, c).gather_mm(
         a,
         b,
         lhs_indices,
@@ -79,4 +79,4 @@ def segmented_mm(
         segments: `(..., 2)` integers, a begin and an end for each result. Ranges may overlap and
             are clipped to `[0, K]`. An empty or reversed one gives zeros.
     """
-    return _core.segmented_mm(a, b, segments, out, out_dtype, precision, stream)
+    return implementation(a, b).segmented_mm(a, b, segments, out, out_dtype, precision, stream)

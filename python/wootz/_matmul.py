@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from wootz import _core
+from wootz._routing import implementation
 
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
 Precision = Literal["float32", "tf32"]
@@ -32,7 +32,7 @@ def matmul(
         stream: The CUDA stream, as an object or a handle. The default is the current stream of
             the library of `a`.
     """
-    return _core.matmul(a, b, out, out_dtype, precision, stream)
+    return implementation(a, b).matmul(a, b, out, out_dtype, precision, stream)
 
 
 def addmm(
@@ -60,4 +60,6 @@ def addmm(
         activation: Applied last. "gelu" is the erf form.
         out: An array to write into and return. It may be `c` itself.
     """
-    return _core.addmm(c, a, b, alpha, beta, activation, out, out_dtype, precision, stream)
+    return implementation(c, a, b).addmm(
+        c, a, b, alpha, beta, activation, out, out_dtype, precision, stream
+    )

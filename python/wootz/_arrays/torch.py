@@ -1,5 +1,6 @@
 """PyTorch tensors. The extension has shortcuts for the ordinary cases of some of these methods."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NoReturn
 
@@ -15,6 +16,14 @@ def _using_stream(device: torch.device, handle: int | None) -> AbstractContextMa
     if handle == 0:  # ExternalStream(0) would be a new stream.
         return torch.cuda.stream(torch.cuda.default_stream(device))
     return torch.cuda.stream(torch.cuda.ExternalStream(handle, device))
+
+
+def no_backward_message(op: str, operands: Iterable[str]) -> str:
+    start = f"wootz.{op} has no backward pass"
+    end = f"so {' and '.join(operands)} cannot get a gradient"
+    if op.startswith("conv") or op.endswith("attention"):
+        return f"{start} yet, {end}; detach its operands, or use PyTorch's operator where you train"
+    return f"{start} in this call, {end}; pass only tensors, and none of out, stream and epilogue"
 
 
 class _NoGradient(torch.autograd.Function):
@@ -102,11 +111,7 @@ class PyTorch(Library):
             )
 
     def attach_gradients(self, op: str, operands: dict[str, Any], result: torch.Tensor) -> Any:
-        message = (
-            f"wootz.{op} has no backward pass, so {' and '.join(operands)} cannot get a gradient; "
-            "detach its operands, or use PyTorch's operator where you train"
-        )
-        return _NoGradient.apply(result, message, *operands.values())
+        return _NoGradient.apply(result, no_backward_message(op, operands), *operands.values())
 
 
 def _may_change_in_place(tensor: torch.Tensor) -> bool:

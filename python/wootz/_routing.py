@@ -1,0 +1,36 @@
+"""Decides whether a call goes straight to the extension, or through PyTorch's dispatcher."""
+
+import sys
+from typing import Any
+
+from wootz import _core
+
+
+def implementation(first: Any, *others: Any) -> Any:
+    """`_core`, or the module with the same functions that calls `torch.ops.wootz`.
+
+    The arguments are the arrays that could need a gradient. Every call pays for this function, and
+    `torch.compile` traces it.
+    """
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(first, torch.Tensor):
+        return _core
+    if not (
+        torch.compiler.is_dynamo_compiling()
+        or torch._C._is_any_autocast_enabled()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or first.is_meta
+        or (type(first) is not torch.Tensor and hasattr(first, "fake_mode"))
+    ):
+        if not torch.is_grad_enabled():
+            return _core
+        if not first.requires_grad:
+            for array in others:
+                if getattr(array, "requires_grad", False):
+                    break
+            else:
+                return _core
+    from wootz._torch import dispatch
+
+    return dispatch

@@ -1,0 +1,278 @@
+"""Backward passes of the products, made of Wootz's operators. None reads device data on the host.
+
+Each takes `needs`, which tells by name whether an argument needs a gradient, the result's gradient
+and the operator's arguments. It returns gradients by name.
+"""
+
+from collections.abc import Callable
+from math import prod
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+_ops = torch.ops.wootz
+
+Needs = Callable[[str], bool]
+Gradients = dict[str, Tensor]
+
+
+class _Vectors(NamedTuple):
+    """Which of the result's matrix axes are missing, because an operand is a vector."""
+
+    no_rows: bool = False
+    no_columns: bool = False
+
+    @property
+    def matrix_rank(self) -> int:
+        return 2 - self.no_rows - self.no_columns
+
+    def restore(self, x: Tensor) -> Tensor:
+        """`x`, which broadcasts to a shape that lacks these axes, with both matrix axes."""
+        x = _with_rank(x, self.matrix_rank)
+        x = x.unsqueeze(-1) if self.no_columns else x
+        return x.unsqueeze(-2) if self.no_rows else x
+
+
+def _with_rank(x: Tensor, rank: int) -> Tensor:
+    return x[(None,) * (rank - x.dim())]
+
+
+def _as_matrices(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, _Vectors]:
+    vectors = _Vectors(a.dim() == 1, b.dim() == 1)
+    return _with_rank(a, 2), _Vectors(no_columns=vectors.no_columns).restore(b), vectors
+
+
+def _is_column_major(x: Tensor) -> bool:
+    """A gradient is made in its operand's storage order, or else autograd would copy it."""
+    return x.stride(-1) != 1 and x.stride(-2) == 1
+
+
+def _scaled(x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else x * factor
+
+
+def _through_activation(g: Tensor, activation: str, z: Tensor) -> Tensor:
+    """The gradient of the float32 `z`, from the gradient `g` of `activation(z)`."""
+    if activation == "relu":
+        return g.masked_fill(z <= 0, 0)
+    if activation == "silu":
+        sigmoid = z.sigmoid()
+        return (g * sigmoid * (1 + z * (1 - sigmoid))).to(g.dtype)
+    form = {"gelu": "none", "gelu_tanh": "tanh"}[activation]
+    gradient: Tensor = torch.ops.aten.gelu_backward(g.float(), z, approximate=form)
+    return gradient.to(g.dtype)
+
+
+def _summed_product(x: Tensor, y: Tensor, like: Tensor, precision: str) -> Tensor:
+    """`x @ y`, summed to the shape of `like`. The summed batch axes join K, so none is stored."""
+    if _is_column_major(like):
+        return _summed_product(y.mT, x.mT, like.mT, precision).mT
+    rank = max(x.dim(), y.dim())
+    x, y, kept = _with_rank(x, rank), _with_rank(y, rank), _with_rank(like, rank).shape
+    summed = [axis for axis in range(rank - 2) if kept[axis] == 1 and x.shape[axis] != 1]
+    if summed:
+        first = rank - 1 - len(summed)
+        x = x.movedim(summed, list(range(first, rank - 1))).flatten(first)
+        y = y.movedim(summed, list(range(first - 1, rank - 2))).flatten(first - 1, -2)
+    product: Tensor = _ops.matmul(x, y, like.dtype, precision)
+    return product.reshape(like.shape)
+
+
+def matmul(needs: Needs, g: Tensor, *, a: Tensor, b: Tensor, precision: str, **_: Any) -> Gradients:
+    a, b, vectors = _as_matrices(a, b)
+    g = vectors.restore(g)
+    gradients = {}
+    if needs("a"):
+        gradients["a"] = _summed_product(g, b.mT, a, precision)
+    if needs("b"):
+        gradients["b"] = _summed_product(a.mT, g, b, precision)
+    return gradients
+
+
+def addmm(needs: Needs, g: Tensor, **arguments: Any) -> Gradients:
+    if arguments["activation"] is not None:
+        z = _ops.addmm(**arguments | {"activation": None, "out_dtype": torch.float32})
+        g = _through_activation(g, arguments["activation"], z)
+    gradients = matmul(needs, _scaled(g, arguments["alpha"]), **arguments)
+    if needs("c"):
+        gradients["c"] = _scaled(_summed_to(g, arguments["c"]), arguments["beta"])
+    return gradients
+
+
+def _summed_to(x: Tensor, like: Tensor) -> Tensor:
+    """Sums what broadcasting repeated, in a type that is no narrower than that of `like`."""
+    return x.to(torch.promote_types(x.dtype, like.dtype)).sum_to_size(like.shape)
+
+
+class _Picks(NamedTuple):
+    """An operand of `gather_mm`, and which of its matrices each result matrix uses."""
+
+    operand: Tensor
+    indices: Tensor  # Flat, and -1 where the result matrix uses nothing.
+
+    @property
+    def matrices(self) -> Tensor:
+        return self.operand.reshape(prod(self.operand.shape[:-2]), *self.operand.shape[-2:])
+
+    @property
+    def mT(self) -> "_Picks":
+        return _Picks(self.operand.mT, self.indices)
+
+    def grouped(self) -> tuple[Tensor, Tensor]:
+        """The order that sorts the uses by matrix, and each matrix's segment in that order."""
+        indices, order = self.indices.sort(stable=True)
+        count = prod(self.operand.shape[:-2])
+        bounds = torch.searchsorted(indices, torch.arange(count + 1, device=indices.device))
+        return order, torch.stack([bounds[:-1], bounds[1:]], dim=-1)
+
+    def scatter_sum(self, parts: Tensor) -> Tensor:
+        """Sums the parts of each matrix in a fixed order, which `index_add` would not."""
+        order, segments = self.grouped()
+        rows = parts.flatten(1)[order]
+        ones = rows.new_ones(1, rows.shape[0])
+        sums: Tensor = _ops.segmented_mm(ones, rows, segments, self.operand.dtype, "float32")
+        return sums.reshape(self.operand.shape)
+
+
+def _gathered_product(g: Tensor, other: _Picks, own: _Picks, precision: str) -> Tensor:
+    """For each matrix of `own`, the sum of `g[i] @ other[i]` over its uses `i`."""
+    if g.numel() == 0 or other.operand.numel() == 0 or own.operand.numel() == 0:
+        return torch.zeros_like(own.operand)
+    rows, (depth, columns) = g.shape[1], other.operand.shape[-2:]
+    # Each use stores either its product or its two factors. Only the smaller choice fits.
+    if rows * columns <= depth * (rows + columns):
+        parts = _ops.gather_mm(
+            g, other.operand, None, other.indices, out_dtype=torch.float32, precision=precision
+        )
+        return own.scatter_sum(parts)
+    order, segments = own.grouped()
+    left, right = g.mT[order].flatten(0, 1).mT, other.matrices[other.indices[order]].flatten(0, 1)
+    options = segments * depth, own.operand.dtype, precision
+    sums: Tensor = (
+        _ops.segmented_mm(right.mT, left.mT, *options).mT
+        if _is_column_major(own.operand)
+        else _ops.segmented_mm(left, right, *options)
+    )
+    return sums.reshape(own.operand.shape)
+
+
+def _flat_indices(indices: Tensor | None, operand: Tensor, batch: torch.Size) -> Tensor:
+    """An index for each result matrix. Those out of range become -1, so PyTorch can use them."""
+    count = prod(operand.shape[:-2])
+    if indices is None:
+        indices = torch.arange(count, device=operand.device).view(operand.shape[:-2])
+    indices = indices.long().expand(batch).flatten()
+    return indices.where((indices >= 0) & (indices < count), -1)
+
+
+def gather_mm(needs: Needs, g: Tensor, **arguments: Any) -> Gradients:
+    if arguments["activation"] is not None:
+        z = _ops.gather_mm(**arguments | {"activation": None, "out_dtype": torch.float32})
+        g = _through_activation(g, arguments["activation"], z)
+    a, b, vectors = _as_matrices(arguments["a"], arguments["b"])
+    c = None if arguments["c"] is None else vectors.restore(arguments["c"])
+    g = vectors.restore(g)
+    batch, precision = g.shape[:-2], arguments["precision"]
+
+    picked = [(a, arguments["lhs_indices"]), (b, arguments["rhs_indices"])]
+    if c is not None and arguments["c_indices"] is not None:
+        picked.append((c, arguments["c_indices"]))
+    indices = torch.stack([_flat_indices(given, operand, batch) for operand, given in picked])
+    unused = (indices < 0).any(0)
+    indices = indices.masked_fill(unused, -1)
+    a_picks, b_picks = _Picks(a, indices[0]), _Picks(b, indices[1])
+
+    flat = g.reshape(prod(batch), *g.shape[-2:])
+    scaled = _scaled(flat, arguments["alpha"])
+    gradients = {}
+    if needs("a"):
+        gradients["a"] = _gathered_product(scaled, b_picks.mT, a_picks, precision)
+    if needs("b"):
+        gradients["b"] = _gathered_product(scaled.mT, a_picks, b_picks.mT, precision).mT
+    if c is not None and needs("c"):
+        if arguments["c_indices"] is None:
+            total = _summed_to(g.masked_fill(unused.view(*batch, 1, 1), 0), c)
+        else:
+            parts = flat.float().sum_to_size(flat.shape[0], *c.shape[-2:])
+            total = _Picks(c, indices[2]).scatter_sum(parts)
+        gradients["c"] = _scaled(total, arguments["beta"])
+    return gradients
+
+
+def segmented_mm(
+    needs: Needs, g: Tensor, *, a: Tensor, b: Tensor, segments: Tensor, precision: str, **_: Any
+) -> Gradients:
+    """Cuts K at every bound. A piece's gradient is the sum over the segments that cover it."""
+    depth, bounds = a.shape[1], segments.long().reshape(-1, 2)
+    if g.numel() == 0:
+        return {"a": torch.zeros_like(a), "b": torch.zeros_like(b)}
+    if segments.dtype == torch.uint64:
+        bounds = bounds.where(bounds >= 0, depth)
+    positions = torch.arange(depth, device=a.device)
+    starts = positions if depth <= bounds.numel() else bounds.flatten().sort().values
+    covers = (bounds[:, 0] <= starts[:, None]) & (starts[:, None] < bounds[:, 1])
+    pieces = torch.searchsorted(starts, positions, right=True) - 1
+    pieces = pieces.where(covers.any(1)[pieces], -1)  # What no segment reads may be NaN.
+    sums = _ops.matmul(covers.to(g.dtype), g.reshape(bounds.shape[0], -1))
+    sums = sums.view(starts.shape[0], *g.shape[-2:])
+
+    def rows_times(rows: Tensor, matrices: Tensor, dtype: torch.dtype) -> Tensor:
+        products: Tensor = _ops.gather_mm(
+            rows[:, None], matrices, None, pieces, out_dtype=dtype, precision=precision
+        )
+        return products[:, 0]
+
+    gradients = {}
+    if needs("a"):
+        gradients["a"] = rows_times(b, sums.mT, a.dtype).mT
+    if needs("b"):
+        gradients["b"] = rows_times(a.mT, sums, b.dtype)
+    return gradients
+
+
+def _block_sums(x: Tensor, size: int) -> Tensor:
+    x = torch.nn.functional.pad(x, (0, -x.shape[-1] % size, 0, -x.shape[-2] % size))
+    blocks = (x.shape[-2] // size, size, x.shape[-1] // size, size)
+    return x.reshape(*x.shape[:-2], *blocks).sum((-3, -1))
+
+
+def block_masked_mm(needs: Needs, g: Tensor, **arguments: Any) -> Gradients:
+    a, b, vectors = _as_matrices(arguments["a"], arguments["b"])
+    g = vectors.restore(g)
+    size, precision = arguments["block_size"], arguments["precision"]
+    missing = {
+        "mask_out": vectors,
+        "mask_lhs": _Vectors(no_rows=vectors.no_rows),
+        "mask_rhs": _Vectors(no_columns=vectors.no_columns),
+    }
+    masks = {
+        name: axes.restore(arguments[name])
+        for name, axes in missing.items()
+        if arguments[name] is not None
+    }
+
+    def product(
+        left: Tensor, right: Tensor, used: tuple[Tensor | None, ...], dtype: torch.dtype
+    ) -> Tensor:
+        result: Tensor = _ops.block_masked_mm(left, right, size, *used, dtype, precision)
+        return result
+
+    out, lhs, rhs = (masks.get(name) for name in missing)
+    lhs_t, rhs_t = (None if mask is None else mask.mT for mask in (lhs, rhs))
+    # The three arrays play the same part: each, with its mask, meets a product of the other two.
+    parts = [
+        ("a", a, "mask_lhs", (g, b.mT), (out, rhs_t)),
+        ("b", b, "mask_rhs", (a.mT, g), (lhs_t, out)),
+        ("", g, "mask_out", (a.expand(*g.shape[:-2], -1, -1), b), (lhs, rhs)),
+    ]
+    gradients = {}
+    for name, array, mask_name, factors, factor_masks in parts:
+        if needs(name):
+            dtype = array.dtype if array.shape[:-2] == g.shape[:-2] else torch.float32
+            repeated = product(*factors, (masks.get(mask_name), *factor_masks), dtype)
+            gradients[name] = repeated.sum_to_size(array.shape)
+        if needs(mask_name):
+            unmasked = product(*factors, (None, *factor_masks), torch.float32)
+            gradients[mask_name] = _summed_to(_block_sums(array * unmasked, size), masks[mask_name])
+    return gradients
