@@ -34,6 +34,7 @@ void bind_kernel_cache(nb::module_& module) {
     }
     return kernels;
   });
+  module.def("cache_directory", [] { return kernel_cache().directory().string(); });
   module.def("clear_cache", [] { return kernel_cache().clear(); });
 }
 

@@ -16,6 +16,7 @@ from wootz._conv import (
 from wootz._core import __version__
 from wootz._gather_mm import gather_mm, segmented_mm
 from wootz._matmul import addmm, matmul
+from wootz._warm import warm
 
 __all__ = [
     "Array",
@@ -34,6 +35,7 @@ __all__ = [
     "merge_attention",
     "scaled_dot_product_attention",
     "segmented_mm",
+    "warm",
 ]
 
 _nvrtc.register_wheel_directories()

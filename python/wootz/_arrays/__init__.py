@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from wootz._arrays.library import Library
+from wootz._arrays.placeholder import Placeholder
 
 # The module that has an adapter of the same name, and its array classes.
 _ARRAY_CLASSES = {
@@ -26,6 +27,8 @@ def library_of(array: object, name: str) -> Library:
 
 
 def _adapter_module(array: object, name: str) -> str:
+    if isinstance(array, Placeholder):
+        return "placeholder"
     for module, classes in _ARRAY_CLASSES.items():
         if any(isinstance(array, getattr(sys.modules.get(module), cls, ())) for cls in classes):
             return module

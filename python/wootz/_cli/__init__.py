@@ -5,22 +5,31 @@ import sys
 from collections.abc import Sequence
 
 from wootz._bench import BenchError
-from wootz._cli import bench, info
+from wootz._cli import bench, cache, info, warm
+
+_ADVICE = {
+    "bench": "install Wootz with its extra, pip install '.[bench]'",
+    "warm": "pip install torch transformers",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a subcommand and returns its exit status."""
-    parser = argparse.ArgumentParser(prog="wootz", description="Inspect and time Wootz's kernels.")
+    parser = argparse.ArgumentParser(
+        prog="wootz", description="Inspect, time and compile Wootz's kernels."
+    )
     commands = parser.add_subparsers(dest="command", required=True)
     info.add_parser(commands.add_parser("info", help="show devices, code paths, NVRTC and cache"))
     bench.add_parser(commands.add_parser("bench", help="time Wootz beside the installed peers"))
+    warm.add_parser(commands.add_parser("warm", help="compile a model's kernels ahead of time"))
+    cache.add_parser(commands.add_parser("cache", help="show or clear the kernel cache"))
     args = parser.parse_args(argv)
     try:
         status: int = args.run(args)
     except ModuleNotFoundError as error:
-        message = f"{error.name} is missing: install Wootz with its extra, pip install '.[bench]'"
+        message = f"{error.name} is missing: {_ADVICE.get(args.command, 'install it')}"
     except (BenchError, OSError, RuntimeError, ValueError) as error:
-        message = str(error)
+        message = str(error).removeprefix(f"{args.command}: ")
     except KeyboardInterrupt:
         return 130
     else:

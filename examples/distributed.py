@@ -1,0 +1,131 @@
+"""An expert-parallel layer and sequence-parallel attention, checked against one rank's result.
+
+    torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 examples/distributed.py
+
+Each rank holds a slice of the tokens and a slice of the experts. Ranks talk through NCCL on GPUs,
+one each, and through gloo on CPUs. Wootz works on PyTorch's current stream, so it needs no
+synchronisation with the collectives.
+"""
+
+import argparse
+import os
+import sys
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+import wootz
+
+TOKENS, WIDTH, HIDDEN, EXPERTS, TOP_K = 512, 256, 384, 16, 4
+QUERY_HEADS, KEY_HEADS, HEAD_SIZE = 8, 2, 64
+DTYPES = {"cpu": torch.float32, "cuda": torch.bfloat16}
+TOLERANCES = {torch.float32: 1e-5, torch.bfloat16: 2e-2}  # Relative to the largest result.
+
+
+def own_slice(x: Tensor, dim: int = 0) -> Tensor:
+    return x.chunk(dist.get_world_size(), dim)[dist.get_rank()]
+
+
+def gathered(x: Tensor, dim: int = 0) -> Tensor:
+    """Every rank's slice, joined."""
+    slices = [x.new_empty(x.shape) for _ in range(dist.get_world_size())]
+    dist.all_gather(slices, x.contiguous())
+    return torch.cat(slices, dim)
+
+
+def sent_to_owners(x: Tensor, dim: int = 0) -> Tensor:
+    """Takes this rank's results for all tokens, and stacks all ranks' results for its tokens."""
+    outgoing = torch.stack(x.chunk(dist.get_world_size(), dim)).contiguous()
+    incoming = torch.empty_like(outgoing)
+    dist.all_to_all_single(incoming, outgoing)
+    return incoming
+
+
+def expert_layer(x: Tensor, shares: Tensor, experts: Tensor, up: Tensor, down: Tensor) -> Tensor:
+    hidden = wootz.gather_mm(x[:, None, None, :], up, rhs_indices=experts, activation="silu")
+    results = wootz.gather_mm(hidden, down, rhs_indices=experts)
+    return (shares[:, :, None] * results[:, :, 0]).sum(dim=1)
+
+
+def expert_parallel(x: Tensor, shares: Tensor, experts: Tensor, up: Tensor, down: Tensor) -> Tensor:
+    """`x`, `shares` and `experts` are of this rank's tokens; `up` and `down` of its experts."""
+    local = gathered(experts) - dist.get_rank() * len(up)
+    local = torch.where((local >= 0) & (local < len(up)), local, -1)  # -1 gives zeros.
+    return sent_to_owners(expert_layer(gathered(x), gathered(shares), local, up, down)).sum(dim=0)
+
+
+def causal_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return wootz.scaled_dot_product_attention(q, k, v, mask="causal")
+
+
+def sequence_parallel(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Causal attention for this rank's tokens. Keys and values never leave their rank."""
+    # A causal mask would align these keys with the last queries, so move it past the later keys.
+    later_keys = (dist.get_world_size() - 1 - dist.get_rank()) * k.shape[2]
+    output, lse = wootz.scaled_dot_product_attention(
+        gathered(q, 2), k, v, window=(None, later_keys), return_lse=True
+    )
+    parts, lses = sent_to_owners(output, 2), sent_to_owners(lse, 2)
+    return wootz.merge_attention(parts.unbind(), lses.unbind())[0]
+
+
+def compare(device: torch.device) -> bool:
+    torch.manual_seed(0)  # Every rank draws the whole problem, to check its own slice against.
+    dtype = DTYPES[device.type]
+
+    def normal(*shape: int, scale: float = 1.0) -> Tensor:
+        return (scale * torch.randn(shape)).to(device, dtype)
+
+    logits, experts = normal(TOKENS, EXPERTS).topk(TOP_K)
+    up = normal(EXPERTS, WIDTH, HIDDEN, scale=WIDTH**-0.5)
+    down = normal(EXPERTS, HIDDEN, WIDTH, scale=HIDDEN**-0.5)
+    layer = normal(TOKENS, WIDTH), logits.softmax(dim=-1), experts, up, down
+    qkv = [normal(1, heads, TOKENS, HEAD_SIZE) for heads in (QUERY_HEADS, KEY_HEADS, KEY_HEADS)]
+
+    lines = [f"{dist.get_backend()}, {dtype}, ranks: {dist.get_world_size()}"]
+    errors = []
+    for name, parallel, whole, inputs, dim in (
+        ("Expert-parallel layer", expert_parallel, expert_layer, layer, 0),
+        ("Sequence-parallel attention", sequence_parallel, causal_attention, qkv, 2),
+    ):
+        result = gathered(parallel(*(own_slice(x, dim) for x in inputs)), dim)
+        expected = whole(*inputs).float()
+        errors.append(float((result - expected).abs().max() / expected.abs().max()))
+        lines.append(f"  {name}: off by {errors[-1]:.1e}")
+    agrees = all(error <= TOLERANCES[dtype] for error in errors)
+    verdict = "agree with" if agrees else "DIFFER from"
+    if dist.get_rank() == 0:
+        print(*lines, f"  Results {verdict} one rank's: {TOLERANCES[dtype]:.0e} allowed", sep="\n")
+    return agrees
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument(
+        "--device", choices=["cpu", "gpu"], help="default: GPUs, if each rank has one"
+    )
+    choice = parser.parse_args().device
+    if not dist.is_torchelastic_launched():
+        parser.error("start this with torchrun, as its first lines show")
+    if EXPERTS % int(os.environ["WORLD_SIZE"]):
+        parser.error(f"the number of ranks must divide the {EXPERTS} experts")
+    has_gpus = torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"])
+    if choice == "gpu" and not has_gpus:
+        parser.error(f"each rank needs a GPU, and PyTorch sees {torch.cuda.device_count()}")
+
+    if choice != "cpu" and has_gpus:
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+        dist.init_process_group("nccl", device_id=device)
+    else:
+        device = torch.device("cpu")
+        dist.init_process_group("gloo")
+    try:
+        return 0 if compare(device) else 1
+    finally:
+        dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

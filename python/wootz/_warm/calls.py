@@ -1,0 +1,36 @@
+"""Calls of the extension, written down with their sizes apart, and made again on placeholders."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from wootz import _core
+from wootz._arrays.placeholder import Placeholder
+
+
+class Slot(NamedTuple):
+    """Stands for an array. Its shape, strides and offset are the call's next sizes."""
+
+    dtype: str
+    rank: int
+
+
+class Call(NamedTuple):
+    function: str
+    arguments: tuple[Any, ...]
+    sizes: tuple[int, ...]
+
+
+def replay(call: Call) -> None:
+    """Only for use inside `_core.dry_run`."""
+    getattr(_core, call.function)(*_filled(call.arguments, iter(call.sizes)))
+
+
+def _filled(argument: Any, sizes: Iterator[int]) -> Any:
+    if type(argument) is Slot:
+        shape = tuple(islice(sizes, argument.rank))
+        strides = tuple(islice(sizes, argument.rank))
+        return Placeholder(argument.dtype, shape, strides, next(sizes))
+    if type(argument) is tuple:
+        return tuple([_filled(item, sizes) for item in argument])
+    return argument

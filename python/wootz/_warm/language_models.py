@@ -1,0 +1,68 @@
+"""Builds a Hugging Face model without its weights, and runs it as generation does."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+
+import wootz.torch
+
+_DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+
+
+def from_config(name: str, dtype: str | None) -> Any:
+    """With its layers, its attention and its experts on Wootz."""
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    stored = str(config.dtype or torch.float32).removeprefix("torch.")
+    if (dtype or stored) not in _DTYPES:
+        raise ValueError(f"warm: the type is {dtype or stored}; use float32, float16 or bfloat16")
+    if getattr(config, "quantization_config", None):
+        raise ValueError(f"warm: {name} is quantised, and Wootz has no kernels for such weights")
+    architecture = getattr(transformers, (config.architectures or [""])[0], None)
+    build = getattr(architecture, "_from_config", transformers.AutoModelForCausalLM.from_config)
+    with torch.device("meta"):
+        model = build(config, dtype=_DTYPES[dtype or stored], attn_implementation="wootz")
+    if model._can_set_experts_implementation():
+        model.set_experts_implementation("wootz")
+    return wootz.torch.accelerate(model).eval()
+
+
+def runs(model: Any, max_tokens: int, static_cache: bool) -> list[Callable[[int, int], None]]:
+    """The ways in which a model of text is run, as functions of the batch size and token count."""
+    if getattr(model, "main_input_name", None) != "input_ids" or model.config.is_encoder_decoder:
+        raise ValueError(
+            f"warm: the inputs of a {type(model).__name__} are not known, only those of "
+            "transformers' decoders and encoders of text; call wootz.warm(module, inputs)"
+        )
+    capacity = max_tokens if static_cache else None
+    return [partial(_prefill_and_decode, model, capacity, padded) for padded in (False, True)]
+
+
+def _prefill_and_decode(
+    model: Any, capacity: int | None, is_padded: bool, batch: int, tokens: int
+) -> None:
+    def step(new: int, total: int, **options: Any) -> Any:
+        ids = torch.zeros(batch, new, dtype=torch.long, device="meta")
+        if is_padded:
+            options["attention_mask"] = (
+                torch.arange(total, device="meta").clamp(max=1).repeat(batch, 1)
+            )
+        return model(input_ids=ids, **options)
+
+    if not model.can_generate():
+        step(tokens, tokens)
+        return
+    options: dict[str, Any] = {"use_cache": True}
+    if capacity is not None:
+        options["past_key_values"] = transformers.StaticCache(model.config, max_cache_len=capacity)
+    # generate() wants the last token's logits, and a plain call all of them. One run does each.
+    if is_padded and "logits_to_keep" in inspect.signature(model.forward).parameters:
+        options["logits_to_keep"] = 1
+    cache = getattr(step(tokens, tokens, **options), "past_key_values", None)
+    if cache is None:
+        step(1, 1)
+    elif tokens != capacity:
+        step(1, tokens + 1, **options | {"past_key_values": cache})

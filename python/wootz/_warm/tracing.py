@@ -1,0 +1,93 @@
+"""Finds the calls that PyTorch code makes, by running it on meta tensors."""
+
+import copy
+import threading
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from wootz import _core
+from wootz._torch import dispatch
+from wootz._warm.calls import Call, Slot
+from wootz._warm.meta_values import MetaValues
+
+# Every call on meta tensors goes to one of these, with the arguments of its namesake in `_core`.
+_FUNCTIONS = {
+    name: function
+    for name, function in vars(dispatch).items()
+    if not name.startswith("_") and hasattr(_core, name)
+}
+_patching = threading.Lock()
+
+
+def describe(function: str, *arguments: Any) -> Call:
+    """A call of `_core` on tensors."""
+    sizes: list[int] = []
+
+    def without_sizes(argument: Any) -> Any:
+        if isinstance(argument, Tensor):
+            sizes.extend((*argument.shape, *argument.stride(), int(argument.storage_offset())))
+            return Slot(str(argument.dtype).removeprefix("torch."), argument.dim())
+        if isinstance(argument, list | tuple):
+            return tuple(without_sizes(item) for item in argument)
+        return argument
+
+    return Call(function, without_sizes((*arguments[:-1], None)), tuple(sizes))  # No stream.
+
+
+def calls_of(run: Callable[[int, int], object], batch: int, tokens: int) -> list[Call]:
+    """The distinct calls of `run(batch, tokens)`, in their order."""
+    calls: dict[Call, None] = {}
+    thread = threading.get_ident()
+
+    def noting(name: str, *arguments: Any) -> Any:
+        if threading.get_ident() != thread:
+            return _FUNCTIONS[name](*arguments)
+        calls[describe(name, *arguments)] = None
+        *operands, out, out_dtype, precision, _ = arguments
+        result = _FUNCTIONS[name](*operands, None, out_dtype, precision, None)
+        if out is None:
+            return result
+        return (out, result[1]) if isinstance(result, tuple) else out
+
+    noted = patch.multiple(dispatch, **{name: partial(noting, name) for name in _FUNCTIONS})
+    try:
+        with _patching, noted, torch.no_grad(), MetaValues():
+            run(batch, tokens)
+    except Exception as error:
+        raise ValueError(
+            f"the model does not run on meta tensors, with a batch of {batch} and {tokens} "
+            f"tokens: {error}"
+        ) from error
+    return list(calls)
+
+
+def _without_memory(x: Tensor) -> Tensor:
+    storage = torch.empty(x.untyped_storage().nbytes() // x.itemsize, dtype=x.dtype, device="meta")
+    meta = storage.as_strided(x.shape, x.stride(), x.storage_offset())
+    return nn.Parameter(meta, requires_grad=False) if isinstance(x, nn.Parameter) else meta
+
+
+def meta_copy(model: nn.Module) -> nn.Module:
+    """A copy for inference, as running a model may leave tensors in it."""
+    held = [value for layer in model.modules() for value in vars(layer).values()]
+    tensors = [*model.parameters(), *model.buffers(), *(x for x in held if isinstance(x, Tensor))]
+    return copy.deepcopy(model, {id(x): _without_memory(x) for x in tensors}).eval()
+
+
+def run_on_inputs(model: nn.Module, inputs: Any, batch: int, tokens: int) -> None:
+    if callable(inputs):
+        with torch.device("meta"):
+            inputs = inputs(batch, tokens)
+    if isinstance(inputs, Mapping):
+        inputs = dict(inputs)
+    inputs = tree_map_only(Tensor, lambda x: x if x.is_meta else _without_memory(x), inputs)
+    if isinstance(inputs, dict):
+        model(**inputs)
+    else:
+        model(*(inputs if isinstance(inputs, tuple) else (inputs,)))
