@@ -121,14 +121,14 @@ class TestGradients:
         assert_array_equal(read(result), A @ B + C)
 
     @pytest.mark.parametrize("name", ["c", "a", "b"])
-    @pytest.mark.parametrize("out", ["new", "given", "view"])
-    def test_backward_says_that_it_cannot(self, operands, name, out):
+    @pytest.mark.parametrize("out", ["given", "view"])
+    def test_backward_through_out_says_that_it_cannot(self, operands, name, out):
         base = torch.zeros_like(operands["c"])
         operands[name].requires_grad_()
-        result = wootz.addmm(**operands, out={"new": None, "given": base, "view": base[:]}[out])
+        result = wootz.addmm(**operands, out=base if out == "given" else base[:])
         assert_array_equal(read(result), A @ B + C)
-        with pytest.raises(RuntimeError, match=f"wootz.addmm has no backward pass, so {name} "):
-            (result if out == "new" else base).sum().backward()
+        with pytest.raises(RuntimeError, match=f"addmm has no backward pass .*, so {name} "):
+            base.sum().backward()
 
     def test_the_old_history_of_out_is_not_trusted(self, operands):
         c = operands["c"].requires_grad_() * 1

@@ -1,0 +1,184 @@
+"""`torch.ops.wootz`, and the plain names under compilation, autocast and tracing."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import wootz
+import wootz.torch
+
+randn = torch.randn
+IDS = torch.tensor([2, 0, -1, 2])
+
+
+def attention_operands():
+    return randn(2, 4, 3, 8), randn(2, 2, 5, 8), randn(2, 2, 5, 6)
+
+
+def conv_operands(axes):
+    return randn(2, *[6] * axes, 4), randn(6, *[3] * axes, 2)
+
+
+CALLS = {
+    "matmul": lambda: ((randn(2, 5, 7), randn(7)), {"out_dtype": "float16"}),
+    "addmm": lambda: ((randn(3), randn(5, 7), randn(7, 3)), {"alpha": 2, "activation": "relu"}),
+    "gather_mm": lambda: ((randn(4, 1, 7), randn(3, 7, 5)), {"rhs_indices": IDS}),
+    "segmented_mm": lambda: ((randn(5, 7), randn(7, 3), IDS.view(2, 2)), {}),
+    "block_masked_mm": lambda: ((randn(5, 70), randn(70, 3)), {"mask_lhs": IDS[:2] > 0}),
+    **{
+        f"conv{axes}d": lambda axes=axes: (
+            conv_operands(axes),
+            {"stride": 2, "padding": [1] * axes, "groups": 2, "bias": randn(6)},
+        )
+        for axes in (1, 2, 3)
+    },
+    **{
+        f"conv_transpose{axes}d": lambda axes=axes: (
+            conv_operands(axes),
+            {"stride": 2, "padding": 1, "dilation": 2, "output_padding": 1, "groups": 2},
+        )
+        for axes in (1, 2, 3)
+    },
+    "conv_general": lambda: (
+        conv_operands(2),
+        {"padding": ((1, -1), (0, 2)), "input_dilation": (2, 1), "groups": 2, "flip": True},
+    ),
+    "scaled_dot_product_attention": lambda: (
+        attention_operands(),
+        {"mask": "causal", "window": (1, 3), "sinks": randn(4), "return_lse": True},
+    ),
+    "merge_attention": lambda: (
+        ([randn(2, 4, 3, 6), randn(2, 4, 3, 6)], [randn(2, 4, 3), randn(2, 4, 3)]),
+        {},
+    ),
+}
+each_operator = pytest.mark.parametrize("name", CALLS)
+
+
+class Recorder(TorchDispatchMode):
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        self.call = op, args, kwargs
+        return op(*args, **kwargs)
+
+
+def compiled(function):
+    torch.compiler.reset()
+    return torch.compile(function, fullgraph=True, backend="aot_eager")
+
+
+@each_operator
+def test_opcheck(name):
+    operands, options = CALLS[name]()
+    with Recorder() as recorder:
+        result = getattr(wootz, name)(*operands, **options)
+    assert_close(result, getattr(wootz, name)(*operands, **options), rtol=0, atol=0)
+    op, arguments, keywords = recorder.call
+    assert op is getattr(torch.ops.wootz, name).default
+    if name.endswith(("mm", "mul")):
+        arguments[1].requires_grad_()
+    torch.library.opcheck(op, arguments, keywords)
+
+
+def test_every_plain_name_compiles():
+    calls = {getattr(wootz, name): make() for name, make in CALLS.items()}
+    assert len(calls) == sum(name.islower() for name in wootz.__all__) - 1  # __version__
+
+    def run_all(calls):
+        return [op(*operands, **options) for op, (operands, options) in calls]
+
+    assert_close(compiled(run_all)([*calls.items()]), run_all(calls.items()), rtol=0, atol=0)
+
+
+def test_a_gradient_needs_no_import_but_wootz():
+    script = """
+import sys, torch, wootz
+a = torch.ones(2, 3, requires_grad=True)
+wootz.matmul(a, a.T).sum().backward()
+assert (a.grad == 4).all() and "transformers" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_inductor(device):
+    a, b = randn(24, 64, device=device).bfloat16(), randn(40, 64, device=device).bfloat16()
+    torch.compiler.reset()
+
+    def layer(a, b):
+        return wootz.matmul(wootz.matmul(a, b.T), b).T
+
+    assert torch.compile(layer, fullgraph=True)(a, b).equal(layer(a, b))
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if name != "merge_attention"])
+def test_autocast(name):
+    operands, options = CALLS[name]()
+    options.pop("out_dtype", None)
+    with torch.autocast("cpu"):
+        result = getattr(wootz, name)(*operands, **options)
+    cast = [x.bfloat16() if x.is_floating_point() else x for x in operands]
+    assert_close(result, getattr(wootz, name)(*cast, **options), rtol=0, atol=0)
+
+
+def test_training_under_autocast(device):
+    a, b = (randn(size, device=device, requires_grad=True) for size in [(24, 64), (64, 40)])
+    with torch.autocast(device, torch.bfloat16):
+        result = wootz.matmul(a, b)
+    assert result.dtype == torch.bfloat16
+    result.sum().backward()
+    expected = a.detach().bfloat16().double().sum(0)[:, None].expand(64, 40)
+    assert_close(b.grad, expected.float(), rtol=2**-8, atol=1e-5)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, compiled], ids=["eager", "compiled"])
+@pytest.mark.parametrize("name", ["conv2d", "scaled_dot_product_attention", "merge_attention"])
+def test_only_the_backward_pass_says_that_there_is_none(name, wrap):
+    operands, options = CALLS[name]()
+    op = getattr(wootz, name)
+    expected = op(*operands, **options)
+    (operands[0][0] if name == "merge_attention" else operands[0]).requires_grad_()
+    result = wrap(lambda: op(*operands, **options))()
+    assert_close(result, expected, rtol=0, atol=0)
+    with pytest.raises(NotImplementedError, match=f"wootz.{name} has no backward pass yet, so"):
+        result[0].sum().backward()
+
+
+def test_calls_without_gradients_bypass_the_dispatcher():
+    a = torch.nn.Parameter(randn(4, 4))
+
+    def dispatched():
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            wootz.matmul(a, a)
+        return any(event.name == "wootz::matmul" for event in profile.events())
+
+    assert dispatched()
+    with torch.no_grad():
+        assert not dispatched()
+
+
+def test_tensors_without_data():
+    with FakeTensorMode():
+        fake = torch.empty(2, 5, 7)
+    for a in (fake, torch.empty(2, 5, 7, device="meta")):
+        result = wootz.matmul(a, a.mT, out_dtype="bfloat16")
+        assert (type(result), result.shape, result.dtype) == (type(a), (2, 5, 5), torch.bfloat16)
+        with pytest.raises(ValueError, match=r"matmul: a has shape \(2, 5, 7\) and b \(2, 5, 7\)"):
+            wootz.matmul(a, a)
+
+
+def test_bad_arguments_are_named_with_gradients_too():
+    a = randn(4, 4, requires_grad=True)
+    with pytest.raises(TypeError, match="matmul: b has type float64"):
+        wootz.matmul(a, a.double())
+    with pytest.raises(TypeError, match="matmul: out_dtype is 'int8'"):
+        wootz.matmul(a, a, out_dtype="int8")
+    with pytest.raises(ValueError, match="addmm: activation is 'tanh'"):
+        wootz.addmm(a, a, a, activation="tanh")
+    with pytest.raises(NotImplementedError, match="no backward pass in this call, so a "):
+        wootz.matmul(a, a.detach().numpy()).sum().backward()
+    with pytest.raises(RuntimeError, match="out and stream cannot be compiled"):
+        compiled(lambda: wootz.matmul(a, a, out=torch.empty(4, 4)))()
