@@ -31,6 +31,8 @@ def accelerate(model: _Model) -> _Model:
         replacement = _layers.REPLACEMENTS.get(type(layer))
         if replacement is not None and _layers.has_plain_weight(layer):
             layer.__class__ = replacement
+    for parameter in model.parameters():
+        _layers.align(parameter)
     return model
 
 

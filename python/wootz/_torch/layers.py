@@ -112,3 +112,10 @@ def has_plain_weight(layer: nn.Module) -> bool:
         and weight.dtype in (torch.float32, torch.float16, torch.bfloat16)
         and weight.layout == torch.strided
     )
+
+
+def align(parameter: Tensor) -> None:
+    """A parameter that is mapped from a file, as GPT-2's are, may start at any byte."""
+    is_plain = type(parameter) is nn.Parameter and parameter.layout == torch.strided
+    if is_plain and parameter.is_cpu and parameter.data_ptr() % parameter.element_size():
+        parameter.data = parameter.data.clone()
