@@ -11,6 +11,7 @@ import transformers
 import wootz.torch
 
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+_CACHE_NAMES = "cache", "cache_params", "past_key_values"  # It varies with the model and version.
 
 
 def from_config(name: str, dtype: str | None) -> Any:
@@ -55,14 +56,17 @@ def _prefill_and_decode(
     if not model.can_generate():
         step(tokens, tokens)
         return
+    parameters = inspect.signature(model.forward).parameters
+    cache_name = next((name for name in _CACHE_NAMES if name in parameters), _CACHE_NAMES[-1])
     options: dict[str, Any] = {"use_cache": True}
     if capacity is not None:
-        options["past_key_values"] = transformers.StaticCache(model.config, max_cache_len=capacity)
+        options[cache_name] = transformers.StaticCache(model.config, max_cache_len=capacity)
     # generate() wants the last token's logits, and a plain call all of them. One run does each.
-    if is_padded and "logits_to_keep" in inspect.signature(model.forward).parameters:
+    if is_padded and "logits_to_keep" in parameters:
         options["logits_to_keep"] = 1
-    cache = getattr(step(tokens, tokens, **options), "past_key_values", None)
+    output = step(tokens, tokens, return_dict=True, **options)
+    cache = next((output[name] for name in _CACHE_NAMES if name in output), None)
     if cache is None:
         step(1, 1)
     elif tokens != capacity:
-        step(1, tokens + 1, **options | {"past_key_values": cache})
+        step(1, tokens + 1, **options | {cache_name: cache})

@@ -23,11 +23,13 @@ class MetaValues(TorchDispatchMode):
         kwargs = kwargs or {}
         if op is torch.ops.aten._local_scalar_dense.default and args[0].is_meta:
             if args[0] not in self._recipes:
-                raise ValueError("it reads a value that depends on its weights or its inputs")
+                raise ValueError("it reads a value that depends on its weights or its activations")
             return self._recipes[args[0]]().item()
         result = op(*args, **kwargs)
         if isinstance(result, Tensor) and result.is_meta:
-            if all(self._is_known(x) for x in tree_leaves((args, kwargs))):
+            if op._schema.is_mutable and result._base is not None:
+                self._recipes.pop(result._base, None)
+            if "empty" not in op.name() and all(map(self._is_known, tree_leaves((args, kwargs)))):
                 self._recipes[result] = _recipe(op, tree_map(self._maker, (args, kwargs)))
             else:
                 self._recipes.pop(result, None)  # It may have been changed in place.

@@ -80,13 +80,18 @@ def meta_copy(model: nn.Module) -> nn.Module:
     return copy.deepcopy(model, {id(x): _without_memory(x) for x in tensors}).eval()
 
 
+def _meta_input(x: Tensor) -> Tensor:
+    """A model may branch on its masks and lengths, whose values `MetaValues` sees in `to`."""
+    return _without_memory(x) if x.is_floating_point() else x.to("meta")
+
+
 def run_on_inputs(model: nn.Module, inputs: Any, batch: int, tokens: int) -> None:
     if callable(inputs):
         with torch.device("meta"):
             inputs = inputs(batch, tokens)
     if isinstance(inputs, Mapping):
         inputs = dict(inputs)
-    inputs = tree_map_only(Tensor, lambda x: x if x.is_meta else _without_memory(x), inputs)
+    inputs = tree_map_only(Tensor, _meta_input, inputs)
     if isinstance(inputs, dict):
         model(**inputs)
     else:

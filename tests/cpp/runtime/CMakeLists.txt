@@ -1,4 +1,4 @@
-foreach(name compiler disk_cache driver gpu memo nvrtc_search)
+foreach(name compiler disk_cache driver dry_run gpu memo nvrtc_search)
   add_executable(runtime_${name}_test ${name}_test.cpp)
   target_link_libraries(runtime_${name}_test PRIVATE test_main ${CMAKE_DL_LIBS})
   wootz_test(runtime_${name} runtime_${name}_test)
