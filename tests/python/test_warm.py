@@ -24,6 +24,7 @@ SIZES |= {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": None}
 MOE = transformers.Qwen3MoeConfig(
     **SIZES, num_experts=4, num_experts_per_tok=2, moe_intermediate_size=64
 )
+GPT2 = transformers.GPT2Config(**SIZES)
 SLIDING = transformers.MistralConfig(**SIZES, sliding_window=24)
 
 GENERATE = """
@@ -111,10 +112,11 @@ def test_a_few_runs_give_the_calls_of_every_size(size, most_runs):
     ("config", "limits", "sizes"),
     [
         (MOE, {"max_batch": 2}, [(1, 1, 0), (1, 67, 0), (2, 30, 0), (2, 17, 5)]),
+        (GPT2, {}, [(1, 3, 0), (1, 64, 1)]),
         (SLIDING, {}, [(1, 10, 0), (1, 23, 0), (1, 50, 0), (1, 33, 2)]),
         (MOE, {"static_cache": True}, [(1, 7, 0), (1, 40, 0), (1, 40, 3)]),
     ],
-    ids=["experts", "sliding window", "static cache"],
+    ids=["experts", "biases", "sliding window", "static cache"],
 )
 def test_generation_needs_only_warmed_kernels(config, limits, sizes, warmed, tmp_path):
     config.save_pretrained(tmp_path)
@@ -181,6 +183,7 @@ X = torch.ones(4, 4)
         ((LINEAR,), {"max_tokens": 8}, "pass the inputs of this WootzLinear"),
         ((torch.nn.Linear(4, 4), X), {}, "never calls Wootz"),
         ((Calling(lambda x: x.sum().item()), X), {}, "depends on its weights or its activations"),
+        (("./absent",), {"max_tokens": 8}, "'./absent' is neither a folder"),
         (("model",), {}, "max_tokens is None"),
         (("model",), {"max_tokens": 1 << 20, "max_batch": 5}, "at most 4194304"),
         ((3, X), {}, "model is a int"),

@@ -35,5 +35,5 @@ def run(args: argparse.Namespace) -> int:
         jobs=args.jobs,
     )
     print(f"{warmed.kernels} kernels for {warmed.card} are in {warmed.directory}")
-    print(f"{warmed.compiled} were compiled now. They need NVRTC {warmed.nvrtc}.")
+    print(f"{warmed.compiled} were compiled now. A server needs the same NVRTC ({warmed.nvrtc}).")
     return 0

@@ -16,7 +16,13 @@ _CACHE_NAMES = "cache", "cache_params", "past_key_values"  # It varies with the 
 
 def from_config(name: str, dtype: str | None) -> Any:
     """With its layers, its attention and its experts on Wootz."""
-    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"warm: {name!r} is neither a folder with a usable config.json nor a model that the "
+            f"hub gives: {error}"
+        ) from error
     stored = str(config.dtype or torch.float32).removeprefix("torch.")
     if (dtype or stored) not in _DTYPES:
         raise ValueError(f"warm: the type is {dtype or stored}; use float32, float16 or bfloat16")
@@ -38,6 +44,9 @@ def runs(model: Any, max_tokens: int, static_cache: bool) -> list[Callable[[int,
             f"warm: the inputs of a {type(model).__name__} are not known, only those of "
             "transformers' decoders and encoders of text; call wootz.warm(module, inputs)"
         )
+    for part in model.modules():
+        if hasattr(part, "warn_if_padding_and_no_attention_mask"):  # It reads the tokens.
+            part.warn_if_padding_and_no_attention_mask = lambda *_, **__: None
     capacity = max_tokens if static_cache else None
     return [partial(_prefill_and_decode, model, capacity, padded) for padded in (False, True)]
 

@@ -55,9 +55,9 @@ def calls_of(run: Callable[[int, int], object], batch: int, tokens: int) -> list
             return result
         return (out, result[1]) if isinstance(result, tuple) else out
 
-    noted = patch.multiple(dispatch, **{name: partial(noting, name) for name in _FUNCTIONS})
+    replacements: dict[str, Any] = {name: partial(noting, name) for name in _FUNCTIONS}
     try:
-        with _patching, noted, torch.no_grad(), MetaValues():
+        with _patching, patch.multiple(dispatch, **replacements), torch.no_grad(), MetaValues():
             run(batch, tokens)
     except Exception as error:
         raise ValueError(
