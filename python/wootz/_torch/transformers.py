@@ -61,7 +61,7 @@ def make_mask(batch_size: int, q_length: int, kv_length: int, **options: Any) ->
         lengths = length.expand(batch_size) if is_static else None
         if not is_static and length < kv_length:
             lengths = torch.full((batch_size,), length, device=mask.device)
-        mask._wootz_causal = lengths, is_padded
+        mask._wootz_causal = lengths, is_padded  # type: ignore[attr-defined]
     return mask
 
 
