@@ -96,7 +96,7 @@ Dims parse_per_axis(Name name, nb::handle value) {
     return values;
   }
   const nb::tuple items(value);
-  if (items.size() < 1 || items.size() > 3) refuse<ValueError>(name, value, advice);
+  if (items.empty() || items.size() > 3) refuse<ValueError>(name, value, advice);
   for (const nb::handle item : items) add(item);
   return values;
 }

@@ -90,7 +90,8 @@ WOOTZ_INLINE void each_window_span(const Windows& windows, Index first_k, Index 
     }
     body(span, done);
     done += span.length;
-    if ((tap[2] += windows.line_taps) < axes[2].taps) continue;
+    tap[2] += windows.line_taps;
+    if (tap[2] < axes[2].taps) continue;
     tap[2] = 0;
     if (++tap[1] < axes[1].taps) continue;
     tap[1] = 0;
