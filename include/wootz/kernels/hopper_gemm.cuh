@@ -32,8 +32,9 @@ class HopperGemm {
   static constexpr int teams = Config::teams;
   static constexpr int consumer_warps = teams * MMA::warps;
   // With a second consumer warpgroup, an even share of the registers is too few for large tiles.
-  static constexpr bool moves_registers = consumer_warps == 8;
-  static_assert(teams <= 2 && consumer_warps <= 8);
+  static constexpr bool moves_registers = consumer_warps >= 8;
+  static constexpr bool has_three = consumer_warps == 12;
+  static_assert(teams <= 2 && consumer_warps <= 12);
 
   struct Stage {
     typename LoaderA::Stage a;
@@ -43,8 +44,9 @@ class HopperGemm {
   // One thread takes longer to issue a small, masked or unfolded stage than the stage takes to
   // land. Several delay the first stage, since their loads mingle.
   static constexpr bool walks_taps = requires { LoaderA::walks_taps; };
-  static constexpr int producers =
-      (sizeof(Stage) < 20'000 || is_masked || walks_taps) && !gathers ? 4 : 1;
+  static constexpr int producers = (sizeof(Stage) < 20'000 || is_masked || walks_taps) && !gathers
+                                       ? (Config::stages < 4 ? Config::stages : 4)
+                                       : 1;
   /// The warps of a masked step do not keep together, so each releases a stage for itself.
   static constexpr int releasers = is_masked ? MMA::warps : MMA::warps / 4;
 
@@ -75,12 +77,12 @@ class HopperGemm {
     if (cluster_blocks > 1) ptx::sync_cluster();
 
     if (warp >= consumer_warps) {
-      if constexpr (moves_registers) ptx::shrink_registers<40>();
+      if constexpr (moves_registers) ptx::shrink_registers<has_three ? 32 : 40>();
       const uint32 producer = warp - consumer_warps;
       if (gathers || (producer < producers && (is_masked || ptx::elect_one())))
         produce(params, shared, producer);
     } else {
-      if constexpr (moves_registers) ptx::grow_registers<232>();
+      if constexpr (moves_registers) ptx::grow_registers<has_three ? 160 : 232>();
       consume(params, shared, warp);
     }
   }

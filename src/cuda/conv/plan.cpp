@@ -8,8 +8,10 @@
 namespace wootz::detail::cuda {
 namespace {
 
-// Beside the tiles of plain products: many layers have 64 filters, and very many pixels.
+// Beside the tiles of plain products. Many layers have 64 filters and very many pixels, and the
+// widest tile needs the fewest unfolded rows for its work.
 constexpr TileShape hopper_tall_tile{.rows = 256, .columns = 64, .warp_rows = 8};
+constexpr TileShape hopper_large_tile{.rows = 192, .columns = 256, .warp_rows = 12};
 constexpr TileShape portable_tall_tile{.rows = 128, .columns = 64, .warp_rows = 4};
 
 class ConvCandidates {
@@ -66,6 +68,10 @@ class ConvCandidates {
     plan.unfolding->has_masks = loop == Loop::hopper || fits_masks(packed.problem);
     for (const TileShape& tile : tiles_of(loop)) add_tile(packed, plan, tile);
     add_tile(packed, plan, loop == Loop::hopper ? hopper_tall_tile : portable_tall_tile);
+    // It has no registers for more than the plainest store.
+    if (loop == Loop::hopper && !plan.unfolding->scatters &&
+        problem_.activation <= Activation::relu)
+      add_tile(packed, plan, hopper_large_tile);
   }
 
   void add_tile(const Packed& packed, ConvPlan plan, const TileShape& tile) {
@@ -76,16 +82,11 @@ class ConvCandidates {
         keeps_many_rows || !suits(plan, product.gemm, gpu_) || !product.setup.fits()) {
       return;
     }
-    // The image is never shared, since TMA's im2col loads are whole tiles.
-    for (const kernels::ClusterShape cluster : {cluster_shapes[0], cluster_shapes[1]}) {
-      kernels::DenseWork work = product.setup.work;
-      work.cluster = plan.cluster = cluster;
-      if (!fills_cluster(plan, product.gemm)) continue;
-      for (const int count : split_counts(work.tiles(), plan.unfolding->scatters ? 0 : work.k_steps,
-                                          plan.loop == Loop::hopper ? 1 : 4, gpu_)) {
-        plan.splits = count;
-        plans.push_back(plan);
-      }
+    const kernels::DenseWork& work = product.setup.work;
+    for (const int count : split_counts(work.tiles(), plan.unfolding->scatters ? 0 : work.k_steps,
+                                        plan.loop == Loop::hopper ? 1 : 4, gpu_)) {
+      plan.splits = count;
+      plans.push_back(plan);
     }
   }
 

@@ -103,7 +103,6 @@ kernels::MappedImage UnfoldedProduct::mapped_image() const {
   }
   image.axes = static_cast<int>(layout.rank) - 2;
   image.group_channels = static_cast<int>(conv.channels);
-  image.pixel_count = static_cast<uint32>(gemm.m);
   return image;
 }
 
@@ -124,7 +123,7 @@ void UnfoldedProduct::launch(std::span<const Kernel> kernels, const Context& con
   const kernels::DenseScheduler dense = call.scheduler();
   const auto groups = static_cast<uint32>(packed.problem.groups);
   const kernels::ImageScheduler scheduler{dense, kernels::FastDivisor::of(groups),
-                                          dense.count / groups >> dense.cluster.bits()};
+                                          dense.count / groups};
   kernels::EpilogueParams epilogue = epilogue_params(setup, call.parts());
   epilogue.output.pixels = pixel_layout(packed.problem);
   const auto launch = [&]<class A, class B>(const A& a, const B& b) {

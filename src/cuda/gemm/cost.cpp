@@ -232,7 +232,8 @@ class Estimate {
     const double latency =
         model_.hopper_step_latency + (plan_.cluster.blocks() > 1 ? model_.cluster_step_latency : 0);
     return longest(model_.hopper_step_overlap, products, operands, model_.hopper_least_step,
-                   latency / (setup_.stages - 1), rows * model_.tma_row,
+                   latency / (setup_.stages - 1),
+                   plan_.unfolding ? tile_.rows * model_.im2col_row : rows * model_.tma_row,
                    rows * active_share * model_.tma_row_from_l2);
   }
 

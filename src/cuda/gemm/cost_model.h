@@ -95,6 +95,7 @@ struct CostModel {
   double hopper_least_step = 0.152;
   double hopper_step_latency = 0.803;
   double tma_row = 0.000783;
+  double im2col_row = 0.002;
   double tma_row_from_l2 = 0.00158;
   double multicast_row_ratio = 0.0987;
   double across_rows_ratio = 1.26;

@@ -126,8 +126,9 @@ void GemmSetup::choose_store() {
   const auto size = size_of(out.dtype);
   const bool has_lines = plan.loop == Loop::hopper && plan.tile.columns >= 64;
   tma_store = has_lines && !lists_rows() && !scatters_pixels();
-  deferred_store = has_lines && size == 2 && plan.tile.teams == 1 && !plan.makes_pieces() &&
-                   !is_masked() && (plan.splits > 1 || problem.activation <= Activation::relu);
+  deferred_store = has_lines && size == 2 && plan.tile.teams == 1 && plan.tile.warps() <= 8 &&
+                   !plan.makes_pieces() && !is_masked() &&
+                   (plan.splits > 1 || problem.activation <= Activation::relu);
   aligned_store =
       out.columns * size % 16 == 0 && (tma_store ? out.fits_tensor_map() : out.aligned_rows(16));
 }

@@ -36,13 +36,13 @@ TEST(a_window_knows_which_of_its_taps_fall_on_samples) {
 }
 
 TEST(the_tiles_of_all_groups_are_walked_once_each) {
-  const kernels::DenseWork work{700, 100, 3, 128, 64, 8, 2, 4, {1, 0}, true};
+  const kernels::DenseWork work{700, 100, 3, 128, 64, 8, 2, 4};
   const kernels::ImageScheduler scheduler{
-      {work, {}}, kernels::FastDivisor::of(3), static_cast<uint32>(work.tiles() / 6)};
+      {work, {}}, kernels::FastDivisor::of(3), static_cast<uint32>(work.tiles() / 3)};
   std::set<std::array<Index, 3>> seen;
   for (uint32 index = 0; index < scheduler.count; ++index) {
     const kernels::Tile tile = scheduler.tile(index);
-    CHECK(tile.matrix == index / 2 % 3);
+    CHECK(tile.matrix == index % 3);
     CHECK(seen.insert({tile.row, tile.column, tile.part}).second);
   }
 }

@@ -19,9 +19,7 @@ class Im2colLoader {
   WOOTZ_DEVICE Im2colLoader(const Params& image, ClusterShape /*cluster*/) : image_(image) {}
 
   WOOTZ_DEVICE void start(const Tile& tile) {
-    // A cluster's last tile may lie wholly outside.
-    const Digits pixel =
-        image_.pixels.split(min(static_cast<uint32>(tile.row), image_.pixel_count - 1));
+    const Digits pixel = image_.pixels.split(static_cast<uint32>(tile.row));
     first_.channel = tile.matrix * image_.group_channels;
     first_.image = pixel.outer;
 #pragma unroll

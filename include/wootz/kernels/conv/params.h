@@ -45,16 +45,15 @@ struct Windows {
   int64 image_stride;
 };
 
-/// Walks the groups fastest, since their channels share lines and pages of memory.
+/// Walks the groups fastest, since their channels share lines and pages of memory. It has no
+/// clusters: TMA's pace of unfolding is the limit, which sharing the filters does not raise.
 struct ImageScheduler : DenseScheduler {
   FastDivisor groups;
-  uint32 group_clusters;
+  uint32 group_tiles;
 
   WOOTZ_HOST_DEVICE constexpr Tile tile(uint32 index) const {
-    uint32 group = index >> cluster.bits();
-    const uint32 within = groups.divide(group);
-    return DenseScheduler::tile((group * group_clusters + within) << cluster.bits() |
-                                (index & (cluster.blocks() - 1)));
+    const uint32 within = groups.divide(index);
+    return DenseScheduler::tile(index * group_tiles + within);
   }
 };
 
@@ -77,7 +76,6 @@ struct MappedImage {
   int dilations[3];
   int axes;  ///< How many of the last ones the map has.
   int group_channels;
-  uint32 pixel_count;
 };
 
 /// The weights, for a TapLoader. Positions count K blocks.
