@@ -47,7 +47,9 @@ void run(const detail::ConvCall& call, const View& out, const Context& context) 
 
 void matmul(const ConstView& a, const ConstView& b, const View& out, const MatmulOptions& options,
             const Context& context) {
-  run(detail::gemm_problem(nullptr, a, b, out, {.precision = options.precision}), context);
+  run(detail::gemm_problem(nullptr, a, b, out,
+                           {.precision = options.precision, .epilogue = options.epilogue}),
+      context);
 }
 
 void addmm(const ConstView& c, const ConstView& a, const ConstView& b, const View& out,

@@ -32,6 +32,9 @@ struct AttentionOptions {
   /// A second output: (B, Hq, Lq) float32, the natural logarithm of the softmax's denominator.
   std::optional<View> lse = {};
   Precision precision = Precision::float32;
+  /// On a GPU, gives each score, after `softcap` and before the masks, from its `score`, `batch`,
+  /// `head`, `query`, that query's `position`, and `key`.
+  const DeviceFunction* score_mod = nullptr;
 };
 
 /// The two outputs of attention over some of the keys.

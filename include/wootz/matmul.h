@@ -6,8 +6,12 @@
 
 namespace wootz {
 
+struct DeviceFunction;
+
 struct MatmulOptions {
   Precision precision = Precision::float32;
+  /// On a GPU, gives each result from its `value`, `batch`, `row` and `column`.
+  const DeviceFunction* epilogue = nullptr;
 };
 
 struct AddmmOptions {
@@ -15,6 +19,8 @@ struct AddmmOptions {
   float beta = 1.0F;
   Activation activation = Activation::none;
   Precision precision = Precision::float32;
+  /// As for matmul, before the activation. It also sees alpha * a @ b as `product`, and `c`.
+  const DeviceFunction* epilogue = nullptr;
 };
 
 /// out = a @ b, as in NumPy: batch axes broadcast, and 1-D operands are vectors.

@@ -5,6 +5,7 @@
 #include "wootz/attention.h"
 #include "wootz/block_masked_mm.h"
 #include "wootz/conv.h"
+#include "wootz/device_code.h"
 #include "wootz/error.h"
 #include "wootz/gather_mm.h"
 #include "wootz/info.h"

@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "bindings.h"
-#include "call.h"
+#include "device_code.h"
 #include "options.h"
 #include "wootz/error.h"
 
@@ -18,10 +18,11 @@ nb::object call_attention(nb::handle q_array, nb::handle k_array, nb::handle v_a
                           nb::handle scale, nb::handle mask, nb::handle sinks, nb::handle window,
                           nb::handle softcap, nb::handle kv_lengths, nb::handle page_table,
                           nb::handle return_lse, nb::handle out, nb::handle out_dtype,
-                          nb::handle precision, nb::handle stream) {
+                          nb::handle precision, nb::handle stream, nb::handle score_mod) {
   const char* op = "scaled_dot_product_attention";
   const bool causal = parse_causal(op, mask);
   const bool returns_lse = parse_flag({op, "return_lse"}, return_lse);
+  FunctionArgument function;
   Call call(op, stream);
   const ConstView q = call.input("q", q_array);
   const ConstView k = call.input("k", k_array);
@@ -34,7 +35,8 @@ nb::object call_attention(nb::handle q_array, nb::handle k_array, nb::handle v_a
                            .softcap = parse_optional_number({op, "softcap"}, softcap),
                            .kv_lengths = call.optional_input("kv_lengths", kv_lengths),
                            .page_table = call.optional_input("page_table", page_table),
-                           .precision = parse_precision(op, precision)};
+                           .precision = parse_precision(op, precision),
+                           .score_mod = function.parse(call, {op, "score_mod"}, score_mod)};
   const Dims shape = scaled_dot_product_attention_shape(q, k, v, options);
   const DType dtype = promote(q.dtype, promote(k.dtype, v.dtype));
   const View result = call.output(shape, dtype, out, out_dtype);

@@ -21,6 +21,7 @@ inline nb::object package_function(const char* module, const char* name) {
 void bind_attention(nb::module_& module);
 void bind_block_masked_mm(nb::module_& module);
 void bind_conv(nb::module_& module);
+void bind_device_code(nb::module_& module);
 void bind_gather_mm(nb::module_& module);
 void bind_info(nb::module_& module);
 void bind_matmul(nb::module_& module);

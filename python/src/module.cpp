@@ -25,6 +25,7 @@ NB_MODULE(_core, module) {
   wootz::python::bind_attention(module);
   wootz::python::bind_block_masked_mm(module);
   wootz::python::bind_conv(module);
+  wootz::python::bind_device_code(module);
   wootz::python::bind_gather_mm(module);
   wootz::python::bind_info(module);
   wootz::python::bind_matmul(module);

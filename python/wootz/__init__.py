@@ -14,11 +14,15 @@ from wootz._conv import (
     conv_transpose3d,
 )
 from wootz._core import __version__
+from wootz._device_code import Boxes, DeviceFunction, Kernel
 from wootz._gather_mm import gather_mm, segmented_mm
 from wootz._matmul import addmm, matmul
 
 __all__ = [
     "Array",
+    "Boxes",
+    "DeviceFunction",
+    "Kernel",
     "__version__",
     "addmm",
     "block_masked_mm",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from wootz import _core
+from wootz._device_code import DeviceFunction
 from wootz._matmul import Precision
 
 
@@ -24,6 +25,7 @@ def scaled_dot_product_attention(
     out_dtype: object = None,
     precision: Precision = "float32",
     stream: object = None,
+    score_mod: DeviceFunction | None = None,
 ) -> Any:
     """Returns `softmax(scale * q @ k^T + mask) @ v`, of shape `(B, Hq, Lq, Dv)`.
 
@@ -48,6 +50,8 @@ def scaled_dot_product_attention(
             sequence's results NaN on a GPU.
         return_lse: Return `(output, lse)`, where `lse` is the float32 natural logarithm of the
             softmax's denominator, of shape `(B, Hq, Lq)`.
+        score_mod: CUDA code that gives each score, after `softcap` and before the masks, from its
+            `score`, `batch`, `head`, `query`, that query's `position`, and `key`.
     """
     return _core.scaled_dot_product_attention(
         q,
@@ -65,6 +69,7 @@ def scaled_dot_product_attention(
         out_dtype,
         precision,
         stream,
+        score_mod,
     )
 
 

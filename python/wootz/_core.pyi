@@ -7,7 +7,14 @@ def cuda_info() -> dict[str, Any]: ...
 def add_nvrtc_directory(directory: bytes, /) -> None: ...
 def allocate(shape: tuple[int, ...], dtype: str, gpu: int | None, stream: int, /) -> Any: ...
 def matmul(
-    a: object, b: object, out: object, out_dtype: object, precision: object, stream: object, /
+    a: object,
+    b: object,
+    out: object,
+    out_dtype: object,
+    precision: object,
+    stream: object,
+    epilogue: object,
+    /,
 ) -> Any: ...
 def addmm(
     c: object,
@@ -20,6 +27,7 @@ def addmm(
     out_dtype: object,
     precision: object,
     stream: object,
+    epilogue: object,
     /,
 ) -> Any: ...
 def gather_mm(
@@ -128,6 +136,7 @@ def scaled_dot_product_attention(
     out_dtype: object,
     precision: object,
     stream: object,
+    score_mod: object,
     /,
 ) -> Any: ...
 def merge_attention(
@@ -139,6 +148,17 @@ def merge_attention(
     stream: object,
     /,
 ) -> tuple[Any, Any]: ...
+def launch(
+    kernel: object,
+    inputs: object,
+    outputs: object,
+    blocks: object,
+    shared_bytes: object,
+    cluster_blocks: object,
+    stream: object,
+    /,
+) -> None: ...
+def compile(kernel: object, inputs: object, outputs: object, architecture: str, /) -> str: ...
 
 class Event:
     def __init__(self, gpu: int, stream: int, /) -> None: ...

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from wootz import _core
+from wootz._device_code import DeviceFunction
 
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
 Precision = Literal["float32", "tf32"]
@@ -16,6 +17,7 @@ def matmul(
     out_dtype: object = None,
     precision: Precision = "float32",
     stream: object = None,
+    epilogue: DeviceFunction | None = None,
 ) -> Any:
     """Returns `a @ b`, as in NumPy: batch axes broadcast, and 1-D operands are vectors.
 
@@ -31,8 +33,9 @@ def matmul(
         precision: "tf32" lets a GPU round float32 operands to 11 significant bits.
         stream: The CUDA stream, as an object or a handle. The default is the current stream of
             the library of `a`.
+        epilogue: CUDA code that gives each result from its `value`, `batch`, `row` and `column`.
     """
-    return _core.matmul(a, b, out, out_dtype, precision, stream)
+    return _core.matmul(a, b, out, out_dtype, precision, stream, epilogue)
 
 
 def addmm(
@@ -47,6 +50,7 @@ def addmm(
     out_dtype: object = None,
     precision: Precision = "float32",
     stream: object = None,
+    epilogue: DeviceFunction | None = None,
 ) -> Any:
     """Returns `activation(alpha * a @ b + beta * c)`, computed in float32 and rounded once.
 
@@ -59,5 +63,8 @@ def addmm(
         beta: Scales `c`.
         activation: Applied last. "gelu" is the erf form.
         out: An array to write into and return. It may be `c` itself.
+        epilogue: Runs before the activation, and also sees `alpha * a @ b` as `product`, and `c`.
     """
-    return _core.addmm(c, a, b, alpha, beta, activation, out, out_dtype, precision, stream)
+    return _core.addmm(
+        c, a, b, alpha, beta, activation, out, out_dtype, precision, stream, epilogue
+    )

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/broadcast.h"
+#include "ops/device_code.h"
 #include "ops/product.h"
 
 namespace wootz {
@@ -212,6 +213,10 @@ std::optional<AttentionProblem> attention_problem(const ConstView& q, const Cons
   outputs.check_apart("sinks", options.sinks);
   outputs.check_apart("kv_lengths", options.kv_lengths);
   outputs.check_apart("page_table", options.page_table);
+  if (options.score_mod != nullptr) {
+    check_function(checks, "score_mod", *options.score_mod, score_variables, {"q", q},
+                   {out, options.lse.value_or(out)});
+  }
   if (element_count(out.shape) == 0) return std::nullopt;
 
   const bool is_paged = options.page_table && keys > 0;
@@ -243,7 +248,8 @@ std::optional<AttentionProblem> attention_problem(const ConstView& q, const Cons
       .softcap = options.softcap.value_or(0.0F),
       .left = clipped_side(options.window.left),
       .right = options.causal ? std::min<std::int64_t>(right, 0) : right,
-      .precision = options.precision};
+      .precision = options.precision,
+      .score_mod = options.score_mod};
 }
 
 std::optional<MergeProblem> merge_problem(std::span<const AttentionPart> parts, const View& out,

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "wootz/view.h"
+#include "wootz/matmul.h"
 
 namespace wootz::detail {
 
@@ -48,6 +48,7 @@ struct AttentionProblem {
   std::int64_t left = open_side;
   std::int64_t right = open_side;
   Precision precision = Precision::float32;
+  const DeviceFunction* score_mod = nullptr;
 
   std::int64_t group() const { return query_heads / key_heads; }
 };

@@ -58,6 +58,7 @@ GemmProblem GemmProblem::transposed() const {
   problem.b = a.transposed();
   problem.c = c.transposed();
   problem.out = out.transposed();
+  problem.is_transposed = !is_transposed;
   return problem;
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "wootz/activation.h"
-#include "wootz/view.h"
+#include "wootz/matmul.h"
 
 namespace wootz::detail {
 
@@ -33,6 +32,9 @@ struct GemmProblem {
   float beta = 0.0F;
   Activation activation = Activation::none;
   Precision precision = Precision::float32;
+  /// Before the activation. It sees the rows and columns of the call, whose axes are not folded.
+  const DeviceFunction* epilogue = nullptr;
+  bool is_transposed = false;
 
   bool has_c() const { return c.data != nullptr; }
   std::int64_t batch_count() const { return element_count(batch); }

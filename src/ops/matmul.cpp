@@ -1,5 +1,6 @@
 #include "ops/matmul.h"
 
+#include "ops/device_code.h"
 #include "ops/product.h"
 
 namespace wootz {
@@ -27,10 +28,14 @@ std::optional<GemmProblem> gemm_problem(const ConstView* c, const ConstView& a, 
   const Product product = check_inputs(checks, c, a, b);
   check_call(checks, product, a, b, result, options);
   if (c != nullptr) checks.apart_or_same(result, {"c", *c});
+  if (options.epilogue != nullptr) {
+    check_function(checks, "epilogue", *options.epilogue, epilogue_variables, {"a", a}, {result});
+  }
   if (element_count(out.shape) == 0) return std::nullopt;
 
   GemmProblem problem = unfolded_problem(product, c, a, b, result, options);
-  fold_batch_axes(problem);
+  problem.epilogue = options.epilogue;
+  if (problem.epilogue == nullptr) fold_batch_axes(problem);
   return problem;
 }
 

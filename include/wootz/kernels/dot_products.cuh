@@ -178,7 +178,7 @@ class DotProducts {
       c = ptx::to_float(*output.c.at<typename Fused::C>(at.batch.c, at.row, column));
     }
     *output.out.at<Out>(at.batch.out, at.row, column) =
-        ptx::round_to<Out>(Fused::finish(Fused::add(sum, c, output)));
+        ptx::round_to<Out>(Fused::finish(Fused::add(sum, c, output, at.matrix, at.row, column)));
   }
 };
 

@@ -19,7 +19,10 @@ class Epilogue {
   WOOTZ_DEVICE Epilogue(const EpilogueParams& params, const MMA& mma, Staging& staging)
       : output_(params.output), mma_(mma), store_(params, staging) {}
 
-  WOOTZ_DEVICE void start(const Tile& tile) { addend.start(output_, tile, mma_); }
+  WOOTZ_DEVICE void start(const Tile& tile) {
+    addend.start(output_, tile, mma_);
+    if constexpr (Fused::has_user) origin_ = WarpOrigin::of(tile, mma_, tile.matrix);
+  }
 
   /// Work that hides behind the products of a K step.
   WOOTZ_DEVICE void overlap(bool last_step) { store_.advance(last_step); }
@@ -27,15 +30,16 @@ class Epilogue {
   WOOTZ_DEVICE void add(Sums& sums) {
     constexpr int rows = Sums::rows / 8;
     constexpr int columns = Sums::columns / 8;
+    constexpr int at_once = Fused::has_user ? 8 : Addend::pairs_at_once;
 #pragma unroll
     for (int index = 0; index < rows * columns; ++index) {
       // The compiler moves no load past this, so that it cannot fill the registers with them.
-      if (Fused::has_c && index > 0 && index % Addend::pairs_at_once == 0) __syncwarp();
+      if ((Fused::has_c || Fused::has_user) && index > 0 && index % at_once == 0) __syncwarp();
       const int i = Addend::by_rows ? index / columns : index % rows;
       const int j = Addend::by_rows ? index % columns : index / rows;
       const tile::Pair<float> c = addend.read(i, j);
       tile::Pair<float>& pair = sums.pairs[i][j];
-      pair = {Fused::add(pair.x, c.x, output_), Fused::add(pair.y, c.y, output_)};
+      pair = {add(pair.x, c.x, i, 8 * j), add(pair.y, c.y, i, 8 * j + 1)};
     }
   }
 
@@ -53,6 +57,17 @@ class Epilogue {
   Addend addend;
 
  private:
+  WOOTZ_DEVICE float add(float sum, float c, int i, int column) const {
+    if constexpr (!Fused::has_user) return Fused::add(sum, c, output_);
+    // A sum past an edge takes the last place, so that the user's loads stay inside their arrays.
+    const auto inside = [](int64 origin, int offset, int64 extent) {
+      return min(origin, extent - 1) + min(offset, valid_count(extent - 1, origin, 1024));
+    };
+    return Fused::add(sum, c, output_, origin_.batch,
+                      inside(origin_.row, block_row<MMA>(i) + tile::lane_row(), output_.rows),
+                      inside(origin_.column, column + tile::lane_column(), output_.columns));
+  }
+
   // Straight from registers: the four lanes of a row fill a 32-byte sector.
   WOOTZ_DEVICE void store_part(const Sums& sums, const WarpOrigin& at) const {
     const StridedArray parts = output_.parts.contiguous();
@@ -72,6 +87,7 @@ class Epilogue {
   const OutputParams& output_;
   MMA mma_;
   Store store_;
+  WarpOrigin origin_;
 };
 
 }  // namespace wootz::kernels

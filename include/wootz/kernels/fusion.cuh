@@ -27,16 +27,26 @@ WOOTZ_DEVICE float activate(float x) {
 }
 
 /// The arithmetic of an epilogue: out = activation(alpha * sum + beta * c). `C` is void without c.
-template <class OutType, bool HasAlpha, class CType, Activation Function>
+/// A `User` function comes before the activation, and must not see that a plan is `Transposed`.
+template <class OutType, bool HasAlpha, class CType, Activation Function, class User = void,
+          bool Transposed = false>
 struct Fusion {
   using Out = OutType;
   using C = CType;
   static constexpr bool has_c = !is_same<C, void>;
-  static constexpr bool is_plain = !HasAlpha && !has_c && Function == Activation::none;
+  static constexpr bool has_user = !is_same<User, void>;
+  static constexpr bool is_plain = !HasAlpha && !has_c && !has_user && Function == Activation::none;
 
-  WOOTZ_DEVICE static float add(float sum, float c, const OutputParams& output) {
+  /// The place matters only to a user's function, and must then lie inside the result.
+  WOOTZ_DEVICE static float add(float sum, float c, const OutputParams& output, int64 matrix = 0,
+                                int64 row = 0, int64 column = 0) {
     const float scaled = HasAlpha ? output.alpha * sum : sum;
-    return has_c ? fmaf(output.beta, c, scaled) : scaled;
+    const float value = has_c ? fmaf(output.beta, c, scaled) : scaled;
+    if constexpr (has_user) {
+      return reinterpret_cast<const User&>(output.user)(
+          value, scaled, c, matrix, Transposed ? column : row, Transposed ? row : column);
+    }
+    return value;
   }
 
   WOOTZ_DEVICE static float finish(float value) { return activate<Function>(value); }

@@ -3,6 +3,7 @@
 // What the host passes to the kernels.
 
 #include "wootz/kernels/scheduler.h"
+#include "wootz/kernels/user_values.h"
 #include "wootz/ptx/tensor_map.h"
 
 namespace wootz::kernels {
@@ -81,6 +82,7 @@ struct OutputParams {
   bool aligned;  ///< The rows of `out` consist of whole, aligned 16-byte vectors.
   RowLists lists = {};
   PixelLayout pixels = {};
+  UserValues user = {};
 };
 
 struct EpilogueParams {

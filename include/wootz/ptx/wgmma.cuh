@@ -101,8 +101,8 @@ WOOTZ_DEVICE void wgmma_wait() {
 /// A warpgroup starts a product of 64 rows, 8 * Blocks columns and a depth of 32 bytes. It adds to
 /// the accumulators if `add`, and else replaces them. `top` and `bottom` are a warp's two groups of
 /// eight rows. `float` operands are TF32, and cannot be transposed.
-template <class T, bool TransposeA, bool TransposeB, class Pair, int Blocks>
-WOOTZ_DEVICE void wgmma(Pair (&top)[Blocks], Pair (&bottom)[Blocks], uint64 a, uint64 b, bool add) {
+template <class T, bool TransposeA, bool TransposeB, int Blocks, class Pair>
+WOOTZ_DEVICE void wgmma(Pair* top, Pair* bottom, uint64 a, uint64 b, bool add) {
   static_assert(sizeof(T) == 2 || !(TransposeA || TransposeB));
   WOOTZ_EACH_WIDTH(WOOTZ_WGMMA_CASE)
   static_assert(Blocks == 0, "add a case for this width");

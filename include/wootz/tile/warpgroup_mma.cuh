@@ -41,10 +41,13 @@ class WarpgroupMMA {
       if (k >= depth) break;
 #pragma unroll
       for (int strip = 0; strip < group_rows / 64; ++strip) {
-        ptx::wgmma<Element, !TileA::k_major, !TileB::k_major>(
-            sums.pairs[2 * strip], sums.pairs[2 * strip + 1],
-            a_start + offset<TileA>(64 * strip, k) / 16, b_start + offset<TileB>(0, k) / 16,
-            add || k > 0);
+#pragma unroll
+        for (int column = 0; column < TileB::extent; column += width) {
+          ptx::wgmma<Element, !TileA::k_major, !TileB::k_major, width / 8>(
+              sums.pairs[2 * strip] + column / 8, sums.pairs[2 * strip + 1] + column / 8,
+              a_start + offset<TileA>(64 * strip, k) / 16, b_start + offset<TileB>(column, k) / 16,
+              add || k > 0);
+        }
       }
     }
     ptx::wgmma_commit();
@@ -83,6 +86,9 @@ class WarpgroupMMA {
   }
 
  private:
+  /// An instruction must fit in the registers that a thread has before `grow_registers`.
+  static constexpr int width = Warpgroups > 2 && TileB::extent == 256 ? 128 : TileB::extent;
+
   // In bytes and before the swizzle, which the hardware applies to the final address.
   template <class Tile>
   WOOTZ_DEVICE static constexpr uint32 offset(uint32 mn, uint32 k) {

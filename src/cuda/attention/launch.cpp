@@ -4,6 +4,7 @@
 
 #include "cuda/attention/merge.h"
 #include "cuda/attention/source.h"
+#include "cuda/device_code.h"
 #include "cuda/gemm/arguments.h"
 #include "cuda/runtime/scratch.h"
 
@@ -93,7 +94,8 @@ class AttentionCall {
                 problem.depth,
                 problem.value_depth,
                 problem.scale,
-                problem.softcap} {}
+                problem.softcap,
+                user_values(problem.score_mod)} {}
 
   void run() {
     const AttentionProblem& p = problem_;

@@ -42,14 +42,15 @@ class AttentionCandidates {
 
   void add_hopper(AttentionPlan plan) {
     if (std::max(problem_.depth, problem_.value_depth) > 256 || problem_.queries <= 16) return;
-    // A sequence's tail would not lie under its columns of the mask.
-    if (problem_.mask.data != nullptr && problem_.lengths.data != nullptr) return;
+    // A sequence's tail would not lie under its own columns.
+    const bool names_keys = problem_.mask.data != nullptr || problem_.score_mod != nullptr;
+    if (names_keys && problem_.lengths.data != nullptr) return;
     constexpr std::array widths{32, 64, 80, 96, 112, 128, 160, 192, 256};
     plan.depth = rounded(problem_.depth, 16);
     plan.value_depth = *std::ranges::lower_bound(widths, problem_.value_depth);
     const int query_bytes = 2 * rounded(plan.depth, 64);
     const int key_bytes = query_bytes + 2 * rounded(plan.value_depth, 64);
-    const bool is_plain = problem_.mask.data == nullptr && problem_.softcap == 0.0F;
+    const bool is_plain = !names_keys && problem_.softcap == 0.0F;
     for (const int rows : {128, 192}) {
       for (const int keys : {64, 80, 112, 128, 160}) {
         // Scores, weights and sums, beside what addresses and masks take.
@@ -81,7 +82,8 @@ class AttentionCandidates {
     plan.rows = 128;
     // Beside twice the sums, these would not fit in the registers.
     const bool has_extras =
-        plan.depth > 128 || problem_.page_table.data != nullptr || problem_.softcap != 0.0F ||
+        plan.depth > 128 || problem_.score_mod != nullptr || problem_.page_table.data != nullptr ||
+        problem_.softcap != 0.0F ||
         (problem_.mask.data != nullptr && problem_.mask.dtype != DType::boolean);
     if (has_extras && plan.value_depth > 64) plan.keys = 32;
     if (plan.value_depth <= 128 && problem_.queries * problem_.group() > 64) add_portable(plan);

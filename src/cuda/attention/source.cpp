@@ -1,5 +1,6 @@
 #include "cuda/attention/source.h"
 
+#include "cuda/device_code.h"
 #include "cuda/gemm/entry.h"
 #include "wootz/kernels/attention/params.h"
 
@@ -57,7 +58,7 @@ KernelSource loop_source(const AttentionProblem& problem, const AttentionPlan& p
   const bool has_parts = plan.splits > 1;
   const bool has_mask = problem.mask.data != nullptr;
   const bool scales_first = problem.softcap != 0.0F || !(problem.scale > 0x1p-100F) ||
-                            plan.element == DType::float32 ||
+                            plan.element == DType::float32 || problem.score_mod != nullptr ||
                             (has_mask && problem.mask.dtype != DType::boolean);
   const bool mask_pairs = has_mask && has_aligned_runs(problem.mask, problem.keys, 2);
   const int sums = plan.rows / plan.warps * (plan.keys + plan.value_depth) / 32;
@@ -65,6 +66,7 @@ KernelSource loop_source(const AttentionProblem& problem, const AttentionPlan& p
       type_member("Element", spell(plan.element)) + type_member("Mask", mask_type(problem.mask)) +
       type_member("Out", spell(has_parts ? DType::float32 : problem.out.dtype)) +
       type_member("Sink", problem.sinks.data == nullptr ? "void" : spell(problem.sinks.dtype)) +
+      type_member("Modifier", problem.score_mod == nullptr ? "void" : "user::Function") +
       constant("rows", plan.rows) + constant("keys", plan.keys) + constant("depth", plan.depth) +
       constant("value_depth", plan.value_depth) + constant("stages", plan.stages) +
       constant("packs", !is_hopper) +
@@ -83,7 +85,8 @@ KernelSource loop_source(const AttentionProblem& problem, const AttentionPlan& p
                config,
                plan.threads(),
                plan.shared_bytes,
-               plan.resident_blocks()}
+               plan.resident_blocks(),
+               score_source(problem.score_mod)}
       .source();
 }
 

@@ -1,5 +1,7 @@
 #include "cuda/gemm/arguments.h"
 
+#include "cuda/device_code.h"
+
 namespace wootz::detail::cuda {
 namespace {
 
@@ -65,7 +67,8 @@ kernels::OutputParams output_params(const GemmSetup& setup, const kernels::Strid
           .columns = setup.problem.n,
           .alpha = setup.problem.alpha,
           .beta = setup.problem.beta,
-          .aligned = setup.aligned_store};
+          .aligned = setup.aligned_store,
+          .user = user_values(setup.problem.epilogue)};
 }
 
 kernels::EpilogueParams epilogue_params(const GemmSetup& setup,

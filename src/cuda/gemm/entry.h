@@ -34,12 +34,13 @@ struct Entry {
   int threads;
   int shared_bytes;
   int resident_blocks = 1;  ///< Per multiprocessor. It caps the registers.
+  std::string user_code = {};
 
   KernelSource source() const {
     std::string text;
     for (const std::string& header : headers) text += join("#include \"wootz/", header, "\"\n");
     text += join(
-        "namespace wootz::kernels {\nstruct Config {\n", config, "};\n}\n",
+        user_code, "namespace wootz::kernels {\nstruct Config {\n", config, "};\n}\n",
         "using Body = wootz::kernels::", body, "<wootz::kernels::Config>;\n",
         "static_assert(Body::threads == ", threads, " && sizeof(Body::Shared) <= ", shared_bytes,
         ");\n", "extern \"C\" __global__ void __launch_bounds__(Body::threads, ", resident_blocks,

@@ -73,7 +73,7 @@ class Candidates {
   void add_outer(const GemmProblem& problem, GemmPlan plan) {
     using namespace kernels;
     if (problem.a.dtype != DType::float32 || problem.b.dtype != DType::float32) return;
-    if (problem.k == 0 || problem.k > 128) return;
+    if (problem.k == 0 || problem.k > 128 || problem.epilogue != nullptr) return;
     // The narrow shape writes short rows better, and the square one reads less of each stage.
     for (const auto& [rows, columns] : {std::pair{16, 2}, {8, 8}}) {
       plan.thread_columns = columns;

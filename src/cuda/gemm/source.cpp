@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "cuda/device_code.h"
 #include "cuda/gemm/entry.h"
 #include "wootz/kernels/masks.h"
 #include "wootz/kernels/routes.h"
@@ -32,9 +33,14 @@ string spell(Access access) {
 
 KernelSource dots_source(const char* name, const string& terms, const GemmProblem& problem) {
   const string config = join("using Terms = ", terms, ";\n", fusion(problem, false));
-  return Entry{name,   "DotProducts",        {"kernels/dot_products.cuh"},
-               config, kernels::dot_threads, kernels::dot_shared_bytes,
-               4}
+  return Entry{name,
+               "DotProducts",
+               {"kernels/dot_products.cuh"},
+               config,
+               kernels::dot_threads,
+               kernels::dot_shared_bytes,
+               4,
+               epilogue_source(problem.epilogue)}
       .source();
 }
 
@@ -167,6 +173,7 @@ KernelSource gemm_source(const GemmSetup& setup) {
            ", .deferred = ", setup.deferred_store, ", .buffers = ", setup.store_buffers,
            ", .rows = Rows::", setup.lists_rows() ? "listed" : rows, "}>");
   entry.config += fusion(setup.problem, plan.splits > 1);
+  if (plan.splits == 1) entry.user_code = epilogue_source(setup.problem.epilogue);
   add_part("Epilogue",
            join("kernels::Epilogue<MMA, Fused, ", spell_addend(setup), ", ", store, ", ",
                 plan.schedule == Schedule::dense, ">"),
@@ -232,7 +239,9 @@ string fusion(const GemmProblem& problem, bool writes_parts) {
   const GemmProblem plain;
   const GemmProblem& fused = writes_parts ? plain : problem;
   return join("using Fused = Fusion<", spell(problem.out.dtype), ", ", fused.alpha != 1.0F, ", ",
-              fused.has_c() ? spell(fused.c.dtype) : "void", ", ", spell(fused.activation), ">;\n");
+              fused.has_c() ? spell(fused.c.dtype) : "void", ", ", spell(fused.activation),
+              fused.epilogue != nullptr ? join(", user::Function, ", fused.is_transposed) : "",
+              ">;\n");
 }
 
 std::vector<KernelSource> kernel_sources(const GemmSetup& setup) {

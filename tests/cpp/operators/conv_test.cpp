@@ -292,7 +292,7 @@ TEST(conv_broadcast_inputs_match) {
   for (int i = 0; i < 48; ++i) CHECK(results[i] == (i / 8 % 3 == 1 ? 48 : 32));
 }
 
-TEST(conv_a_nan_reaches_only_its_own_windows_and_group) {
+TEST(conv_a_nan_reaches_only_its_own_windows) {
   for (ConvCase call : {layer(24, 16), layer(3, 16), layer(24, 24, 24), layer(32, 32, 4)}) {
     call.has_nans = true;
     check(call);

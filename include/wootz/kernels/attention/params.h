@@ -3,6 +3,7 @@
 // What the host passes to the attention kernels.
 
 #include "wootz/kernels/masks.h"
+#include "wootz/kernels/user_values.h"
 
 namespace wootz::kernels {
 
@@ -81,6 +82,7 @@ struct AttentionParams {
   int value_depth;
   float scale;
   float softcap;
+  UserValues user;
 };
 
 /// Slots past a sequence's length may hold NaN, so with lengths the map slides: its second axis is

@@ -38,6 +38,7 @@ class ScoreRules {
     } else if constexpr (Config::scales_first) {
       scores.transform([&](float x, int, int) { return params_.scale * x; });
     }
+    if constexpr (!is_same<typename Config::Modifier, void>) modify(scores, block.begin);
     if constexpr (Config::has_mask) {
       if (block.is_partial) apply_mask(scores, block.begin);
     }
@@ -60,6 +61,27 @@ class ScoreRules {
     const auto at =
         tile_.template locate<Config::packs>(schedule, first + 8 * i + tile::lane_row());
     return {min(at.query, schedule.queries - 1), at.head};
+  }
+
+  /// Keys past the end count as the last, so that the user's loads stay inside their arrays.
+  WOOTZ_DEVICE void modify(Scores& scores, int begin) const {
+    static_assert(Config::scales_first && !Config::shifts_tail);
+    const auto& modifier = reinterpret_cast<const typename Config::Modifier&>(params_.user);
+    const int length = max(tile_.length, 1);
+#pragma unroll
+    for (int i = 0; i < Scores::rows / 8; ++i) {
+      const AttentionPlace::Row at = row(i);
+      const int position = at.query + tile_.length - params_.schedule.queries;
+      const auto modified = [&](float score, int column) {
+        const int key = min(begin + tile::lane_column() + column, length - 1);
+        return modifier(score, tile_.batch, at.head, at.query, position, key);
+      };
+#pragma unroll
+      for (int j = 0; j < blocks; ++j) {
+        tile::Pair<float>& pair = scores.pairs[i][j];
+        pair = {modified(pair.x, 8 * j), modified(pair.y, 8 * j + 1)};
+      }
+    }
   }
 
   /// A bit for each of this lane's columns that come before `column`.
