@@ -60,7 +60,7 @@ Expected::Expected(const Array* c, const Array& a, const Array& b, DType out_dty
 
 void Expected::add_product(const Picks& picks, Index begin, Index end,
                            const BlockFactors& factors) {
-  const auto [alpha, beta, activation, precision] = options_;
+  const auto [alpha, beta, activation, precision, epilogue] = options_;
   const Index size = factors.block_size;
   const double unit = unit_ + factors.relative_error;
   for (Index row = 0; row < m_; ++row) {
