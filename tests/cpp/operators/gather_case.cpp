@@ -139,7 +139,7 @@ PreparedGather::PreparedGather(Random& random, const GatherCase& call)
 }
 
 void PreparedGather::visit(const GatherRunner& run) const {
-  const auto [alpha, beta, activation, precision] = call_.gemm.options;
+  const auto [alpha, beta, activation, precision, epilogue] = call_.gemm.options;
   run(operands_.a, operands_.b, operands_.out,
       {.lhs_indices = view_of(lhs_indices_),
        .rhs_indices = view_of(rhs_indices_),
