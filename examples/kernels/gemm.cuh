@@ -17,6 +17,15 @@ struct Shared {
   tile::BarrierRing<4> ring;
 };
 
+template <class Visit>
+WOOTZ_DEVICE void for_each_tile(int m, int n, int width, Visit visit) {
+  const int down = ceil_div(m, 128), band = 16 * ceil_div(n, width);  // A band stays in L2.
+  for (int i = blockIdx.x; i < down * band / 16; i += gridDim.x) {
+    const int top = i / band * 16, height = min(16, down - top);
+    visit((top + i % band % height) * 128, i % band / height * width);
+  }
+}
+
 // Each tile gives `Width` columns. `finish(sums, column)` returns 64 of them, for a warp's rows.
 template <int Width, class Finish>
 WOOTZ_DEVICE void multiply(Map a, Map b, int m, int n, int k, Map out, Finish finish) {
@@ -26,17 +35,10 @@ WOOTZ_DEVICE void multiply(Map a, Map b, int m, int n, int k, Map out, Finish fi
   ptx::fence_barrier_init();
   __syncthreads();
   tile::RingPosition<4> at;
-  const auto for_each_tile = [&](auto visit) {  // In bands of 16 tiles, which stay in L2.
-    const int down = ceil_div(m, 128), band = 16 * ceil_div(n, Width);
-    for (int i = blockIdx.x; i < down * band / 16; i += gridDim.x) {
-      const int top = i / band * 16, height = min(16, down - top);
-      visit((top + i % band % height) * 128, i % band / height * Width);
-    }
-  };
   if (warp >= MMA::warps) {  // One thread of the last warpgroup loads.
     ptx::shrink_registers<40>();
     if (warp > MMA::warps || !ptx::elect_one()) return;
-    return for_each_tile([&](int row, int column) {
+    return for_each_tile(m, n, Width, [&](int row, int column) {
       for (int depth = 0; depth < k; depth += 64, at.advance()) {
         ptx::Barrier& landed = shared.ring.acquire(at, sizeof(TileA) + sizeof(TileB));
         ptx::load_box(&shared.a[at.stage], a, {depth, row, 0}, landed);
@@ -46,7 +48,7 @@ WOOTZ_DEVICE void multiply(Map a, Map b, int m, int n, int k, Map out, Finish fi
   }
   ptx::grow_registers<232>();
   const MMA mma(warp);
-  for_each_tile([&](int row, int column) {
+  for_each_tile(m, n, Width, [&](int row, int column) {
     MMA::Sums sums;
     for (int depth = 0; depth < k; depth += 64, at.advance()) {
       shared.ring.wait_full(at);

@@ -81,7 +81,7 @@ nb::object call_merge_attention(nb::handle outputs, nb::handle lses, nb::handle 
 
 // The signatures that users see are in wootz/_attention.py.
 void bind_attention(nb::module_& module) {
-  define(module, "scaled_dot_product_attention", call_attention);
+  define_with_function(module, "scaled_dot_product_attention", call_attention);
   define(module, "merge_attention", call_merge_attention);
 }
 

@@ -12,6 +12,14 @@ void define(nb::module_& module, const char* name, Result (*function)(Arguments.
   module.def(name, function, (static_cast<void>(sizeof(Arguments)), nb::arg().none())...);
 }
 
+/// The same, where the last argument is a user's function and may be omitted.
+template <class Result, class First, class... Arguments>
+void define_with_function(nb::module_& module, const char* name,
+                          Result (*function)(First, Arguments...)) {
+  module.def(name, function, (static_cast<void>(sizeof(Arguments)), nb::arg().none())...,
+             nb::arg().none() = nb::none());
+}
+
 /// A function of a module that `import wootz` has loaded. Importing again takes microseconds.
 inline nb::object package_function(const char* module, const char* name) {
   return nb::handle(PyImport_GetModuleDict())[module].attr(name);

@@ -43,8 +43,8 @@ nb::object call_addmm(nb::handle c_array, nb::handle a_array, nb::handle b_array
 
 // The signatures that users see are in wootz/_matmul.py.
 void bind_matmul(nb::module_& module) {
-  define(module, "matmul", call_matmul);
-  define(module, "addmm", call_addmm);
+  define_with_function(module, "matmul", call_matmul);
+  define_with_function(module, "addmm", call_addmm);
 }
 
 }  // namespace wootz::python

@@ -13,7 +13,7 @@ def matmul(
     out_dtype: object,
     precision: object,
     stream: object,
-    epilogue: object,
+    epilogue: object = None,
     /,
 ) -> Any: ...
 def addmm(
@@ -27,7 +27,7 @@ def addmm(
     out_dtype: object,
     precision: object,
     stream: object,
-    epilogue: object,
+    epilogue: object = None,
     /,
 ) -> Any: ...
 def gather_mm(
@@ -136,7 +136,7 @@ def scaled_dot_product_attention(
     out_dtype: object,
     precision: object,
     stream: object,
-    score_mod: object,
+    score_mod: object = None,
     /,
 ) -> Any: ...
 def merge_attention(

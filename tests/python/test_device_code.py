@@ -36,7 +36,7 @@ def example(monkeypatch):
 
 
 def require_hopper():
-    if wootz._core.cuda_info()["gpus"][0]["code_path"] != "hopper":
+    if wootz._core.cuda_info()["devices"][0]["code_path"] != "hopper":
         pytest.skip("needs the Hopper path")
 
 

@@ -275,7 +275,9 @@ class Estimate {
                             : 0) +
         model_.hopper_open_rows_memory_ratio *
             (setup_.streams(a_is_larger ? Side::a : Side::b) ? open_rows : 1);
-    return start +
+    // With three stages, the products stop for what comes from memory.
+    const double stalls = setup_.stages < 4 ? model_.hopper_few_stages_memory_ratio * memory() : 0;
+    return start + stalls +
            longest(model_.hopper_overlap, memory_ratio * memory(), (rounds - 1) * period + loop) +
            epilogue;
   }

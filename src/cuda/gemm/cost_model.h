@@ -85,6 +85,7 @@ struct CostModel {
   double hopper_unclustered_memory_ratio = 0.0853;
   double hopper_split_cluster_memory_ratio = 0.23;
   double hopper_open_rows_memory_ratio = 0.394;
+  double hopper_few_stages_memory_ratio = 0.9;
   double cluster_launch = 0.304;
   double cluster_step_latency = 0.799;
   double first_stage_row = 0.00111;

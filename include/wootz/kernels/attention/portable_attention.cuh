@@ -40,12 +40,14 @@ class PortableAttention {
     const AttentionParams& attention = params.attention;
     const int warp = ptx::warp_index();
     const int warp_row = warp * C::warp_rows;
-    ptx::wait_for_prior_grids();
+    // A tile that depends on no array is found while the kernel before this one ends.
+    if (Config::has_mask || attention.schedule.lengths.data != nullptr) ptx::wait_for_prior_grids();
     AttentionTile<Config> tile(attention.schedule, blockIdx.x);
     const bool has_rows =
         tile.template locate<true>(attention.schedule, warp_row).query < attention.schedule.queries;
 
     KeyValueLoader<Config, typename C::Keys, key_chunks> loader(params, tile);
+    ptx::wait_for_prior_grids();
 
     tile::CopyRing<stages> ring([&](int stage) {
       loader.load(shared.ring[stage], stage % chunks);
