@@ -32,6 +32,7 @@ void bind_conv(nb::module_& module);
 void bind_device_code(nb::module_& module);
 void bind_gather_mm(nb::module_& module);
 void bind_info(nb::module_& module);
+void bind_kernel_cache(nb::module_& module);
 void bind_matmul(nb::module_& module);
 void bind_memory(nb::module_& module);
 

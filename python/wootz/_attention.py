@@ -6,6 +6,7 @@ from typing import Any
 from wootz import _core
 from wootz._device_code import DeviceFunction
 from wootz._matmul import Precision
+from wootz._routing import implementation
 
 
 def scaled_dot_product_attention(
@@ -53,24 +54,11 @@ def scaled_dot_product_attention(
         score_mod: CUDA code that gives each score, after `softcap` and before the masks, from its
             `score`, `batch`, `head`, `query`, that query's `position`, and `key`.
     """
-    return _core.scaled_dot_product_attention(
-        q,
-        k,
-        v,
-        scale,
-        mask,
-        sinks,
-        window,
-        softcap,
-        kv_lengths,
-        page_table,
-        return_lse,
-        out,
-        out_dtype,
-        precision,
-        stream,
-        score_mod,
-    )
+    options = scale, mask, sinks, window, softcap, kv_lengths, page_table, return_lse
+    arguments = q, k, v, *options, out, out_dtype, precision, stream
+    if score_mod is not None:
+        return _core.scaled_dot_product_attention(*arguments, score_mod)
+    return implementation(q).scaled_dot_product_attention(*arguments)
 
 
 def merge_attention(
@@ -91,4 +79,8 @@ def merge_attention(
         outputs: A list or tuple of one or more arrays of shape `(B, H, Lq, Dv)`.
         lses: For each of them, the float32 array `(B, H, Lq)` that `return_lse` gave.
     """
-    return _core.merge_attention(outputs, lses, out, out_dtype, precision, stream)
+    first = outputs[0] if isinstance(outputs, (list, tuple)) and outputs else None
+    merged: tuple[Any, Any] = implementation(first).merge_attention(
+        outputs, lses, out, out_dtype, precision, stream
+    )
+    return merged

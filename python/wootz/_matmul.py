@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from wootz import _core
 from wootz._device_code import DeviceFunction
+from wootz._routing import implementation
 
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
 Precision = Literal["float32", "tf32"]
@@ -35,7 +36,10 @@ def matmul(
             the library of `a`.
         epilogue: CUDA code that gives each result from its `value`, `batch`, `row` and `column`.
     """
-    return _core.matmul(a, b, out, out_dtype, precision, stream, epilogue)
+    arguments = a, b, out, out_dtype, precision, stream
+    if epilogue is not None:
+        return _core.matmul(*arguments, epilogue)
+    return implementation(a, b).matmul(*arguments)
 
 
 def addmm(
@@ -65,6 +69,7 @@ def addmm(
         out: An array to write into and return. It may be `c` itself.
         epilogue: Runs before the activation, and also sees `alpha * a @ b` as `product`, and `c`.
     """
-    return _core.addmm(
-        c, a, b, alpha, beta, activation, out, out_dtype, precision, stream, epilogue
-    )
+    arguments = c, a, b, alpha, beta, activation, out, out_dtype, precision, stream
+    if epilogue is not None:
+        return _core.addmm(*arguments, epilogue)
+    return implementation(c, a, b).addmm(*arguments)
