@@ -14,6 +14,7 @@ void attention(const AttentionProblem& problem, const Context& context) {
   plans.add(p.device.index, p.batch, p.query_heads, p.key_heads, p.queries, p.keys, p.depth,
             p.value_depth, p.scale, p.softcap != 0.0F, p.left, p.right, p.precision,
             p.lengths.data != nullptr, p.page_table.data != nullptr, p.pages, p.page_size);
+  plans.add(score_source(p.score_mod));
   for (const Heads* array : {&p.q, &p.k, &p.v, &p.out, &p.mask, &p.sinks}) {
     plans.add(array->data != nullptr,
               static_cast<char>(reinterpret_cast<std::uintptr_t>(array->data) % 16), array->dtype,

@@ -3,6 +3,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "cuda/device_code.h"
 #include "cuda/runtime/dry_run.h"
 #include "ops/gemm_problem.h"
 
@@ -26,11 +27,17 @@ class PlanCache {
       add(array->dtype, misalignment, array->row_stride, array->column_stride);
       add(array->batch_strides);
     }
+    add(epilogue_source(problem.epilogue));
   }
 
   template <class... Scalars>
   void add(Scalars... values) {
     (signature_.append(reinterpret_cast<const char*>(&values), sizeof(values)), ...);
+  }
+
+  void add(const std::string& text) {
+    add(text.size());
+    signature_ += text;
   }
 
   void add(const Dims& dims) {
