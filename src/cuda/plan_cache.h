@@ -3,12 +3,14 @@
 #include <string>
 #include <unordered_map>
 
+#include "cuda/device_code.h"
+#include "cuda/runtime/dry_run.h"
 #include "ops/gemm_problem.h"
 
 namespace wootz::detail::cuda {
 
 /// One thread's loaded plans. Planning weighs dozens of candidates, which takes longer than a
-/// launch. A call adds all that its plan and kernels depend on, and then asks for the plan.
+/// launch. A call adds all that its plan and kernels depend on, and then launches.
 template <class Loaded>
 class PlanCache {
  public:
@@ -25,6 +27,7 @@ class PlanCache {
       add(array->dtype, misalignment, array->row_stride, array->column_stride);
       add(array->batch_strides);
     }
+    add(epilogue_source(problem.epilogue));
   }
 
   template <class... Scalars>
@@ -32,19 +35,30 @@ class PlanCache {
     (signature_.append(reinterpret_cast<const char*>(&values), sizeof(values)), ...);
   }
 
+  void add(const std::string& text) {
+    add(text.size());
+    signature_ += text;
+  }
+
   void add(const Dims& dims) {
     add(static_cast<char>(dims.size()));
     for (const std::int64_t value : dims) add(value);
   }
 
-  template <class Load>
-  const Loaded& find_or(Load load) {
+  /// Launches the plan of this signature, which `load` makes the first time. A dry run only loads,
+  /// and shares no plan with real calls, as its card and its kernels are not theirs.
+  template <class Load, class... Arguments>
+  void launch(Load load, Arguments&... arguments) {
+    if (DryRun::current() != nullptr) {
+      load();
+      return;
+    }
     auto known = plans_.find(signature_);
     if (known == plans_.end()) {
       if (plans_.size() == 4096) plans_.clear();
       known = plans_.emplace(signature_, load()).first;
     }
-    return known->second;
+    known->second.launch(arguments...);
   }
 
  private:
