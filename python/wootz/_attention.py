@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from wootz import _core
+from wootz._device_code import DeviceFunction
 from wootz._matmul import Precision
 from wootz._routing import implementation
 
@@ -24,6 +26,7 @@ def scaled_dot_product_attention(
     out_dtype: object = None,
     precision: Precision = "float32",
     stream: object = None,
+    score_mod: DeviceFunction | None = None,
 ) -> Any:
     """Returns `softmax(scale * q @ k^T + mask) @ v`, of shape `(B, Hq, Lq, Dv)`.
 
@@ -48,24 +51,14 @@ def scaled_dot_product_attention(
             sequence's results NaN on a GPU.
         return_lse: Return `(output, lse)`, where `lse` is the float32 natural logarithm of the
             softmax's denominator, of shape `(B, Hq, Lq)`.
+        score_mod: CUDA code that gives each score, after `softcap` and before the masks, from its
+            `score`, `batch`, `head`, `query`, that query's `position`, and `key`.
     """
-    return implementation(q).scaled_dot_product_attention(
-        q,
-        k,
-        v,
-        scale,
-        mask,
-        sinks,
-        window,
-        softcap,
-        kv_lengths,
-        page_table,
-        return_lse,
-        out,
-        out_dtype,
-        precision,
-        stream,
-    )
+    options = scale, mask, sinks, window, softcap, kv_lengths, page_table, return_lse
+    arguments = q, k, v, *options, out, out_dtype, precision, stream
+    if score_mod is not None:
+        return _core.scaled_dot_product_attention(*arguments, score_mod)
+    return implementation(q).scaled_dot_product_attention(*arguments)
 
 
 def merge_attention(

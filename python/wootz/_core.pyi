@@ -18,7 +18,14 @@ def cache_directory() -> str: ...
 def clear_cache() -> int: ...
 def allocate(shape: tuple[int, ...], dtype: str, gpu: int | None, stream: int, /) -> Any: ...
 def matmul(
-    a: object, b: object, out: object, out_dtype: object, precision: object, stream: object, /
+    a: object,
+    b: object,
+    out: object,
+    out_dtype: object,
+    precision: object,
+    stream: object,
+    epilogue: object = None,
+    /,
 ) -> Any: ...
 def addmm(
     c: object,
@@ -31,6 +38,7 @@ def addmm(
     out_dtype: object,
     precision: object,
     stream: object,
+    epilogue: object = None,
     /,
 ) -> Any: ...
 def gather_mm(
@@ -139,6 +147,7 @@ def scaled_dot_product_attention(
     out_dtype: object,
     precision: object,
     stream: object,
+    score_mod: object = None,
     /,
 ) -> Any: ...
 def merge_attention(
@@ -150,6 +159,17 @@ def merge_attention(
     stream: object,
     /,
 ) -> tuple[Any, Any]: ...
+def launch(
+    kernel: object,
+    inputs: object,
+    outputs: object,
+    blocks: object,
+    shared_bytes: object,
+    cluster_blocks: object,
+    stream: object,
+    /,
+) -> None: ...
+def compile(kernel: object, inputs: object, outputs: object, architecture: str, /) -> str: ...
 
 class Event:
     def __init__(self, gpu: int, stream: int, /) -> None: ...

@@ -232,7 +232,8 @@ class Estimate {
     const double latency =
         model_.hopper_step_latency + (plan_.cluster.blocks() > 1 ? model_.cluster_step_latency : 0);
     return longest(model_.hopper_step_overlap, products, operands, model_.hopper_least_step,
-                   latency / (setup_.stages - 1), rows * model_.tma_row,
+                   latency / (setup_.stages - 1),
+                   plan_.unfolding ? tile_.rows * model_.im2col_row : rows * model_.tma_row,
                    rows * active_share * model_.tma_row_from_l2);
   }
 
@@ -274,7 +275,9 @@ class Estimate {
                             : 0) +
         model_.hopper_open_rows_memory_ratio *
             (setup_.streams(a_is_larger ? Side::a : Side::b) ? open_rows : 1);
-    return start +
+    // With three stages, the products stop for what comes from memory.
+    const double stalls = setup_.stages < 4 ? model_.hopper_few_stages_memory_ratio * memory() : 0;
+    return start + stalls +
            longest(model_.hopper_overlap, memory_ratio * memory(), (rounds - 1) * period + loop) +
            epilogue;
   }

@@ -85,6 +85,7 @@ struct CostModel {
   double hopper_unclustered_memory_ratio = 0.0853;
   double hopper_split_cluster_memory_ratio = 0.23;
   double hopper_open_rows_memory_ratio = 0.394;
+  double hopper_few_stages_memory_ratio = 0.9;
   double cluster_launch = 0.304;
   double cluster_step_latency = 0.799;
   double first_stage_row = 0.00111;
@@ -95,6 +96,7 @@ struct CostModel {
   double hopper_least_step = 0.152;
   double hopper_step_latency = 0.803;
   double tma_row = 0.000783;
+  double im2col_row = 0.002;
   double tma_row_from_l2 = 0.00158;
   double multicast_row_ratio = 0.0987;
   double across_rows_ratio = 1.26;
