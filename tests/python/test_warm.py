@@ -155,6 +155,7 @@ def test_every_kind_of_operator_is_planned(warmed):
     def forward(x, ids):
         wootz.matmul(x, x, out=torch.empty_like(x))
         wootz.block_masked_mm(x, x, mask_rhs=x[:1, :1].bool())
+        wootz.matmul(x, x, epilogue=wootz.DeviceFunction("return value * by(row);", by=x[0]))
         wootz.segmented_mm(x, x, ids)
         heads = x[None, None]
         output, lse = wootz.scaled_dot_product_attention(heads, heads, heads, return_lse=True)
@@ -163,7 +164,7 @@ def test_every_kind_of_operator_is_planned(warmed):
     inputs = {"x": torch.ones(64, 64).half(), "ids": torch.tensor([[0, 9]])}
     wootz.warm(Calling(forward), inputs, card="a100")
     text = "".join(warmed)
-    assert all(part in text for part in ("Masked", "PickMatrices", "PortableAttention"))
+    assert all(part in text for part in ("Masked", "by(row)", "PickMatrices", "PortableAttention"))
     assert text.count("wootz_merge_parts") >= 2
     assert "Hopper" not in text
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from wootz import _core
 from wootz._arrays.placeholder import Placeholder
+from wootz._device_code import DeviceFunction
 
 
 class Slot(NamedTuple):
@@ -13,6 +14,13 @@ class Slot(NamedTuple):
 
     dtype: str
     rank: int
+
+
+class Fused(NamedTuple):
+    """Stands for a `DeviceFunction`."""
+
+    body: str
+    values: tuple[tuple[str, Any], ...]
 
 
 class Call(NamedTuple):
@@ -31,6 +39,10 @@ def _filled(argument: Any, sizes: Iterator[int]) -> Any:
         shape = tuple(islice(sizes, argument.rank))
         strides = tuple(islice(sizes, argument.rank))
         return Placeholder(argument.dtype, shape, strides, next(sizes))
+    if type(argument) is Fused:
+        function = DeviceFunction.__new__(DeviceFunction)  # The body has its location already.
+        function._body, function._values = argument.body, dict(_filled(argument.values, sizes))
+        return function
     if type(argument) is tuple:
         return tuple([_filled(item, sizes) for item in argument])
     return argument

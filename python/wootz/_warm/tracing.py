@@ -12,11 +12,12 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from wootz import _core
+from wootz._device_code import DeviceFunction
 from wootz._torch import dispatch
-from wootz._warm.calls import Call, Slot
+from wootz._warm.calls import Call, Fused, Slot
 from wootz._warm.meta_values import MetaValues
 
-# Every call on meta tensors goes to one of these, with the arguments of its namesake in `_core`.
+# A call on meta tensors goes to one of these or, with users' code, to its namesake in `_core`.
 _FUNCTIONS = {
     name: function
     for name, function in vars(dispatch).items()
@@ -33,11 +34,25 @@ def describe(function: str, *arguments: Any) -> Call:
         if isinstance(argument, Tensor):
             sizes.extend((*argument.shape, *argument.stride(), int(argument.storage_offset())))
             return Slot(str(argument.dtype).removeprefix("torch."), argument.dim())
+        if isinstance(argument, DeviceFunction):
+            values = [  # Only a number's type reaches the source.
+                (name, type(value)() if isinstance(value, int | float) else value)
+                for name, value in argument._values.items()
+            ]
+            return Fused(argument._body, without_sizes(values))
         if isinstance(argument, list | tuple):
             return tuple(without_sizes(item) for item in argument)
         return argument
 
-    return Call(function, without_sizes((*arguments[:-1], None)), tuple(sizes))  # No stream.
+    return Call(function, without_sizes(arguments), tuple(sizes))
+
+
+def _empty_result(name: str, *arguments: Any) -> Any:
+    *operands, out, out_dtype, precision, _ = arguments
+    result = _FUNCTIONS[name](*operands, None, out_dtype, precision, None)
+    if out is None:
+        return result
+    return (out, result[1]) if isinstance(result, tuple) else out
 
 
 def calls_of(run: Callable[[int, int], object], batch: int, tokens: int) -> list[Call]:
@@ -45,23 +60,26 @@ def calls_of(run: Callable[[int, int], object], batch: int, tokens: int) -> list
     calls: dict[Call, None] = {}
     thread = threading.get_ident()
 
-    def noting(name: str, *arguments: Any) -> Any:
+    def noting(name: str, original: Callable[..., Any], *arguments: Any) -> Any:
         if threading.get_ident() != thread:
-            return _FUNCTIONS[name](*arguments)
-        calls[describe(name, *arguments)] = None
-        *operands, out, out_dtype, precision, _ = arguments
-        result = _FUNCTIONS[name](*operands, None, out_dtype, precision, None)
-        if out is None:
-            return result
-        return (out, result[1]) if isinstance(result, tuple) else out
+            return original(*arguments)
+        fused = arguments[-1:] if isinstance(arguments[-1], DeviceFunction) else ()
+        plain = arguments[: len(arguments) - len(fused)]
+        calls[describe(name, *plain[:-1], None, *fused)] = None  # Without its stream.
+        return _empty_result(name, *plain)
 
-    replacements: dict[str, Any] = {name: partial(noting, name) for name in _FUNCTIONS}
+    def noted(module: Any) -> Any:
+        functions: dict[str, Any] = {
+            name: partial(noting, name, getattr(module, name)) for name in _FUNCTIONS
+        }
+        return patch.multiple(module, **functions)
+
     try:
-        with _patching, patch.multiple(dispatch, **replacements), torch.no_grad(), MetaValues():
+        with _patching, noted(dispatch), noted(_core), torch.no_grad(), MetaValues():
             run(batch, tokens)
     except Exception as error:
         raise ValueError(
-            f"the model does not run on meta tensors, with a batch of {batch} and {tokens} "
+            f"warm: the model does not run on meta tensors, with a batch of {batch} and {tokens} "
             f"tokens: {error}"
         ) from error
     return list(calls)
