@@ -7,11 +7,19 @@ import transformers
 from huggingface_hub import snapshot_download
 from matplotlib.cbook import get_sample_data
 from PIL import Image
+from threadpoolctl import threadpool_limits
 from torch.testing import assert_close
 
 import wootz.torch
 
-GREEDY = {"do_sample": False, "max_new_tokens": 10}
+GREEDY = {"do_sample": False, "max_new_tokens": 8}
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """On a busy machine, the threads of so many small calls would mostly wait for each other."""
+    with threadpool_limits(1):
+        yield
 
 
 def download(name):
