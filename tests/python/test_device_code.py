@@ -132,6 +132,17 @@ def test_the_examples_compile_without_spills(example, name):
     assert "ignored" not in report
 
 
+def test_the_examples_functions_compile(example):
+    alibi, gated = example("alibi")["ALIBI"], example("swiglu")["GATED"]
+
+    class Both(torch.nn.Module):
+        def forward(self, x, slopes):
+            wootz.addmm(x, x, x, epilogue=gated)
+            wootz.scaled_dot_product_attention(x, x, x, score_mod=alibi.bind(slopes=slopes))
+
+    assert wootz.warm(Both(), (halves(1, 2, 128, 128), torch.ones(2)), card="h100").kernels == 2
+
+
 def test_the_tutorial_is_short():
     assert len((EXAMPLES / "gemm.cuh").read_text().splitlines()) < 80
 

@@ -177,7 +177,8 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::ConvProblem
         Traits traits{source.name};
         // Whether the tallest tiles and the longest runs spill depends on the loader and the store.
         if (is_usual && &source == &sources.back() && (plan.tile.rows >= 128 || plan.run > 8)) {
-          traits.insert(sample + numbered("large", plan.tile.sums_per_thread() >= 128));
+          traits.insert(sample + numbered("large", plan.loop != Loop::depthwise &&
+                                                       plan.tile.sums_per_thread() >= 128));
         }
         variants.push_back({to_string(plan) + " of a convolution" + sample, source.text, traits});
       }
