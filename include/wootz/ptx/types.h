@@ -49,6 +49,11 @@ WOOTZ_HOST_DEVICE constexpr T ceil_div(T value, T divisor) {
   return (value + divisor - 1) / divisor;
 }
 
+template <class T, class Unit>
+WOOTZ_HOST_DEVICE constexpr T round_up(T value, Unit unit) {
+  return ceil_div<T>(value, unit) * unit;
+}
+
 /// How many of `extent` items lie in a window of `size` that starts at `begin`.
 WOOTZ_HOST_DEVICE constexpr int valid_count(int64 extent, int64 begin, int size) {
   const int64 left = extent - begin;

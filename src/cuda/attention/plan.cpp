@@ -11,8 +11,6 @@ namespace {
 
 constexpr int portable_attention_bytes = 99 << 10;
 
-int rounded(int value, int unit) { return ceil_div(value, unit) * unit; }
-
 class AttentionCandidates {
  public:
   AttentionCandidates(const AttentionProblem& problem, const GpuProperties& gpu)
@@ -46,10 +44,10 @@ class AttentionCandidates {
     const bool names_keys = problem_.mask.data != nullptr || problem_.score_mod != nullptr;
     if (names_keys && problem_.lengths.data != nullptr) return;
     constexpr std::array widths{32, 64, 80, 96, 112, 128, 160, 192, 256};
-    plan.depth = rounded(problem_.depth, 16);
+    plan.depth = round_up(problem_.depth, 16);
     plan.value_depth = *std::ranges::lower_bound(widths, problem_.value_depth);
-    const int query_bytes = 2 * rounded(plan.depth, 64);
-    const int key_bytes = query_bytes + 2 * rounded(plan.value_depth, 64);
+    const int query_bytes = 2 * round_up(plan.depth, 64);
+    const int key_bytes = query_bytes + 2 * round_up(plan.value_depth, 64);
     const bool is_plain = !names_keys && problem_.softcap == 0.0F;
     for (const int rows : {128, 192}) {
       for (const int keys : {64, 80, 112, 128, 160}) {
@@ -71,9 +69,9 @@ class AttentionCandidates {
   }
 
   void add_halves(AttentionPlan plan) {
-    plan.depth = rounded(problem_.depth, 16);
+    plan.depth = round_up(problem_.depth, 16);
     plan.value_depth =
-        rounded(ceil_div(problem_.value_depth, ceil_div(problem_.value_depth, 256)), 16);
+        round_up(ceil_div(problem_.value_depth, ceil_div(problem_.value_depth, 256)), 16);
     const int widest = std::max(plan.depth, plan.value_depth);
     plan.width = widest <= 64 || plan.depth > 256 ? 64 : 128;
     plan.keys = 64;
@@ -91,7 +89,7 @@ class AttentionCandidates {
 
   void add_floats(AttentionPlan plan) {
     plan.width = 64;
-    plan.depth = rounded(problem_.depth, 8);
+    plan.depth = round_up(problem_.depth, 8);
     plan.value_depth = problem_.value_depth <= 64 ? 64 : 128;
     plan.keys = 32;
     plan.warps = plan.depth <= 256 ? 4 : 2;

@@ -11,8 +11,6 @@ namespace {
 
 using std::int64_t;
 
-int64_t rounded(int64_t value, int64_t unit) { return ceil_div(value, unit) * unit; }
-
 void point_at_copy(const Packing& copy, ConvProblem& problem, ConvArray& array,
                    int64_t ConvAxis::*stride) {
   const Dims strides = copy.stored_strides();
@@ -26,7 +24,7 @@ int Packing::unit() const { return element == DType::float32 || padded == 4 ? 4 
 
 Dims Packing::stored_strides() const {
   const int64_t row = groups * stored();
-  return {rounded(shape[1] * shape[2] * shape[3] * row, 8), shape[2] * shape[3] * row,
+  return {round_up(shape[1] * shape[2] * shape[3] * row, 8), shape[2] * shape[3] * row,
           shape[3] * row, row};
 }
 
@@ -109,7 +107,7 @@ void Packed::pack_input(DType element, bool makes_pieces, int64_t groups, int64_
 
 void Packed::pack_for_depthwise() {
   if (std::abs(problem.input.channel_stride) > 1 && problem.groups > 4) {
-    pack_input(problem.input.dtype, false, 1, rounded(problem.groups, 8));
+    pack_input(problem.input.dtype, false, 1, round_up(problem.groups, 8));
   }
   // The filters become the channels of one image, so that neighbouring threads read neighbours.
   const ConvArray& filters = problem.weight;
@@ -118,7 +116,7 @@ void Packed::pack_for_depthwise() {
             .strides = along_axes(0, problem, &ConvAxis::weight_stride),
             .element = DType::float32,
             .channels = problem.groups * problem.filters,
-            .padded = rounded(problem.groups * problem.filters, 32)};
+            .padded = round_up(problem.groups * problem.filters, 32)};
   point_at_copy(*weight, problem, problem.weight, &ConvAxis::weight_stride);
 }
 
@@ -131,7 +129,7 @@ void Packed::pack_for_product(const ConvPlan& plan) {
   const int64_t unit = plan.unfolding->piece_bytes / size_of(element);
   const int64_t groups = problem.groups / plan.joined;
   const int64_t channels = problem.channels * plan.joined;
-  const int64_t padded_tap = rounded(channels, is_hopper || pieces ? block : unit);
+  const int64_t padded_tap = round_up(channels, is_hopper || pieces ? block : unit);
   tap_depth = pieces ? 3 * padded_tap : padded_tap;
 
   if (pieces || plan.joined > 1 || problem.weight.dtype != element || channels != padded_tap ||
@@ -154,7 +152,7 @@ void Packed::pack_for_product(const ConvPlan& plan) {
                         (fills_zeros || channels == padded_tap) &&
                         has_whole_units(problem, problem.input, &ConvAxis::input_stride, 0, unit);
   if (!in_place)
-    pack_input(element, pieces, groups, fills_zeros ? rounded(channels, 16) : padded_tap);
+    pack_input(element, pieces, groups, fills_zeros ? round_up(channels, 16) : padded_tap);
   problem.channels = in_place ? channels : input->stored();
   problem.groups = groups;
   problem.filters *= plan.joined;

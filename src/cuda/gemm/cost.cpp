@@ -10,7 +10,7 @@ namespace {
 
 double real(std::int64_t value) { return static_cast<double>(value); }
 
-double round_up(double value, double unit) { return std::ceil(value / unit) * unit; }
+double padded(double value, double unit) { return std::ceil(value / unit) * unit; }
 
 class Estimate {
  public:
@@ -178,11 +178,11 @@ class Estimate {
     if (plan_.makes_pieces()) sums += model_.pieces_sums;
     if (tile_.stops_early()) {
       const double tiles = std::ceil(real(problem_.n) / tile_.columns);
-      sums *= model_.strip_split_ratio * round_up(real(problem_.n), 16) / (tiles * tile_.columns);
+      sums *= model_.strip_split_ratio * padded(real(problem_.n), 16) / (tiles * tile_.columns);
     } else if (plan_.arithmetic == Arithmetic::fma || plan_.arithmetic == Arithmetic::split) {
       // These stop at the end of K, to the next 8.
       const double k = real(std::max<std::int64_t>(problem_.k, 1));
-      sums *= round_up(k, 8) / round_up(k, tile_.depth_bytes / 4.0);
+      sums *= padded(k, 8) / padded(k, tile_.depth_bytes / 4.0);
     }
     if (plan_.arithmetic == Arithmetic::split)
       sums += model_.split_step_sums * 128 / tile_.depth_bytes;
@@ -216,7 +216,7 @@ class Estimate {
     const Stack stored = as_stored(operand);
     const double weight = 1 + (stored.aligned_rows(128) ? 0 : model_.tma_straddled_line_ratio) +
                           (stored.aligned_rows(32) ? 0 : model_.tma_straddled_sector_ratio);
-    return weight * round_up(filled(operand, extent), operand.row_major() ? 1 : 64) *
+    return weight * padded(filled(operand, extent), operand.row_major() ? 1 : 64) *
            (sharers > 1 ? model_.multicast_row_ratio : 1) *
            (setup_.work.across ? model_.across_rows_ratio : 1);
   }

@@ -192,7 +192,7 @@ void GemmSetup::fit_portable() {
                     tile.rows + tile.columns > 128 ? 3 : 4);
   const int other_bytes = (stages * overhangs + 16) / 1024 * 1024 + 1024;
   shared_bytes = other_bytes + stages * stage_bytes;
-  if (resident_blocks == 3 && size_of(element) == 4 &&
+  if (resident_blocks == 3 && (size_of(element) == 4 || plan.unfolding) &&
       3 * shared_bytes > gpu.multiprocessor_shared_bytes)
     resident_blocks = 2;
   // A short K leaves room for more blocks.

@@ -16,9 +16,9 @@ double density(const Matrices& mask) { return mask.data == nullptr ? 1 : typical
 /// The chance that any of `count` things is kept.
 double any_of(double chance, double count) { return 1 - std::pow(1 - chance, count); }
 
-class Estimate {
+class MaskedEstimate {
  public:
-  Estimate(const MaskedProblem& problem, const GemmSetup& setup)
+  MaskedEstimate(const MaskedProblem& problem, const GemmSetup& setup)
       : setup_(setup),
         plan_(setup.plan),
         tile_(plan_.tile),
@@ -115,7 +115,7 @@ class Estimate {
 double estimate_microseconds(const MaskedProblem& problem, const GemmPlan& plan,
                              const GpuProperties& gpu) {
   const GemmSetup setup(problem.gemm, plan, gpu);
-  return Estimate(problem, setup).total();
+  return MaskedEstimate(problem, setup).total();
 }
 
 }  // namespace wootz::detail::cuda

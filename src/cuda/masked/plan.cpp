@@ -8,13 +8,13 @@
 namespace wootz::detail::cuda {
 namespace {
 
-constexpr std::array hopper_tiles{
+constexpr std::array masked_hopper_tiles{
     TileShape{.rows = 128, .columns = 256, .warp_rows = 8},
     TileShape{.rows = 128, .columns = 128, .warp_rows = 8},
     TileShape{.rows = 128, .columns = 64, .warp_rows = 8},
 };
 
-constexpr std::array portable_tiles{
+constexpr std::array masked_portable_tiles{
     TileShape{.rows = 128, .columns = 128, .warp_rows = 4},
     TileShape{.rows = 256, .columns = 64, .warp_rows = 4},
     TileShape{.rows = 128, .columns = 64, .warp_rows = 4},
@@ -26,9 +26,9 @@ bool is_present(const Matrices& mask) { return mask.data != nullptr; }
 
 bool has_factors(const Matrices& mask) { return is_present(mask) && mask.dtype != DType::boolean; }
 
-class Candidates {
+class MaskedCandidates {
  public:
-  Candidates(const MaskedProblem& problem, const GpuProperties& gpu) : gpu_(gpu) {
+  MaskedCandidates(const MaskedProblem& problem, const GpuProperties& gpu) : gpu_(gpu) {
     const GemmProblem& gemm = problem.gemm;
     if (gemm.k >= depth_limit) return;
     for (const Arithmetic arithmetic : arithmetics_for(gemm)) {
@@ -104,7 +104,7 @@ class Candidates {
     plan.scales_b = has_factors(problem.b_mask);
     const bool is_hopper = plan.loop == Loop::hopper;
     for (const TileShape& tile :
-         is_hopper ? std::span<const TileShape>(hopper_tiles) : portable_tiles) {
+         is_hopper ? std::span<const TileShape>(masked_hopper_tiles) : masked_portable_tiles) {
       plan.tile = tile;
       if (!suits_cells(plan) || !choose_repacking(plan, stacks, false)) continue;
       const GemmSetup setup(problem.gemm, stacks, plan, gpu_);
@@ -121,7 +121,7 @@ class Candidates {
 }  // namespace
 
 std::vector<GemmPlan> candidate_plans(const MaskedProblem& problem, const GpuProperties& gpu) {
-  return Candidates(problem, gpu).plans;
+  return MaskedCandidates(problem, gpu).plans;
 }
 
 GemmPlan plan_masked(const MaskedProblem& problem, const GpuProperties& gpu) {

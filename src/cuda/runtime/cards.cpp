@@ -62,7 +62,7 @@ Numbers numbers_of(const GpuProperties& gpu) {
 
 std::string description(const Numbers& numbers) {
   std::string text;
-  for (const std::int64_t number : numbers) text += ":" + std::to_string(number);
+  for (const std::int64_t number : numbers) text.append(":").append(std::to_string(number));
   return text.substr(1);
 }
 
