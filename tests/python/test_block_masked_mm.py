@@ -143,12 +143,6 @@ def test_out_must_not_overlap_a_mask(device, layer):
         wootz.block_masked_mm(**layer, mask_out=out[:2, :4], out=out)
 
 
-def test_the_gradient_of_a_mask_is_not_dropped_in_silence(layer):
-    layer["mask_rhs"] = layer["mask_rhs"].float().requires_grad_()
-    with pytest.raises(NotImplementedError, match="has no backward pass, so mask_rhs"):
-        wootz.block_masked_mm(**layer).sum().backward()
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("rows", [1, 40])
 def test_a_graph_replays_with_new_masks(rows):

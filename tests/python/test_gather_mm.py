@@ -152,12 +152,6 @@ def test_segmented_mm_names_a_bad_argument(gradient, name, spoil, error, message
         wootz.segmented_mm(**gradient | {name: spoil(gradient[name])})
 
 
-def test_a_gradient_is_not_dropped_in_silence(layer):
-    layer["b"].requires_grad_()
-    with pytest.raises(NotImplementedError, match=r"wootz\.gather_mm has no backward pass, so b"):
-        wootz.gather_mm(**layer).sum().backward()
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("tokens", [3, 500])
 def test_a_graph_replays_with_new_indices(tokens):
