@@ -16,6 +16,18 @@ def pytest_runtest_setup(item):
             pytest.skip("no GPU that PyTorch can use")
 
 
+@pytest.fixture(autouse=True)
+def _captures_check_only_their_own_thread(request, monkeypatch):
+    """A thread of JAX polls its streams, which breaks both JAX and a capture in the global mode."""
+    if request.node.get_closest_marker("gpu"):
+        from torch.cuda import CUDAGraph
+
+        def begin(graph, *arguments, original=CUDAGraph.capture_begin, **options):
+            original(graph, *arguments, **options | {"capture_error_mode": "thread_local"})
+
+        monkeypatch.setattr(CUDAGraph, "capture_begin", begin)
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     """Runs a test on every back end."""
