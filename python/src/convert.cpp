@@ -32,6 +32,10 @@ void refuse_dtype(const std::string& name) {
   throw TypeError("has type " + name + "; cast it to float32, float16 or bfloat16");
 }
 
+std::string shown(nb::handle value) {
+  return nb::str(nb::module_::import_("builtins").attr("ascii")(value)).c_str();
+}
+
 void check_rank(std::size_t rank) {
   if (rank <= max_rank) return;
   throw ValueError("has " + std::to_string(rank) + " axes, and the limit is " +

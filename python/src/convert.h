@@ -21,6 +21,9 @@ inline constexpr std::array all_dtypes{
 std::optional<DType> dtype_named(std::string_view name);
 [[noreturn]] void refuse_dtype(const std::string& name);
 
+/// Python's `ascii(value)`, which unlike a `repr` is always valid text.
+std::string shown(nb::handle value);
+
 void check_rank(std::size_t rank);
 Dims to_dims(nb::handle tuple);
 nb::tuple to_tuple(const Dims& dims);

@@ -95,8 +95,7 @@ std::string compile_kernel(nb::handle kernel, nb::handle inputs, nb::handle outp
 const DeviceFunction* FunctionArgument::parse(Call& call, Name name, nb::handle function) {
   if (function.is_none()) return nullptr;
   if (!is_a("DeviceFunction", function)) {
-    throw TypeError(name.text() + " is " + nb::repr(function).c_str() +
-                    "; pass a wootz.DeviceFunction");
+    throw TypeError(name.text() + " is " + shown(function) + "; pass a wootz.DeviceFunction");
   }
   function_.body = nb::cast<std::string>(function.attr("_body"));
   const auto values = nb::cast<nb::dict>(function.attr("_values"));

@@ -1,5 +1,7 @@
 #include "options.h"
 
+#include <nanobind/stl/string_view.h>
+
 #include "convert.h"
 #include "wootz/error.h"
 
@@ -8,12 +10,13 @@ namespace {
 
 template <class Kind>
 [[noreturn]] void refuse(Name name, nb::handle value, const char* advice) {
-  throw Kind(name.text() + " is " + nb::repr(value).c_str() + "; " + advice);
+  throw Kind(name.text() + " is " + shown(value) + "; " + advice);
 }
 
-/// Empty for what is not a string.
+/// Empty for what is not a string of valid Unicode.
 std::string_view text_of(nb::handle value) {
-  return nb::isinstance<nb::str>(value) ? nb::borrow<nb::str>(value).c_str() : "";
+  std::string_view text;
+  return nb::try_cast(value, text) ? text : "";
 }
 
 bool is_integer(nb::handle value) {

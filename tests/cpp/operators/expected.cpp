@@ -87,7 +87,8 @@ void Expected::add_product(const Picks& picks, Index begin, Index end,
       const double error = unit * (std::abs(alpha) * magnitudes[column] + std::abs(addend)) +
                            factors.absolute_error * terms[column / size];
       values_.push_back(value);
-      tolerances_.push_back(error + spacing(out_dtype_, std::abs(value) + error) / 2);
+      tolerances_.push_back(
+          std::isinf(error) ? 0 : error + spacing(out_dtype_, std::abs(value) + error) / 2);
     }
   }
 }
@@ -106,7 +107,7 @@ void Expected::compare(const Array& out, const std::string& description) const {
   const std::vector<double> results = out.values();
   CHECK(results.size() == values_.size());
   for (Index i = 0; i < std::ssize(results); ++i) {
-    if (std::abs(results[i] - values_[i]) <= tolerances_[i]) continue;
+    if (results[i] == values_[i] || std::abs(results[i] - values_[i]) <= tolerances_[i]) continue;
     if (std::isnan(results[i]) && std::isnan(values_[i])) continue;
     std::ostringstream text;
     text.precision(9);

@@ -21,6 +21,15 @@ void spoil_steps(Array& operand, const std::vector<bool>& nan_steps, Index run) 
   operand.set(values);
 }
 
+void add_special_values(Random& random, Array& operand) {
+  std::vector<double> values = operand.values();
+  for (Index count = values.empty() ? 0 : random.between(0, 4); count > 0; --count) {
+    values[random.between(0, std::ssize(values) - 1)] =
+        random.pick({INFINITY, -INFINITY, NAN, -0.0F});
+  }
+  operand.set(values);
+}
+
 }  // namespace
 
 Dims random_broadcast(Random& random, Dims shape) {
@@ -119,6 +128,9 @@ Operands::Operands(Random& random, const GemmCase& call, const std::vector<bool>
 Expected Operands::fill(Random& random, const GemmCase& call, const std::vector<bool>& nan_steps) {
   for (Array* input : {&a, &b, call.out_is_c ? &out : &separate_c}) input->randomize(random);
   if (call.out_is_c) c_values = out.values();
+  if (call.has_special_values) {
+    for (Array* operand : {&a, &b}) add_special_values(random, *operand);
+  }
   if (!nan_steps.empty()) {
     spoil_steps(a, nan_steps, 1);
     spoil_steps(b, nan_steps, call.b.shape[call.b.shape.size() - 1]);

@@ -14,7 +14,8 @@ struct GemmCase {
   Layout out = {};
   std::optional<Layout> c = {};
   AddmmOptions options = {};
-  bool out_is_c = false;  ///< Then `c` equals `out`.
+  bool out_is_c = false;            ///< Then `c` equals `out`.
+  bool has_special_values = false;  ///< A few infinities, NaNs and zeros in `a` and `b`.
 };
 
 struct GemmSize {

@@ -1,0 +1,118 @@
+"""Good calls with spoilt arguments. Each either works, or is refused before it writes anything.
+
+WOOTZ_FUZZ_FIRST and WOOTZ_FUZZ_COUNT choose the seeds.
+"""
+
+import math
+import os
+import random
+
+import numpy as np
+import pytest
+import torch
+
+import wootz
+
+FIRST, COUNT = (
+    int(os.environ.get(f"WOOTZ_FUZZ_{name}", usual))
+    for name, usual in [("FIRST", 0), ("COUNT", 1500)]
+)
+NUMBERS = [0, -1, 1, 3, 577, 2**31, -(2**31), 2**62, 2**63 - 1, -(2**63), 2**64, 10**400]
+NUMBERS += [True, 0.5, -0.0, 1e300, math.inf, math.nan, 1j, np.int8(-3), np.float16(2)]
+OTHERS = [None, "", "causal", "relu\0", "\ud800", b"gelu", (), {}, ..., object(), torch.float64]
+DTYPES = [torch.float64, torch.int8, torch.uint8, torch.int64, torch.bool, torch.complex64]
+
+
+def good_calls(device):
+    def x(*shape):
+        return torch.ones(shape, device=device)
+
+    def ids(*shape):
+        return torch.ones(shape, device=device, dtype=torch.int32)
+
+    epilogue = {"alpha": 2.0, "beta": 1.0, "activation": "relu"}
+    filters = {"stride": 1, "padding": 1, "groups": 2, "bias": x(6), "activation": None}
+    scores = {"scale": 0.5, "sinks": x(4), "window": (3, 0), "softcap": 5.0, "return_lse": False}
+    cache = {"kv_lengths": ids(2), "page_table": ids(2, 3)}
+    qkv = {"q": x(2, 4, 3, 8), "k": x(2, 2, 5, 8), "v": x(2, 2, 5, 6)}
+    picks = {"lhs_indices": ids(4), "rhs_indices": ids(3, 1), "c_indices": ids(1)}
+    masks = {"mask_out": x(2, 1), "mask_lhs": x(2, 3) > 0, "mask_rhs": ids(3, 1)}
+    general = {"kernel_dilation": 1, "input_dilation": (2, 1), "flip": True}
+    transposed = {"stride": 2, "dilation": 1, "output_padding": 1}
+    return [
+        ("matmul", {"a": x(2, 5, 7), "b": x(7, 3)}),
+        ("addmm", {"c": x(3), "a": x(5, 7), "b": x(7, 3), **epilogue}),
+        ("gather_mm", {"a": x(2, 5, 7), "b": x(2, 7, 3), "c": x(2, 1, 3), **picks, **epilogue}),
+        ("segmented_mm", {"a": x(5, 7), "b": x(7, 3), "segments": ids(4, 2)}),
+        ("block_masked_mm", {"a": x(40, 70), "b": x(70, 3), "block_size": 32, **masks}),
+        ("conv1d", {"input": x(2, 9, 4), "weight": x(6, 3, 2), **filters, "dilation": 2}),
+        ("conv_general", {"input": x(2, 5, 6, 4), "weight": x(6, 3, 2, 2), **filters, **general}),
+        (
+            "conv_transpose3d",
+            {"input": x(1, 2, 3, 4, 4), "weight": x(6, 2, 3, 2, 2), **filters, **transposed},
+        ),
+        ("scaled_dot_product_attention", {**qkv, **scores, "mask": x(3, 5)}),
+        ("scaled_dot_product_attention", {**qkv, **scores, **cache}),
+        ("merge_attention", {"outputs": [x(2, 4, 3, 6)] * 2, "lses": [x(2, 4, 3)] * 2}),
+    ]
+
+
+def spoilt_array(rng, x):
+    shape = list(x.shape) or [1]
+    shape[rng.randrange(len(shape))] = rng.choice([0, 1, 2, 11])
+    return rng.choice(
+        [
+            lambda: x.new_ones(shape),
+            lambda: x.new_ones(shape[rng.randrange(len(shape) + 1) :]),
+            lambda: x.new_ones([1] * rng.choice([1, 2, 9, 20]) + shape),
+            lambda: x.new_ones(()).expand(x.shape),
+            lambda: x.to(rng.choice(DTYPES)),
+            lambda: torch.full_like(x, rng.choice([-1, -2, 99]) * (x.dtype != torch.uint8)),
+            lambda: x.cpu().numpy(),
+            lambda: x.to_sparse() if x.dim() else x,
+            x.tolist,
+        ]
+    )()
+
+
+def spoilt(rng, value):
+    if torch.is_tensor(value) and value.layout == torch.strided and rng.random() < 0.8:
+        return spoilt_array(rng, value)
+    if isinstance(value, list) and value and rng.random() < 0.8:
+        return [*value[: rng.randrange(3)], spoilt(rng, value[0])]
+    if rng.random() < 0.3:
+        return tuple(spoilt(rng, 1) for _ in range(rng.randint(1, 3)))
+    return rng.choice(NUMBERS if rng.random() < 0.7 else OTHERS)
+
+
+@pytest.mark.parametrize("position", range(len(good_calls("cpu"))))
+def test_a_spoilt_call_works_or_is_refused(device, position):
+    name, good = good_calls(device)[position]
+    operator = getattr(wootz, name)
+
+    def first_result(**arguments):
+        result = operator(**arguments)
+        return result[0] if isinstance(result, tuple) else result
+
+    expected, refusals = first_result(**good), 0
+    # On a GPU, a call that works may compile a kernel.
+    seeds = range(FIRST, FIRST + (COUNT if device == "cpu" else COUNT // 50))
+    for seed in seeds:
+        rng = random.Random(seed)
+        out = torch.full_like(expected, -7)
+        call = good | {"out": out, "out_dtype": None, "precision": "float32"}
+        for key in rng.sample(list(call), rng.choice([1, 1, 2])):
+            call[key] = spoilt(rng, call[key])
+        if call["out"] is None:  # A large option would then ask for a large result.
+            continue
+        try:
+            operator(**call)
+        except (ValueError, TypeError, IndexError) as error:
+            refusals += 1
+            message = str(error)
+        else:
+            continue
+        assert message.startswith(f"{name}: "), seed
+        assert (out == -7).all(), seed
+    assert refusals > len(seeds) / 3
+    assert first_result(**good).equal(expected)
