@@ -97,7 +97,7 @@ class Members {
   template <class T>
   void put(const T& value) {
     const std::size_t alignment = std::max<std::size_t>(alignof(T), 8);
-    size_ = ceil_div(size_, alignment) * alignment;
+    size_ = round_up(size_, alignment);
     std::memcpy(&bytes.at(size_), &value, sizeof(T));
     size_ += sizeof(T);
   }

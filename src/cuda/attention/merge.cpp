@@ -68,7 +68,7 @@ StackedParts::StackedParts(const MergeProblem& problem, std::int64_t count)
     : problem_(problem),
       count_(count),
       rows_(problem.batch * problem.heads * problem.queries),
-      pitch_(ceil_div<std::int64_t>(problem.value_depth, 8) * 8) {}
+      pitch_(round_up<std::int64_t>(problem.value_depth, 8)) {}
 
 std::size_t StackedParts::bytes() const { return 4 * count_ * rows_ * (pitch_ + 2); }
 

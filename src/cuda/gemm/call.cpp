@@ -10,9 +10,7 @@ std::size_t copy_bytes(const Stack& copy) {
          256;
 }
 
-std::int64_t part_pitch(const GemmProblem& problem) {
-  return ceil_div<std::int64_t>(problem.n, 8) * 8;
-}
+std::int64_t part_pitch(const GemmProblem& problem) { return round_up(problem.n, 8); }
 
 std::size_t part_bytes(const GemmProblem& problem, int splits) {
   return splits > 1 ? 4 * part_pitch(problem) * problem.m * problem.batch_count() * splits : 0;

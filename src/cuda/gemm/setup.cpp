@@ -69,7 +69,7 @@ Stack GemmSetup::repacked(const Stack& operand, int tile_extent) const {
   }
   // Rows that start on cache lines load fastest, but would be mostly padding if they are short.
   const std::int64_t unit = (stored.columns > 256 ? 128 : 16) / size_of(element);
-  const std::int64_t pitch = ceil_div(stored.columns, unit) * unit;
+  const std::int64_t pitch = round_up(stored.columns, unit);
   stored.array = {nullptr, pitch, 1, pitch * stored.rows};
   stored.dtype = element;
   stored.pack_batch(problem.batch);
