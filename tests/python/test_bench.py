@@ -283,7 +283,8 @@ def test_conv_contenders_pass_the_check_and_a_flipped_filter_does_not(cpu, workl
     is_right = workload.checker((image, weight, peer_weight), torch)
     from_peer = workload.peers(torch)["torch"](image, weight, peer_weight)
     assert is_right(from_peer, torch)
-    if dtype == "f32":  # Without bfloat16 instructions, PyTorch falls back to channels first.
+    # Without bfloat16 instructions, PyTorch's 3-D convolution falls back to channels first.
+    if (workload.op, dtype) != ("conv3d", "bf16"):
         assert from_peer.is_contiguous()  # Its channels stayed last.
     assert not is_right(workload.wootz_call()(image, weight.flip(1), peer_weight), torch)
 

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 import wootz.torch
 
-GREEDY = {"do_sample": False, "max_new_tokens": 8}
+GREEDY = {"do_sample": False, "max_new_tokens": 10}
 
 
 @pytest.fixture(autouse=True)

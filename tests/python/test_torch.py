@@ -74,13 +74,12 @@ class TestTensors:
 
     def test_a_pytorch_without_the_table_of_c_functions(self, device):
         script = f"""
-import sys, torch, wootz
+import torch, wootz
 if hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
     del torch.Tensor.__dlpack_c_exchange_api__
 a = torch.arange(64.0, device="{device}").view(8, 8)
 assert wootz.matmul(a.T, a[:, ::2]).cpu().equal(a.cpu().T @ a.cpu()[:, ::2])
 assert wootz.matmul(torch.nn.Parameter(a), a).requires_grad
-assert "transformers" not in sys.modules  # A gradient does not pay for importing it.
 """
         subprocess.run([sys.executable, "-c", script], check=True)
 

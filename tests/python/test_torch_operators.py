@@ -1,5 +1,8 @@
 """`torch.ops.wootz`, and the plain names under compilation, autocast and tracing."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
@@ -88,6 +91,16 @@ def test_every_plain_name_compiles():
         return [op(*operands, **options) for op, (operands, options) in calls]
 
     assert_close(compiled(run_all)([*calls.items()]), run_all(calls.items()), rtol=0, atol=0)
+
+
+def test_a_gradient_needs_no_import_but_wootz():
+    script = """
+import sys, torch, wootz
+a = torch.ones(2, 3, requires_grad=True)
+wootz.matmul(a, a.T).sum().backward()
+assert (a.grad == 4).all() and "transformers" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_inductor(device):
