@@ -58,7 +58,7 @@ def good_calls(device):
 
 
 def spoilt_array(rng, x):
-    shape = list(x.shape) or [1]
+    shape = list(x.shape)
     shape[rng.randrange(len(shape))] = rng.choice([0, 1, 2, 11])
     return rng.choice(
         [
@@ -67,18 +67,18 @@ def spoilt_array(rng, x):
             lambda: x.new_ones([1] * rng.choice([1, 2, 9, 20]) + shape),
             lambda: x.new_ones(()).expand(x.shape),
             lambda: x.to(rng.choice(DTYPES)),
-            lambda: torch.full_like(x, rng.choice([-1, -2, 99]) * (x.dtype != torch.uint8)),
+            lambda: torch.full_like(x, rng.choice([-1, -2, 99])),
             lambda: x.cpu().numpy(),
-            lambda: x.to_sparse() if x.dim() else x,
+            x.to_sparse,
             x.tolist,
         ]
     )()
 
 
 def spoilt(rng, value):
-    if torch.is_tensor(value) and value.layout == torch.strided and rng.random() < 0.8:
+    if torch.is_tensor(value) and rng.random() < 0.8:
         return spoilt_array(rng, value)
-    if isinstance(value, list) and value and rng.random() < 0.8:
+    if isinstance(value, list) and rng.random() < 0.8:
         return [*value[: rng.randrange(3)], spoilt(rng, value[0])]
     if rng.random() < 0.3:
         return tuple(spoilt(rng, 1) for _ in range(rng.randint(1, 3)))
