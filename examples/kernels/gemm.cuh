@@ -50,6 +50,7 @@ WOOTZ_DEVICE void multiply(Map a, Map b, int m, int n, int k, Map out, Finish fi
   const MMA mma(warp);
   for_each_tile(m, n, Width, [&](int row, int column) {
     MMA::Sums sums;
+    mma.reserve(sums);
     for (int depth = 0; depth < k; depth += 64, at.advance()) {
       shared.ring.wait_full(at);
       mma.multiply(sums, shared.a[at.stage], shared.b[at.stage], depth > 0);

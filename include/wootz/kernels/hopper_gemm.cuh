@@ -196,9 +196,9 @@ class HopperGemm {
         }
       }
       epilogue.start(tile);
+      KStep k_step(mma, tile);
       if (teams == 2 && round > 0) shared.turn[team].wait((round - 1) / 2 % 2);
 
-      KStep k_step(mma, tile);
       uint32 previous = 0;
 #pragma unroll 1
       for (int step = 0; step < tile.steps; ++step, position.advance()) {

@@ -16,7 +16,7 @@ class PlainStep {
   WOOTZ_DEVICE static int a_block(int step) { return step; }
   WOOTZ_DEVICE static int b_block(int step) { return step; }
 
-  WOOTZ_DEVICE PlainStep(const MMA& mma, const Tile& /*tile*/) : mma_(mma) {}
+  WOOTZ_DEVICE PlainStep(const MMA& mma, const Tile& /*tile*/) : mma_(mma) { mma_.reserve(sums_); }
 
   /// When this returns, the tiles of all earlier steps are no longer needed. `depth` and `columns`
   /// tell how much of the step is inside the operands.

@@ -89,7 +89,9 @@ class BlockMMA {
     sums.set_part(0, first, part);
   }
 
-  /// Nothing is ever in flight. This lets one K step serve both this and WarpgroupMMA.
+  /// Nothing is ever in flight. These let one K step serve both this and WarpgroupMMA.
+  template <class Tile>
+  WOOTZ_DEVICE void reserve(Tile& /*sums*/) const {}
   template <int Pending, class Tile>
   WOOTZ_DEVICE void wait(Tile& /*sums*/) const {}
 

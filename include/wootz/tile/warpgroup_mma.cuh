@@ -28,9 +28,19 @@ class WarpgroupMMA {
   WOOTZ_DEVICE int row() const { return row_; }
   WOOTZ_DEVICE int column() const { return 0; }
 
+  /// Comes before a loop whose first product replaces `sums`. Before CUDA 12.9, the assembler
+  /// serialises every product if they enter the loop undefined.
+  template <class Tile>
+  WOOTZ_DEVICE void reserve([[maybe_unused]] Tile& sums) const {
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 9
+    sums.fill(0.0F);
+    sums.pin();
+#endif
+  }
+
   /// Starts sums = a @ b, added to the old sums if `add`, as one group. Start with `add` false:
-  /// zeroing the sums before a loop can make the assembler serialise every product. For that reason
-  /// too, `depth` must be a constant.
+  /// zeroing the sums before a loop, unless they are then pinned, makes the assembler serialise
+  /// every product. For that reason too, `depth` must be a constant.
   WOOTZ_DEVICE void multiply(Sums& sums, const TileA& a, const TileB& b, bool add,
                              int depth = TileA::depth, int /*columns*/ = TileB::extent) const {
     const uint64 a_start = describe(a, group_row_);

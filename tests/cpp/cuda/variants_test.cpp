@@ -134,7 +134,7 @@ std::vector<std::string> faults_of(const std::string& source, const std::string&
   }
 }
 
-void check_kernels(const GpuProperties& gpu, Coverage coverage) {
+std::vector<KernelVariant> covering_kernels(const GpuProperties& gpu, Coverage coverage) {
   auto variants = covering_subset(kernel_variants(sample_problems(), gpu, coverage));
   std::ranges::copy(covering_subset(kernel_variants(routed_problems(), gpu, coverage)),
                     std::back_inserter(variants));
@@ -144,6 +144,10 @@ void check_kernels(const GpuProperties& gpu, Coverage coverage) {
                     std::back_inserter(variants));
   std::ranges::copy(covering_subset(kernel_variants(conv_problems(), gpu, coverage)),
                     std::back_inserter(variants));
+  return variants;
+}
+
+void check_kernels(const GpuProperties& gpu, const std::vector<KernelVariant>& variants) {
   CHECK(!variants.empty());
   std::vector<std::vector<std::string>> faults(variants.size());
   std::atomic<std::size_t> next = 0;
@@ -258,20 +262,28 @@ TEST(portable_plans_fit_the_shared_memory_of_consumer_cards) {
 
 TEST(kernels_are_sound_on_sm_90a) {
   nvrtc_version_or_skip();
-  check_kernels(h100, Coverage::pairs);
+  check_kernels(h100, covering_kernels(h100, Coverage::pairs));
+}
+
+// Many installs of PyTorch bring one, and its assembler serialises wgmma more readily.
+TEST(hopper_loops_are_sound_with_an_older_nvrtc) {
+  if (nvrtc_version_or_skip() >= cuda_version(12, 9)) throw Skip("it is for NVRTC 12.8 and older");
+  auto variants = covering_kernels(h100, Coverage::each);
+  std::erase_if(variants, [](const auto& variant) { return !contains(variant.source, "Hopper"); });
+  check_kernels(h100, variants);
 }
 
 TEST(kernels_are_sound_on_sm_80) {
   nvrtc_version_or_skip();
-  check_kernels(a100, Coverage::pairs);
+  check_kernels(a100, covering_kernels(a100, Coverage::pairs));
 }
 
 TEST(kernels_are_sound_on_sm_89) {
   nvrtc_version_or_skip();
-  check_kernels(rtx_4090, Coverage::sample);
+  check_kernels(rtx_4090, covering_kernels(rtx_4090, Coverage::sample));
 }
 
 TEST(kernels_are_sound_on_sm_120) {
   if (nvrtc_version_or_skip() < cuda_version(12, 8)) throw Skip("sm_120 needs NVRTC 12.8");
-  check_kernels(rtx_5090, Coverage::sample);
+  check_kernels(rtx_5090, covering_kernels(rtx_5090, Coverage::sample));
 }

@@ -68,6 +68,7 @@ class HopperAttention {
     bool is_pending = false;
     bool is_first = true;
     Sums sums;
+    value_mma.reserve(sums);
     Softmax softmax;
     uint32 round = 0;
     const auto add_values = [&] {
