@@ -3,11 +3,11 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB python_sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB_RECURSE python_sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${python_sources})
-target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(_core PRIVATE src ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(_core PRIVATE WOOTZ_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_core PRIVATE wootz)
+target_link_libraries(_core PRIVATE wootz OpenMP::OpenMP_CXX)
 install(TARGETS _core DESTINATION wootz COMPONENT python EXCLUDE_FROM_ALL)
 
 # Links to the package's sources beside the extension let PYTHONPATH=<build>/python import it.

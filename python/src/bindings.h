@@ -26,6 +26,7 @@ inline nb::object package_function(const char* module, const char* name) {
 }
 
 // Each adds its part to the module `wootz._core`.
+void bind_aten(nb::module_& module);
 void bind_attention(nb::module_& module);
 void bind_block_masked_mm(nb::module_& module);
 void bind_conv(nb::module_& module);

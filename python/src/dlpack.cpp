@@ -55,6 +55,25 @@ const ExchangeApi* exchange_api(nb::handle array) {
   return api != nullptr && api->borrow != nullptr ? api : nullptr;
 }
 
+std::optional<View> borrow(const ExchangeApi& api, nb::handle array) {
+  Tensor tensor;
+  if (api.borrow(array.ptr(), &tensor) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  try {
+    return to_view(tensor);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+void* current_stream(const ExchangeApi& api, int gpu) {
+  void* stream = nullptr;
+  if (api.current_stream(nb::device::cuda::value, gpu, &stream) != 0) throw nb::python_error();
+  return stream;
+}
+
 nb::dlpack::dtype element_type(DType dtype) {
   return {static_cast<std::uint8_t>(code_of(dtype)), static_cast<std::uint8_t>(8 * size_of(dtype)),
           1};

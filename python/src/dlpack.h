@@ -4,6 +4,8 @@
 
 #include <nanobind/ndarray.h>
 
+#include <optional>
+
 #include "bindings.h"
 #include "wootz/view.h"
 
@@ -42,6 +44,10 @@ struct ExchangeApi {
 
 /// Null when the array's type has no table that can borrow.
 const ExchangeApi* exchange_api(nb::handle array);
+
+/// Empty if the library refuses, or a view cannot describe the array.
+std::optional<View> borrow(const ExchangeApi& api, nb::handle array);
+void* current_stream(const ExchangeApi& api, int gpu);
 
 nb::dlpack::dtype element_type(DType dtype);
 

@@ -22,6 +22,7 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);  // Adapters refer to this module, and are never freed.
   nanobind::register_exception_translator(translate_error);
   module.attr("__version__") = WOOTZ_VERSION;
+  wootz::python::bind_aten(module);
   wootz::python::bind_attention(module);
   wootz::python::bind_block_masked_mm(module);
   wootz::python::bind_conv(module);

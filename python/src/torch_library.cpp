@@ -2,7 +2,6 @@
 
 #include "convert.h"
 #include "dlpack.h"
-#include "wootz/error.h"
 
 namespace wootz::python {
 namespace {
@@ -20,16 +19,14 @@ class TorchLibrary final : public Library {
 
   Exported export_array(nb::handle array, Name name, std::optional<Stream> stream) const override {
     if (!nb::cast<bool>(array.attr("is_neg")())) {  // DLPack would drop a lazy negation.
-      const std::optional<View> view = borrow(array);
+      const std::optional<View> view = dlpack::borrow(api_, array);
       if (view && !may_be_functionalised(*view)) return {*view, {}};
     }
     return Library::export_array(array, name, stream);
   }
 
   Stream current_stream(int gpu) const override {
-    void* stream = nullptr;
-    if (api_.current_stream(nb::device::cuda::value, gpu, &stream) != 0) throw nb::python_error();
-    return reinterpret_cast<Stream>(stream);
+    return reinterpret_cast<Stream>(dlpack::current_stream(api_, gpu));
   }
 
   nb::object empty(nb::handle like, const Dims& shape, DType dtype, Device device,
@@ -57,19 +54,6 @@ class TorchLibrary final : public Library {
   }
 
  private:
-  std::optional<View> borrow(nb::handle array) const {
-    dlpack::Tensor tensor;
-    if (api_.borrow(array.ptr(), &tensor) != 0) {
-      PyErr_Clear();
-      return std::nullopt;
-    }
-    try {
-      return dlpack::to_view(tensor);
-    } catch (const Error&) {
-      return std::nullopt;
-    }
-  }
-
   // Inside torch.func.functionalize an address is only an offset from null. Asking PyTorch is
   // slow, so it is not asked about addresses past any offset.
   bool may_be_functionalised(const View& view) const {

@@ -1,38 +1,64 @@
-"""Wootz in PyTorch models.
+"""Wootz in PyTorch programs: `wootz.torch.enable()` is the one line.
 
 Importing this module registers the operators as `torch.ops.wootz`. If Hugging Face transformers is
 installed, it then accepts `attn_implementation="wootz"` and `experts_implementation="wootz"`.
 """
 
 import warnings as _warnings
+from contextlib import AbstractContextManager as _ContextManager
 from importlib.util import find_spec as _find_spec
 from typing import TypeVar as _TypeVar
 
+import torch as _torch
 from torch import nn as _nn
 
-from wootz._torch import layers as _layers
+from wootz._torch import aten as _aten
 from wootz._torch import operators as _operators  # noqa: F401
+from wootz._torch import report as _report
 
-__all__ = ["accelerate"]
+__all__ = ["accelerate", "disable", "enable", "report"]
 
 _Model = _TypeVar("_Model", bound=_nn.Module)
 
 
-def accelerate(model: _Model) -> _Model:
-    """Moves the linear and convolution layers of `model` onto Wootz, in place, and returns it.
+def enable() -> _ContextManager[None]:
+    """Runs PyTorch's products, convolutions and attention on Wootz, in every thread.
 
-    Parameters, hooks and `state_dict` keys stay as they are. A layer is left alone if it is of a
-    subclass, or if its weight is not an ordinary float32, float16 or bfloat16 tensor. Linear layers
-    can still be trained, but a backward pass through a convolution raises.
+    A call that Wootz cannot take, or does more slowly, stays with PyTorch. It lasts until
+    `disable()`, or to the end of the block in `with wootz.torch.enable():`.
+    """
+    return _aten.Enabled()
+
+
+def disable() -> None:
+    """Gives every call back to PyTorch."""
+    _aten.switch(False)
+
+
+def report(*, clear: bool = False) -> _report.Report:
+    """Which calls ran on Wootz under `enable()`, which stayed with PyTorch, and why.
+
+    The result prints as a table. Its `rows` have `operator`, `device`, `reason` and `calls`, and
+    `reason` is None for those that ran on Wootz. With `clear`, the counts start again from zero.
+    """
+    return _report.collect(clear)
+
+
+def accelerate(model: _Model) -> _Model:
+    """Calls `enable()`, and returns `model` with every parameter at an address that Wootz can read.
+
+    A parameter that is mapped from a file, as GPT-2's are, may start at any byte. It is copied.
     """
     if not isinstance(model, _nn.Module):
         raise TypeError(f"accelerate: model is a {type(model).__name__}; pass a torch.nn.Module")
-    for layer in model.modules():
-        replacement = _layers.REPLACEMENTS.get(type(layer))
-        if replacement is not None and _layers.has_plain_weight(layer):
-            layer.__class__ = replacement
+    try:
+        enable()
+    except RuntimeError as error:
+        _warnings.warn(f"accelerate leaves the model on PyTorch: {error}", stacklevel=2)
     for parameter in model.parameters():
-        _layers.align(parameter)
+        is_plain = type(parameter) is _nn.Parameter and parameter.layout == _torch.strided
+        if is_plain and parameter.is_cpu and parameter.data_ptr() % parameter.element_size():
+            parameter.data = parameter.data.clone()
     return model
 
 

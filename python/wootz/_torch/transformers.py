@@ -14,15 +14,11 @@ from transformers.pytorch_utils import Conv1D
 import wootz
 from wootz import _core
 from wootz._routing import implementation
-from wootz._torch import layers
 
 # Keywords with which a model asks for attention over other keys than its mask shows.
 _UNSUPPORTED = frozenset({"indices", "block_indices", "cache"})
 
-
-class WootzConv1D(Conv1D):
-    def forward(self, x: Tensor) -> Any:
-        return layers.affine(x, self.weight, self.bias)
+WootzConv1D = Conv1D  # Models pickled after the first release's `accelerate` refer to it.
 
 
 @cache
@@ -163,4 +159,3 @@ def register() -> None:
     AttentionInterface.register("wootz", attention)
     AttentionMaskInterface.register("wootz", make_mask)
     ExpertsInterface.register("wootz", experts)
-    layers.REPLACEMENTS[Conv1D] = WootzConv1D

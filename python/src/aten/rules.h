@@ -1,0 +1,67 @@
+#pragma once
+
+// Which calls PyTorch's own kernels do faster.
+
+#include <cstdint>
+
+#include "wootz/dtype.h"
+
+namespace wootz::python::aten {
+
+/// Why a call stays with PyTorch: a literal for `report()`, or null if it does not.
+using Reason = const char*;
+
+/// The CPUs come in the order of their instruction sets.
+enum class Processor { other_cpu, avx2, avx512, avx512_bf16, amx, other_gpu, hopper };
+
+struct Product {
+  Processor processor;
+  DType dtype;
+  Precision precision;
+  std::int64_t batch;
+  std::int64_t m;
+  std::int64_t n;
+  std::int64_t k;
+  bool a_transposed;
+  bool b_transposed;  ///< As a linear layer's weight is.
+};
+
+struct GroupedProduct {
+  Product whole;
+  std::int64_t groups;
+  bool splits_rows;  ///< Else the groups divide K.
+};
+
+struct Convolution {
+  Processor processor;
+  DType dtype;
+  Precision precision;
+  int axes;
+  std::int64_t pixels;  ///< Of the input, over the whole batch.
+  std::int64_t channels;
+  std::int64_t filters;
+  std::int64_t groups;
+  std::int64_t taps;
+  std::int64_t stride;  ///< The largest of any axis, as is the dilation.
+  std::int64_t dilation;
+  bool transposed;
+  bool channels_last;
+};
+
+struct Attention {
+  Processor processor;
+  DType dtype;
+  Precision precision;
+  std::int64_t heads;  ///< Over the whole batch.
+  std::int64_t queries;
+  std::int64_t keys;
+  std::int64_t head_size;
+  bool masked;
+};
+
+Reason why_slower(const Product& product);
+Reason why_slower(const GroupedProduct& product);
+Reason why_slower(const Convolution& convolution);
+Reason why_slower(const Attention& attention);
+
+}  // namespace wootz::python::aten

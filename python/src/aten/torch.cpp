@@ -1,0 +1,46 @@
+#include "aten/torch.h"
+
+#include "wootz/error.h"
+
+namespace wootz::python::aten {
+
+const Torch& Torch::get() {
+  // The GIL guards it. It is never destroyed, because the interpreter would have gone by then.
+  static const Torch* torch = nullptr;
+  if (torch == nullptr) torch = new Torch;
+  return *torch;
+}
+
+Torch::Torch() {
+  if (api_ == nullptr) throw nb::attribute_error("tensors have no __dlpack_c_exchange_api__");
+  for (const DType dtype : all_dtypes) {
+    dtypes_[static_cast<int>(dtype)] = module.attr(to_string(dtype));
+  }
+}
+
+bool Torch::has_names(nb::handle tensor) const {
+  return !has_names_.is_none() && has_names_(tensor).is(Py_True);
+}
+
+std::optional<View> Torch::borrow(nb::handle tensor) const { return dlpack::borrow(*api_, tensor); }
+
+nb::object Torch::empty(const Dims& shape, const Dims& strides, DType type, Device device) const {
+  const auto allocate = [&](const nb::object& empty) {
+    return empty(to_tuple(shape), to_tuple(strides), dtype(type));
+  };
+  if (device.kind == Device::Kind::cpu) return allocate(empty_on_cpu_);
+  const nb::object previous = enter_gpu_(device.index);
+  if (nb::cast<int>(previous) == device.index) return allocate(empty_on_gpu_);
+  try {
+    nb::object result = allocate(empty_on_gpu_);
+    leave_gpu_(previous);
+    return result;
+  } catch (const nb::python_error&) {
+    leave_gpu_(previous);
+    throw;
+  }
+}
+
+void* Torch::current_stream(int gpu) const { return dlpack::current_stream(*api_, gpu); }
+
+}  // namespace wootz::python::aten

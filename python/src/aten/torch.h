@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "convert.h"
+#include "dlpack.h"
+
+namespace wootz::python::aten {
+
+/// What the kernels need of PyTorch. It is reached through Python, so nothing links to libtorch.
+class Torch {
+ public:
+  /// The first call throws if this version of PyTorch lacks a part.
+  static const Torch& get();
+
+  bool is_tensor(nb::handle value) const { return nb::isinstance(value, tensor_type_); }
+  bool has_names(nb::handle tensor) const;
+
+  /// Empty for a type or a rank that a view cannot describe.
+  std::optional<View> borrow(nb::handle tensor) const;
+
+  nb::handle dtype(DType dtype) const { return dtypes_[static_cast<int>(dtype)]; }
+  nb::object empty(const Dims& shape, const Dims& strides, DType dtype, Device device) const;
+  void* current_stream(int gpu) const;
+
+  nb::module_ module = nb::module_::import_("torch");
+  nb::object internals = module.attr("_C");
+  nb::object empty_like = module.attr("empty_like");
+  nb::object get_num_threads = module.attr("get_num_threads");
+  nb::object fp32_precision = internals.attr("_get_fp32_precision_getter");
+
+ private:
+  Torch();
+
+  nb::object tensor_type_ = module.attr("Tensor");
+  nb::object has_names_ = nb::getattr(tensor_type_, "has_names", nb::none());
+  // What compiled graphs allocate with: it skips the parser and the dispatcher.
+  nb::object empty_on_cpu_ = internals.attr("_dynamo").attr("guards").attr("_empty_strided_cpu");
+  nb::object empty_on_gpu_ = internals.attr("_dynamo").attr("guards").attr("_empty_strided_cuda");
+  nb::object enter_gpu_ = nb::getattr(internals, "_cuda_exchangeDevice", nb::none());
+  nb::object leave_gpu_ = nb::getattr(internals, "_cuda_maybeExchangeDevice", nb::none());
+  const dlpack::ExchangeApi* api_ = dlpack::exchange_api(tensor_type_());
+  std::array<nb::object, all_dtypes.size()> dtypes_;
+};
+
+}  // namespace wootz::python::aten
