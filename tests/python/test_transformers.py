@@ -1,9 +1,6 @@
 """Small transformers models with random weights, beside their own eager attention and experts."""
 
 import copy
-import re
-import runpy
-from pathlib import Path
 
 import pytest
 import torch
@@ -166,24 +163,3 @@ def test_what_attention_cannot_do_is_refused():
     _, bloom = pair("bloom", vocab_size=64, hidden_size=16, n_layer=1, n_head=2)
     with pytest.raises(ValueError, match="modeling_bloom does not use transformers' Attention"):
         bloom(ids)
-
-
-class TestBenchmark:
-    @pytest.fixture
-    def main(self):
-        return runpy.run_path(str(Path(__file__).parents[2] / "bench/models.py"))["main"]
-
-    def test_every_row_agrees(self, main, capsys):
-        assert main(["--tiny", "--layers", "1"]) == 0
-        assert len(re.findall(r" (ok|slow)$", capsys.readouterr().out, re.MULTILINE)) == 12
-
-    def test_it_goes_on_after_wrong_and_failing_rows(self, main, capsys, monkeypatch):
-        def faulty(a, b, _, ids, gather_mm=wootz.gather_mm):
-            if len(ids) == 1:
-                raise RuntimeError("one token")
-            return 50 * gather_mm(a, b, None, ids)
-
-        monkeypatch.setattr(wootz, "gather_mm", faulty)
-        assert main(["--tiny", "--layers", "1"]) == 1
-        printed = capsys.readouterr().out
-        assert (printed.count("FAILED RuntimeError: one token"), printed.count("DIFFER")) == (2, 4)

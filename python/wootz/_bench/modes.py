@@ -89,6 +89,20 @@ def run_overheads(args: Namespace) -> int:
     return 0
 
 
+def run_models(args: Namespace) -> int:
+    from wootz._bench.jobs import run, table  # Only this mode needs transformers.
+
+    machine = open_machine(args.device)
+    outcomes = list(run.run_jobs(args, machine))
+    write_json(args, machine, {"jobs": [table.json_row(each) for each in outcomes]})
+    if failures := [each for each in outcomes if each.failure]:
+        print(f"\n{len(failures)} of {len(outcomes)} jobs failed")
+    for each in failures:
+        if each.is_bad_input:
+            raise BenchError(each.failure)
+    return 1 if failures else 0
+
+
 def run_replot(args: Namespace) -> int:
     write_plot(args, *report.read_results(args.replot))
     return 0

@@ -10,7 +10,7 @@ from wootz._bench.files import check_destinations
 # An option that only makes sense beside another.
 COMPANIONS = {"layout": "shape", "batch": "shape", "epilogue": "shape", "seed": "sweep"}
 COMPANIONS |= {"mask": "shape", "block": "mask", "pattern": "mask", "multiplies": "mask"}
-COMPANIONS |= {"replot": "plot"}
+COMPANIONS |= {"replot": "plot", "verbose": "models"}
 COMPANIONS |= dict.fromkeys(
     ("dv", "causal", "window", "documents", "bias", "uneven", "page_size"), "attention"
 )
@@ -45,12 +45,25 @@ def add_parser(parser: argparse.ArgumentParser) -> None:
     add("--attention", type=int, nargs=6, metavar=sizes, help="one call of attention")
     add("--sweep", type=int, metavar="COUNT", help="seeded random matrix products")
     add("--overheads", action="store_true", help="host time of warm calls and of first calls")
+    add(
+        "--models",
+        nargs="*",
+        action="extend",
+        metavar="MODEL",
+        help="whole jobs beside stock PyTorch: the built-in ones, or your models, each a Hugging "
+        "Face name or folder, or a FILE.py:FUNCTION that returns a model and its inputs",
+    )
     add("--replot", type=Path, metavar="FILE", help="nothing: --plot draws what --json wrote")
 
     add = parser.add_argument_group("with a list of workloads").add_argument
     add("--family", nargs="+", action="extend", help="only these families; * is a wildcard")
     add("--name", nargs="+", action="extend", help="only these rows; * is a wildcard")
     add("--exact", action="store_true", help="on the CPU, keep the listed sizes and types")
+
+    add = parser.add_argument_group(
+        "with --models, which also takes --name and --exact"
+    ).add_argument
+    add("--verbose", action="store_const", const=True, help="which calls ran on Wootz, and why not")
 
     add = parser.add_argument_group("with --shape").add_argument
     add("--layout", help="NN, NT (default), TN or TT; T marks a transposed view of a or b")
@@ -102,6 +115,10 @@ def check_options(args: argparse.Namespace) -> None:
         raise BenchError("--densities needs masked products, and --overheads times none")
     if args.replot and (args.json or args.densities or args.family or args.name):
         raise BenchError("--replot draws a whole file and times nothing, so it only takes --plot")
+    if args.models is not None and (args.plot or args.densities or args.family):
+        raise BenchError("--models does not go with --plot, --densities or --family")
+    if args.models and args.name:
+        raise BenchError("--name picks from the built-in jobs, so give --models no model with it")
     check_destinations(args.json, args.plot, source=args.workloads or args.replot)
 
 
@@ -114,6 +131,8 @@ def run(args: argparse.Namespace) -> int:
 
     if args.replot:
         return modes.run_replot(args)
+    if args.models is not None:
+        return modes.run_models(args)
     if args.overheads:
         return modes.run_overheads(args)
     if args.sweep:
