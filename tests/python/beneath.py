@@ -2,7 +2,6 @@
 
 from contextlib import contextmanager
 
-import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -58,18 +57,20 @@ def check(operator, function, *arguments, exact=None, **keywords):
     assert_near(ours, (exact or function)(*in_float64(arguments), **in_float64(keywords)))
 
 
+def _result_or_error(function, arguments, keywords):
+    try:
+        return function(*arguments, **keywords), None
+    except Exception as error:
+        return None, (type(error), str(error).splitlines()[0])
+
+
 def check_left_to_pytorch(function, *arguments, **keywords):
     """The same bits, or the same error."""
-    try:
-        stock = function(*arguments, **keywords)
-    except Exception as error:
-        with on_wootz(), pytest.raises(type(error)) as ours:
-            function(*arguments, **keywords)
-        assert str(ours.value).splitlines()[0] == str(error).splitlines()[0]
-    else:
-        with on_wootz():
-            result = function(*arguments, **keywords)
-        torch.testing.assert_close(result, stock, rtol=0, atol=0, equal_nan=True)
+    stock, stock_error = _result_or_error(function, arguments, keywords)
+    with on_wootz():
+        result, error = _result_or_error(function, arguments, keywords)
+    assert error == stock_error
+    torch.testing.assert_close(result, stock, rtol=0, atol=0, equal_nan=True)
     assert all(row.reason for row in wootz.torch.report().rows)
 
 

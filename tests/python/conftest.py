@@ -1,11 +1,12 @@
 import os
+import sys
 
 import pytest
 
 # Workers share one GPU, and JAX would take most of its memory at the first use.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("beneath", "harness")
 
 
 def pytest_runtest_setup(item):
@@ -26,6 +27,13 @@ def _captures_check_only_their_own_thread(request, monkeypatch):
             original(graph, *arguments, **options | {"capture_error_mode": "thread_local"})
 
         monkeypatch.setattr(CUDAGraph, "capture_begin", begin)
+
+
+@pytest.fixture(autouse=True)
+def _ends_with_stock_pytorch():
+    yield
+    if "wootz.torch" in sys.modules:
+        sys.modules["wootz.torch"].disable()
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

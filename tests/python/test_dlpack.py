@@ -86,3 +86,11 @@ def test_a_refused_capsule_is_deleted_once(fields, error, message):
     with pytest.raises(error, match=f"matmul: a .*{re.escape(message)}"):
         wootz.matmul(producer, make(B))
     assert sys.getrefcount(array) == references
+
+
+def test_an_mlx_array_is_not_written():
+    array = type("array", (Producer,), {"__module__": "mlx.core"})
+    stored = np.zeros((4, 5), np.float32)
+    with pytest.raises(TypeError, match="matmul: out is an MLX array, whose copies would change"):
+        wootz.matmul(A.astype(np.float32), B.astype(np.float32), out=array(stored))
+    assert not stored.any()

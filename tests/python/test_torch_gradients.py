@@ -132,6 +132,27 @@ def test_bfloat16(formula, device):
 
 
 @each_product
+@pytest.mark.parametrize("wrap", [lambda op: op, partial(torch.compile, backend="aot_eager")])
+@pytest.mark.parametrize("wanted", ["a", "b"])
+def test_a_lone_gradient_does_not_save_its_own_operand(formula, wrap, wanted):
+    torch.compiler.reset()
+    arguments = TYPICAL[formula]()
+    arguments.pop("activation", None)
+    leaf = arguments[wanted].requires_grad_()
+    exact = {n: x.double() if n in ("a", "b", "c") else x for n, x in arguments.items()}
+    (expected,) = torch.autograd.grad(formula(**exact).sum(), leaf)
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        result = wrap(getattr(wootz, formula.__name__))(**arguments)
+    addresses = {x.data_ptr() for x in saved}
+    assert leaf.data_ptr() not in addresses
+    assert "c" not in arguments or arguments["c"].data_ptr() not in addresses
+    torch.testing.assert_close(
+        torch.autograd.grad(result.sum(), leaf)[0], expected, atol=1e-4, rtol=1e-4
+    )
+
+
+@each_product
 def test_compiled_with_symbolic_sizes(formula):
     wrap = partial(torch.compile, fullgraph=True, dynamic=True, backend="aot_eager")
     check(formula, wrap=wrap, **TYPICAL[formula]())

@@ -2,12 +2,15 @@
 
 import subprocess
 import sys
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 
 import wootz
 import wootz.torch
@@ -146,17 +149,37 @@ def test_only_the_backward_pass_says_that_there_is_none(name, wrap):
         result[0].sum().backward()
 
 
-def test_calls_without_gradients_bypass_the_dispatcher():
+def test_eager_calls_bypass_the_dispatcher():
     a = torch.nn.Parameter(randn(4, 4))
 
     def dispatched():
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-            wootz.matmul(a, a)
+            wootz.matmul(a, a).sum().backward()
         return any(event.name == "wootz::matmul" for event in profile.events())
 
-    assert dispatched()
-    with torch.no_grad():
-        assert not dispatched()
+    assert not dispatched()
+    with FlopCounterMode(display=False):
+        assert dispatched()
+
+
+@pytest.mark.parametrize(
+    "context",
+    [
+        torch.no_grad,
+        torch.enable_grad,
+        partial(torch.autocast, "cpu"),
+        partial(FlopCounterMode, display=False),
+    ],
+)
+def test_checks_do_not_depend_on_the_route(context):
+    a, x = randn(4, 4, requires_grad=True), randn(1, 8, 4, requires_grad=True)
+    with context():
+        with pytest.raises(TypeError, match=r"conv1d: stride is .*1\.9.*; pass a Python int"):
+            wootz.conv1d(x, x, stride=np.float32(1.9))
+        with pytest.raises(TypeError, match=r"(?s)addmm: alpha is Parameter.*pass a Python float"):
+            wootz.addmm(a, a, a, alpha=torch.nn.Parameter(torch.tensor(2.0)))
+        with pytest.raises(ValueError, match="matmul: b is on meta"):
+            wootz.matmul(a, a.to("meta"))
 
 
 def test_tensors_without_data():

@@ -38,6 +38,10 @@ class DLPack(Library):
         result._mark_written(stream)
         return result
 
+    def check_writable(self, out: Any, name: str) -> None:
+        if any(cls.__module__ == "mlx.core" for cls in type(out).__mro__):
+            raise TypeError(f"{name} is an MLX array, whose copies would change too; omit out")
+
     def mark_written(self, out: Any, stream: int) -> None:
         if isinstance(out, Array):  # DLPack has no way to tell another producer.
             out._mark_written(stream)

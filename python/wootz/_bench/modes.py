@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from tqdm import tqdm
@@ -82,10 +83,19 @@ def run_overheads(args: Namespace) -> int:
     for name in sorted(warm.keys() - {WOOTZ}):
         times = warm[WOOTZ] / warm[name]
         print(f"  {times:.2f} times the {report.duration(warm[name])} of {name}", flush=True)
+    in_pytorch = {}
+    if find_spec("torch") is not None:
+        from wootz._bench import torch_overheads
+
+        in_pytorch = torch_overheads.host_seconds(machine, dtype)
+    for name, seconds in in_pytorch.items():
+        ours, stock = seconds[WOOTZ], seconds["stock"]
+        print(f"{name}: {report.duration(ours)}, {ours / stock:.2f} times stock PyTorch's")
     first = overheads.first_call_seconds(dtype) if machine.device == "gpu" else {}
     for variant, seconds in first.items():
         print(f"First call of a {variant} variant in a new process: {report.duration(seconds)}")
-    write_json(args, machine, {"warm_call_seconds": warm, "first_call_seconds": first})
+    results = {"warm_call_seconds": warm, "first_call_seconds": first}
+    write_json(args, machine, results | {"pytorch_call_seconds": in_pytorch})
     return 0
 
 

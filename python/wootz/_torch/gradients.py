@@ -1,7 +1,8 @@
 """Backward passes of the products, made of Wootz's operators. None reads device data on the host.
 
 Each takes `needs`, which tells by name whether an argument needs a gradient, the result's gradient
-and the operator's arguments. It returns gradients by name.
+and the operator's arguments. It returns gradients by name. An operand whose values the wanted
+gradients do not depend on is a meta tensor.
 """
 
 from collections.abc import Callable
@@ -10,6 +11,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+
+import wootz
 
 _ops = torch.ops.wootz
 
@@ -75,7 +78,9 @@ def _summed_product(x: Tensor, y: Tensor, like: Tensor, precision: str) -> Tenso
         first = rank - 1 - len(summed)
         x = x.movedim(summed, list(range(first, rank - 1))).flatten(first)
         y = y.movedim(summed, list(range(first - 1, rank - 2))).flatten(first - 1, -2)
-    product: Tensor = _ops.matmul(x, y, like.dtype, precision)
+    is_plain = not any(map(torch._C._dispatch_isTensorSubclassLike, (x, y)))
+    multiply = wootz.matmul if is_plain else _ops.matmul
+    product: Tensor = multiply(x, y, out_dtype=like.dtype, precision=precision)
     return product.reshape(like.shape)
 
 
@@ -138,7 +143,7 @@ class _Picks(NamedTuple):
 def _gathered_product(g: Tensor, other: _Picks, own: _Picks, precision: str) -> Tensor:
     """For each matrix of `own`, the sum of `g[i] @ other[i]` over its uses `i`."""
     if g.numel() == 0 or other.operand.numel() == 0 or own.operand.numel() == 0:
-        return torch.zeros_like(own.operand)
+        return g.new_zeros(own.operand.shape)
     rows, (depth, columns) = g.shape[1], other.operand.shape[-2:]
     # Each use stores either its product or its two factors. Only the smaller choice fits.
     if rows * columns <= depth * (rows + columns):
@@ -157,12 +162,12 @@ def _gathered_product(g: Tensor, other: _Picks, own: _Picks, precision: str) -> 
     return sums.reshape(own.operand.shape)
 
 
-def _flat_indices(indices: Tensor | None, operand: Tensor, batch: torch.Size) -> Tensor:
+def _flat_indices(indices: Tensor | None, operand: Tensor, g: Tensor) -> Tensor:
     """An index for each result matrix. Those out of range become -1, so PyTorch can use them."""
     count = prod(operand.shape[:-2])
     if indices is None:
-        indices = torch.arange(count, device=operand.device).view(operand.shape[:-2])
-    indices = indices.long().expand(batch).flatten()
+        indices = torch.arange(count, device=g.device).view(operand.shape[:-2])
+    indices = indices.long().expand(g.shape[:-2]).flatten()
     return indices.where((indices >= 0) & (indices < count), -1)
 
 
@@ -178,7 +183,7 @@ def gather_mm(needs: Needs, g: Tensor, **arguments: Any) -> Gradients:
     picked = [(a, arguments["lhs_indices"]), (b, arguments["rhs_indices"])]
     if c is not None and arguments["c_indices"] is not None:
         picked.append((c, arguments["c_indices"]))
-    indices = torch.stack([_flat_indices(given, operand, batch) for operand, given in picked])
+    indices = torch.stack([_flat_indices(given, operand, g) for operand, given in picked])
     unused = (indices < 0).any(0)
     indices = indices.masked_fill(unused, -1)
     a_picks, b_picks = _Picks(a, indices[0]), _Picks(b, indices[1])
@@ -206,10 +211,10 @@ def segmented_mm(
     """Cuts K at every bound. A piece's gradient is the sum over the segments that cover it."""
     depth, bounds = a.shape[1], segments.long().reshape(-1, 2)
     if g.numel() == 0:
-        return {"a": torch.zeros_like(a), "b": torch.zeros_like(b)}
+        return {"a": g.new_zeros(a.shape), "b": g.new_zeros(b.shape)}
     if segments.dtype == torch.uint64:
         bounds = bounds.where(bounds >= 0, depth)
-    positions = torch.arange(depth, device=a.device)
+    positions = torch.arange(depth, device=g.device)
     starts = positions if depth <= bounds.numel() else bounds.flatten().sort().values
     covers = (bounds[:, 0] <= starts[:, None]) & (starts[:, None] < bounds[:, 1])
     pieces = torch.searchsorted(starts, positions, right=True) - 1

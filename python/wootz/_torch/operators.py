@@ -1,16 +1,15 @@
 """Registers `torch.ops.wootz`: each operator's kernel, shapes, autocast rule and backward pass."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 
 from wootz import _core
 from wootz._arrays.torch import no_backward_message
-from wootz._torch import gradients, shapes
+from wootz._torch import backward, gradients, shapes
 
 ops = torch.ops.wootz
 
@@ -19,11 +18,20 @@ _COMMON = 'ScalarType? out_dtype=None, str precision="float32"'
 _AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
 
 
+class Declaration(NamedTuple):
+    names: Sequence[str]
+    cast: Sequence[int]  # The places of the arguments that autocast converts.
+    rule: Callable[..., gradients.Gradients] | None
+
+
+DECLARATIONS: dict[str, Declaration] = {}
+
+
 def _define(
     schema: str,
     kernel: Callable[..., Any],
     shape: Callable[..., Any],
-    backward: Callable[..., gradients.Gradients] | None = None,
+    rule: Callable[..., gradients.Gradients] | None = None,
     *,
     autocast: Sequence[str] = (),
 ) -> None:
@@ -33,6 +41,8 @@ def _define(
     op = getattr(ops, name).default
     names = [argument.name for argument in op._schema.arguments]
     defaults = [argument.default_value for argument in op._schema.arguments]
+    cast = [names.index(each) for each in autocast]
+    DECLARATIONS[name] = Declaration(names, cast, rule)
 
     def completed(function: Callable[..., Any]) -> Callable[..., Any]:
         """The dispatcher leaves out trailing arguments that have their default values."""
@@ -41,11 +51,12 @@ def _define(
     _library.impl(name, completed(partial(_run, kernel)), "CompositeExplicitAutograd")
     torch.library.register_fake(op, completed(shape), lib=_library)
     for device, key in _AUTOCAST_KEYS.items():
-        _library.impl(name, partial(_autocast, op, device, [n in autocast for n in names]), key)
-    if backward is None:
+        _library.impl(name, partial(_autocast, op, device, cast), key)
+    setup: Callable[..., None]
+    if rule is None:
         setup, differentiate = _remember_inputs, partial(_refuse_backward, name, names)
     else:
-        setup, differentiate = _save_inputs, partial(_differentiate, backward, names)
+        setup, differentiate = partial(backward.save, names), partial(backward.differentiate, rule)
     torch.library.register_autograd(op, differentiate, setup_context=setup, lib=_library)
 
 
@@ -54,39 +65,17 @@ def _run(kernel: Callable[..., Any], *arguments: Any) -> Any:
         return kernel(*arguments)
 
 
-def _autocast(op: Any, device: str, is_cast: Sequence[bool], *arguments: Any) -> Any:
-    dtype = torch.get_autocast_dtype(device)
+def autocast_operand(x: Any, device: str) -> Any:
+    is_eligible = x is not None and x.is_floating_point() and x.dtype != torch.float64
+    return x.to(torch.get_autocast_dtype(device)) if is_eligible else x
 
-    def cast(x: Tensor | None) -> Tensor | None:
-        eligible = x is not None and x.is_floating_point() and x.dtype != torch.float64
-        return x.to(dtype) if x is not None and eligible else x
 
+def _autocast(op: Any, device: str, cast: Sequence[int], *arguments: Any) -> Any:
     key = getattr(torch._C.DispatchKey, _AUTOCAST_KEYS[device])
     with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(key)):
         return op(
-            *(cast(x) if wanted else x for x, wanted in zip(arguments, is_cast, strict=False))
+            *(autocast_operand(x, device) if i in cast else x for i, x in enumerate(arguments))
         )
-
-
-def _save_inputs(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-    ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in inputs))
-    ctx.options = [None if isinstance(x, Tensor) else x for x in inputs]
-
-
-def _differentiate(
-    backward: Callable[..., gradients.Gradients], names: Sequence[str], ctx: Any, g: Tensor
-) -> tuple[Tensor | None, ...]:
-    arguments = {
-        name: option if tensor is None else tensor
-        for name, tensor, option in zip(names, ctx.saved_tensors, ctx.options, strict=True)
-    }
-    needs = dict(zip(names, ctx.needs_input_grad, strict=False))
-    with torch.autocast(g.device.type, enabled=False) if not g.is_meta else nullcontext():
-        found = backward(lambda name: needs.get(name, False), g, **arguments)
-    return tuple(
-        found[name].reshape(arguments[name].shape).to(arguments[name].dtype) if needed else None
-        for name, needed in needs.items()
-    )
 
 
 def _remember_inputs(ctx: Any, inputs: Sequence[Any], output: Any) -> None:

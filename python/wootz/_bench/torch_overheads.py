@@ -1,0 +1,65 @@
+"""The host's share of PyTorch's calls under `enable()`, and of Wootz's own with gradients."""
+
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from statistics import median
+
+import torch
+from torch.nn import functional
+
+import wootz
+from wootz._bench import DTYPES
+from wootz._bench.machine import Machine
+from wootz._bench.measure import WOOTZ
+from wootz._bench.timers import turns
+from wootz._torch.aten import Enabled
+
+CALLS = 100  # Few enough for the GPU's launch queue, so that no call waits.
+
+Contender = tuple[Callable[[], AbstractContextManager[None]], Callable[[], object]]
+
+
+def _median_seconds(contenders: dict[str, Contender], device: str) -> dict[str, float]:
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    for name in turns(contenders, rounds=15):
+        context, call = contenders[name]
+        with context():
+            call()
+            torch.get_device_module(device).synchronize()
+            start = time.perf_counter()
+            for _ in range(CALLS):
+                call()
+            samples[name].append((time.perf_counter() - start) / CALLS)
+    return {name: median(seconds) for name, seconds in samples.items()}
+
+
+def host_seconds(machine: Machine, dtype: str) -> dict[str, dict[str, float]]:
+    device, side = ("cuda", 128) if machine.device == "gpu" else ("cpu", 8)
+    randn = partial(torch.randn, device=device, dtype=getattr(torch, DTYPES[dtype]))
+    x, bias, heads = randn(side, side), randn(side), randn(1, 2, side, 64)
+    image, filters = (
+        randn(count, 3, 3, side).permute(0, 3, 1, 2) for count in (1, side)
+    )  # Channels last.
+    weight, exact = randn(side, side, requires_grad=True), x.double()
+    calls: dict[str, Callable[[], object]] = {
+        "mm": partial(torch.mm, x, x),
+        "linear": partial(functional.linear, x, x, bias),
+        "linear with gradients": partial(functional.linear, x, weight, bias),
+        "linear and its backward pass": lambda: torch.autograd.grad(
+            functional.linear(x, weight, bias), weight, x
+        ),
+        "attention": partial(functional.scaled_dot_product_attention, heads, heads, heads),
+        "conv2d": partial(functional.conv2d, image, filters),
+        "mm of float64, left to PyTorch": partial(torch.mm, exact, exact),
+    }
+    cases: dict[str, dict[str, Contender]] = {
+        f"Under enable(), {name}": {"stock": (nullcontext, call), WOOTZ: (Enabled, call)}
+        for name, call in calls.items()
+    }
+    cases["wootz.matmul with gradients"] = {
+        "stock": (nullcontext, partial(torch.mm, x, weight)),
+        WOOTZ: (nullcontext, partial(wootz.matmul, x, weight)),
+    }
+    return {name: _median_seconds(contenders, device) for name, contenders in cases.items()}

@@ -1,0 +1,58 @@
+"""Joins the rules of `gradients` to autograd: what a call saves, and how its backward pass runs."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from wootz._torch.gradients import Gradients
+
+
+class _Unsaved(NamedTuple):
+    """An operand of which the gradients need only the description."""
+
+    shape: Sequence[int]
+    strides: Sequence[int]
+    dtype: torch.dtype
+
+    def stand_in(self) -> Tensor:
+        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="meta")
+
+
+def _is_read(name: str, wanted: set[str], has_activation: bool) -> bool:
+    """A product is linear in each operand, unless an activation has it computed again."""
+    if has_activation or name not in ("a", "b", "c"):
+        return True
+    return name != "c" and not wanted <= {name, "c"}
+
+
+def save(names: Sequence[str], ctx: Any, inputs: Sequence[Any], output: Any = None) -> None:
+    arguments = dict(zip(names, inputs, strict=True))
+    wanted = {name for name, needed in zip(names, ctx.needs_input_grad, strict=False) if needed}
+    has_activation = arguments.get("activation") is not None
+    saved = {}
+    for name, x in arguments.items():
+        if isinstance(x, Tensor):
+            if _is_read(name, wanted, has_activation):
+                saved[name], arguments[name] = x, None
+            else:
+                arguments[name] = _Unsaved(x.shape, x.stride(), x.dtype)
+    ctx.save_for_backward(*saved.values())
+    ctx.saved_names, ctx.arguments = list(saved), arguments
+
+
+def differentiate(rule: Callable[..., Gradients], ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
+    arguments = {
+        name: x.stand_in() if isinstance(x, _Unsaved) else x for name, x in ctx.arguments.items()
+    }
+    arguments.update(zip(ctx.saved_names, ctx.saved_tensors, strict=True))
+    needs = dict(zip(arguments, ctx.needs_input_grad, strict=False))
+    is_cast = torch._C._is_any_autocast_enabled() and not g.is_meta
+    with torch.autocast(g.device.type, enabled=False) if is_cast else nullcontext():
+        found = rule(lambda name: needs.get(name, False), g, **arguments)
+    return tuple(
+        found[name].reshape(arguments[name].shape).to(arguments[name].dtype) if needed else None
+        for name, needed in needs.items()
+    )
