@@ -1,5 +1,4 @@
 // out = a @ b^T in bfloat16, on Hopper. Launch a block of 384 threads on each multiprocessor.
-
 #include "wootz/ptx/tma.cuh"
 #include "wootz/tile/pipeline.cuh"
 #include "wootz/tile/warpgroup_mma.cuh"

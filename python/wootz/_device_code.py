@@ -4,6 +4,7 @@ import copy
 import inspect
 import linecache
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,9 @@ Code = str | os.PathLike[str]
 
 def _directive(file: str, line: int) -> str:
     """Makes the compiler's messages name that place."""
-    escaped = "".join(f"\\{byte:03o}" for byte in os.fsencode(file))
+    # The compiler copies the name, unescaped, into a string of its assembly.
+    plain = re.sub(r'["\\\x00-\x1f\x7f]', "_", file)
+    escaped = "".join(f"\\{byte:03o}" for byte in os.fsencode(plain))
     return f'#line {line} "{escaped}"\n'
 
 

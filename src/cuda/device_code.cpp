@@ -45,10 +45,12 @@ std::string function_source(const DeviceFunction* function, const char* paramete
   std::string text =
       "#include \"wootz/tile/tensor.cuh\"\nnamespace wootz::user {\nstruct Function {\n";
   for (const auto& [name, value] : function->values) text += member(value, name);
-  // 940 is a missing return, which would else be a warning and an undefined result.
-  return text + "#pragma nv_diag_error 940\nWOOTZ_DEVICE float operator()(" + parameters +
+  // These warnings mean an undefined result: a return without a value, a variable that was never
+  // set, and a missing return.
+  const std::string warnings = " 117, 549, 940\n";
+  return text + "#pragma nv_diag_error" + warnings + "WOOTZ_DEVICE float operator()(" + parameters +
          ") const {\n#line 1 \"body\"\n" + function->body +
-         "\n}\n#line 1 \"after the body\"\n};\n}\n#pragma nv_diag_default 940\n";
+         "\n}\n#line 1 \"after the body\"\n};\n}\n#pragma nv_diag_default" + warnings;
 }
 
 Stack stack_of(const Boxes& boxes) {
@@ -155,8 +157,8 @@ KernelSource kernel_source(const DeviceKernel& kernel, const std::vector<DeviceV
     call += (i > 0 ? ", given." : "given.") + name;
   }
   return {"wootz_user_kernel",
-          "#include \"wootz/ptx/tensor_map.h\"\n#include \"wootz/tile/tensor.cuh\"\n#line 1 "
-          "\"source\"\n" +
+          "#include \"wootz/ptx/tensor_map.h\"\n#include \"wootz/tile/tensor.cuh\"\n"
+          "#pragma nv_diag_error 117\n#line 1 \"source\"\n" +
               kernel.source + "\n#line 1 \"the call of " + kernel.name +
               "\"\nstruct WootzArguments {\n" + members +
               "};\nextern \"C\" __global__ void __launch_bounds__(" +

@@ -3,6 +3,7 @@
 import inspect
 import re
 import runpy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ import reference
 import wootz
 from harness import Guarded, Spec
 from libraries import read
+from wootz import _core
+from wootz._arrays.placeholder import Placeholder
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "kernels"
 SCALE = """
@@ -167,6 +170,45 @@ def test_an_error_names_its_line_in_a_file_as_windows_saves_it(tmp_path):
     path.write_text(SCALE, encoding="utf-16")
     with pytest.raises(ValueError, match="save it as UTF-8"):
         wootz.Kernel("scale", path).compile(outputs=[torch.zeros(1, 1)])
+
+
+@pytest.mark.parametrize("name", ['my "best" kernel.cuh', "größte\\", "a\nb", "caf\udce9"])
+def test_any_file_name_compiles(tmp_path, name):
+    (tmp_path / name).write_text(SCALE)
+    kernel = wootz.Kernel("scale", tmp_path / name)
+    assert "registers" in kernel.compile(halves(1, 1), 1.0, 1, outputs=[torch.zeros(1, 1)])
+
+
+def compile_epilogue(body):
+    a = Placeholder("float16", (1, 64), (64, 1), 0), Placeholder("float16", (64, 64), (1, 64), 0)
+    multiply = partial(wootz.matmul, *a, epilogue=wootz.DeviceFunction(body))
+    return [_core.precompile(source, "sm_80") for source in _core.dry_run("a100", multiply)]
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("if (row > 0) return; return value;", "should return a value"),
+        ("if (row > 0) return value;", "missing return"),
+        ("float unset; return unset;", "used before its value is set"),
+    ],
+)
+def test_an_undefined_result_does_not_compile(body, message):
+    with pytest.raises(RuntimeError, match=f"error.*{message}"):
+        compile_epilogue(body)
+
+
+@pytest.mark.parametrize(
+    "lines", ['#include "{}"', "#include <{}>", '#include "factor.h"', '#define H "{}"\n#include H']
+)
+def test_a_header_from_disk_is_refused(lines, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "factor.h").write_text("#define FACTOR 2\n")
+    include = lines.format(tmp_path / "factor.h")
+    with pytest.raises(RuntimeError, match=r"factor\.h.*only Wootz headers can be included"):
+        compile_epilogue(f"\n{include}\nreturn FACTOR * value;")
+    unused = wootz.Kernel("scale", f"#ifndef __CUDACC_RTC__\n{include}\n#endif", SCALE)
+    assert "registers" in unused.compile(halves(1, 1), 1.0, 1, outputs=[torch.zeros(1, 1)])
 
 
 def test_arguments_of_the_wrong_type_are_named():

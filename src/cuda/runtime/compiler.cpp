@@ -93,6 +93,11 @@ std::string key_field(const std::string& key, const std::string& label) {
 }  // namespace
 
 Compiled compile(const std::string& source, const std::string& architecture) {
+  if (architecture == "sm_90a" && nvrtc_files().version < cuda_version(12, 1)) {
+    throw DeviceError("NVRTC 12.0 (" + nvrtc_files().library.string() +
+                      ") crashes on Hopper's kernels. Run `" +
+                      nvrtc_install_command(target_version()) + "`, or set WOOTZ_GPU_ARCH=sm80");
+  }
   if (!nvrtc().supports(architecture)) {
     throw DeviceError("NVRTC " + version_text(nvrtc_files().version) + " (" +
                       nvrtc_files().library.string() + ") cannot compile for '" + architecture +

@@ -107,3 +107,18 @@ TEST(the_stated_cuda_version_limits_the_compiler) {
   check_contains(chosen("12"), "so.12");
   check_contains(chosen("11"), "WOOTZ_CUDA_VERSION is '11': use 12 or 13");
 }
+
+TEST(a_compiler_that_crashes_on_hopper_is_not_opened) {
+  const Sandbox box;
+  write_file(box.path() / "libnvrtc.so.12", "not a library");
+  write_file(box.path() / "libnvrtc-builtins.so.12.0", "not a library");
+  const std::string outcome = in_child([&] {
+    setenv("WOOTZ_CUDA_VERSION", "12", 1);
+    unsetenv("LD_LIBRARY_PATH");
+    add_nvrtc_directory(box.path());
+    if (!contains(cuda_info().nvrtc_problem, box.path().string())) return std::string("newer");
+    return compile("", "sm_90a").log;
+  });
+  if (outcome == "newer") throw Skip("a newer NVRTC 12 is installed");
+  check_contains(outcome, "crashes on Hopper's kernels. Run `pip install");
+}
