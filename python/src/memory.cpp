@@ -35,7 +35,7 @@ Block allocate_on_cpu(std::size_t bytes) {
 Block allocate_on_gpu(std::size_t bytes, int gpu, Stream stream) {
   auto* buffer = new DeviceBuffer(bytes, gpu, reinterpret_cast<void*>(stream));
   return {buffer->data(), nb::capsule(buffer, [](void* owned) noexcept {
-            const WithoutGil release;  // Freeing waits for the device.
+            const WithoutGil release;  // Freeing waits for queued work.
             delete static_cast<DeviceBuffer*>(owned);
           })};
 }

@@ -102,6 +102,8 @@ struct PoolProperties {
   X(cuEventCreate, void**, unsigned)                                            \
   X(cuEventRecord, void*, void*)                                                \
   X(cuEventQuery, void*)                                                        \
+  X(cuEventSynchronize, void*)                                                  \
+  X(cuStreamIsCapturing, void*, int*)                                           \
   X(cuEventDestroy_v2, void*)                                                   \
   X(cuStreamWaitEvent, void*, void*, unsigned)                                  \
   X(cuTensorMapEncodeIm2col, void*, int, unsigned, void*, const std::uint64_t*, \

@@ -24,6 +24,12 @@ bool Event::done() const {
   return true;
 }
 
+void Event::wait() const {
+  const DeviceScope scope(device_);
+  const RelaxedCapture relaxed;
+  check(driver().cuEventSynchronize(event_.get()), "waiting for an event");
+}
+
 void Event::make_wait(void* stream) const {
   const DeviceScope scope(device_);
   check(driver().cuStreamWaitEvent(stream, event_.get(), 0), "ordering two streams");
@@ -51,6 +57,11 @@ void DeviceBuffer::Free::operator()(void* data) const noexcept {
   release_quietly([&] {
     const DeviceScope scope(device);
     const RelaxedCapture relaxed;
+    // The driver need not wait for a consumer's work, and to wait for the whole context would break
+    // any capture. So would the default stream, while this query fails.
+    if (int status = 0; driver().cuStreamIsCapturing(nullptr, &status) == api::success) {
+      Event(device, nullptr).wait();
+    }
     driver().cuMemFree_v2(data);
   });
 }

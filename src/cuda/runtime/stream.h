@@ -16,6 +16,8 @@ class Event {
   /// Whether that work has ended. Never waits.
   bool done() const;
 
+  void wait() const;
+
   /// Makes later work on `stream`, a stream of the same device, wait for that work.
   void make_wait(void* stream) const;
 
@@ -28,8 +30,8 @@ class Event {
   std::unique_ptr<void, Destroy> event_;
 };
 
-/// Device memory for a result. Nobody knows which streams its consumers use, so it is valid on
-/// all of them, and freeing it waits for the device. Zero bytes allocate nothing.
+/// Device memory for a result, valid on every stream. Freeing it waits for the default stream, and
+/// for all others that are not non-blocking. Zero bytes allocate nothing.
 class DeviceBuffer {
  public:
   DeviceBuffer(std::size_t bytes, int device, void* stream);

@@ -198,7 +198,7 @@ TEST(moved_events_and_buffers_are_released_once) {
   });
   check_contains(calls,
                  "calls: push 0x1;record on 0x5;query;wait on 0x6;push 0x2;alloc 100;pop;"
-                 "push 0x2;free;pop;destroy;pop;.");
+                 "push 0x2;record on 0;wait;destroy;free;pop;destroy;pop;.");
 }
 
 TEST(only_small_tensor_maps_of_old_drivers_are_patched) {
@@ -239,5 +239,6 @@ TEST(a_fork_loses_the_gpu_only_after_its_use) {
                    "threw: the GPU cannot be used in a process that was forked"));
     CHECK(device_count() == 3);
   });
-  check_contains(calls, "calls: push 0x1;alloc 100;pop;push 0x1;free;pop;.");
+  check_contains(calls,
+                 "calls: push 0x1;alloc 100;pop;push 0x1;record on 0;wait;destroy;free;pop;.");
 }

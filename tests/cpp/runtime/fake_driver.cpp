@@ -165,6 +165,10 @@ CUresult cuMemFreeAsync(CUdeviceptr, CUstream stream) { return record_unsafe("fr
 CUresult cuEventCreate(CUevent* event, unsigned) { return give(event, handle<CUevent>(1)); }
 CUresult cuEventRecord(CUevent, CUstream stream) { return record("record on", stream); }
 CUresult cuEventQuery(CUevent) { return std::max(record_unsafe("query"), CUDA_ERROR_NOT_READY); }
+CUresult cuEventSynchronize(CUevent) { return record_unsafe("wait"); }
+CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status) {
+  return give(status, CU_STREAM_CAPTURE_STATUS_NONE);
+}
 CUresult cuEventDestroy(CUevent) { return record("destroy"); }
 CUresult cuStreamWaitEvent(CUstream stream, CUevent, unsigned) { return record("wait on", stream); }
 
