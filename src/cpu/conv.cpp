@@ -1,6 +1,7 @@
 #include "cpu/conv.h"
 
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "cpu/conv_blocks.h"
@@ -134,6 +135,35 @@ bool becomes_plain(GemmProblem& product, const ConvProblem& problem) {
   return true;
 }
 
+/// With one tap and channels first, each image is the B of a product as it lies.
+std::optional<GemmProblem> product_by_images(const ConvProblem& problem) {
+  constexpr Index fewest_pixels = 32;  // Each image packs the weight again.
+  Index pixels = 1;
+  for (const ConvAxis& axis : problem.axes | std::views::reverse) {
+    if (axis.taps != 1 || is_padded(axis) || axis.origin != 0) return std::nullopt;
+    const bool is_dense = axis.stride * axis.input_stride == pixels && axis.out_stride == pixels;
+    if (axis.output > 1 && !is_dense) return std::nullopt;
+    pixels *= axis.output;
+  }
+  if (problem.groups > 1 || pixels < fewest_pixels) return std::nullopt;
+  const auto by_image = [](const ConvArray& array) {
+    return Matrices{array.data, array.dtype, array.channel_stride, 1, {array.outer_stride}};
+  };
+  const ConvArray& weight = problem.weight;
+  const ConvArray& bias = problem.bias;
+  return GemmProblem{
+      .batch = {problem.batch},
+      .m = problem.filters,
+      .n = pixels,
+      .k = problem.channels,
+      .a = {weight.data, weight.dtype, weight.outer_stride, weight.channel_stride, {0}},
+      .b = by_image(problem.input),
+      .c = {bias.data, bias.dtype, bias.channel_stride, 0, {0}},
+      .out = by_image(problem.out),
+      .beta = 1.0F,
+      .activation = problem.activation};
+}
+
 Windows windows_of(const ConvProblem& problem) {
   const auto& [z, y, x] = problem.axes;
   const ConvArray& input = problem.input;
@@ -181,6 +211,9 @@ void run(ConvProblem problem, const Machine& machine) {
 }  // namespace
 
 void convolve(std::span<const ConvProblem> phases, const Machine& machine) {
+  if (phases.size() == 1) {
+    if (const auto product = product_by_images(phases.front())) return gemm(*product, machine);
+  }
   const ChannelsLastInput input(phases, machine);
   for (const ConvProblem& phase : phases) run(with_long_rows(input.redirect(phase)), machine);
 }

@@ -93,6 +93,24 @@ def test_permuted_views_of_pytorchs_layout_work(device):
     assert_array_equal(read(y.movedim(1, -1)), in_torch(IMAGE, WEIGHT))
 
 
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize(("width", "row_stride"), [(9, 9), (9, 11), (1, 1)])
+def test_a_pointwise_layer_with_channels_first(device, batch, width, row_stride):
+    rng = np.random.default_rng(0)
+
+    def first(channels, *rng):
+        plane = 37 * row_stride + 3
+        strides = (channels * plane, row_stride, 1, plane)
+        return Guarded(device, Spec((batch, 37, width, channels), strides=strides), *rng)
+
+    image, out = first(19, rng), first(21)
+    weight, bias = Guarded(device, Spec((21, 1, 1, 19)), rng), Guarded(device, Spec((21,)), rng)
+    wootz.conv2d(image.array, weight.array, bias=bias.array, activation="relu", out=out.array)
+    expected = np.maximum(in_torch(image.values, weight.values, bias.values), 0)
+    np.testing.assert_allclose(out.read(), expected, atol=1e-5)
+    out.assert_guards_intact()
+
+
 @pytest.mark.parametrize("activation", ["relu", "gelu"])
 def test_a_bias_promotes_nothing_and_the_activation_comes_last(device, layer, activation):
     result = wootz.conv2d(**layer, bias=make(BIAS / 8, "float32", device), activation=activation)
