@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from wootz import _core
+from wootz._cli import main
 from wootz._cli.info import describe
 
 
@@ -108,3 +109,28 @@ def test_overheads_are_shown_beside_pytorchs():
     assert done.returncode == 0, done.stderr
     assert "Host time of a warm call" in done.stdout
     assert "of torch" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"seconds": {"wootz": "fast"}}, "the time of wootz is 'fast'"),
+        ({"seconds": {"wootz": 0, "numpy": 1}}, "the time of wootz is 0"),
+        ({"seconds": {"numpy": 1}}, "no time of wootz"),
+        ({"seconds": [1]}, "'list' object"),
+        ({"workload": {"op": "divide"}}, "'divide' is missing or unknown"),
+        ({"workload": {"op": "matmul", "m": 1}}, "matmul needs"),
+    ],
+)
+def test_an_edited_result_file_is_refused_with_its_cause(tmp_path, capsys, change, cause):
+    workload = {"op": "matmul", "m": 1, "n": 1, "k": 1}
+    row = {"workload": workload, "seconds": {"wootz": 1, "numpy": 2}, "untimed": {}}
+    file, picture = tmp_path / "edited.json", tmp_path / "out.svg"
+    command = ["bench", "--replot", str(file), "--plot", str(picture)]
+    file.write_text(json.dumps({"machine": "$a_b_c$", "rows": [row | change]}))
+    assert main(command) == 2
+    message = capsys.readouterr().err
+    assert all(part in message for part in (str(file), cause)), message
+    assert not picture.exists()
+    file.write_text(json.dumps({"machine": "$a_b_c$", "rows": [row]}), encoding="utf-8-sig")
+    assert main(command) == 0

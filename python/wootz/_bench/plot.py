@@ -22,7 +22,7 @@ Sweeps = dict[Masked, dict[float, dict[str, float]]]  # Seconds by product, dens
 def draw(results: Sequence[Result], title: str, file_format: str) -> bytes:
     sweeps = density_sweeps(results)
     figure = draw_times(sweeps) if sweeps else draw_families(results)
-    figure.suptitle(title)
+    figure.suptitle(title, parse_math=False)
     picture = BytesIO()
     with rc_context({"svg.fonttype": "none"}):  # Text stays text, which keeps the file small.
         figure.savefig(picture, format=file_format, dpi=120)

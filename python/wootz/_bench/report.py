@@ -106,13 +106,26 @@ def json_row(result: Result, ceilings: Ceilings) -> dict[str, Any]:
     }
 
 
+def _read_row(row: Any) -> Result:
+    seconds, untimed = row["seconds"], dict(row["untimed"])
+    for name, time in seconds.items():
+        if type(time) not in (int, float) or not 1e-12 < time < 1e12:
+            raise ValueError(f"the time of {name} is {time!r}, and must be a number of seconds")
+    if WOOTZ not in seconds and WOOTZ not in untimed:
+        raise ValueError(f"a row has no time of {WOOTZ}")
+    return Result(catalogue.parse(row["workload"]), seconds, untimed)
+
+
 def read_results(path: Path) -> tuple[list[Result], str]:
     """The rows and the machine of a file that `--json` wrote."""
     try:
         saved = json.loads(path.read_bytes())
-        rows = [(catalogue.parse(x["workload"]), x["seconds"], x["untimed"]) for x in saved["rows"]]
-        return [Result(*row) for row in rows], saved["machine"]
+        results = [_read_row(row) for row in saved["rows"]]
+        if not results:
+            raise ValueError("it has none")
+        return results, str(saved["machine"])
     except OSError as error:
         raise BenchError(f"cannot read {path}: {error.strerror}") from None
-    except (KeyError, TypeError, ValueError):
-        raise BenchError(f"{path} does not hold rows that --json wrote") from None
+    except (AttributeError, BenchError, KeyError, RecursionError, TypeError, ValueError) as error:
+        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+        raise BenchError(f"{path} does not hold rows that --json wrote: {cause}") from None
