@@ -7,6 +7,7 @@ over Wootz's, so a good rule has low ratios, and what Wootz takes has none far u
 """
 
 import argparse
+import gc
 import itertools
 import json
 import os
@@ -235,13 +236,21 @@ def verdict(call: Any) -> str:
 
 def survey(cases: list[Case], device: str, dtype: str) -> Iterator[dict[str, Any]]:
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = dtype == "tf32"
-    randn = partial(torch.randn, device=device, dtype=DTYPES[dtype])
+    normal = torch.randn(2**20 + 7, device=device).to(DTYPES[dtype])
+
+    def randn(*shape: int) -> torch.Tensor:  # A CPU is slow to draw new numbers.
+        count = torch.Size(shape).numel()
+        return normal[:count].repeat(count // len(normal) + 1)[:count].view(shape)
+
     if device == "cuda":  # Compiles side by side.
         with ignoring_speed(), ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(lambda case: case.make(randn)() is None, cases))
     for case in cases:
         call = case.make(randn)
         seconds = cpu_seconds(call) if device == "cpu" else gpu_seconds(call, case.operations)
+        if device == "cuda" and torch.cuda.memory_reserved() > 2**34:
+            gc.collect()  # Graphs keep their memory until then.
+            torch.cuda.empty_cache()
         ratio = seconds["pytorch"] / seconds["wootz"]
         yield case.sizes | seconds | {"dtype": dtype, "ratio": ratio, "verdict": verdict(call)}
 

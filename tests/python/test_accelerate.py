@@ -150,6 +150,16 @@ def test_a_misaligned_weight_is_copied():
         assert_close(accelerate(layer)(x), expected)
 
 
+def test_a_convolution_reads_a_misaligned_weight():
+    layer, x = nn.Conv2d(3, 2, 1), torch.randn(1, 3, 8, 8)
+    expected = layer(x)
+    for parameter in layer.parameters():
+        stored = bytearray(1) + parameter.detach().numpy().tobytes()
+        parameter.data = torch.frombuffer(stored, dtype=torch.float32, offset=1).view_as(parameter)
+    with on_wootz("convolution"):
+        assert_close(layer(x), expected)
+
+
 def test_bad_input():
     with pytest.raises(TypeError, match="accelerate: model is a str; pass a torch"):
         accelerate("gpt2")

@@ -3,6 +3,7 @@
 import copy
 import threading
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -65,6 +66,33 @@ def test_an_error_leaves_the_block():
     with pytest.raises(RuntimeError, match="cannot be multiplied"), wootz.torch.enable():
         torch.ones(2, 3) @ torch.ones(2, 3)
     assert not is_enabled()
+
+
+def test_a_slower_call_stays_with_pytorch(device):
+    x, weight = torch.randn(2, 16, 9, 9, device=device), torch.randn(16, 8, 4, 4, device=device)
+    stock = nn.functional.conv_transpose2d(x, weight, stride=2)
+    wootz.torch.report(clear=True)
+    with wootz.torch.enable():
+        assert_near(nn.functional.conv_transpose2d(x, weight, stride=2), stock)
+    (row,) = wootz.torch.report().rows
+    assert row.reason.startswith(("slower: a transposed", "not yet timed"))
+
+
+def product_without_a_compiler():
+    a = torch.randn(65, 65, device="cuda")
+    with warnings.catch_warnings(record=True) as caught, on_wootz():
+        warnings.simplefilter("always")
+        assert_near(a @ a @ a, (a.cpu().double() @ a.cpu().double() @ a.cpu().double()).cuda())
+    return [str(each.message) for each in caught], str(wootz.torch.report())
+
+
+@pytest.mark.gpu
+def test_a_gpu_that_wootz_cannot_use_stays_with_pytorch():
+    messages, report = in_new_process(product_without_a_compiler, WOOTZ_CUDA_VERSION="11")
+    assert messages == [
+        "Wootz leaves GPU calls to PyTorch: WOOTZ_CUDA_VERSION is '11': use 12 or 13"
+    ]
+    assert "2  PyTorch: Wootz cannot use this GPU" in report
 
 
 def test_the_report_counts_calls_and_gives_reasons():
@@ -235,5 +263,5 @@ def test_a_unet_of_diffusers(device):
     wootz.torch.report(clear=True)
     with wootz.torch.enable(), torch.no_grad():
         result = model.to(device).eval()(x, 5, text).sample
-    assert (ATTENTION, device, None, 8) in wootz.torch.report().rows
+    assert (ATTENTION, device, None) in [row[:3] for row in wootz.torch.report().rows]
     assert_near(result, model.double()(x.double(), 5, text.double()).sample, torch.float16)

@@ -94,11 +94,12 @@ def test_a_query_that_sees_no_key(device, hidden):
     for context in nullcontext(), on_wootz():
         with context:
             out = attend(*operands, attn_mask=mask)
-            with torch.no_grad():
-                inferred = attend(*(x.detach() for x in operands), attn_mask=mask)
-            found.append([out, inferred, *torch.autograd.grad(out.square().sum(), operands)])
+            found.append([out, *torch.autograd.grad(out.square().sum(), operands)])
     for ours, stock in zip(found[1], found[0], strict=True):
         assert_near(ours, stock)
+    with on_wootz(NAME):
+        inferred = attend(*(x.detach() for x in operands), attn_mask=mask)
+    assert_near(inferred, formula(*operands, mask))
 
 
 @pytest.mark.gpu

@@ -46,9 +46,11 @@ def test_any_geometry_and_layout(device, axes, transposed, dtype):
 
 def test_a_permuted_image_gives_pytorchs_memory_format(device):
     x = torch.rand(8, 8, 3, device=device).permute(2, 0, 1)[None]
-    check("convolution", functional.conv2d, x, torch.randn(4, 3, 3, 3, device=device))
-    with torch.backends.cudnn.flags(enabled=False):
-        check("convolution", functional.conv2d, x[0], torch.randn(4, 3, 3, 3, device=device))
+    weight = torch.randn(4, 3, 3, 3, device=device)
+    for image in x, x.clone(memory_format=torch.channels_last):
+        check("convolution", functional.conv2d, image, weight)
+        with torch.backends.cudnn.flags(enabled=False):  # This also allows TF32 in cuDNN.
+            check("convolution", functional.conv2d, image, weight)
 
 
 def test_training_uses_pytorchs_backward_pass(device):

@@ -134,7 +134,8 @@ def test_tf32_follows_the_setting(monkeypatch):
     for allowed in False, True:
         monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", allowed)
         with on_wootz("mm"):
-            errors.append((a @ a - a.double() @ a.double()).abs().max())
+            product = a @ a
+        errors.append((product - a.double() @ a.double()).abs().max())
     assert errors[0] < 1e-4 < 1e-3 < errors[1]
 
 

@@ -17,6 +17,7 @@ class AttentionCall {
     bool causal = false;
     bool causal_at_end = false;  ///< Else the first query stands at the first key.
     bool needs_lse = true;
+    bool is_cudnn = false;
   };
 
   AttentionCall(Request& request, const Options& options)
@@ -29,17 +30,14 @@ class AttentionCall {
     key_count_ = k_.shape[2];
     if (const nb::handle scale = request.keyword("scale"))
       options_.scale = request.number(scale, 1);
-    options_.precision = request.precision(q_.dtype, "matmul");
+    const Setting setting = request.setting(q_.dtype, "matmul");
+    options_.precision = setting.precision;
     if (options.mask) set_mask(options);
     if (options.causal) set_causal(options.causal_at_end);
-    request.require_speed(Attention{.processor = request.processor(),
-                                    .dtype = q_.dtype,
-                                    .precision = options_.precision,
-                                    .heads = batch() * heads(),
-                                    .queries = queries(),
-                                    .keys = k_.shape[2],
-                                    .head_size = std::max(q_.shape[3], v_.shape[3]),
-                                    .masked = options.mask.is_valid()});
+    request.require_speed(Attention{setting, /*heads=*/batch() * heads(), queries(),
+                                    /*keys=*/k_.shape[2],
+                                    /*head_size=*/std::max(q_.shape[3], v_.shape[3]),
+                                    /*shares_keys=*/k_.shape[1] < heads(), options.is_cudnn});
   }
 
   DType dtype() const { return q_.dtype; }
@@ -153,7 +151,8 @@ nb::object cudnn_attention(Request& request) {
   AttentionCall call(request, {.mask = request.argument(3),
                                .dropout = request.argument(5),
                                .causal = request.flag(6),
-                               .needs_lse = needs_lse});
+                               .needs_lse = needs_lse,
+                               .is_cudnn = true});
   if (!request.require(request.on_gpu() && call.dtype() != DType::float32 && !request.flag(7),
                        odd_arguments)) {
     return {};

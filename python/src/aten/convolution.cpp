@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "aten/memory_format.h"
 #include "aten/operators.h"
 #include "wootz/conv.h"
 
@@ -67,31 +68,6 @@ nb::object filters_first(nb::handle weight, std::int64_t groups) {
   return grouped.attr("transpose")(1, 2).attr("flatten")(0, 1);
 }
 
-// The rule depends on the library that PyTorch would call, so PyTorch is asked.
-bool gives_channels_last(const Request& request, int axes) {
-  const Torch& torch = Torch::get();
-  const auto at = [&](Argument position) {
-    const nb::handle argument = request.argument(position);
-    return argument ? nb::borrow(argument) : nb::none();
-  };
-  nb::object input = at(input_argument);
-  nb::object weight = at(weight_argument);
-  // A 1-D input is made contiguous, and then gets a height of 1. Only the strides matter here.
-  if (axes == 1 && !input.attr("is_contiguous")().is(Py_True)) {
-    input = input.attr("new_empty")(input.attr("shape"));
-  }
-  const nb::object backend = torch.internals.attr("_select_conv_backend")(
-      input, weight, at(bias_argument), at(stride_argument), at(padding_argument),
-      at(dilation_argument), at(transposed_argument), at(output_padding_argument),
-      at(groups_argument));
-  if (axes == 1) {
-    input = input.attr("unsqueeze")(2);
-    weight = weight.attr("unsqueeze")(2);
-  }
-  return !torch.internals.attr("_conv_determine_backend_memory_format")(input, weight, backend)
-              .equal(torch.module.attr("contiguous_format"));
-}
-
 using TransposedShape = Dims (*)(const ConstView&, const ConstView&, const ConvTransposeOptions&);
 using Transposed = void (*)(const ConstView&, const ConstView&, const View&,
                             const ConvTransposeOptions&, const Context&);
@@ -103,8 +79,10 @@ constexpr Transposed transposed_operators[] = {conv_transpose1d, conv_transpose2
 }  // namespace
 
 nb::object convolution(Request& request) {
-  View input = request.floats(request.argument(input_argument));
-  View weight = request.floats(request.argument(weight_argument));
+  const View given_input = request.floats(request.argument(input_argument));
+  const View given_weight = request.floats(request.argument(weight_argument));
+  View input = given_input;
+  View weight = given_weight;
   const int axes = input.shape.size() - 2;
   const bool transposed = request.flag(transposed_argument);
   if (!request.require(
@@ -112,16 +90,17 @@ nb::object convolution(Request& request) {
           odd_arguments)) {
     return {};
   }
-  const bool is_row_major = input.strides == row_major_strides(input.shape) &&
-                            weight.strides == row_major_strides(weight.shape);
+  // Without cuDNN, PyTorch convolves with products.
+  const bool uses_products = request.on_gpu() && !Torch::get().cudnn_enabled().is(Py_True);
+  const Setting setting = request.setting(input.dtype, uses_products ? "matmul" : "conv");
   ConvTransposeOptions options{.stride = integers(request, stride_argument, axes),
                                .padding = integers(request, padding_argument, axes),
                                .dilation = integers(request, dilation_argument, axes),
                                .output_padding = integers(request, output_padding_argument, axes),
                                .groups = nb::cast<std::int64_t>(request.argument(groups_argument)),
-                               .precision = request.precision(input.dtype, "conv")};
+                               .precision = setting.precision};
   if (request.argument(bias_argument))
-    options.bias = request.floats(request.argument(bias_argument));
+    options.bias = request.aligned_floats(request.argument(bias_argument));
   if (request.reason() != nullptr ||
       !request.require(pytorch_allows(options, transposed) &&
                            weight.shape[0] % options.groups == 0 &&
@@ -133,27 +112,23 @@ nb::object convolution(Request& request) {
   input = with_channels_last(input);
   const std::int64_t channels = input.shape[axes + 1];
   const Convolution problem{
-      .processor = request.processor(),
-      .dtype = input.dtype,
-      .precision = options.precision,
-      .axes = axes,
-      .pixels = element_count(input.shape) / channels,
-      .channels = channels,
-      .filters = transposed ? weight.shape[1] * options.groups : weight.shape[0],
-      .groups = options.groups,
-      .taps = element_count(weight.shape) / (weight.shape[0] * weight.shape[1]),
-      .stride = *std::ranges::max_element(options.stride),
-      .dilation = *std::ranges::max_element(options.dilation),
-      .transposed = transposed,
-      .channels_last = axes > 1 && channels > 1 && input.strides[axes + 1] == 1};
+      setting,
+      /*axes=*/axes,
+      /*pixels=*/element_count(input.shape) / channels,
+      /*channels=*/channels,
+      /*filters=*/transposed ? weight.shape[1] * options.groups : weight.shape[0],
+      /*groups=*/options.groups,
+      /*taps=*/element_count(weight.shape) / (weight.shape[0] * weight.shape[1]),
+      /*stride=*/*std::ranges::max_element(options.stride),
+      /*has_bias=*/options.bias.has_value(),
+      /*transposed=*/transposed,
+      /*channels_last=*/axes > 1 && channels > 1 && input.strides[axes + 1] == 1};
   if (!request.require_speed(problem)) return {};
 
-  nb::object filters;
-  if (transposed) {
-    filters = filters_first(request.argument(weight_argument), options.groups);
-    weight = request.floats(filters);
-  }
-  weight = with_channels_last(weight);
+  const nb::handle given = request.argument(weight_argument);
+  const nb::object filters = transposed ? filters_first(given, options.groups) : nb::borrow(given);
+  weight = with_channels_last(transposed || !is_aligned(weight) ? request.aligned_floats(filters)
+                                                                : weight);
   const ConvGeneralOptions direct{.stride = options.stride,
                                   .padding = options.padding,
                                   .kernel_dilation = options.dilation,
@@ -162,7 +137,7 @@ nb::object convolution(Request& request) {
                                   .precision = options.precision};
   const Dims shape = transposed ? transposed_shapes[axes - 1](input, weight, options)
                                 : conv_general_shape(input, weight, direct);
-  nb::object result = !is_row_major && gives_channels_last(request, axes)
+  nb::object result = gives_channels_last(request, given_input, given_weight)
                           ? request.empty(last_to_second(shape),
                                           last_to_second(row_major_strides(shape)), input.dtype)
                           : request.empty(last_to_second(shape), input.dtype);

@@ -12,15 +12,13 @@ std::int64_t from_end(const Dims& dims, int place) { return dims[dims.size() - p
 Product describe(Request& request, const View& a, const View& b) {
   const bool is_vector = b.shape.size() == 1;
   const auto is_transposed = [](const View& x) { return from_end(x.strides, 1) != 1; };
-  return {.processor = request.processor(),
-          .dtype = a.dtype,
-          .precision = request.precision(a.dtype, "matmul"),
-          .batch = b.shape.size() == 3 ? b.shape[0] : 1,
-          .m = from_end(a.shape, 2),
-          .n = is_vector ? 1 : from_end(b.shape, 1),
-          .k = from_end(a.shape, 1),
-          .a_transposed = is_transposed(a),
-          .b_transposed = is_vector || is_transposed(b)};
+  return {request.setting(a.dtype, "matmul"),
+          /*batch=*/b.shape.size() == 3 ? b.shape[0] : 1,
+          /*m=*/from_end(a.shape, 2),
+          /*n=*/is_vector ? 1 : from_end(b.shape, 1),
+          /*k=*/from_end(a.shape, 1),
+          /*a_transposed=*/is_transposed(a),
+          /*b_transposed=*/is_vector || is_transposed(b)};
 }
 
 bool multiplies(const View& a, const View& b, ProductForm form) {
@@ -79,11 +77,16 @@ nb::object product(Request& request, ProductForm form) {
   const View b = request.floats(request.argument(first + 1));
   if (!request.require(multiplies(a, b, form), odd_arguments)) return {};
   const Product problem = describe(request, a, b);
-  if (!request.require_speed(problem)) return {};
+  // To copy a weight would take as long as a product of a few rows.
+  if (!request.require_speed(problem) ||
+      !request.require(is_aligned(a) && is_aligned(b),
+                       "a misaligned weight, which accelerate would copy")) {
+    return {};
+  }
 
   const DType dtype = result_type(request, request.argument(first + 2), a.dtype);
   const Dims shape = matmul_shape(a, b);
-  const View c = form.adds ? request.floats(request.argument(0)) : a;
+  const View c = form.adds ? request.aligned_floats(request.argument(0)) : a;
   const AddmmOptions options{
       .alpha = request.number(request.keyword("alpha"), 1),
       .beta = request.number(request.keyword("beta"), 1),
@@ -124,7 +127,7 @@ nb::object grouped_product(Request& request) {
   }
   const std::int64_t groups = offsets.shape[0];
   const Product whole = describe(request, a, b);
-  if (!request.require_speed(GroupedProduct{whole, groups, splits_rows})) return {};
+  if (!request.require_speed(GroupedProduct{whole, splits_rows})) return {};
 
   nb::object result =
       request.empty(splits_rows ? Dims{whole.m, whole.n} : Dims{groups, whole.m, whole.n}, a.dtype);

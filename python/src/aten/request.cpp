@@ -21,6 +21,14 @@ Processor this_cpu() {
   return isa == "avx2" ? Processor::avx2 : Processor::other_cpu;
 }
 
+bool is_intel() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("intel");
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 Request::Request(nb::handle positional, nb::handle keywords, Device::Kind device,
@@ -52,9 +60,7 @@ View Request::view(nb::handle tensor) {
   const std::optional<View> view = torch_.borrow(tensor);
   if (!require(view.has_value(), odd_type) ||
       !require(element_count(view->shape) > 0, "an empty tensor") ||
-      !require(view->data != nullptr && !torch_.has_names(tensor), odd_arguments) ||
-      !require(reinterpret_cast<std::uintptr_t>(view->data) % size_of(view->dtype) == 0,
-               "a tensor at a misaligned address, which accelerate would copy")) {
+      !require(view->data != nullptr && !torch_.has_names(tensor), odd_arguments)) {
     return {};
   }
   if (view->device.kind == device_.kind) device_ = view->device;
@@ -68,9 +74,26 @@ View Request::floats(nb::handle tensor) {
   return result;
 }
 
+View Request::aligned_floats(nb::handle tensor) {
+  const View given = floats(tensor);
+  return is_aligned(given) ? given : floats(held_.emplace_back(tensor.attr("clone")()));
+}
+
 bool Request::require(bool condition, Reason otherwise) {
   if (reason_ == nullptr && !condition) reason_ = otherwise;
   return reason_ == nullptr;
+}
+
+Setting Request::setting(DType dtype, const char* family) {
+  int threads = 0;
+  if (!on_gpu()) {
+    // PyTorch may have an OpenMP runtime of its own.
+    threads = nb::cast<int>(torch_.get_num_threads());
+    if (omp_get_max_threads() != threads) omp_set_num_threads(threads);
+    require(!follows_rules_ || detail::cpu::thread_count() == threads,
+            "slower: a forked process, where Wootz has one thread");
+  }
+  return {processor(), is_intel(), threads, dtype, precision(dtype, family)};
 }
 
 Processor Request::processor() const {
@@ -99,19 +122,14 @@ nb::object Request::empty(const Dims& shape, const Dims& strides, DType dtype) c
 
 Context Request::begin() {
   if (on_gpu()) return {.stream = torch_.current_stream(device_.index), .allocator = this};
-  // PyTorch may have an OpenMP runtime of its own.
-  const int threads = nb::cast<int>(torch_.get_num_threads());
-  if (omp_get_max_threads() != threads) omp_set_num_threads(threads);
-  require(!follows_rules_ || detail::cpu::thread_count() == threads,
-          "slower: a forked process, where Wootz has one thread");
   return {};
 }
 
 // The blocks go back to PyTorch when the request ends, which needs the GIL.
 void* Request::allocate(std::size_t bytes, Device /*device*/, void* /*stream*/) {
   const WithGil acquire(thread_);
-  scratch_.push_back(empty({static_cast<std::int64_t>(bytes)}, DType::uint8));
-  return torch_.borrow(scratch_.back())->data;
+  held_.push_back(empty({static_cast<std::int64_t>(bytes)}, DType::uint8));
+  return torch_.borrow(held_.back())->data;
 }
 
 }  // namespace wootz::python::aten

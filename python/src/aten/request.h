@@ -11,6 +11,11 @@ namespace wootz::python::aten {
 
 inline constexpr Reason odd_arguments = "unusual or invalid arguments";
 
+/// A weight that is mapped from a file may start at any byte.
+inline bool is_aligned(const View& x) {
+  return reinterpret_cast<std::uintptr_t>(x.data) % size_of(x.dtype) == 0;
+}
+
 /// One call that PyTorch's dispatcher offers. An operator reads the arguments, and either computes
 /// the result or declines. Declining throws nothing, since PyTorch's kernel then has to run too.
 class Request final : private ScratchAllocator {
@@ -26,6 +31,7 @@ class Request final : private ScratchAllocator {
   /// These decline what is empty or unreadable, and then give an empty view.
   View view(nb::handle tensor);
   View floats(nb::handle tensor);
+  View aligned_floats(nb::handle tensor);  ///< Of a copy, if need be.
 
   /// The first reason stays. Each returns whether the call can still be taken.
   bool require(bool condition, Reason otherwise);
@@ -37,10 +43,9 @@ class Request final : private ScratchAllocator {
   Reason reason() const { return reason_; }
 
   bool on_gpu() const { return device_.kind == Device::Kind::cuda; }
-  Processor processor() const;
 
-  /// What PyTorch's settings allow for operands of this type, in "matmul" or "conv".
-  Precision precision(DType dtype, const char* family);
+  /// With the precision that PyTorch allows for operands of this type, in "matmul" or "conv".
+  Setting setting(DType dtype, const char* family);
 
   /// A new tensor on the operands' device.
   nb::object empty(const Dims& shape, const Dims& strides, DType dtype) const;
@@ -59,6 +64,8 @@ class Request final : private ScratchAllocator {
   }
 
  private:
+  Processor processor() const;
+  Precision precision(DType dtype, const char* family);
   Context begin();
   void* allocate(std::size_t bytes, Device device, void* stream) override;
   void release(void* /*block*/, Device /*device*/, void* /*stream*/) noexcept override {}
@@ -69,7 +76,7 @@ class Request final : private ScratchAllocator {
   Device device_;
   bool follows_rules_;
   Reason reason_ = nullptr;
-  std::vector<nb::object> scratch_;
+  std::vector<nb::object> held_;  ///< Scratch memory and copies.
   PyThreadState* thread_ = PyThreadState_Get();
 };
 

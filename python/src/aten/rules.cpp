@@ -1,10 +1,202 @@
+// The first rule that applies gives the reason. bench/survey_rules.py measures each of them, and
+// docs/performance.md has its figures. Delete a rule when its calls are no longer slower.
+
 #include "aten/rules.h"
 
-namespace wootz::python::aten {
+#include <algorithm>
 
-Reason why_slower(const Product& /*p*/) { return nullptr; }
-Reason why_slower(const GroupedProduct& /*p*/) { return nullptr; }
-Reason why_slower(const Convolution& /*p*/) { return nullptr; }
-Reason why_slower(const Attention& /*p*/) { return nullptr; }
+namespace wootz::python::aten {
+namespace {
+
+using enum Processor;
+
+constexpr double kilo = 1 << 10;
+constexpr double mega = 1 << 20;
+constexpr double giga = 1 << 30;
+
+constexpr Reason untimed = "not yet timed on this kind of processor";
+
+template <class Problem>
+struct Rule {
+  Reason reason;
+  bool (*applies)(const Problem&);
+};
+
+template <class Problem, std::size_t count>
+Reason first_of(const Rule<Problem> (&rules)[count], const Problem& problem) {
+  const auto* found =
+      std::ranges::find_if(rules, [&](auto& rule) { return rule.applies(problem); });
+  return found == std::end(rules) ? nullptr : found->reason;
+}
+
+bool on_gpu(const Setting& s) { return s.processor >= other_gpu; }
+bool is_float32(const Setting& s) { return s.dtype == DType::float32; }
+bool is_tf32(const Setting& s) { return s.precision == Precision::tf32; }
+bool has_many_threads(const Setting& s) { return s.threads > 4; }
+
+// Else PyTorch emulates the type, and is several times slower than Wootz at nearly everything.
+bool cpu_has_type(const Setting& s) {
+  return is_float32(s) || s.processor >= (s.dtype == DType::bfloat16 ? avx512_bf16 : amx);
+}
+
+// Newer processors with AMX multiply float16 on it, and Wootz does not.
+bool is_untimed_cpu(const Setting& s) {
+  return s.processor == other_cpu || (s.processor == amx && s.dtype == DType::float16);
+}
+
+double products(const Product& p) { return 1.0 * p.batch * p.m * p.n * p.k; }
+double results(const Product& p) { return 1.0 * p.batch * p.m * p.n; }
+std::int64_t narrow_side(const Product& p) { return std::min(p.m, p.n); }
+
+// cuBLAS needs rows of whole 16 bytes for its fast kernels.
+bool has_whole_lines(const Product& p) {
+  const std::int64_t lines = p.n | (p.a_transposed ? p.m : p.k) | (p.b_transposed ? p.k : p.n);
+  return lines * size_of(p.dtype) % 16 == 0;
+}
+
+// To leave a call costs 5 microseconds of host time, so the GPU's rules spare the smallest.
+constexpr Rule<Product> gpu_products[] = {
+    {untimed, [](const Product& p) { return p.processor == other_gpu && has_whole_lines(p); }},
+    {"slower: a deep product of about one wave of tiles",
+     [](const Product& p) {
+       return !is_float32(p) && has_whole_lines(p) && narrow_side(p) > 64 && p.k >= 1024 &&
+              results(p) >= mega / 2 && results(p) < 4 * mega && products(p) >= 2 * giga;
+     }},
+    {"slower: TF32 with an operand that is not contiguous along K",
+     [](const Product& p) {
+       return is_tf32(p) && has_whole_lines(p) && (p.a_transposed || !p.b_transposed) &&
+              products(p) >= giga / 4;
+     }},
+};
+
+constexpr Rule<Product> cpu_products[] = {
+    {untimed, [](const Product& p) { return is_untimed_cpu(p); }},
+    {"slower: a batch of small matrices",
+     [](const Product& p) { return p.batch > 1 && products(p) / p.batch < 4 * mega; }},
+    {"slower: a tiny product",
+     [](const Product& p) { return is_float32(p) && products(p) < 64 * kilo; }},
+    {"slower: float32 beside MKL on Intel, but for a few rows on a large matrix",
+     [](const Product& p) {
+       return is_float32(p) && p.is_intel &&
+              (narrow_side(p) > 32 || products(p) < p.threads * mega);
+     }},
+    {"slower: a large result with a short K",
+     [](const Product& p) {
+       return p.k <= 128 && results(p) >= 128 * kilo && (p.k <= 32 || !is_float32(p));
+     }},
+    {"slower: bfloat16 with many rows, without AMX",
+     [](const Product& p) {
+       return p.processor == avx512_bf16 && !is_float32(p) && narrow_side(p) > 32;
+     }},
+    {"slower: bfloat16 on many threads, but for a few rows",
+     [](const Product& p) { return !is_float32(p) && has_many_threads(p) && narrow_side(p) > 8; }},
+};
+
+// Only for bfloat16 on Hopper and later has PyTorch a kernel. Otherwise it loops over the groups.
+constexpr Rule<GroupedProduct> grouped_products[] = {
+    {untimed,
+     [](const GroupedProduct& p) {
+       return is_untimed_cpu(p) || (p.processor == other_gpu && p.dtype == DType::bfloat16);
+     }},
+    {"slower: sorted rows, whose groups Wootz would find again",
+     [](const GroupedProduct& p) {
+       return p.processor == hopper && p.dtype == DType::bfloat16 && p.splits_rows;
+     }},
+    {"slower: groups along K that are short, or on a CPU",
+     [](const GroupedProduct& p) {
+       return !p.splits_rows &&
+              (on_gpu(p) ? p.dtype == DType::bfloat16 && p.k < 512 : cpu_has_type(p));
+     }},
+};
+
+std::int64_t output_pixels(const Convolution& c) {
+  std::int64_t pixels = c.pixels;
+  for (int axis = 0; axis < c.axes; ++axis) pixels /= c.stride;
+  return pixels;
+}
+
+bool is_small_pointwise(const Convolution& c) {
+  return c.taps == 1 && c.groups == 1 && 1.0 * c.pixels * (c.channels + c.filters) < mega;
+}
+
+bool cuts_patches(const Convolution& c) { return c.axes > 1 && c.stride >= 8; }
+
+constexpr Rule<Convolution> gpu_convolutions[] = {
+    {untimed, [](const Convolution& c) { return c.processor == other_gpu; }},
+    {"slower: a transposed convolution", [](const Convolution& c) { return c.transposed; }},
+    {"slower: channels first",
+     [](const Convolution& c) {
+       return !c.channels_last && !is_small_pointwise(c) && !cuts_patches(c);
+     }},
+    {"slower: a small or float32 depthwise convolution without a bias",
+     [](const Convolution& c) {
+       return c.groups == c.channels && !c.has_bias &&
+              (is_float32(c) || 1.0 * c.pixels * c.channels < mega / 2);
+     }},
+};
+
+constexpr Rule<Convolution> cpu_convolutions[] = {
+    {untimed, [](const Convolution& c) { return is_untimed_cpu(c); }},
+    {"slower: a transposed convolution", [](const Convolution& c) { return c.transposed; }},
+    {"slower: groups, or few channels or filters",
+     [](const Convolution& c) { return c.groups > 1 || std::min(c.channels, c.filters) < 8; }},
+    {"slower: channels first",
+     [](const Convolution& c) {
+       const bool has_amx = c.processor == amx && !is_float32(c);
+       return !c.channels_last && !has_amx && (c.taps > 1 || c.stride > 1);
+     }},
+    {"slower: bfloat16 on many pixels",
+     [](const Convolution& c) {
+       return c.channels_last && !is_float32(c) &&
+              output_pixels(c) >= (c.processor == amx ? 2048 : 256);
+     }},
+};
+
+double scores(const Attention& a) { return 1.0 * a.heads * a.queries * a.keys; }
+
+constexpr Rule<Attention> gpu_attention_calls[] = {
+    {untimed, [](const Attention& a) { return a.processor == other_gpu && a.is_cudnn; }},
+    {"slower: float32 with heads over 128",
+     [](const Attention& a) { return is_float32(a) && a.head_size > 128; }},
+    {"slower: many queries on a few keys",
+     [](const Attention& a) {
+       return !is_float32(a) && a.keys < 128 && a.heads * a.queries >= 256 * kilo &&
+              a.queries >= 1024;
+     }},
+};
+
+constexpr Rule<Attention> cpu_attention_calls[] = {
+    {untimed, [](const Attention& a) { return is_untimed_cpu(a); }},
+    {"slower: bfloat16 beside AMX",
+     [](const Attention& a) { return a.processor == amx && !is_float32(a); }},
+    {"slower: float32 with a few queries for each head of keys",
+     [](const Attention& a) {
+       return is_float32(a) &&
+              (a.queries == 1 ? !a.shares_keys : a.queries <= 16 && a.keys <= 16 && a.heads > 8);
+     }},
+    {"slower: float32 on many threads",
+     [](const Attention& a) {
+       return is_float32(a) && has_many_threads(a) && a.queries > 1 &&
+              scores(a) * a.head_size >= 32 * mega;
+     }},
+};
+
+}  // namespace
+
+Reason why_slower(const Product& p) {
+  if (on_gpu(p)) return first_of(gpu_products, p);
+  return cpu_has_type(p) || is_untimed_cpu(p) ? first_of(cpu_products, p) : nullptr;
+}
+
+Reason why_slower(const GroupedProduct& p) { return first_of(grouped_products, p); }
+
+Reason why_slower(const Convolution& c) {
+  if (on_gpu(c)) return first_of(gpu_convolutions, c);
+  return cpu_has_type(c) || is_untimed_cpu(c) ? first_of(cpu_convolutions, c) : nullptr;
+}
+
+Reason why_slower(const Attention& a) {
+  return on_gpu(a) ? first_of(gpu_attention_calls, a) : first_of(cpu_attention_calls, a);
+}
 
 }  // namespace wootz::python::aten

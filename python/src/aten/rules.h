@@ -14,10 +14,16 @@ using Reason = const char*;
 /// The CPUs come in the order of their instruction sets.
 enum class Processor { other_cpu, avx2, avx512, avx512_bf16, amx, other_gpu, hopper };
 
-struct Product {
+/// What every rule may ask about.
+struct Setting {
   Processor processor;
+  bool is_intel;  ///< PyTorch's BLAS is MKL, which is at its best there.
+  int threads;
   DType dtype;
   Precision precision;
+};
+
+struct Product : Setting {
   std::int64_t batch;
   std::int64_t m;
   std::int64_t n;
@@ -26,37 +32,30 @@ struct Product {
   bool b_transposed;  ///< As a linear layer's weight is.
 };
 
-struct GroupedProduct {
-  Product whole;
-  std::int64_t groups;
+struct GroupedProduct : Product {
   bool splits_rows;  ///< Else the groups divide K.
 };
 
-struct Convolution {
-  Processor processor;
-  DType dtype;
-  Precision precision;
+struct Convolution : Setting {
   int axes;
   std::int64_t pixels;  ///< Of the input, over the whole batch.
   std::int64_t channels;
   std::int64_t filters;
   std::int64_t groups;
   std::int64_t taps;
-  std::int64_t stride;  ///< The largest of any axis, as is the dilation.
-  std::int64_t dilation;
+  std::int64_t stride;  ///< The largest of any axis.
+  bool has_bias;        ///< On a GPU, PyTorch adds it in a pass of its own.
   bool transposed;
   bool channels_last;
 };
 
-struct Attention {
-  Processor processor;
-  DType dtype;
-  Precision precision;
+struct Attention : Setting {
   std::int64_t heads;  ///< Over the whole batch.
   std::int64_t queries;
   std::int64_t keys;
   std::int64_t head_size;
-  bool masked;
+  bool shares_keys;  ///< Between several heads of queries.
+  bool is_cudnn;     ///< Whether that is the kernel that PyTorch chose.
 };
 
 Reason why_slower(const Product& product);

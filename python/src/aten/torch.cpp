@@ -41,6 +41,13 @@ nb::object Torch::empty(const Dims& shape, const Dims& strides, DType type, Devi
   }
 }
 
+std::int64_t Torch::convolution_settings() const {
+  auto settings = nb::cast<std::int64_t>(get_num_threads());
+  for (const nb::object& flag : convolution_flags_)
+    settings = 2 * settings + (flag().is(Py_True) ? 1 : 0);
+  return settings;
+}
+
 void* Torch::current_stream(int gpu) const { return dlpack::current_stream(*api_, gpu); }
 
 }  // namespace wootz::python::aten

@@ -14,7 +14,10 @@ class Torch {
   /// The first call throws if this version of PyTorch lacks a part.
   static const Torch& get();
 
-  bool is_tensor(nb::handle value) const { return nb::isinstance(value, tensor_type_); }
+  bool is_tensor(nb::handle value) const {
+    return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) !=
+           0;
+  }
   bool has_names(nb::handle tensor) const;
 
   /// Empty for a type or a rank that a view cannot describe.
@@ -24,11 +27,15 @@ class Torch {
   nb::object empty(const Dims& shape, const Dims& strides, DType dtype, Device device) const;
   void* current_stream(int gpu) const;
 
+  /// A number that changes with each setting by which PyTorch chooses a library for a convolution.
+  std::int64_t convolution_settings() const;
+
   nb::module_ module = nb::module_::import_("torch");
   nb::object internals = module.attr("_C");
   nb::object empty_like = module.attr("empty_like");
   nb::object get_num_threads = module.attr("get_num_threads");
   nb::object fp32_precision = internals.attr("_get_fp32_precision_getter");
+  nb::object cudnn_enabled = internals.attr("_get_cudnn_enabled");
 
  private:
   Torch();
@@ -40,6 +47,9 @@ class Torch {
   nb::object empty_on_gpu_ = internals.attr("_dynamo").attr("guards").attr("_empty_strided_cuda");
   nb::object enter_gpu_ = nb::getattr(internals, "_cuda_exchangeDevice", nb::none());
   nb::object leave_gpu_ = nb::getattr(internals, "_cuda_maybeExchangeDevice", nb::none());
+  std::array<nb::object, 4> convolution_flags_{cudnn_enabled, internals.attr("_get_mkldnn_enabled"),
+                                               internals.attr("_get_cudnn_deterministic"),
+                                               internals.attr("_get_deterministic_algorithms")};
   const dlpack::ExchangeApi* api_ = dlpack::exchange_api(tensor_type_());
   std::array<nb::object, all_dtypes.size()> dtypes_;
 };

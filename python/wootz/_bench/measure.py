@@ -81,7 +81,7 @@ def compile_variants(workloads: Sequence[Workload], machine: Machine) -> None:
     library.free_memory()
 
 
-def describe(error: Exception) -> str:
+def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 

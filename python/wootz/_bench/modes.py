@@ -88,8 +88,8 @@ def run_overheads(args: Namespace) -> int:
         from wootz._bench import torch_overheads
 
         in_pytorch = torch_overheads.host_seconds(machine, dtype)
-    for name, seconds in in_pytorch.items():
-        ours, stock = seconds[WOOTZ], seconds["stock"]
+    for name, pair in in_pytorch.items():
+        ours, stock = pair[WOOTZ], pair["stock"]
         print(f"{name}: {report.duration(ours)}, {ours / stock:.2f} times stock PyTorch's")
     first = overheads.first_call_seconds(dtype) if machine.device == "gpu" else {}
     for variant, seconds in first.items():

@@ -40,8 +40,8 @@ def host_seconds(machine: Machine, dtype: str) -> dict[str, dict[str, float]]:
     randn = partial(torch.randn, device=device, dtype=getattr(torch, DTYPES[dtype]))
     x, bias, heads = randn(side, side), randn(side), randn(1, 2, side, 64)
     image, filters = (
-        randn(count, 3, 3, side).permute(0, 3, 1, 2) for count in (1, side)
-    )  # Channels last.
+        randn(*shape).permute(0, 3, 1, 2) for shape in [(4, 32, 32, 32), (32, 3, 3, 32)]
+    )
     weight, exact = randn(side, side, requires_grad=True), x.double()
     calls: dict[str, Callable[[], object]] = {
         "mm": partial(torch.mm, x, x),
@@ -51,7 +51,10 @@ def host_seconds(machine: Machine, dtype: str) -> dict[str, dict[str, float]]:
             functional.linear(x, weight, bias), weight, x
         ),
         "attention": partial(functional.scaled_dot_product_attention, heads, heads, heads),
-        "conv2d": partial(functional.conv2d, image, filters),
+        "conv2d, channels last": partial(functional.conv2d, image, filters),
+        "conv2d, channels first": partial(
+            functional.conv2d, image.contiguous(), filters.contiguous()
+        ),
         "mm of float64, left to PyTorch": partial(torch.mm, exact, exact),
     }
     cases: dict[str, dict[str, Contender]] = {

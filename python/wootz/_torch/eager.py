@@ -32,7 +32,7 @@ def _with_gradients(name: str) -> Callable[..., Any]:
     members = {"forward": staticmethod(forward), "backward": staticmethod(differentiate)}
     function: Any = type(f"wootz_{name}", (torch.autograd.Function,), members)
     # The Python half of `apply` serves only torch.func, whose tensors never get here.
-    apply = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    apply = super(torch.autograd.Function, function).apply
     return lambda *arguments: apply(*arguments[:-4], *arguments[-3:-1])
 
 
@@ -60,7 +60,7 @@ def _eager(name: str, declared_as: str | None = None) -> Callable[..., Any]:
 
 
 def _autocast(x: Any) -> Any:
-    device = x.device.type if isinstance(x, Tensor) else None
+    device = x.device.type if isinstance(x, Tensor) else ""
     is_cast = device in ("cpu", "cuda") and torch.is_autocast_enabled(device)
     return autocast_operand(x, device) if is_cast else x
 

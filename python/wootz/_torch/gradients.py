@@ -79,7 +79,7 @@ def _summed_product(x: Tensor, y: Tensor, like: Tensor, precision: str) -> Tenso
         x = x.movedim(summed, list(range(first, rank - 1))).flatten(first)
         y = y.movedim(summed, list(range(first - 1, rank - 2))).flatten(first - 1, -2)
     is_plain = not any(map(torch._C._dispatch_isTensorSubclassLike, (x, y)))
-    multiply = wootz.matmul if is_plain else _ops.matmul
+    multiply: Any = wootz.matmul if is_plain else _ops.matmul
     product: Tensor = multiply(x, y, out_dtype=like.dtype, precision=precision)
     return product.reshape(like.shape)
 

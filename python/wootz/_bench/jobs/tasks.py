@@ -147,7 +147,7 @@ class Prefill(GraphTask):
     def __post_init__(self) -> None:
         # During a capture, some versions of "sdpa" get a mask array, and so lose the flash kernel.
         # A name without a mask function gets none, which is right for a prompt without padding.
-        interface = transformers.AttentionInterface
+        interface: Any = transformers.AttentionInterface
         interface.register("sdpa_unmasked", interface()["sdpa"])
         self.model.set_attn_implementation("sdpa_unmasked")
 
@@ -163,7 +163,7 @@ class Decoding(GraphTask):
     def __post_init__(self) -> None:
         ids = self.inputs["input_ids"]
         self.last = ids[:, -1:]
-        self.cache = transformers.StaticCache(self.model.config, max_cache_len=ids.shape[1])
+        self.cache: Any = transformers.StaticCache(self.model.config, max_cache_len=ids.shape[1])
         with torch.no_grad():
             self.model(ids[:, :-1], past_key_values=self.cache, logits_to_keep=1)
 
@@ -171,7 +171,7 @@ class Decoding(GraphTask):
     def step(self) -> Any:
         logits = self.model(self.last, past_key_values=self.cache).logits
         for layer in self.cache.layers:
-            layer.cumulative_length.sub_(1)  # type: ignore[attr-defined]
+            layer.cumulative_length.sub_(1)
         return logits
 
 
