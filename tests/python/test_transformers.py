@@ -7,8 +7,11 @@ import torch
 import transformers
 from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
+from transformers.masking_utils import create_causal_mask
 
+import architectures
 import wootz.torch
+from wootz._torch.hugging_face import attention
 
 SIZES = {
     "vocab_size": 64,
@@ -47,7 +50,7 @@ def pair(kind, auto=transformers.AutoModelForCausalLM, **sizes):
         if name.endswith("bias"):
             torch.nn.init.normal_(parameter, std=0.2)
     ours.load_state_dict(stock.state_dict())
-    return stock, wootz.torch.accelerate(ours)
+    return stock, ours
 
 
 def prompts(padded):
@@ -153,13 +156,54 @@ def test_static_decoding_reads_no_value_on_the_host(context):
             assert logits.shape == (2, length, 64)
 
 
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *("llama", "bert", "bart", "vit", "whisper", "wav2vec2", "clip", "llava", "paligemma"),
+        *("pegasus_x", "splinter", "deepseek_v4", "doge", "umt5"),  # They need eager's masks.
+        "gemma4_text",  # It drops queries before its layers that share keys.
+        *("deepseek_v32", "minimax_m3_vl_text"),  # They pick keys.
+        "inkling2_text",  # It has a sink for each query.
+        "deepseek_vl_hybrid",  # One of its parts has attention of its own.
+    ],
+)
+def test_an_architecture_equals_eager(kind):
+    if kind not in transformers.CONFIG_MAPPING:
+        pytest.skip("this version of transformers lacks it")
+    verdict, remark = architectures.compare(kind)
+    assert verdict == "equal", remark
+
+
+def test_the_name_can_be_set_after_loading():
+    _, model, results = architectures.reference("minimax_m3_vl_text", "")
+    model.set_attn_implementation("wootz")
+    run, expected = results["40 tokens, 3 of padding"]
+    assert architectures.distance(architectures.seeded(run, copy.deepcopy(model)), expected) < 1e-3
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("change", [lambda mask: mask, copy.deepcopy])
+def test_an_edited_mask_is_obeyed(mode, change):
+    stock, ours = pair("qwen3_moe")
+    ids, padding = prompts(True)
+    with mode():
+        embeddings = ours.model.embed_tokens(ids)
+        mask = change(create_causal_mask(ours.config, embeddings, padding, None))
+        mask[:, :, :5, :5] = True
+        stock.set_attn_implementation("sdpa")
+        assert_close(ours(ids, mask).logits, stock(ids, mask).logits, **CLOSE)
+
+
+def test_asking_for_weights_warns(monkeypatch):
+    warnings = []
+    monkeypatch.setattr(attention._logger, "warning_once", warnings.append)
+    pair("qwen3_moe")[1](prompts(False)[0], output_attentions=True)
+    assert 'use attn_implementation="eager"' in warnings[0]
+
+
 def test_what_attention_cannot_do_is_refused():
-    ids = prompts(False)[0]
     _, dropping = pair("gemma2", **SIZES, attention_dropout=0.1)
     with pytest.raises(ValueError, match=r"no dropout, and got 0.1; call model.eval"):
-        dropping.train()(ids)
-    with pytest.raises(ValueError, match="Gemma2Attention passes block_indices"):
-        dropping.eval()(ids, block_indices=ids)
-    _, bloom = pair("bloom", vocab_size=64, hidden_size=16, n_layer=1, n_head=2)
-    with pytest.raises(ValueError, match="modeling_bloom does not use transformers' Attention"):
-        bloom(ids)
+        dropping.train()(prompts(False)[0])
+    with pytest.raises(ValueError, match=r"BloomForCausalLM does not use.*wootz\.torch\.enable"):
+        pair("bloom", vocab_size=64, hidden_size=16, n_layer=1, n_head=2)

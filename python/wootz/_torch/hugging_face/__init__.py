@@ -1,0 +1,1 @@
+"""What `wootz._torch.transformers` registers."""

@@ -1,0 +1,40 @@
+"""`experts_implementation="wootz"`."""
+
+from typing import Any
+
+from torch import Tensor
+
+import wootz
+
+
+def _project(module: Any, name: str, x: Tensor, ids: Tensor) -> Any:
+    weights = getattr(module, name)
+    weights = weights if module.is_transposed else weights.mT
+    if not module.has_bias:
+        return wootz.gather_mm(x, weights, None, ids)
+    bias = getattr(module, f"{name}_bias").unsqueeze(1)
+    return wootz.gather_mm(x, weights, None, ids, c=bias, c_indices=ids)
+
+
+def experts(
+    module: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
+) -> Tensor:
+    """For each of T tokens, the weighted sum of its experts' results. Nothing is sorted here."""
+    ids = top_k_index
+    if getattr(module, "_is_expert_parallel", True):  # Older versions do not say.
+        ids = ids.masked_fill(ids >= module.num_experts, -1)  # Another rank's experts.
+    tokens, top_k = ids.shape
+    first = "gate_up_proj" if module.has_gate else "up_proj"
+    hidden = _project(module, first, hidden_states[:, None, None], ids).flatten(0, 2)
+    hidden = module._apply_gate(hidden) if module.has_gate else module.act_fn(hidden)
+    hidden = hidden.view(tokens, top_k, 1, hidden.shape[-1])
+    weights = top_k_weights[:, :, None, None]
+    if getattr(module, "has_post_expert_norm", False):
+        rows = _project(module, "down_proj", hidden, ids).flatten(0, 2)
+        rows = module._apply_post_expert_norm(rows, ids.flatten().clamp(min=0))
+        results = rows.view(tokens, top_k, 1, rows.shape[-1]) * weights
+    elif module.has_bias or hidden.shape[-1] > hidden_states.shape[-1]:
+        results = _project(module, "down_proj", hidden, ids) * weights
+    else:  # Weighting the narrower side moves less memory.
+        results = _project(module, "down_proj", (hidden * weights).to(hidden.dtype), ids)
+    return results.sum((1, 2)).to(hidden_states.dtype)  # type: ignore[no-any-return]
