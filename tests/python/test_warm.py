@@ -12,8 +12,11 @@ import transformers
 
 import wootz
 import wootz.torch
+from harness import in_new_process
 from wootz import _core
 from wootz._cli import main
+from wootz._torch import dispatch
+from wootz._warm import enabled
 from wootz._warm.calls import Call, replay
 from wootz._warm.interpolation import calls_at_every_size
 from wootz._warm.tracing import describe
@@ -79,11 +82,14 @@ def sources_of_real_calls(run):
             "matmul",
             "addmm",
             "gather_mm",
-            "conv_general",
+            "conv",
             "scaled_dot_product_attention",
         ):
-            patch.setattr(_core, name, partial(noting, name, getattr(_core, name)))
-        run()
+            for module in _core, dispatch:
+                patch.setattr(module, name, partial(noting, name, getattr(module, name)))
+        patch.setattr(enabled, "_are_taken", lambda *tensors: True)
+        with enabled.as_enabled():
+            run()
     return _core.dry_run("h100", lambda: [replay(call) for call in calls])
 
 
@@ -169,7 +175,7 @@ def test_every_kind_of_operator_is_planned(warmed):
     assert "Hopper" not in text
 
 
-LINEAR = wootz.torch.accelerate(torch.nn.Linear(4, 4))
+LINEAR = torch.nn.Linear(4, 4)
 X = torch.ones(4, 4)
 
 
@@ -180,9 +186,9 @@ X = torch.ones(4, 4)
         ((LINEAR, X), {"max_tokens": 8}, "inputs are of one size"),
         ((LINEAR, X), {"dtype": "float16"}, "dtype is for a named model"),
         ((LINEAR, X), {"jobs": 0}, "jobs is 0"),
-        ((LINEAR, X[:, :3]), {}, "does not run on meta tensors.*must share K"),
-        ((LINEAR,), {"max_tokens": 8}, "pass the inputs of this WootzLinear"),
-        ((torch.nn.Linear(4, 4), X), {}, "never calls Wootz"),
+        ((LINEAR, X[:, :3]), {}, "does not run on meta tensors.*same reduction dim"),
+        ((LINEAR,), {"max_tokens": 8}, "pass the inputs of this Linear"),
+        ((torch.nn.ReLU(), X), {}, "never calls Wootz"),
         ((Calling(lambda x: x.sum().item()), X), {}, "depends on its weights or its activations"),
         (("./absent",), {"max_tokens": 8}, "'./absent' is neither a folder"),
         (("model",), {}, "max_tokens is None"),
@@ -208,6 +214,26 @@ def test_the_command_warms_a_folder_and_refuses_other_models(warmed, tmp_path, c
     )
     assert main(command) == 2
     assert "wootz warm: the inputs of a ViTModel are not known" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "cause"),
+    [
+        ('"vocab_size": 96', '"vocab_size": "64"', "vocab_size"),
+        ('"dtype": "bfloat16"', '"torch_dtype": "auto"', "auto"),
+        ('"intermediate_size": 192', '"intermediate_size": -1', "negative"),
+        ('"hidden_act": "silu"', '"hidden_act": "sliu"', "sliu"),
+        ("{", "\ufeff{", "BOM"),
+        ("{", "[", "line 2"),
+    ],
+)
+def test_an_edited_config_is_refused_with_its_cause(before, after, cause, warmed, tmp_path, capsys):
+    text = SLIDING.to_json_string()
+    assert before in text
+    (tmp_path / "config.json").write_text(text.replace(before, after, 1))
+    assert main(["warm", str(tmp_path), "--card", "l4", "--max-tokens", "2"]) == 2
+    message = capsys.readouterr().err
+    assert all(part in message for part in (str(tmp_path), "config.json", cause)), message
 
 
 def test_the_cache_is_shown_and_cleared_of_its_entries_alone(nvrtc, tmp_path):
@@ -250,3 +276,36 @@ print("compiled", _core.compiled_count(), "loaded", _core.cuda_info()["loaded_ke
     output = python("-c", serve, tmp_path / "model", cache=moved)
     moved.chmod(0o755)
     assert re.search(r"compiled 0 loaded [1-9]", output), output
+
+
+def stock_model():
+    layers = torch.nn.Conv2d(16, 128, 3), torch.nn.Flatten(2), Calling(lambda x: x.permute(2, 0, 1))
+    block = torch.nn.TransformerEncoderLayer(128, 2, 256)
+    model = torch.nn.Sequential(*layers, block).to(
+        torch.bfloat16, memory_format=torch.channels_last
+    )
+    return model.eval(), torch.randn(2, 18, 18, 16).bfloat16().permute(0, 3, 1, 2)
+
+
+def test_stock_layers_are_warmed_as_enable_runs_them(warmed):
+    model, x = stock_model()
+    wootz.warm(model, x, card="h100")
+    assert all(part in "".join(warmed) for part in ("kernels/conv/", "Attention", "Gemm"))
+    assert warmed == sources_of_real_calls(lambda: model(x))
+
+
+def compiled_after_warming():
+    model, x = stock_model()
+    wootz.warm(model, x)
+    before = _core.compiled_count()
+    with wootz.torch.enable(), torch.no_grad():
+        model.cuda()(x.cuda())
+    on_wootz = {row.operator for row in wootz.torch.report().rows if row.reason is None}
+    return _core.compiled_count() - before, len(on_wootz)
+
+
+@pytest.mark.gpu
+def test_a_warmed_module_compiles_nothing_under_enable(tmp_path):
+    compiled, operators = in_new_process(compiled_after_warming, WOOTZ_CACHE_DIR=str(tmp_path))
+    assert compiled == 0
+    assert operators >= 3 or _core.cuda_info()["devices"][0]["code_path"] != "hopper"

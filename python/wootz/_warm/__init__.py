@@ -38,8 +38,8 @@ def warm(
 
     Args:
         model: A Hugging Face name or folder, whose linear layers, attention and experts are all
-            taken to be on Wootz. Or a `torch.nn.Module` on any device, taken as it is and left
-            unchanged.
+            taken to be on Wootz. Or a `torch.nn.Module` on any device, taken as it runs under
+            `wootz.torch.enable()`, and left unchanged.
         inputs: The module's input: a tensor, a tuple of arguments or a dict of keywords. Or a
             function `inputs(batch, tokens)` that gives one. transformers' decoders and encoders of
             text need none, and are warmed for prefill and decoding, with and without padding.
@@ -75,7 +75,7 @@ def warm(
     runs = _runs(model, inputs, dtype, max_tokens, static_cache)
     sources = _needed_sources(runs, card, max_batch, max_tokens, bar)
     if not sources:
-        raise ValueError("warm: the model never calls Wootz; pass wootz.torch.accelerate(model)")
+        raise ValueError("warm: the model never calls Wootz, or an operator that Wootz takes")
     compiled = _compile(sources, architecture, jobs, bar)
     return Warmed(card, nvrtc, _core.cache_directory(), len(sources), compiled)
 

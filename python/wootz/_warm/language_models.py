@@ -3,38 +3,46 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
+from json import JSONDecodeError
 from typing import Any
 
 import torch
 import transformers
 
-import wootz.torch
+import wootz.torch  # noqa: F401
+from wootz._torch.hugging_face.support import is_refused
 
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 _CACHE_NAMES = "cache", "cache_params", "past_key_values"  # It varies with the model and version.
 
 
 def from_config(name: str, dtype: str | None) -> Any:
-    """With its layers, its attention and its experts on Wootz."""
+    """With its attention and its experts on Wootz."""
+    # What transformers raises for a bad field varies with the field and the version.
     try:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError) as error:
+    except Exception as error:
+        cause = error.__context__ if isinstance(error.__context__, JSONDecodeError) else error
         raise ValueError(
             f"warm: {name!r} is neither a folder with a usable config.json nor a model that the "
-            f"hub gives: {error}"
+            f"hub gives: {cause}"
         ) from error
     stored = str(config.dtype or torch.float32).removeprefix("torch.")
     if (dtype or stored) not in _DTYPES:
         raise ValueError(f"warm: the type is {dtype or stored}; use float32, float16 or bfloat16")
     if getattr(config, "quantization_config", None):
         raise ValueError(f"warm: {name} is quantised, and Wootz has no kernels for such weights")
-    architecture = getattr(transformers, (config.architectures or [""])[0], None)
-    build = getattr(architecture, "_from_config", transformers.AutoModelForCausalLM.from_config)
-    with torch.device("meta"):
-        model = build(config, dtype=_DTYPES[dtype or stored], attn_implementation="wootz")
+    try:
+        architecture = getattr(transformers, (config.architectures or [""])[0], None)
+        build = getattr(architecture, "_from_config", transformers.AutoModelForCausalLM.from_config)
+        attention = None if is_refused(config) else "wootz"
+        with torch.device("meta"):
+            model = build(config, dtype=_DTYPES[dtype or stored], attn_implementation=attention)
+    except Exception as error:
+        raise ValueError(f"warm: the config.json of {name!r} gives no model: {error}") from error
     if model._can_set_experts_implementation():
         model.set_experts_implementation("wootz")
-    return wootz.torch.accelerate(model).eval()
+    return model.eval()
 
 
 def runs(model: Any, max_tokens: int, static_cache: bool) -> list[Callable[[int, int], None]]:

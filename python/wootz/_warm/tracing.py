@@ -15,6 +15,7 @@ from wootz import _core
 from wootz._device_code import DeviceFunction
 from wootz._torch import dispatch
 from wootz._warm.calls import Call, Fused, Slot
+from wootz._warm.enabled import as_enabled
 from wootz._warm.meta_values import MetaValues
 
 # A call on meta tensors goes to one of these or, with users' code, to its namesake in `_core`.
@@ -75,7 +76,7 @@ def calls_of(run: Callable[[int, int], object], batch: int, tokens: int) -> list
         return patch.multiple(module, **functions)
 
     try:
-        with _patching, noted(dispatch), noted(_core), torch.no_grad(), MetaValues():
+        with _patching, noted(dispatch), noted(_core), torch.no_grad(), MetaValues(), as_enabled():
             run(batch, tokens)
     except Exception as error:
         raise ValueError(
@@ -88,7 +89,8 @@ def calls_of(run: Callable[[int, int], object], batch: int, tokens: int) -> list
 def _without_memory(x: Tensor) -> Tensor:
     storage = torch.empty(x.untyped_storage().nbytes() // x.itemsize, dtype=x.dtype, device="meta")
     meta = storage.as_strided(x.shape, x.stride(), x.storage_offset())
-    return nn.Parameter(meta, requires_grad=False) if isinstance(x, nn.Parameter) else meta
+    # Even without gradients, `requires_grad` decides how PyTorch folds a batch into a product.
+    return nn.Parameter(meta, x.requires_grad) if isinstance(x, nn.Parameter) else meta
 
 
 def meta_copy(model: nn.Module) -> nn.Module:
