@@ -44,7 +44,9 @@ def support_of(config: PreTrainedConfig) -> Support:
 
 @cache
 def _support_of_class(config_class: type) -> Support:
-    for parent in config_class.__mro__[: config_class.__mro__.index(PreTrainedConfig)]:
+    for parent in config_class.__mro__:
+        if parent is PreTrainedConfig or not issubclass(parent, PreTrainedConfig):
+            continue
         names = _names_in_its_code(parent)
         own = [
             x for x in names.values() if isinstance(x, type) and x.__module__ == names["__name__"]
@@ -63,10 +65,7 @@ def _support_of_class(config_class: type) -> Support:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _class_takes_short_masks(config_class: type) -> bool:
-    return (
-        not issubclass(config_class, PreTrainedConfig)
-        or _support_of_class(config_class).takes_short_masks
-    )
+    return _support_of_class(config_class).takes_short_masks
 
 
 def takes_short_masks(config: Any) -> bool:
@@ -151,4 +150,4 @@ def check_models_as_they_load() -> None:
             _keep_padding_in_masks(model)
 
     PreTrainedModel.get_correct_attn_implementation = choose_or_refuse  # type: ignore[assignment]
-    PreTrainedModel.post_init = finish_and_adapt  # type: ignore[method-assign,assignment]
+    PreTrainedModel.post_init = finish_and_adapt  # type: ignore[method-assign]
