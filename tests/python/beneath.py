@@ -67,10 +67,12 @@ def _result_or_error(function, arguments, keywords):
 def check_left_to_pytorch(function, *arguments, **keywords):
     """The same bits, or the same error."""
     stock, stock_error = _result_or_error(function, arguments, keywords)
-    with on_wootz():
-        result, error = _result_or_error(function, arguments, keywords)
-    assert error == stock_error
-    torch.testing.assert_close(result, stock, rtol=0, atol=0, equal_nan=True)
+    wootz.torch.report(clear=True)
+    for context in ignoring_speed, wootz.torch.enable:
+        with context():
+            result, error = _result_or_error(function, arguments, keywords)
+        assert error == stock_error
+        torch.testing.assert_close(result, stock, rtol=0, atol=0, equal_nan=True)
     assert all(row.reason for row in wootz.torch.report().rows)
 
 

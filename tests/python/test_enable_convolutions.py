@@ -53,6 +53,12 @@ def test_a_permuted_image_gives_pytorchs_memory_format(device):
             check("convolution", functional.conv2d, image, weight)
 
 
+def test_the_strides_of_single_elements_can_decide_the_format(device):
+    x, weight = torch.randn(2, 8, 1, 1, device=device), torch.randn(8, 8, 3, 3, device=device)
+    for strides in (8, 1, 8, 8), (8, 1, 1, 1), (8, 1, 0, 0), (8, 1, 8, 8):
+        check("convolution", functional.conv2d, x.as_strided(x.shape, strides), weight, padding=2)
+
+
 def test_training_uses_pytorchs_backward_pass(device):
     x, weight = (
         torch.randn(s, device=device).requires_grad_() for s in [(2, 8, 9, 9), (8, 8, 3, 3)]
@@ -80,6 +86,8 @@ def test_unusual_and_invalid_calls_stay_with_pytorch(device):
         ((x.double(), weight.double()), {}),
     ]:
         check_left_to_pytorch(functional.conv2d, *arguments, **options)
+    wide = torch.randn(8, 3, 3, 8, device=device).bfloat16().permute(0, 3, 1, 2)
+    check_left_to_pytorch(functional.conv2d, wide, wide, stride=0)
     check_left_to_pytorch(functional.conv_transpose2d, x, weight, output_padding=1)
     check_left_to_pytorch(functional.conv_transpose2d, x, weight, padding=5)
     check_left_to_pytorch(functional.conv1d, x[0, ..., :2].mT, weight[:, :2, 0], stride=0)

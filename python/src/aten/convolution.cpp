@@ -52,7 +52,7 @@ Dims integers(Request& request, Argument position, int axes) {
 bool pytorch_allows(const ConvTransposeOptions& options, bool transposed) {
   for (int axis = 0; axis < options.padding.size(); ++axis) {
     const std::int64_t extra = options.output_padding[axis];
-    if (options.padding[axis] < 0 || extra < 0 ||
+    if (options.stride[axis] < 1 || options.padding[axis] < 0 || extra < 0 ||
         extra >= (transposed ? options.stride[axis] : 1)) {
       return false;
     }
@@ -99,8 +99,9 @@ nb::object convolution(Request& request) {
                                .output_padding = integers(request, output_padding_argument, axes),
                                .groups = nb::cast<std::int64_t>(request.argument(groups_argument)),
                                .precision = setting.precision};
-  if (request.argument(bias_argument))
-    options.bias = request.aligned_floats(request.argument(bias_argument));
+  if (const nb::handle bias = request.argument(bias_argument)) {
+    options.bias = request.aligned_floats(bias);
+  }
   if (request.reason() != nullptr ||
       !request.require(pytorch_allows(options, transposed) &&
                            weight.shape[0] % options.groups == 0 &&
@@ -113,15 +114,15 @@ nb::object convolution(Request& request) {
   const std::int64_t channels = input.shape[axes + 1];
   const Convolution problem{
       setting,
-      /*axes=*/axes,
+      axes,
       /*pixels=*/element_count(input.shape) / channels,
-      /*channels=*/channels,
+      channels,
       /*filters=*/transposed ? weight.shape[1] * options.groups : weight.shape[0],
       /*groups=*/options.groups,
       /*taps=*/element_count(weight.shape) / (weight.shape[0] * weight.shape[1]),
       /*stride=*/*std::ranges::max_element(options.stride),
       /*has_bias=*/options.bias.has_value(),
-      /*transposed=*/transposed,
+      transposed,
       /*channels_last=*/axes > 1 && channels > 1 && input.strides[axes + 1] == 1};
   if (!request.require_speed(problem)) return {};
 

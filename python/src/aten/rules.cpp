@@ -56,7 +56,10 @@ bool has_whole_lines(const Product& p) {
 
 // To leave a call costs 5 microseconds of host time, so the GPU's rules spare the smallest.
 constexpr Rule<Product> gpu_products[] = {
-    {untimed, [](const Product& p) { return p.processor == other_gpu && has_whole_lines(p); }},
+    {untimed,
+     [](const Product& p) {
+       return p.processor == other_gpu && (is_float32(p) || has_whole_lines(p));
+     }},
     {"slower: a deep product of about one wave of tiles",
      [](const Product& p) {
        return !is_float32(p) && has_whole_lines(p) && narrow_side(p) > 64 && p.k >= 1024 &&
