@@ -1,9 +1,10 @@
 // What holds for every plan, whatever the cost model prefers.
 
-#include <algorithm>
 #include <limits>
+#include <map>
 
 #include "check.h"
+#include "cuda/gemm/cost.h"
 #include "cuda/problems.h"
 
 using namespace wootz;
@@ -43,16 +44,19 @@ Index elements_of_b(const GemmProblem& p) { return distinct_elements(p.b, p.batc
 
 }  // namespace
 
-TEST(every_problem_gets_one_of_its_candidates_on_every_card) {
+TEST(every_problem_gets_one_of_its_candidates_and_none_is_expected_to_be_faster) {
   Random random(1);
   for (int round = 0; round < 1000; ++round) {
     const GpuProperties gpu = random_card(random);
     const GemmProblem problem = random_problem(random);
-    const std::string chosen = to_string(plan_gemm(problem, gpu));
-    const auto is_chosen = [&](const GemmPlan& plan) { return to_string(plan) == chosen; };
-    if (!std::ranges::any_of(candidate_plans(problem, gpu), is_chosen)) {
-      fail(chosen + " is no candidate for " + describe(problem));
-    }
+    std::map<std::string, double> times;
+    for_each_candidate(problem, gpu, [&](const GemmSetup& setup) {
+      const double time = estimate_microseconds(setup);
+      require(std::isfinite(time) && time > 0, setup);
+      require(times.emplace(to_string(setup.plan), time).second, setup);
+    });
+    const double chosen = times.at(to_string(plan_gemm(problem, gpu)));
+    for (const auto& [name, time] : times) CHECK(chosen <= time);
   }
 }
 
