@@ -1,0 +1,5 @@
+foreach(program release_gather release_matmul)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE wootz)
+  wootz_test(${program} ${program})
+endforeach()
