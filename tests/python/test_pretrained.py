@@ -1,5 +1,7 @@
 """Pretrained models give the same answers on the CPU with Wootz as without it."""
 
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from torch.testing import assert_close
 
 import wootz.torch
+from beneath import on_wootz
 
 GREEDY = {"do_sample": False, "max_new_tokens": 10}
 
@@ -33,11 +36,14 @@ def load(auto, folder):
     return auto.from_pretrained(folder, dtype=torch.float32)
 
 
-def move_to_wootz(model):
-    wootz.torch.accelerate(model).set_attn_implementation("wootz")
-    assert model.config._attn_implementation == "wootz"
-    stock = {"Linear", "Conv1D", "Conv1d", "Conv2d"}
-    assert not stock & {type(layer).__name__ for layer in model.modules()}
+@contextmanager
+def moved_to_wootz(model):
+    """Every call must run there, whatever this processor's rules say."""
+    with on_wootz():
+        wootz.torch.accelerate(model).set_attn_implementation("wootz")
+        assert model.config._attn_implementation == "wootz"
+        yield
+    assert {row.reason for row in wootz.torch.report().rows} == {None}
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
@@ -55,9 +61,9 @@ def test_the_same_greedy_text_from_a_padded_batch(name):
 
     expected = continuations()
     assert len(expected[0].split()) > 4
-    move_to_wootz(model)
-    assert continuations() == expected
-    assert continuations(cache_implementation="static") == expected
+    with moved_to_wootz(model):
+        assert continuations() == expected
+        assert continuations(cache_implementation="static") == expected
 
 
 @torch.no_grad()
@@ -68,10 +74,10 @@ def test_vit_sees_the_same_in_a_photograph():
     image = Image.open(get_sample_data("grace_hopper.jpg", asfileobj=False)).resize((224, 224))
     pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1)[None] / 127.5 - 1
     expected = model(pixels).logits
-    move_to_wootz(model)
-    logits = model(pixels).logits
-    assert_close(logits, expected, rtol=0, atol=1e-3)
-    assert model.config.id2label[logits.argmax().item()] == "military uniform"
+    with moved_to_wootz(model):
+        logits = model(pixels).logits
+        assert_close(logits, expected, rtol=0, atol=1e-3)
+        assert model.config.id2label[logits.argmax().item()] == "military uniform"
 
 
 @torch.no_grad()
@@ -89,5 +95,5 @@ def test_whisper_hears_the_same_in_a_melody():
         return output.sequences, torch.stack(output.logits)
 
     expected = transcribe()
-    move_to_wootz(model)
-    assert_close(transcribe(), expected, rtol=0, atol=2e-3)
+    with moved_to_wootz(model):
+        assert_close(transcribe(), expected, rtol=0, atol=2e-3)

@@ -24,9 +24,10 @@ struct Rule {
 
 template <class Problem, std::size_t count>
 Reason first_of(const Rule<Problem> (&rules)[count], const Problem& problem) {
-  const auto* found =
-      std::ranges::find_if(rules, [&](auto& rule) { return rule.applies(problem); });
-  return found == std::end(rules) ? nullptr : found->reason;
+  for (const Rule<Problem>& rule : rules) {
+    if (rule.applies(problem)) return rule.reason;
+  }
+  return nullptr;
 }
 
 bool on_gpu(const Setting& s) { return s.processor >= other_gpu; }
@@ -118,8 +119,8 @@ std::int64_t output_pixels(const Convolution& c) {
   return pixels;
 }
 
-bool is_small_pointwise(const Convolution& c) {
-  return c.taps == 1 && c.groups == 1 && 1.0 * c.pixels * (c.channels + c.filters) < mega;
+bool is_small(const Convolution& c) {
+  return c.groups == 1 && 1.0 * c.pixels * (c.channels + c.filters) < mega;
 }
 
 bool cuts_patches(const Convolution& c) { return c.axes > 1 && c.stride >= 8; }
@@ -128,9 +129,7 @@ constexpr Rule<Convolution> gpu_convolutions[] = {
     {untimed, [](const Convolution& c) { return c.processor == other_gpu; }},
     {"slower: a transposed convolution", [](const Convolution& c) { return c.transposed; }},
     {"slower: channels first",
-     [](const Convolution& c) {
-       return !c.channels_last && !is_small_pointwise(c) && !cuts_patches(c);
-     }},
+     [](const Convolution& c) { return !c.channels_last && !is_small(c) && !cuts_patches(c); }},
     {"slower: a small or float32 depthwise convolution without a bias",
      [](const Convolution& c) {
        return c.groups == c.channels && !c.has_bias &&
