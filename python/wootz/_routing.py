@@ -1,6 +1,5 @@
 """Decides whether a call goes straight to the extension, or through autograd or the dispatcher."""
 
-import sys
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -14,10 +13,11 @@ def implementation(first: Any, *others: Any) -> Any:
     The arguments are the arrays that could need a gradient. Every call pays for this function, and
     `torch.compile` traces it.
     """
-    torch = sys.modules.get("torch")
-    # While another thread imports PyTorch, the module lacks its classes.
-    if torch is None or not hasattr(torch, "Tensor") or not isinstance(first, torch.Tensor):
+    # `sys.modules` would tell too, but tracing it fails when it grows meanwhile.
+    if not hasattr(type(first), "__torch_dispatch__"):
         return _core
+    import torch
+
     if (
         torch.compiler.is_dynamo_compiling()
         or torch._C._len_torch_dispatch_stack()

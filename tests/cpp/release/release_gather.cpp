@@ -9,8 +9,8 @@ int main() {
   const std::vector<std::int32_t> ids{2, 0};
   const wootz::ConstView a{.data = x.data(), .shape = {2, 1, 1}};
   const wootz::ConstView b{.data = weights.data(), .shape = {3, 1, 1}};
-  const wootz::GatherMmOptions options{
-      .rhs_indices = wootz::ConstView{ids.data(), wootz::DType::int32, {2}}};
+  const wootz::GatherMmOptions options{.rhs_indices =
+                                           wootz::ConstView{ids.data(), wootz::DType::int32, {2}}};
 
   const wootz::Dims shape = wootz::gather_mm_shape(a, b, options);
   std::vector<float> y(wootz::element_count(shape));
