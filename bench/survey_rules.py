@@ -274,6 +274,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--json", type=Path, help="gets every call's sizes and times")
     args = parser.parse_args()
+    if args.device == "cuda":
+        gpu_clock()  # Its first call sets PyTorch's precision.
     draw, everything = random.Random(args.seed), []
     for kind in args.kind:
         cases = [c for c in KINDS[kind](args.device) if c.operations < MOST_OPERATIONS[args.device]]

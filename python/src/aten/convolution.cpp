@@ -115,6 +115,7 @@ nb::object convolution(Request& request) {
   const Convolution problem{
       setting,
       axes,
+      /*images=*/input.shape[0],
       /*pixels=*/element_count(input.shape) / channels,
       channels,
       /*filters=*/transposed ? weight.shape[1] * options.groups : weight.shape[0],

@@ -106,6 +106,8 @@ constexpr Rule<GroupedProduct> grouped_products[] = {
      [](const GroupedProduct& p) {
        return p.processor == hopper && p.dtype == DType::bfloat16 && p.splits_rows;
      }},
+    {"slower: large groups in TF32",
+     [](const GroupedProduct& p) { return is_tf32(p) && 1.0 * p.m * p.n * p.k >= 8 * giga; }},
     {"slower: groups along K that are short, or on a CPU",
      [](const GroupedProduct& p) {
        return !p.splits_rows &&
@@ -145,7 +147,9 @@ constexpr Rule<Convolution> cpu_convolutions[] = {
     {"slower: channels first",
      [](const Convolution& c) {
        const bool has_amx = c.processor == amx && !is_float32(c);
-       return !c.channels_last && !has_amx && (c.taps > 1 || c.stride > 1);
+       const std::int64_t pixels = c.pixels / c.images;
+       const bool wastes_lanes = is_float32(c) && pixels >= 32 && pixels < 128;
+       return !c.channels_last && !has_amx && (c.taps > 1 || c.stride > 1 || wastes_lanes);
      }},
     {"slower: bfloat16 on many pixels",
      [](const Convolution& c) {
