@@ -30,6 +30,12 @@ def _captures_check_only_their_own_thread(request, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def _a_failure_repeats():
+    if "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
 def _ends_with_stock_pytorch():
     yield
     if "wootz.torch" in sys.modules:
