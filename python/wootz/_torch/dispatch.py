@@ -9,7 +9,7 @@ from torch import Tensor
 
 from wootz import _core
 from wootz._arrays import dtype_name
-from wootz._torch.eager import is_foreign
+from wootz._torch.eager import only_the_extension_takes
 from wootz._torch.operators import DECLARATIONS, ops
 
 _DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
@@ -59,12 +59,7 @@ def _dispatched(name: str, call: Callable[..., Any]) -> Callable[..., Any]:
     def function(*arguments: Any) -> Any:
         out, out_dtype, precision, stream = arguments[-4:]
         operands = arguments[:-4]
-        if not torch.compiler.is_compiling() and (
-            out is not None
-            or stream is not None
-            or torch._C._are_functorch_transforms_active()
-            or is_foreign(operands)
-        ):
+        if not torch.compiler.is_compiling() and only_the_extension_takes(arguments):
             return getattr(_core, name)(*arguments)
         if out is not None or stream is not None:
             raise ValueError(f"{name}: out and stream cannot be compiled; leave them out")

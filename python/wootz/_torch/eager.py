@@ -43,12 +43,7 @@ def _eager(name: str, declared_as: str | None = None) -> Callable[..., Any]:
     cast = [place + bool(declared_as) for place in DECLARATIONS[declared_as or name].cast]
 
     def function(*arguments: Any) -> Any:
-        if (
-            arguments[-4] is not None  # out
-            or arguments[-1] is not None  # stream
-            or torch._C._are_functorch_transforms_active()
-            or is_foreign(arguments[:-4])
-        ):
+        if only_the_extension_takes(arguments):
             return compute(*arguments)
         if torch._C._is_any_autocast_enabled():
             arguments = tuple(
@@ -65,7 +60,18 @@ def _autocast(x: Any) -> Any:
     return autocast_operand(x, device) if is_cast else x
 
 
-def is_foreign(arguments: Any) -> bool:
+def only_the_extension_takes(arguments: tuple[Any, ...]) -> bool:
+    """Whether a call has something that neither autograd nor the dispatcher can pass on."""
+    out, _, _, stream = arguments[-4:]
+    return (
+        out is not None
+        or stream is not None
+        or torch._C._are_functorch_transforms_active()
+        or _is_foreign(arguments[:-4])
+    )
+
+
+def _is_foreign(arguments: Any) -> bool:
     """Whether autograd cannot see one of these arrays, or would lose its tangent."""
     for x in arguments:
         if x is None:
@@ -73,7 +79,7 @@ def is_foreign(arguments: Any) -> bool:
         if isinstance(x, Tensor):
             if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:
                 return True
-        elif is_foreign(x) if isinstance(x, list | tuple) else hasattr(x, "__dlpack__"):
+        elif _is_foreign(x) if isinstance(x, list | tuple) else hasattr(x, "__dlpack__"):
             return True
     return False
 
