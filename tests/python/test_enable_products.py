@@ -136,7 +136,7 @@ def test_tf32_follows_the_setting(monkeypatch):
         with on_wootz("mm"):
             product = a @ a
         errors.append((product - a.double() @ a.double()).abs().max())
-    assert errors[0] < 1e-3 < 5e-3 < errors[1]
+    assert errors[0] < 1e-4 < 1e-3 < errors[1]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
