@@ -53,6 +53,15 @@ def large() -> Iterator[str]:
         yield f"{m} {n} {k} {generator.choice(['NT', 'NN'])} 1 {dtype} none"
 
 
+def few_waves() -> Iterator[str]:
+    """Batches of a few hundred tokens, where the last wave of tiles decides."""
+    generator = random.Random(97)
+    for _ in range(120):
+        m = 8 * generator.randint(20, 200)
+        n, k = (128 * generator.randint(6, 64) for _ in range(2))
+        yield f"{m} {n} {k} {generator.choice(['NT', 'NT', 'NN'])} 1 bf16 none"
+
+
 def main() -> None:
     for seed in (101, 111):
         print(*draw(300, seed, "bf16"), sep="\n")
@@ -61,7 +70,7 @@ def main() -> None:
         print(*draw(40, seed + 3, "bf16", least=100), sep="\n")
     print(*draw(600, 105, "f32"), *draw(25, 106, "f32", least=16, align=64), sep="\n")
     print(*draw(24, 107, "bf16", least=64, align=64, fused=True), *layers(), *deep(), sep="\n")
-    print(*large(), sep="\n")
+    print(*large(), *few_waves(), sep="\n")
 
 
 if __name__ == "__main__":

@@ -39,8 +39,9 @@ def host_seconds(machine: Machine, dtype: str) -> dict[str, dict[str, float]]:
     device, side = ("cuda", 128) if machine.device == "gpu" else ("cpu", 8)
     randn = partial(torch.randn, device=device, dtype=getattr(torch, DTYPES[dtype]))
     x, bias, heads = randn(side, side), randn(side), randn(1, 2, side, 64)
-    image, filters = (
-        randn(*shape).permute(0, 3, 1, 2) for shape in [(4, 32, 32, 32), (32, 3, 3, 32)]
+    image, filters, deep = (
+        randn(*shape).permute(0, 3, 1, 2)
+        for shape in [(4, 32, 32, 32), (32, 3, 3, 32), (side, 3, 3, side)]
     )
     weight, exact = randn(side, side, requires_grad=True), x.double()
     calls: dict[str, Callable[[], object]] = {
@@ -55,7 +56,9 @@ def host_seconds(machine: Machine, dtype: str) -> dict[str, dict[str, float]]:
         "conv2d, channels first": partial(
             functional.conv2d, image.contiguous(), filters.contiguous()
         ),
+        "conv2d of one pixel, with a split sum": partial(functional.conv2d, deep[:1], deep),
         "mm of float64, left to PyTorch": partial(torch.mm, exact, exact),
+        "conv_transpose2d, left to PyTorch": partial(functional.conv_transpose2d, image, filters),
     }
     cases: dict[str, dict[str, Contender]] = {
         f"Under enable(), {name}": {"stock": (nullcontext, call), WOOTZ: (Enabled, call)}
