@@ -29,7 +29,7 @@ std::optional<DType> dtype_named(std::string_view name) {
 }
 
 void refuse_dtype(const std::string& name) {
-  throw TypeError("has type " + name + "; cast it to float32, float16 or bfloat16");
+  throw TypeError("has type " + name + "; cast it to " + detail::operand_names);
 }
 
 std::string shown(nb::handle value) {

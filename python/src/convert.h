@@ -13,10 +13,11 @@
 
 namespace wootz::python {
 
-inline constexpr std::array all_dtypes{
-    DType::float32, DType::float16, DType::bfloat16, DType::float64, DType::boolean,
-    DType::int8,    DType::int16,   DType::int32,    DType::int64,   DType::uint8,
-    DType::uint16,  DType::uint32,  DType::uint64};
+inline constexpr auto all_dtypes = [] {
+  std::array<DType, std::size(detail::formats)> all{};
+  for (std::size_t i = 0; i < all.size(); ++i) all[i] = static_cast<DType>(i);
+  return all;
+}();
 
 std::optional<DType> dtype_named(std::string_view name);
 [[noreturn]] void refuse_dtype(const std::string& name);

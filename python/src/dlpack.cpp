@@ -14,14 +14,6 @@ const T* contents(nb::handle capsule, const char* name) {
   return static_cast<const T*>(PyCapsule_GetPointer(capsule.ptr(), name));
 }
 
-Code code_of(DType dtype) {
-  using enum DType;
-  if (dtype == float16 || dtype == float32 || dtype == float64) return Code::Float;
-  if (dtype == bfloat16) return Code::Bfloat;
-  if (dtype == boolean) return Code::Bool;
-  return dtype >= uint8 ? Code::UInt : Code::Int;
-}
-
 DType to_dtype(nb::dlpack::dtype type) {
   for (const DType dtype : all_dtypes) {
     if (element_type(dtype) == type) return dtype;
@@ -75,8 +67,8 @@ void* current_stream(const ExchangeApi& api, int gpu) {
 }
 
 nb::dlpack::dtype element_type(DType dtype) {
-  return {static_cast<std::uint8_t>(code_of(dtype)), static_cast<std::uint8_t>(8 * size_of(dtype)),
-          1};
+  const detail::Format& format = detail::format_of(dtype);
+  return {static_cast<std::uint8_t>(format.encoding), static_cast<std::uint8_t>(format.bits), 1};
 }
 
 View to_view(const Tensor& tensor) {

@@ -66,6 +66,14 @@ nb::ndarray<nb::array_api> allocate(nb::handle shape_tuple, std::string_view dty
 
 void bind_memory(nb::module_& module) {
   define(module, "allocate", allocate);
+  nb::dict sizes;
+  nb::list operands;
+  for (const DType dtype : all_dtypes) {
+    sizes[to_string(dtype)] = size_of(dtype);
+    if (detail::is_operand(dtype)) operands.append(to_string(dtype));
+  }
+  module.attr("element_bytes") = sizes;
+  module.attr("operand_types") = operands;
   nb::class_<Event>(module, "Event")
       .def("__init__",
            [](Event* event, int gpu, Stream stream) {

@@ -134,7 +134,7 @@ std::optional<DType> parse_out_dtype(const char* op, nb::handle value) {
   if (value.is_none()) return std::nullopt;
   const nb::object name = package_function("wootz._arrays", "dtype_name")(value);
   const std::optional<DType> dtype = dtype_named(text_of(name));
-  if (dtype != DType::float32 && dtype != DType::float16 && dtype != DType::bfloat16) {
+  if (!dtype || !detail::is_operand(*dtype)) {
     refuse<TypeError>({op, "out_dtype"}, value, "use float32, float16 or bfloat16");
   }
   return dtype;

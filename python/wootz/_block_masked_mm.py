@@ -21,7 +21,7 @@ def block_masked_mm(
 ) -> Any:
     """Returns `mask_out * ((mask_lhs * a) @ (mask_rhs * b))`, with a mask value for each block.
 
-    A boolean mask keeps or drops a block, and a mask of any other type multiplies it. What lies
+    A boolean mask keeps or drops a block, and a mask of numbers multiplies it. What lies
     under a false or zero block of an operand never reaches the result, and a dropped block of the
     result is exactly zero. The time follows the blocks that are kept.
 

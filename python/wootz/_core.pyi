@@ -2,6 +2,8 @@ from collections.abc import Callable
 from typing import Any
 
 __version__: str
+element_bytes: dict[str, int]
+operand_types: list[str]
 
 def cpu_info() -> dict[str, Any]: ...
 def cuda_info() -> dict[str, Any]: ...

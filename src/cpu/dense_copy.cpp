@@ -98,7 +98,7 @@ DenseCopy::DenseCopy(const ConstView& source, const Machine& machine)
     const Block band = matrix.moved(offset_of(shape, strides, task)).at(row, 0);
     const Index count = std::min(band_rows, rows.first - row);
     const Index done = (task * rows.first + row) * columns.first;
-    if (source.dtype == DType::float32) {
+    if (size_of(source.dtype) == 4) {
       copy_band(band, count, columns.first, static_cast<std::uint32_t*>(data()) + done);
     } else {
       copy_band(band, count, columns.first, static_cast<std::uint16_t*>(data()) + done);

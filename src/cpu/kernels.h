@@ -25,7 +25,9 @@ struct Block {
   Index row_stride = 0;
   Index column_stride = 0;
 
-  [[gnu::always_inline]] Index element_bytes() const { return dtype == DType::float32 ? 4 : 2; }
+  [[gnu::always_inline]] Index element_bytes() const {
+    return formats[static_cast<int>(dtype)].bits >> 3;
+  }
   [[gnu::always_inline]] Block moved(Index offset) const {
     return {static_cast<char*>(data) + offset * element_bytes(), dtype, row_stride, column_stride};
   }

@@ -13,26 +13,12 @@ namespace detail::cuda {
 namespace {
 
 std::string type_of(const DeviceValue& value) {
-  constexpr std::array elements{"float",
-                                "wootz::float16",
-                                "wootz::bfloat16",
-                                "double",
-                                "bool",
-                                "signed char",
-                                "short",
-                                "int",
-                                "long long",
-                                "unsigned char",
-                                "unsigned short",
-                                "unsigned",
-                                "unsigned long long"};
   if (std::holds_alternative<Boxes>(value)) return "wootz::ptx::TensorMap";
   const std::optional<ConstView> view = view_of(value);
   if (!view) return std::holds_alternative<float>(value) ? "float" : "long long";
   return std::string("wootz::tile::Tensor<") +
          (std::holds_alternative<View>(value) ? "" : "const ") +
-         elements.at(static_cast<int>(view->dtype)) + ", " + std::to_string(view->shape.size()) +
-         ">";
+         format_of(view->dtype).device_type + ", " + std::to_string(view->shape.size()) + ">";
 }
 
 std::string member(const DeviceValue& value, const std::string& name) {

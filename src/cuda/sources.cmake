@@ -3,7 +3,7 @@ target_sources(wootz PRIVATE ${cuda_sources})
 
 # NVRTC compiles kernels from copies of the device headers inside the library.
 set(include_dir ${PROJECT_SOURCE_DIR}/include)
-set(patterns activation.h)
+set(patterns activation.h formats.h)
 foreach(folder ptx tile kernels)
   list(APPEND patterns ${folder}/*.h ${folder}/*.cuh)
 endforeach()

@@ -105,12 +105,8 @@ std::int64_t check_cache(const Checks& checks, const ConstView& q, const ConstVi
 }
 
 void check_mask(const Checks& checks, const Argument& mask, const ConstView& q, std::int64_t keys) {
-  const DType dtype = mask.view.dtype;
-  if (dtype != DType::boolean && dtype != DType::float32 && dtype != DType::float16 &&
-      dtype != DType::bfloat16) {
-    checks.fail<TypeError>("mask has type " + std::string(to_string(dtype)) +
-                           "; cast it to bool, or to float32, float16 or bfloat16 to add it");
-  }
+  checks.type(mask, mask.view.dtype == DType::boolean || is_operand(mask.view.dtype),
+              "bool, or to float32, float16 or bfloat16 to add it");
   checks.any_array(mask, {"q", q});
   const Dims scores{q.shape[0], q.shape[1], q.shape[2], keys};
   if (broadcast_shapes(mask.view.shape, scores) == scores) return;

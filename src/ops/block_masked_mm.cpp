@@ -56,7 +56,9 @@ Product check_inputs(const Checks& checks, const ConstView& a, const ConstView& 
   check_result(checks, product, nullptr);
   for (const Mask& mask : masks_of(product, options)) {
     if (!mask.view) continue;
-    checks.any_array({mask.name, *mask.view}, {"a", a});
+    const Argument array{mask.name, *mask.view};
+    checks.type(array, format_of(array.view.dtype).role >= Role::factor, "bool or float32");
+    checks.any_array(array, {"a", a});
     mask.check_shape(checks, product.batch, block_size);
   }
   return product;

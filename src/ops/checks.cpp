@@ -9,23 +9,22 @@ namespace wootz::detail {
 
 using std::string;
 
+void Checks::type(const Argument& array, bool is_taken, std::string_view taken) const {
+  if (is_taken) return;
+  fail<TypeError>(string(array.name) + " has type " + to_string(array.view.dtype) +
+                  "; cast it to " + string(taken));
+}
+
 void Checks::float_arrays(std::initializer_list<Argument> arrays) const {
   for (const Argument& array : arrays) {
-    const DType dtype = array.view.dtype;
-    if (dtype != DType::float32 && dtype != DType::float16 && dtype != DType::bfloat16) {
-      fail<TypeError>(string(array.name) + " has type " + to_string(dtype) +
-                      "; cast it to float32, float16 or bfloat16");
-    }
+    type(array, is_operand(array.view.dtype), operand_names);
     well_formed(array);
     same_device(*arrays.begin(), array);
   }
 }
 
 void Checks::integer_array(const Argument& array, const Argument& input) const {
-  if (array.view.dtype < DType::int8 || array.view.dtype > DType::uint64) {
-    fail<TypeError>(string(array.name) + " has type " + to_string(array.view.dtype) +
-                    "; cast it to an integer type, such as int32");
-  }
+  type(array, is_integer(array.view.dtype), "an integer type, such as int32");
   any_array(array, input);
 }
 

@@ -25,7 +25,10 @@ class Checks {
     throw Kind(op_ + (": " + message));
   }
 
-  /// Well-formed float32, float16 or bfloat16 arrays, all on one device.
+  /// A type that `is_taken`. `taken` names those that are.
+  void type(const Argument& array, bool is_taken, std::string_view taken) const;
+
+  /// Well-formed arrays of the types that operators compute with, all on one device.
   void float_arrays(std::initializer_list<Argument> arrays) const;
 
   /// A well-formed array of any integer type, on the device of `input`.

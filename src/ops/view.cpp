@@ -58,14 +58,6 @@ std::string to_string(const Dims& dims) {
   return text + (dims.size() == 1 ? ",)" : ")");
 }
 
-const char* to_string(DType dtype) {
-  static constexpr std::array names{"float32", "float16", "bfloat16", "float64", "bool",
-                                    "int8",    "int16",   "int32",    "int64",   "uint8",
-                                    "uint16",  "uint32",  "uint64"};
-  const auto index = static_cast<std::size_t>(dtype);
-  return index < names.size() ? names[index] : "an unknown type";
-}
-
 std::string to_string(Device device) {
   return device.kind == Device::Kind::cpu ? "cpu" : "cuda:" + std::to_string(device.index);
 }

@@ -123,6 +123,7 @@ def test_without_masks_it_is_matmul(device):
         ("mask_lhs", lambda x: x, ValueError, r"mask_lhs has shape \(3, 4\); .* to \(2, 3\)"),
         ("mask_out", lambda x: x[None, :2], ValueError, r"mask_out .* broadcast to \(2, 4\)"),
         ("mask_rhs", lambda x: x.tolist(), TypeError, "mask_rhs "),
+        ("mask_lhs", lambda x: x.to(torch.float8_e4m3fn), TypeError, "mask_lhs has type float8"),
         ("mask_rhs", lambda x: x.cfloat(), TypeError, "mask_rhs has type complex64; cast"),
         ("block_size", lambda _: 16, ValueError, "block_size is 16; use 32, 64 or 128"),
         ("block_size", lambda _: 2**32 + 32, ValueError, "block_size is 4294967328"),

@@ -44,6 +44,16 @@ def require_hopper():
 
 
 @pytest.mark.gpu
+def test_an_epilogue_reads_every_float8_value():
+    codes = torch.arange(256, dtype=torch.uint8).view(torch.float8_e4m3fn)
+    function = wootz.DeviceFunction("return codes(column);", codes=codes.cuda())
+    result = wootz.matmul(halves(1, 8).cuda(), halves(8, 256).cuda(), epilogue=function)
+    torch.testing.assert_close(
+        result[0].cpu().float(), codes.float(), rtol=0, atol=0, equal_nan=True
+    )
+
+
+@pytest.mark.gpu
 def test_an_epilogue_reads_arrays_and_numbers_anew_at_each_call():
     rng = np.random.default_rng(0)
     a, b = (Guarded("cuda", Spec(s, "bfloat16"), rng) for s in [(2, 3, 70, 64), (64, 90)])

@@ -71,6 +71,8 @@ def test_types_in_each_library(device, library, dtype):
         (torch.ones(4, 4, dtype=torch.float64), "float64"),
         (torch.ones(4, 4, dtype=torch.complex64).conj(), "complex64"),
         (torch.ones(4, 4).to(torch.float8_e4m3fn), "float8_e4m3fn"),
+        (np.ones((4, 4), "float8_e4m3fn"), "float8_e4m3fn"),
+        (Producer(torch.ones(4, 4).to(torch.float8_e4m3fn)), "float8_e4m3fn"),
         (Producer(np.ones((4, 4), np.complex64)), "complex64"),
     ],
 )

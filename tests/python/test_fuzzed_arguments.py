@@ -21,6 +21,7 @@ NUMBERS = [0, -1, 1, 3, 577, 2**31, -(2**31), 2**62, 2**63 - 1, -(2**63), 2**64,
 NUMBERS += [True, 0.5, -0.0, 1e300, math.inf, math.nan, 1j, np.int8(-3), np.float16(2)]
 OTHERS = [None, "", "causal", "relu\0", "\ud800", b"gelu", (), {}, ..., object(), torch.float64]
 DTYPES = [torch.float64, torch.int8, torch.uint8, torch.int64, torch.bool, torch.complex64]
+DTYPES += [torch.float8_e4m3fn]
 
 
 def good_calls(device):

@@ -2,6 +2,7 @@
 
 // What the host passes to the kernels of block-masked products.
 
+#include "wootz/formats.h"
 #include "wootz/kernels/flat_layout.h"
 #include "wootz/kernels/params.h"
 
@@ -9,11 +10,9 @@ namespace wootz::kernels {
 
 /// A mask as the user gave it. Its rows run along N, or along M if it is A's. Data may be null.
 struct MaskArray {
-  enum class Kind { boolean, natural, integer, ieee, bfloat };
-
   StridedArray array;
   int bytes;
-  Kind kind;
+  detail::Encoding encoding;
   int64 rows;
   int64 columns;
 };

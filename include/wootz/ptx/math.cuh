@@ -14,6 +14,13 @@ WOOTZ_DEVICE float to_float(float16 value) {
   return result;
 }
 
+/// Cards before sm_89 have no instruction for it. Its fields are a float16's, with a bias of 8
+/// less.
+WOOTZ_DEVICE float to_float(float8_e4m3fn value) {
+  const uint32 magnitude = value.bits == 0x7f || value.bits == 0xff ? 0xff : value.bits & 0x7f;
+  return 256 * to_float(float16{static_cast<uint16>((value.bits & 0x80) << 8 | magnitude << 7)});
+}
+
 /// Rounds two values to nearest even, into one register with `low` at the lower address.
 template <class T>
 WOOTZ_DEVICE uint32 round_pair(float low, float high) {

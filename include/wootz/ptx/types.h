@@ -25,6 +25,10 @@ struct bfloat16 {
   uint16 bits;
 };
 
+struct float8_e4m3fn {
+  unsigned char bits;
+};
+
 /// In a list of row offsets, a row that is left out.
 inline constexpr int64 no_row = -0x7fffffffffffffff - 1;
 

@@ -23,10 +23,10 @@ struct Tensor {
     return data[offset];
   }
 
-  /// An element's value, as a float if it has 16 bits of floating point.
+  /// An element's value, as a float if its floating-point type is narrower.
   template <class... Index>
   WOOTZ_DEVICE auto operator()(Index... index) const {
-    if constexpr (is_half<T>) {
+    if constexpr (is_half<T> || is_same<const T, const float8_e4m3fn>) {
       return ptx::to_float(at(index...));
     } else {
       return at(index...);

@@ -69,8 +69,7 @@ View Request::view(nb::handle tensor) {
 
 View Request::floats(nb::handle tensor) {
   const View result = view(tensor);
-  using enum DType;
-  require(result.dtype == float32 || result.dtype == float16 || result.dtype == bfloat16, odd_type);
+  require(detail::is_operand(result.dtype), odd_type);
   return result;
 }
 

@@ -3,10 +3,9 @@
 from itertools import count
 from typing import Any
 
+from wootz import _core
 from wootz._arrays.library import Description, Library
 
-_ITEM_BYTES = {"bool": 1, "int8": 1, "uint8": 1, "bfloat16": 2, "float16": 2, "int16": 2}
-_ITEM_BYTES |= {"uint16": 2, "float32": 4, "int32": 4, "uint32": 4}
 _allocations = count()
 
 
@@ -14,7 +13,7 @@ class Placeholder:
     """Aligned as a view of a new allocation is, and apart from the other arrays of its call."""
 
     def __init__(self, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...], offset: int):
-        size = _ITEM_BYTES.get(dtype, 8)
+        size = _core.element_bytes.get(dtype, 1)  # The call refuses any other.
         address = ((1 + next(_allocations) % 4096) << 48) + offset * size
         byte_strides = tuple([stride * size for stride in strides])
         self.description = Description(address, dtype, shape, byte_strides, 0, None)

@@ -12,7 +12,7 @@ from wootz._arrays import dtype_name
 from wootz._torch.eager import only_the_extension_takes
 from wootz._torch.operators import DECLARATIONS, ops
 
-_DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+_DTYPES = {name: getattr(torch, name) for name in _core.operand_types}
 
 
 def _operator(name: str) -> Callable[..., Any]:

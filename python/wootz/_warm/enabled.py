@@ -12,8 +12,9 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import wootz
+from wootz import _core
 
-_DTYPES = torch.float32, torch.float16, torch.bfloat16
+_DTYPES = [getattr(torch, name) for name in _core.operand_types]
 _LARGEST_HEAD = 576
 _attention = functional.scaled_dot_product_attention
 

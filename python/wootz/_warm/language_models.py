@@ -10,9 +10,10 @@ import torch
 import transformers
 
 import wootz.torch  # noqa: F401
+from wootz import _core
 from wootz._torch.hugging_face.support import is_refused
 
-_DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+_DTYPES = {name: getattr(torch, name) for name in _core.operand_types}
 _CACHE_NAMES = "cache", "cache_params", "past_key_values"  # It varies with the model and version.
 
 

@@ -11,14 +11,6 @@ Stack mask_stack(const MaskedProblem& problem, const Matrices& mask, std::int64_
           ceil_div<std::int64_t>(columns, problem.block_size), problem.gemm.batch};
 }
 
-kernels::MaskArray::Kind kind_of(DType dtype) {
-  using enum kernels::MaskArray::Kind;
-  if (dtype == DType::boolean) return boolean;
-  if (dtype == DType::bfloat16) return bfloat;
-  if (dtype <= DType::float64) return ieee;
-  return dtype <= DType::int64 ? integer : natural;
-}
-
 int bits_of(int power_of_two) { return std::countr_zero(static_cast<unsigned>(power_of_two)); }
 
 }  // namespace
@@ -32,7 +24,8 @@ kernels::MaskArray MaskStacks::array(int which) const {
   const Stack& mask = masks.at(which);
   // An absent mask reads as true.
   const DType dtype = mask.array.data == nullptr ? DType::boolean : mask.dtype;
-  return {mask.array, static_cast<int>(size_of(dtype)), kind_of(dtype), mask.rows, mask.columns};
+  return {mask.array, static_cast<int>(size_of(dtype)), format_of(dtype).encoding, mask.rows,
+          mask.columns};
 }
 
 MaskTables::MaskTables(const MaskedProblem& problem, const GemmPlan& plan) {
