@@ -1,6 +1,7 @@
 // Fits the cost model to the output of time_plans on an H100, and shows how well it then chooses.
 // Usage: fit_costs src/cuda/gemm/cost_model.h [PASSES] < times
-// With 0 passes it changes nothing. Lines that start with "sm80 " were timed on the portable path.
+// It starts from the present constants. With 0 passes it changes nothing. Lines that start with
+// "sm80 " were timed on the portable path.
 
 #include <algorithm>
 #include <bit>
@@ -11,7 +12,7 @@
 #include <map>
 #include <regex>
 
-#include "cuda/gemm/cost.h"
+#include "cuda/matmul/plan.h"
 #include "sample_problem.h"
 
 namespace wootz::bench {
@@ -26,25 +27,37 @@ struct Case {
       : name(line), cublas(times.at("cublas")) {
     alignas(512) static char anywhere = 0;
     gpu.hopper = !line.starts_with("sm80 ");
-    problem = SampleProblem(gpu.hopper ? line : line.substr(5)).at(&anywhere);
-    transposed = problem.transposed();
-    plans = candidate_plans(problem, gpu);
-    for (const GemmPlan& plan : plans) {
+    const detail::GemmProblem problem =
+        SampleProblem(gpu.hopper ? line : line.substr(5)).at(&anywhere);
+    for (const MatmulPlan& plan : candidate_plans(problem, gpu)) {
       const auto time = times.find(to_string(plan));
-      if (time == times.end()) continue;
-      best = std::min(best, time->second);
-      timed.push_back({{plan.transposed ? transposed : problem, plan, gpu}, time->second});
+      const Candidate candidate{plan, setup_of(problem, plan, gpu),
+                                time == times.end() ? NAN : time->second};
+      (time == times.end() ? untimed : timed).push_back(candidate);
+      best = std::fmin(best, candidate.microseconds);
     }
   }
 
-  struct Timed {
+  struct Candidate {
+    MatmulPlan plan;
     GemmSetup setup;
     double microseconds;
   };
 
-  const Timed& choice(const CostModel& model) const {
-    return *std::ranges::min_element(
-        timed, {}, [&](const Timed& each) { return estimate_microseconds(each.setup, model); });
+  static const Candidate& choice(const std::vector<Candidate>& among, const CostModel& model) {
+    return *std::ranges::min_element(among, {}, [&](const Candidate& each) {
+      return estimate_microseconds(each.setup, each.plan, model);
+    });
+  }
+
+  /// The plan that the model takes, if that was not timed.
+  const Candidate* untimed_choice(const CostModel& model) const {
+    if (untimed.empty()) return nullptr;
+    const Candidate& known = choice(timed, model);
+    const Candidate& other = choice(untimed, model);
+    const bool wins = estimate_microseconds(other.setup, other.plan, model) <
+                      estimate_microseconds(known.setup, known.plan, model);
+    return wins ? &other : nullptr;
   }
 
   /// The time lost by a slightly random choice, which is smooth, plus the errors of the estimates.
@@ -53,8 +66,8 @@ struct Case {
     double lost = 0;
     double weights = 0;
     double errors = 0;
-    for (const auto& [setup, microseconds] : timed) {
-      const double estimate = estimate_microseconds(setup, model);
+    for (const auto& [plan, setup, microseconds] : timed) {
+      const double estimate = estimate_microseconds(setup, plan, model);
       const double chance = std::pow(std::clamp(best / estimate, 1e-3, 1e3), 80);
       const double slowdown = std::log(microseconds / best);
       chances += chance;
@@ -76,10 +89,8 @@ struct Case {
   double cublas;
   double best = INFINITY;
   GpuProperties gpu;
-  detail::GemmProblem problem;
-  detail::GemmProblem transposed;
-  std::vector<GemmPlan> plans;
-  std::vector<Timed> timed;
+  std::vector<Candidate> timed;
+  std::vector<Candidate> untimed;
 };
 
 std::deque<Case> read_cases() {
@@ -99,14 +110,19 @@ std::deque<Case> read_cases() {
 
 /// Scales one constant at a time, by a step that grows while it helps.
 Constants fit(const std::deque<Case>& cases, int passes) {
+  const auto start = std::bit_cast<Constants>(CostModel{});
   const auto loss = [&](const Constants& constants) {
     const auto model = std::bit_cast<CostModel>(constants);
     double sum = 0;
 #pragma omp parallel for reduction(+ : sum) schedule(dynamic, 16)
     for (const Case& each : cases) sum += each.loss(model);
-    return sum / static_cast<double>(cases.size());
+    // Other operators use the constants too, so each moves only as far as these times demand.
+    double drift = 0;
+    for (std::size_t i = 0; i < start.size(); ++i)
+      drift += std::pow(std::log(constants[i] / start[i]), 2);
+    return sum / static_cast<double>(cases.size()) + 0.05 * drift;
   };
-  auto constants = std::bit_cast<Constants>(CostModel{});
+  Constants constants = start;
   Constants steps{};
   steps.fill(0.1);
   double least = loss(constants);
@@ -131,11 +147,11 @@ void rewrite(const char* path, const Constants& constants) {
   std::ostringstream text;
   text.precision(3);
   std::size_t count = 0;
-  const std::regex field("(  double \\w+ = ).*");
+  const std::regex field("(  double \\w+ = )[^;]*(.*)");
   std::smatch match;
   for (std::string line; std::getline(file, line); text << '\n') {
     if (std::regex_match(line, match, field)) {
-      text << match[1] << constants.at(count++) << ';';
+      text << match[1] << constants.at(count++) << match[2];
     } else {
       text << line;
     }
@@ -150,8 +166,11 @@ void run(const char* path, int passes) {
   if (passes > 0) rewrite(path, constants);
   std::cout << "problem;choice;ratio to the best plan;ratio to cuBLAS\n";
   for (const Case& each : cases) {
-    const auto& [setup, microseconds] = each.choice(std::bit_cast<CostModel>(constants));
-    std::cout << each.name << ';' << to_string(setup.plan) << ';' << each.best / microseconds << ';'
+    const auto model = std::bit_cast<CostModel>(constants);
+    const Case::Candidate* const unknown = each.untimed_choice(model);
+    const auto& [plan, setup, microseconds] =
+        unknown != nullptr ? *unknown : Case::choice(each.timed, model);
+    std::cout << each.name << ';' << to_string(plan) << ';' << each.best / microseconds << ';'
               << each.cublas / microseconds << '\n';
   }
 }

@@ -7,8 +7,7 @@
 #include <iostream>
 #include <regex>
 
-#include "cuda/gemm/cost.h"
-#include "cuda/gemm/launch.h"
+#include "cuda/matmul/plan.h"
 #include "plan_timer.h"
 
 namespace wootz::bench {
@@ -16,17 +15,16 @@ namespace {
 
 using namespace detail::cuda;
 
-std::vector<GemmPlan> choose_plans(const detail::GemmProblem& problem, const std::regex& pattern,
-                                   std::size_t count) {
+std::vector<MatmulPlan> choose_plans(const detail::GemmProblem& problem, const std::regex& pattern,
+                                     std::size_t count) {
   const GpuProperties& gpu = gpu_properties(0);
-  std::vector<std::pair<double, GemmPlan>> ranked;
-  for (const GemmPlan& plan : candidate_plans(problem, gpu)) {
+  std::vector<std::pair<double, MatmulPlan>> ranked;
+  for (const MatmulPlan& plan : candidate_plans(problem, gpu)) {
     if (!std::regex_search(to_string(plan), pattern)) continue;
-    const detail::GemmProblem oriented = plan.transposed ? problem.transposed() : problem;
-    ranked.emplace_back(estimate_microseconds({oriented, plan, gpu}), plan);
+    ranked.emplace_back(estimate_microseconds(problem, plan, gpu), plan);
   }
   std::ranges::stable_sort(ranked, {}, [](const auto& each) { return each.first; });
-  std::vector<GemmPlan> plans;
+  std::vector<MatmulPlan> plans;
   for (const auto& [estimate, plan] : ranked) {
     if (plans.size() < count && estimate < 4 * ranked[0].first) plans.push_back(plan);
   }
@@ -37,7 +35,7 @@ void run(const std::regex& pattern, std::size_t count) {
   // Plans depend on the alignment of an address, but do not read from it.
   alignas(512) static char anywhere = 0;
   std::vector<SampleProblem> samples;
-  std::vector<std::vector<GemmPlan>> plans;
+  std::vector<std::vector<MatmulPlan>> plans;
   for (std::string line; std::getline(std::cin, line);) {
     plans.push_back(choose_plans(samples.emplace_back(line).at(&anywhere), pattern, count));
   }
@@ -46,17 +44,18 @@ void run(const std::regex& pattern, std::size_t count) {
   for (std::size_t task = 0; task < 16 * samples.size(); ++task) {
     const std::size_t i = task % samples.size();
     for (std::size_t j = task / samples.size(); j < plans[i].size(); j += 16) {
-      const LoadedGemm compiled(samples[i].at(&anywhere), plans[i][j]);
+      const LoadedPlan compiled(samples[i].at(&anywhere), plans[i][j], Device::cuda());
     }
   }
 
   for (std::size_t i = 0; i < samples.size(); ++i) {
     std::vector<std::string> names;
     std::vector<PlanTimer::Contender> contenders;
-    for (const GemmPlan& plan : plans[i]) {
+    for (const MatmulPlan& plan : plans[i]) {
       names.push_back(to_string(plan));
       contenders.emplace_back(
-          std::bind_front(&LoadedGemm::launch, LoadedGemm(samples[i].at(&anywhere), plan)));
+          [loaded = LoadedPlan(samples[i].at(&anywhere), plan, Device::cuda())](
+              const auto& problem, const Context& context) { loaded.launch(problem, context); });
     }
     names.emplace_back("cublas");
     contenders.push_back(timer.cublas(samples[i]));

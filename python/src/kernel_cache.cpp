@@ -9,6 +9,7 @@
 #include "cuda/runtime/compiler.h"
 #include "cuda/runtime/disk_cache.h"
 #include "cuda/runtime/dry_run.h"
+#include "cuda/runtime/gpu.h"
 #include "gil.h"
 
 namespace wootz::python {
@@ -23,7 +24,9 @@ void bind_kernel_cache(nb::module_& module) {
   module.def("dry_run", [](const std::string& card, const nb::callable& calls) {
     const DryRun dry_run(card_named(card));
     calls();
-    return dry_run.sources();
+    std::set<std::string> texts;
+    for (const KernelSource& kernel : dry_run.kernels()) texts.insert(kernel.text);
+    return texts;
   });
   module.def("precompile", precompile, nb::call_guard<WithoutGil>());
   module.def("compiled_count", compiled_count);

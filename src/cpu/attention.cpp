@@ -32,8 +32,8 @@ float read_float(const void* address, DType dtype) {
 /// The scale can wait until the maximum is subtracted if it is all that happens to the products,
 /// keeps their order, and is of a size that makes nothing overflow.
 float score_unit_of(const AttentionProblem& p) {
-  const bool only_scales = p.softcap == 0 && p.mask.data == nullptr;
-  return only_scales && p.scale >= 0x1p-32F && p.scale <= 1 ? p.scale : 1.0F;
+  const bool only_scales = p.scores.only_scales() && p.mask.data == nullptr;
+  return only_scales && p.scores.scale >= 0x1p-32F && p.scores.scale <= 1 ? p.scores.scale : 1.0F;
 }
 
 /// One call. Each worker has its packed operands, and each worker and each slot has a tile's state.
@@ -80,12 +80,11 @@ class AttentionRun {
   QueryTile tile_of(int worker, Index slot) {
     const Index state = slot >= 0 ? plan_.workers + slot : worker;
     float* const q = memory_ + worker * worker_words_;
-    float* const sums = memory_ + plan_.workers * worker_words_ + state * state_words_;
+    float* const accumulators = memory_ + plan_.workers * worker_words_ + state * state_words_;
     return {.depth = p_.depth,
             .value_depth = p_.value_depth,
-            .scale = p_.scale / score_unit_,
+            .options = p_.scores,
             .score_unit = score_unit_,
-            .softcap = p_.softcap,
             .mask_dtype = p_.mask.dtype,
             .mask_stride = p_.mask.column_stride,
             .rows = &rows_[state * rows_stride_],
@@ -95,7 +94,7 @@ class AttentionRun {
             .v = q + q_words_ + k_words_,
             .block_keys = plan_.block_keys,
             .scores = {q + q_words_ + k_words_ + v_words_, packed_a_stride},
-            .sums = {sums, sums_stride_}};
+            .accumulators = {accumulators, accumulators_stride_}};
   }
 
   RowIndex index_of(const AttentionTask& task, Index row) const {
@@ -139,14 +138,14 @@ class AttentionRun {
     for (Index row = rows.begin; row < rows.end; ++row) {
       kernels_.attention->pack_query(tile, row, row_of(p_.q, index_of(task, row)));
     }
-    std::fill_n(tile.sums.at(rows.begin, 0).data, rows.size() * sums_stride_, 0.0F);
+    std::fill_n(tile.accumulators.at(rows.begin, 0).data, rows.size() * accumulators_stride_, 0.0F);
     prefetch_rows(task, p_.q, p_.depth, {rows.end, rows.end + rows.size()});
   }
 
   void finish_rows(const AttentionTask& task, const QueryTile& tile, Range rows) const {
     for (Index row = rows.begin; row < rows.end; ++row) {
       Partial parts[2] = {partial(tile, row)};
-      write_row(task, row, parts, tile.sums.at(row, 0).data);
+      write_row(task, row, parts, tile.accumulators.at(row, 0).data);
     }
   }
 
@@ -198,7 +197,7 @@ class AttentionRun {
   static Partial partial(const QueryTile& tile, Index row) {
     const QueryRow& query = tile.rows[row];
     // The maximum passes over scores that are NaN, and might make the row look empty.
-    return {{tile.sums.at(row, 0).data, DType::float32, 0, 1},
+    return {{tile.accumulators.at(row, 0).data, DType::float32, 0, 1},
             std::isnan(query.denominator) ? NAN : tile.score_unit * query.maximum,
             query.denominator};
   }
@@ -221,15 +220,15 @@ class AttentionRun {
 
   const Index q_words_ =
       ceil_div(words(p_.depth), max_block_words) * plan_.tile_rows * packed_a_stride;
-  const Index sums_stride_ = round_up(p_.value_depth, line_words);
+  const Index accumulators_stride_ = round_up(p_.value_depth, line_words);
   /// While a split is merged, this is the spare row.
-  const Index k_words_ = std::max(packed_words(p_.depth, plan_.block_keys), sums_stride_);
+  const Index k_words_ = std::max(packed_words(p_.depth, plan_.block_keys), accumulators_stride_);
   const Index v_words_ = packed_words(plan_.block_keys, p_.value_depth);
   const Index gathered_words_ =
       p_.page_table.data != nullptr ? plan_.block_keys * (p_.depth + p_.value_depth) : 0;
   const Index worker_words_ =
       q_words_ + k_words_ + v_words_ + plan_.step_rows * packed_a_stride + gathered_words_;
-  const Index state_words_ = plan_.tile_rows * sums_stride_;
+  const Index state_words_ = plan_.tile_rows * accumulators_stride_;
   const Index states_ = plan_.workers + plan_.slots;
   float* const memory_ = scratch(plan_.workers * worker_words_ + states_ * state_words_);
 

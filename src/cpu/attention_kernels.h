@@ -3,6 +3,7 @@
 // The part of kernels.h that only attention needs.
 
 #include "cpu/kernels.h"
+#include "wootz/kernels/attention/score_options.h"
 
 namespace wootz::detail::cpu {
 
@@ -51,9 +52,9 @@ struct KeyBlock {
 struct QueryTile {
   Index depth;
   Index value_depth;
-  float scale;       ///< Turns a product into a score, counted in `score_unit`.
-  float score_unit;  ///< Positive. It is applied with the exponential, where that costs nothing.
-  float softcap;
+  wootz::kernels::ScoreOptions options;
+  /// Positive. Scores count it, and it is applied with the exponential, where that costs nothing.
+  float score_unit;
   DType mask_dtype;
   Index mask_stride;
   QueryRow* rows;
@@ -62,8 +63,8 @@ struct QueryTile {
   float* k;  ///< Packed B.
   float* v;  ///< Packed B.
   Index block_keys;
-  Sums scores;  ///< Of the rows of one step, with the stride of packed A.
-  Sums sums;    ///< For each row, the sum of exp(score - maximum) * value.
+  Accumulators scores;        ///< Of the rows of one step, with the stride of packed A.
+  Accumulators accumulators;  ///< For each row, the sum of exp(score - maximum) * value.
 };
 
 /// Some rows of a tile meet some keys of a block.

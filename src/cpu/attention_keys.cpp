@@ -59,9 +59,9 @@ Index sequence_length(const AttentionProblem& problem, Index batch) {
 }
 
 Range window_of(const AttentionProblem& problem, Index length, Range queries) {
-  const Index shift = length - problem.queries;
-  const Range window{queries.begin + shift - problem.left, queries.end + shift + problem.right};
-  return window.within({0, length});
+  const auto [begin, end] = problem.visibility(length).keys_of_any(
+      {static_cast<int>(queries.begin), static_cast<int>(queries.end)});
+  return {begin, end};
 }
 
 Range trim_hidden(const Heads& mask, const void* row, Range keys) {

@@ -21,16 +21,17 @@ void merge_row(const Kernels& kernels, std::span<const Partial> parts, Index val
   }
   if (lse != nullptr) *static_cast<float*>(lse) = maximum + std::log(denominator);
 
-  if (const Partial& own = parts[0]; own.sums.data == spare && own.maximum != minus_infinity) {
+  if (const Partial& own = parts[0];
+      own.accumulators.data == spare && own.maximum != minus_infinity) {
     return kernels.finish({.out = out, .alpha = weight(own) / denominator}, {spare}, 1,
                           value_depth);
   }
   std::fill_n(spare, round_up(value_depth, line_words), std::isnan(denominator) ? NAN : 0.0F);
   Epilogue pending{.out = {spare, DType::float32, 0, 1}};
   for (const Partial& part : parts) {
-    if (part.maximum == minus_infinity || part.sums.data == nullptr) continue;
+    if (part.maximum == minus_infinity || part.accumulators.data == nullptr) continue;
     if (pending.c.data != nullptr) kernels.finish(pending, {spare}, 1, value_depth);
-    pending.c = part.sums;
+    pending.c = part.accumulators;
     pending.beta = weight(part) / denominator;
   }
   pending.out = out;

@@ -27,15 +27,15 @@ inline Block row_of(const Heads& array, const RowIndex& index) {
   return {address_of(array, index), array.dtype, array.row_stride, array.column_stride};
 }
 
-/// A query's softmax over some of its keys. A sink is a part without sums.
+/// A query's softmax over some of its keys. A sink is a part without accumulators.
 struct Partial {
-  Block sums;  ///< Of exp(score - maximum) * value.
+  Block accumulators;  ///< Of exp(score - maximum) * value.
   float maximum;
   float denominator;
 };
 
 /// Writes a query's result and, unless that is null, its lse. `spare` holds a padded row. It may be
-/// the first part's sums, if no other part has any.
+/// the first part's accumulators, if no other part has any.
 void merge_row(const Kernels& kernels, std::span<const Partial> parts, Index value_depth,
                float* spare, const Block& out, void* lse);
 

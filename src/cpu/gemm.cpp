@@ -13,8 +13,8 @@ struct PartialSums {
   float* data;
   Index rows, stride, parts;
 
-  Sums of(Index batch_index, Index part) const {
-    return Sums{data, stride}.at((batch_index * parts + part) * rows, 0);
+  Accumulators of(Index batch_index, Index part) const {
+    return Accumulators{data, stride}.at((batch_index * parts + part) * rows, 0);
   }
 };
 
@@ -23,7 +23,7 @@ void join_parts(const GemmProblem& problem, const Plan& plan, const PartialSums&
   parallel_for(problem.batch_count() * problem.m, plan.workers, [&](Index task, int /*worker*/) {
     const Index batch_index = task / problem.m;
     const Index row = task % problem.m;
-    const Sums total = partial.of(batch_index, 0).at(row, 0);
+    const Accumulators total = partial.of(batch_index, 0).at(row, 0);
     for (Index part = 1; part < partial.parts; ++part) {
       const float* addend = partial.of(batch_index, part).at(row, 0).data;
       for (Index column = 0; column < problem.n; ++column) total.data[column] += addend[column];
@@ -45,8 +45,9 @@ void run(const GemmProblem& problem, const Plan& plan) {
     const TilePlace place = scheduler.place(task);
     Tile tile = scheduler.tile(place);
     if (splits_k) {
-      const Sums sums = partial.of(place.batch_index, place.part).at(place.row, place.column);
-      tile.epilogue = {.out = {sums.data, DType::float32, sums.stride, 1}};
+      const Accumulators accumulators =
+          partial.of(place.batch_index, place.part).at(place.row, place.column);
+      tile.epilogue = {.out = {accumulators.data, DType::float32, accumulators.stride, 1}};
     }
     plan.main_loop(tile, plan.workspace.at(memory + partial_words, worker));
   });

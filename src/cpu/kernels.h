@@ -39,7 +39,7 @@ struct Block {
   }
 };
 
-/// out = activation(alpha * sums + beta * c)
+/// out = activation(alpha * accumulators + beta * c)
 struct Epilogue {
   Block out = {};
   Block c = {};  ///< Null data when nothing is added.
@@ -116,12 +116,12 @@ struct Tile {
   }
 };
 
-/// Float32 sums in scratch memory. Rows are padded to whole vectors.
-struct Sums {
+/// Float32 accumulators in scratch memory. Rows are padded to whole vectors.
+struct Accumulators {
   float* data = nullptr;
   Index stride = 0;
 
-  [[gnu::always_inline]] Sums at(Index row, Index column) const {
+  [[gnu::always_inline]] Accumulators at(Index row, Index column) const {
     return {data + row * stride + column, stride};
   }
 };
@@ -131,7 +131,7 @@ struct Sums {
 struct Workspace {
   float* a = nullptr;
   float* b = nullptr;
-  Sums sums = {};
+  Accumulators accumulators = {};
   Index block_words = 0;  ///< How far along K one round of packing goes.
 };
 
@@ -141,7 +141,8 @@ inline constexpr Index strip_rows = 48;
 /// and is padded so that they fall into different cache sets.
 inline constexpr Index max_block_words = 256;
 inline constexpr Index packed_a_stride = max_block_words + line_words;
-/// AMX stands still while it stores and reloads its sums, so it goes further between two stores.
+/// AMX stands still while it stores and reloads its accumulators, so it goes further between two
+/// stores.
 inline constexpr Index max_amx_block_words = 512;
 
 /// The rows of B that the stream loop reads at a time. Rows a power of two apart share a cache set,
@@ -162,7 +163,7 @@ struct Kernels {
   MainLoop packed_loop;
   MainLoop dot_loop = nullptr;
   MainLoop stream_loop = nullptr;
-  void (*finish)(const Epilogue&, Sums, Index rows, Index columns);
+  void (*finish)(const Epilogue&, Accumulators, Index rows, Index columns);
   const AttentionKernels* attention = nullptr;
   const DepthwiseKernels* depthwise = nullptr;
 };

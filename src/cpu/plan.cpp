@@ -33,7 +33,7 @@ constexpr Unit amx_unit{16, max_amx_block_words, 1500, 0.08, {5, 12}, {9, 12}, {
 
 /// A wider block of B saves little, and a core with a large L2 often shares it between two threads.
 constexpr Index most_packed_b_words = (512 << 10) / sizeof(float);
-/// Of a tile whose sums wait between blocks of K.
+/// Of a tile whose accumulators wait between blocks of K.
 constexpr Index most_waiting_rows = 1536;
 
 enum class Loop { packed, dot, stream };
@@ -127,9 +127,9 @@ class Planner {
     if (is_amx_) stride |= line_words;
     if (loop_ == Loop::dot) return {tile.m * (block + line_words), 0, tile.m, stride, block};
     const Index panels = loop_ == Loop::packed ? ceil_div(tile.n, kernels_.tile_columns) : 1;
-    const Index sums_rows = words(tile.k) > block ? tile.m : std::min(tile.m, strip_rows);
+    const Index accumulators_rows = words(tile.k) > block ? tile.m : std::min(tile.m, strip_rows);
     return {strip_rows * a_stride(), panels * (block * kernels_.tile_columns + line_words),
-            round_up(sums_rows, unit_.grain), stride, block};
+            round_up(accumulators_rows, unit_.grain), stride, block};
   }
 
   Index words(Index k) const { return ceil_div(k, kernels_.word_depth); }
@@ -152,7 +152,7 @@ class Planner {
 
   Extents largest_tile(Index k) const {
     if (is_skinny()) return {p_.m, std::max(l2_words_ / 4 / p_.m, kernels_.tile_columns), k};
-    // Packed B takes most of L2. The sums of all rows are kept only between blocks of K.
+    // Packed B takes most of L2. The accumulators of all rows are kept only between blocks of K.
     const Index block = block_words(k);
     const Index columns =
         std::min(l2_words_ * 3 / 4, most_packed_b_words) / std::max(block, max_block_words / 2);

@@ -10,14 +10,14 @@ namespace wootz::detail::cpu {
 struct WorkspaceLayout {
   Index a_words = 0;
   Index b_words = 0;
-  Index sums_rows = 0;
-  Index sums_stride = 0;
+  Index accumulators_rows = 0;
+  Index accumulators_stride = 0;
   Index block_words = 0;
 
-  Index words() const { return a_words + b_words + sums_rows * sums_stride; }
+  Index words() const { return a_words + b_words + accumulators_rows * accumulators_stride; }
   Workspace at(float* memory, int worker) const {
     float* const a = memory + worker * words();
-    return {a, a + a_words, {a + a_words + b_words, sums_stride}, block_words};
+    return {a, a + a_words, {a + a_words + b_words, accumulators_stride}, block_words};
   }
 };
 

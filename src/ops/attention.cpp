@@ -12,7 +12,7 @@ namespace {
 
 constexpr const char* attention_name = "scaled_dot_product_attention";
 constexpr std::int64_t largest_head = 576;
-constexpr std::int64_t length_limit = std::int64_t{1} << 30;
+constexpr std::int64_t length_limit = kernels::open_side;
 
 using HeadAxes = std::initializer_list<std::int64_t Heads::*>;
 constexpr HeadAxes all_head_axes{&Heads::batch_stride, &Heads::head_stride, &Heads::row_stride,
@@ -169,8 +169,9 @@ class Outputs {
   std::optional<ConstView> lse_;
 };
 
-std::int64_t clipped_side(std::optional<std::int64_t> side) {
-  return std::clamp(side.value_or(open_side), -open_side, open_side);
+int clipped_side(std::optional<std::int64_t> side) {
+  constexpr std::int64_t open = kernels::open_side;
+  return static_cast<int>(std::clamp(side.value_or(open), -open, open));
 }
 
 std::string part_name(const char* sequence, std::size_t index) {
@@ -216,7 +217,9 @@ std::optional<AttentionProblem> attention_problem(const ConstView& q, const Cons
   if (element_count(out.shape) == 0) return std::nullopt;
 
   const bool is_paged = options.page_table && keys > 0;
-  const std::int64_t right = clipped_side(options.window.right);
+  const int left = clipped_side(options.window.left);
+  const int right =
+      std::min(clipped_side(options.window.right), options.causal ? 0 : kernels::open_side);
   const auto depth = static_cast<int>(q.shape[3]);
   return AttentionProblem{
       .device = q.device,
@@ -240,10 +243,10 @@ std::optional<AttentionProblem> attention_problem(const ConstView& q, const Cons
                    : Heads{},
       .pages = is_paged ? k.shape[0] : 0,
       .page_size = is_paged ? k.shape[2] : 0,
-      .scale = options.scale.value_or(static_cast<float>(1 / std::sqrt(depth))),
-      .softcap = options.softcap.value_or(0.0F),
-      .left = clipped_side(options.window.left),
-      .right = options.causal ? std::min<std::int64_t>(right, 0) : right,
+      .scores = {.scale = options.scale.value_or(static_cast<float>(1 / std::sqrt(depth))),
+                 .softcap = options.softcap.value_or(0.0F)},
+      .left = left < -right ? -kernels::open_side : left,
+      .right = right,
       .precision = options.precision,
       .score_mod = options.score_mod};
 }

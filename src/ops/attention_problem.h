@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include "wootz/kernels/attention/score_options.h"
+#include "wootz/kernels/attention/visibility.h"
 #include "wootz/matmul.h"
 
 namespace wootz::detail {
@@ -15,10 +17,9 @@ struct Heads {
   std::int64_t head_stride = 0;
   std::int64_t row_stride = 0;
   std::int64_t column_stride = 0;
-};
 
-/// A window's side that hides nothing. Any other is clipped to lie between this and its negative.
-inline constexpr std::int64_t open_side = std::int64_t{1} << 40;
+  bool operator==(const Heads&) const = default;
+};
 
 /// A checked call of `scaled_dot_product_attention`, but for the values of its integer arrays.
 /// `out` is not empty and overlaps no input, but `keys` may be 0.
@@ -42,15 +43,17 @@ struct AttentionProblem {
   Heads page_table = {};  ///< Integers, with a batch and a column for each page of a sequence.
   std::int64_t pages = 0;
   std::int64_t page_size = 0;
-  float scale = 1.0F;
-  float softcap = 0.0F;  ///< 0 if there is none.
-  /// The query at position p sees the keys from p - left to p + right. A causal mask is folded in.
-  std::int64_t left = open_side;
-  std::int64_t right = open_side;
+  kernels::ScoreOptions scores = {};
+  int left = kernels::open_side;  ///< As in a Visibility. A causal mask is folded in.
+  int right = kernels::open_side;
   Precision precision = Precision::float32;
   const DeviceFunction* score_mod = nullptr;
 
   std::int64_t group() const { return query_heads / key_heads; }
+  kernels::Visibility visibility(std::int64_t length) const {
+    return {static_cast<int>(queries), static_cast<int>(length), left, right};
+  }
+  bool operator==(const AttentionProblem&) const = default;
 };
 
 /// A checked call of `merge_attention`, with at least one part. `out` is not empty.

@@ -19,6 +19,8 @@ struct ConvAxis {
   std::int64_t input_stride = 0;
   std::int64_t weight_stride = 0;  ///< Flipping negates it.
   std::int64_t out_stride = 0;
+
+  bool operator==(const ConvAxis&) const = default;
 };
 
 /// An array without its spatial axes. Strides count elements, have any sign, and are 0 on axes of
@@ -28,6 +30,8 @@ struct ConvArray {
   DType dtype = DType::float32;
   std::int64_t outer_stride = 0;  ///< Between images, or between the weight's filters.
   std::int64_t channel_stride = 0;
+
+  bool operator==(const ConvArray&) const = default;
 };
 
 /// A checked cross-correlation without input dilation. `out` is not empty and overlaps no input,
@@ -52,6 +56,7 @@ struct ConvProblem {
 
   std::int64_t taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
   std::int64_t pixels() const { return batch * axes[0].output * axes[1].output * axes[2].output; }
+  bool operator==(const ConvProblem&) const = default;
 };
 
 /// The last position that any window reads. It may lie in the padding.

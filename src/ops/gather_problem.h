@@ -11,6 +11,8 @@ struct Integers {
   const void* data = nullptr;
   DType dtype = DType::int32;
   Dims strides = {};  ///< One per axis of the batch, in elements.
+
+  bool operator==(const Integers&) const = default;
 };
 
 /// Picks an operand's matrix for each result: an index is a row-major position in `shape`.
@@ -20,6 +22,7 @@ struct Selection {
   Dims strides;  ///< In elements.
 
   std::int64_t count() const { return element_count(shape); }
+  bool operator==(const Selection&) const = default;
 };
 
 /// A GemmProblem whose batch is the shape of the indices, already checked but for their values.
@@ -30,6 +33,8 @@ struct GatherProblem {
   std::optional<Selection> a;
   std::optional<Selection> b;
   std::optional<Selection> c;  ///< May be there without a `gemm.c`, if beta is 0.
+
+  bool operator==(const GatherProblem&) const = default;
 };
 
 /// A GemmProblem without an epilogue in which each result sums over its own range of K.

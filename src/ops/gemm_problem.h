@@ -14,6 +14,7 @@ struct Matrices {
   Dims batch_strides = {};  ///< One per axis of GemmProblem::batch.
 
   Matrices transposed() const { return {data, dtype, column_stride, row_stride, batch_strides}; }
+  bool operator==(const Matrices&) const = default;
 };
 
 /// out = activation(alpha * a @ b + beta * c) for each index of `batch`, already checked.
@@ -41,6 +42,7 @@ struct GemmProblem {
 
   /// The same work, stated as out^T = b^T @ a^T.
   GemmProblem transposed() const;
+  bool operator==(const GemmProblem&) const = default;
 };
 
 /// Leaves as few batch axes as the strides allow: drops those of one element, joins those that

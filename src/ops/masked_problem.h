@@ -19,6 +19,7 @@ struct MaskedProblem {
     return {gemm.transposed(), block_size, b_mask.transposed(), a_mask.transposed(),
             out_mask.transposed()};
   }
+  bool operator==(const MaskedProblem&) const = default;
 };
 
 }  // namespace wootz::detail

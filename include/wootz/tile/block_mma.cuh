@@ -20,6 +20,7 @@ class BlockMMA {
  public:
   using Element = typename TileA::Element;
   using Sums = MMATile<float, TileA::extent / WarpRows, TileB::extent / WarpColumns>;
+  using Accumulators = Sums;
   static constexpr int warps = WarpRows * WarpColumns;
   /// Rows from one 16-row strip of `Sums` to the next.
   static constexpr int strip_pitch = 16;

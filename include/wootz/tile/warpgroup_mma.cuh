@@ -14,6 +14,7 @@ class WarpgroupMMA {
   static constexpr int group_rows = TileA::extent / Warpgroups;
   using Element = typename TileA::Element;
   using Sums = MMATile<float, group_rows / 4, TileB::extent>;
+  using Accumulators = Sums;
   static constexpr int warps = 4 * Warpgroups;
   /// Each instruction gives a warp 16 rows out of 64.
   static constexpr int strip_pitch = 64;

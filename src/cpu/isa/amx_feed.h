@@ -33,7 +33,8 @@ class Feed {
 
   /// Multiplies the register tile at `row`, whose A is at `packed` unless it is read in place, and
   /// prefetches for the one at `next_row`. Returns whether it also stored the results.
-  bool multiply_rows(Index row, const float* packed, Index next_row, Sums sums) const {
+  bool multiply_rows(Index row, const float* packed, Index next_row,
+                     Accumulators accumulators) const {
     const Index rows = rows_at(row);
     const Index steps = ceil_div(words_in(k_), step_words);
     const Run run = run_at(tile_, row, rows);
@@ -45,7 +46,7 @@ class Feed {
                        .a_stride = packed_a_stride,
                        .b = b_,
                        .steps = steps,
-                       .sums = sums,
+                       .accumulators = accumulators,
                        .accumulates = first_k_ > 0,
                        .out = stores ? static_cast<BFloat16*>(epilogue.out.data) : nullptr,
                        .out_stride = epilogue.out.row_stride,
@@ -78,8 +79,8 @@ class Feed {
                       });
     }
     if (k_ < tile_.k) {
-      const Sums sums = space_.sums.at(row, 0);
-      list.add({sums.data, DType::float32, sums.stride, 1}, rows, tile_.n);
+      const Accumulators accumulators = space_.accumulators.at(row, 0);
+      list.add({accumulators.data, DType::float32, accumulators.stride, 1}, rows, tile_.n);
     }
     if (!is_last_block() || tile_.column_stack.matrices != nullptr) return;
     each_run(tile_, row, rows, [&](const Run& run, Index /*done*/) {

@@ -1,7 +1,7 @@
 #pragma once
 
-// The AMX micro-kernel: up to 2 x 2 tile registers of sums, each a square of one vector a side.
-// Registers 0 to 3 hold the sums, 4 and 5 hold A, and 6 and 7 hold B.
+// The AMX micro-kernel: up to 2 x 2 tile registers of accumulators, each a square of one vector a
+// side. Registers 0 to 3 hold the accumulators, 4 and 5 hold A, and 6 and 7 hold B.
 
 #include <algorithm>
 
@@ -24,16 +24,16 @@ struct KernelScope {
   ~KernelScope() { release_tiles(); }
 };
 
-/// One block along K of a row of register tiles. Rows, columns and words are read, and sums are
-/// written, in whole squares.
+/// One block along K of a row of register tiles. Rows, columns and words are read, and accumulators
+/// are written, in whole squares.
 struct AmxProduct {
   const float* a;
   Index a_stride;
   PackedB b;
   Index steps;
-  Sums sums;
-  bool accumulates;  ///< Whether `sums` holds earlier blocks.
-  /// If not null, the results go here in place of `sums`, with no epilogue but rounding.
+  Accumulators accumulators;
+  bool accumulates;  ///< Whether `accumulators` holds earlier blocks.
+  /// If not null, the results go here in place of `accumulators`, with no epilogue but rounding.
   BFloat16* out;
   Index out_stride;
   PrefetchList::Cursor ahead;  ///< Fetched once for each step of each panel.
@@ -42,16 +42,16 @@ struct AmxProduct {
 /// A panel's results on their way from L1 to the output. The vector units, which would idle, round
 /// them while the next panel is multiplied.
 struct PendingRows {
-  const float* sums = nullptr;
+  const float* accumulators = nullptr;
   const float* end = nullptr;
   BFloat16* out = nullptr;
   std::uint32_t columns = 0;  ///< A bit for each.
 
-  WOOTZ_INLINE bool empty() const { return sums == end; }
+  WOOTZ_INLINE bool empty() const { return accumulators == end; }
   WOOTZ_INLINE void write_row(Index out_stride) {
-    const __m512bh row = _mm512_cvtne2ps_pbh(load(sums + lanes), load(sums));
+    const __m512bh row = _mm512_cvtne2ps_pbh(load(accumulators + lanes), load(accumulators));
     _mm512_mask_storeu_epi16(out, columns, __m512i(row));
-    sums += tile_columns;
+    accumulators += tile_columns;
     out += out_stride;
   }
 };
@@ -60,7 +60,7 @@ template <bool IsTall, bool IsWide>
 struct AmxTile {
   /// Calls `body<Register>(corner)` for each square of the tile and its place in `memory`.
   template <class Body>
-  WOOTZ_INLINE static void each(Sums memory, const Body& body) {
+  WOOTZ_INLINE static void each(Accumulators memory, const Body& body) {
     body.template operator()<0>(memory.data);
     if constexpr (IsWide) body.template operator()<1>(memory.at(0, lanes).data);
     if constexpr (IsTall) body.template operator()<2>(memory.at(lanes, 0).data);
@@ -100,11 +100,12 @@ template <bool IsTall>
 
   const auto multiply_panel = [&]<class Squares>(Squares, Index column)
       __attribute__((always_inline)) {
-    const Sums sums = product.sums.at(0, column);
+    const Accumulators accumulators = product.accumulators.at(0, column);
     if (product.accumulates) {
-      Squares::each(sums, [&]<int Sum>(float* corner) { stream_tile<Sum>(corner, sums.stride); });
+      Squares::each(accumulators,
+                    [&]<int Sum>(float* corner) { stream_tile<Sum>(corner, accumulators.stride); });
     } else {
-      Squares::each(sums, []<int Sum>(float*) { zero_tile<Sum>(); });
+      Squares::each(accumulators, []<int Sum>(float*) { zero_tile<Sum>(); });
     }
     const float* a = product.a;
     const float* b = product.b.at(0, column);
@@ -116,7 +117,8 @@ template <bool IsTall>
       if (!pending.empty()) pending.write_row(out_stride);
     }
     while (!pending.empty()) pending.write_row(out_stride);
-    const Sums target = product.out != nullptr ? Sums{results, tile_columns} : sums;
+    const Accumulators target =
+        product.out != nullptr ? Accumulators{results, tile_columns} : accumulators;
     Squares::each(target, [&]<int Sum>(float* corner) { store_tile<Sum>(corner, target.stride); });
     if (product.out == nullptr) return;
     const Index missing = std::max<Index>(column + tile_columns - columns, 0);

@@ -72,9 +72,10 @@ inline void attend_packed(const QueryTile& tile, const AttentionStep& step) {
   });
   online_softmax(tile, step.rows, keys);
   const PackedB b{v.at(words_in(skipped), 0), v.panel_stride};
-  const Sums sums = tile.sums.at(step.rows.begin, 0);
-  multiply_and_prefetch({tile.scores.data, b, words_in(keys.size()), sums, true, {idle}, idle},
-                        rows, tile.value_depth, step.next.v, step.ahead, tile.value_depth);
+  const Accumulators accumulators = tile.accumulators.at(step.rows.begin, 0);
+  multiply_and_prefetch(
+      {tile.scores.data, b, words_in(keys.size()), accumulators, true, {idle}, idle}, rows,
+      tile.value_depth, step.next.v, step.ahead, tile.value_depth);
 }
 
 template <class Streams>
@@ -101,7 +102,7 @@ template <class Streams>
 void multiply_values_in_place(const QueryTile& tile, const AttentionStep& step, Index keys,
                               const Streams& streams) {
   const Index rows = step.rows.size();
-  const Sums sums = tile.sums.at(step.rows.begin, 0);
+  const Accumulators accumulators = tile.accumulators.at(step.rows.begin, 0);
   for (Index key = 0; key < keys; key += stream_k) {
     const auto band = streams.beside_values(key);
     const Block v = step.block.v.from(key);
@@ -109,11 +110,11 @@ void multiply_values_in_place(const QueryTile& tile, const AttentionStep& step, 
     const Index count = std::min<Index>(stream_k, keys - key);
     const Index whole = count == stream_k ? tile.value_depth / tile_columns * tile_columns : 0;
     with_operand(v, [&](const auto* data) {
-      stream_all_rows(space.a, rows, data, v.row_stride, whole, 1.0F, sums, band);
+      stream_all_rows(space.a, rows, data, v.row_stride, whole, 1.0F, accumulators, band);
     });
     if (whole == tile.value_depth) continue;
     multiply_edge(v.at(0, whole), {0, count, 1.0F}, rows, tile.value_depth - whole,
-                  sums.at(0, whole), space);
+                  accumulators.at(0, whole), space);
   }
 }
 

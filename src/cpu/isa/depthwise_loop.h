@@ -9,7 +9,7 @@
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
-/// The most pairs of pixels whose sums stay in registers.
+/// The most pairs of pixels whose accumulators stay in registers.
 inline constexpr int pixel_pairs = vector_registers == 32 ? 8 : 5;
 
 /// Lane i of the result is lane `picks[i]` of x.
@@ -85,7 +85,7 @@ struct LaneProduct {
   Bits first_words;  ///< For each lane, where its group starts in a vector of the input.
 
   template <int Taps, bool Permutes, int Pixels>
-  WOOTZ_INLINE void add_runs(Floats (&sums)[Pixels]) const {
+  WOOTZ_INLINE void add_runs(Floats (&accumulators)[Pixels]) const {
     const Index depths = Permutes ? layout.depths : 1;
     const Index tap_words = layout.tap_step * depths * lanes;
     for (const TapRun* run = layout.runs[Taps - 1]; run != layout.runs[Taps]; ++run) {
@@ -104,7 +104,7 @@ struct LaneProduct {
           for (int tap = 0; tap < Taps; ++tap) {
             const int pixel = slot - tap;
             if (pixel >= 0 && pixel < Pixels)
-              sums[pixel] = multiply_add(weights[tap], x, sums[pixel]);
+              accumulators[pixel] = multiply_add(weights[tap], x, accumulators[pixel]);
           }
         }
       }
@@ -114,12 +114,12 @@ struct LaneProduct {
   template <int Pixels, bool Permutes>
   [[gnu::noinline]] void multiply(float* results) const {
     static_assert(longest_tap_run == 3);
-    Floats sums[Pixels] = {};
-    add_runs<3, Permutes>(sums);
-    add_runs<2, Permutes>(sums);
-    add_runs<1, Permutes>(sums);
+    Floats accumulators[Pixels] = {};
+    add_runs<3, Permutes>(accumulators);
+    add_runs<2, Permutes>(accumulators);
+    add_runs<1, Permutes>(accumulators);
     WOOTZ_UNROLL
-    for (int i = 0; i < Pixels; ++i) store(results + i * lanes, sums[i]);
+    for (int i = 0; i < Pixels; ++i) store(results + i * lanes, accumulators[i]);
   }
 };
 
@@ -170,7 +170,7 @@ inline void depthwise_loop(const DepthwiseLayout& layout, const DepthwiseTile& t
   const TileLookahead lookahead(layout, next);
   const Index width = tile.outputs[2];
   const Index step = round_up(ceil_div(width, ceil_div(width, 2 * pixel_pairs)), 2);
-  alignas(line_bytes) float sums[2 * pixel_pairs * lanes];
+  alignas(line_bytes) float accumulators[2 * pixel_pairs * lanes];
   for (Index z = 0; z < tile.outputs[0]; ++z) {
     for (Index y = 0; y < tile.outputs[1]; ++y) {
       const Index row = (z * layout.staged[1].slots + y) * layout.staged[2].slots;
@@ -183,9 +183,11 @@ inline void depthwise_loop(const DepthwiseLayout& layout, const DepthwiseTile& t
         product.staged = staged + (row + x) * lanes;
         with_constant<pixel_pairs>(ceil_div(pixels, 2), [&](auto pairs) {
           constexpr int count = 2 * decltype(pairs)::value;
-          permutes ? product.multiply<count, true>(sums) : product.multiply<count, false>(sums);
+          permutes ? product.multiply<count, true>(accumulators)
+                   : product.multiply<count, false>(accumulators);
         });
-        finish_by_rows(epilogue.at(x, 0), {sums, lanes}, pixels, tile.groups * layout.filters);
+        finish_by_rows(epilogue.at(x, 0), {accumulators, lanes}, pixels,
+                       tile.groups * layout.filters);
       }
     }
   }

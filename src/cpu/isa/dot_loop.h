@@ -12,7 +12,7 @@ inline constexpr int dot_columns = 4;
 
 template <int Rows>
 struct DotTile {
-  Floats sums[Rows][dot_columns];
+  Floats accumulators[Rows][dot_columns];
 
   /// Takes in one vector along K. `b(column)` loads it.
   template <class B>
@@ -25,17 +25,17 @@ struct DotTile {
       const Floats words = b(column);
       WOOTZ_UNROLL
       for (int row = 0; row < Rows; ++row) {
-        sums[row][column] = multiply_add(rows[row], words, sums[row][column]);
+        accumulators[row][column] = multiply_add(rows[row], words, accumulators[row][column]);
       }
     }
   }
 };
 
-/// Adds the products of `Rows` rows of packed A and the first lines of `b` to the sums.
+/// Adds the products of `Rows` rows of packed A and the first lines of `b` to the accumulators.
 template <int Rows, class T, class Ahead>
-[[gnu::noinline]] void dot_products(const float* a, Index a_stride, const AlongK<T>& b, Sums sums,
-                                    Ahead& ahead) {
-  // Past the edge the last column is repeated, into the padding of the sums.
+[[gnu::noinline]] void dot_products(const float* a, Index a_stride, const AlongK<T>& b,
+                                    Accumulators accumulators, Ahead& ahead) {
+  // Past the edge the last column is repeated, into the padding of the accumulators.
   const T* columns[dot_columns];
   Floats tails[dot_columns] = {};
   WOOTZ_UNROLL
@@ -58,8 +58,8 @@ template <int Rows, class T, class Ahead>
   WOOTZ_UNROLL
   for (int row = 0; row < Rows; ++row) {
     using Four = float __attribute__((vector_size(4 * dot_columns)));
-    const Floats total = sum_lanes(tile.sums[row]);
-    float* const sum = sums.at(row, 0).data;
+    const Floats total = sum_lanes(tile.accumulators[row]);
+    float* const sum = accumulators.at(row, 0).data;
     store_bytes(sum, load_bytes<Four>(sum) + load_bytes<Four>(&total));
   }
 }
@@ -77,15 +77,17 @@ WOOTZ_INLINE void dot_block(Index rows, Index columns, const T* b, Index b_strid
     for (Index row = 0; row < rows; row += rows_per_pass) {
       with_constant<dot_rows>(std::min(rows_per_pass, rows - row), [&](auto count) {
         dot_products<decltype(count)::value>(space.a + row * a_stride, a_stride, reader,
-                                             space.sums.at(row, column), ahead);
+                                             space.accumulators.at(row, column), ahead);
       });
     }
   }
 }
 
-/// Adds the products of packed A and `Size` elements of a column to `sums`, whose lanes stay apart.
+/// Adds the products of packed A and `Size` elements of a column to `accumulators`, whose lanes
+/// stay apart.
 template <int Size, class Rows, class T>
-WOOTZ_INLINE void dot_column(const float* a, Index a_stride, Rows rows, const T* b, Floats* sums) {
+WOOTZ_INLINE void dot_column(const float* a, Index a_stride, Rows rows, const T* b,
+                             Floats* accumulators) {
   constexpr int words = Size / word_depth;
   constexpr int vectors = std::min(words / lanes, vector_registers / 2);
   WOOTZ_UNROLL
@@ -94,12 +96,12 @@ WOOTZ_INLINE void dot_column(const float* a, Index a_stride, Rows rows, const T*
     WOOTZ_UNROLL
     for (int v = 0; v < vectors; ++v) run[v] = load_words(b + (word + v * lanes) * word_depth);
     for (Index row = 0; row < rows; ++row) {
-      Floats sum = sums[row];
+      Floats sum = accumulators[row];
       WOOTZ_UNROLL
       for (int v = 0; v < vectors; ++v) {
         sum = multiply_add(load(a + row * a_stride + word + v * lanes), run[v], sum);
       }
-      sums[row] = sum;
+      accumulators[row] = sum;
     }
   }
 }
@@ -115,15 +117,15 @@ WOOTZ_INLINE Index patch_columns(KeptBlocks kept, Index block_size, Index elemen
 template <int Size, class Rows, class T>
 [[gnu::noinline]] void dot_kept(Rows rows, Index columns, const T* b, Index b_stride,
                                 KeptBlocks kept, const Workspace space) {
-  constexpr Index most_sums = strip_rows * dot_columns;
+  constexpr Index most_accumulators = strip_rows * dot_columns;
   constexpr Index columns_ahead = 12;
   const Index a_stride = space.block_words + line_words;
-  const Index group = std::min(patch_columns(kept, Size, sizeof(T)), most_sums / rows);
-  Floats sums[most_sums];
+  const Index group = std::min(patch_columns(kept, Size, sizeof(T)), most_accumulators / rows);
+  Floats accumulators[most_accumulators];
   for (Index first = 0; first < columns; first += group, b += group * b_stride) {
     const Index count = std::min(group, columns - first);
     const T* const next_group = first + group < columns ? b + group * b_stride : b;
-    std::fill_n(sums, count * rows, Floats{});
+    std::fill_n(accumulators, count * rows, Floats{});
     for (Index block = 0; block < kept.count; ++block) {
       const T* const patch = b + kept.blocks[block].first;
       const T* const next = block + 1 < kept.count ? b + kept.blocks[block + 1].first
@@ -132,12 +134,12 @@ template <int Size, class Rows, class T>
       for (Index i = 0; i < count; ++i) {
         ahead.template fetch<Size>();
         dot_column<Size>(space.a + block * words_in(Size), a_stride, rows, patch + i * b_stride,
-                         sums + i * rows);
+                         accumulators + i * rows);
       }
     }
     for (Index i = 0; i < count; ++i) {
       for (Index row = 0; row < rows; ++row) {
-        *space.sums.at(row, first + i).data += sum_of_lanes(sums[i * rows + row]);
+        *space.accumulators.at(row, first + i).data += sum_of_lanes(accumulators[i * rows + row]);
       }
     }
   }
@@ -168,7 +170,7 @@ inline void dot_loop(const Tile& tile, const Workspace& space) {
   const Index block_k = space.block_words * word_depth;
   const Index a_stride = space.block_words + line_words;
   const Index passes = ceil_div(tile.m, dot_rows);
-  update(space.sums, tile.m, tile.n, [](Floats, Index, Index) { return Floats{}; });
+  update(space.accumulators, tile.m, tile.n, [](Floats, Index, Index) { return Floats{}; });
   for (Index first_k = 0; first_k < tile.k; first_k += block_k) {
     const Index k = std::min(block_k, tile.k - first_k);
     each_piece_of_a(tile, 0, tile.m, first_k, k,
@@ -197,7 +199,7 @@ inline void dot_loop(const Tile& tile, const Workspace& space) {
       });
     });
   }
-  finish_rows(tile, 0, tile.m, space.sums);
+  finish_rows(tile, 0, tile.m, space.accumulators);
 }
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

@@ -14,15 +14,15 @@ struct KernelScope {};
 
 template <int Rows, int Vectors>
 struct RegisterTile {
-  Floats sums[Rows][Vectors];
+  Floats accumulators[Rows][Vectors];
 
   /// Calls `body` with each vector of the tile and its place in `memory`.
   template <class Body>
-  WOOTZ_INLINE void each(Sums memory, const Body& body) {
+  WOOTZ_INLINE void each(Accumulators memory, const Body& body) {
     WOOTZ_UNROLL
     for (int row = 0; row < Rows; ++row, memory = memory.at(1, 0)) {
       WOOTZ_UNROLL
-      for (int v = 0; v < Vectors; ++v) body(sums[row][v], memory.data + v * lanes);
+      for (int v = 0; v < Vectors; ++v) body(accumulators[row][v], memory.data + v * lanes);
     }
   }
 
@@ -36,7 +36,8 @@ struct RegisterTile {
     for (int row = 0; row < Rows; ++row) {
       const Floats word = broadcast(a[row * packed_a_stride]);
       WOOTZ_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[row][v] = multiply_add(word, vectors[v], sums[row][v]);
+      for (int v = 0; v < Vectors; ++v)
+        accumulators[row][v] = multiply_add(word, vectors[v], accumulators[row][v]);
     }
     ++a;
     b.next_word();
@@ -48,8 +49,8 @@ struct PanelProduct {
   const float* a;
   PackedB b;
   Index words;
-  Sums sums;
-  bool accumulates;         ///< Whether `sums` holds earlier blocks.
+  Accumulators accumulators;
+  bool accumulates;         ///< Whether `accumulators` holds earlier blocks.
   JumpingLookahead next_a;  ///< Fetched `fetches_per_panel` times for each panel.
   Lookahead out;            ///< Fetched once for each vector of columns.
 };
@@ -60,8 +61,8 @@ template <int Rows, int Vectors, bool Jumps>
 [[gnu::noinline]] void multiply_panels(PanelProduct& product, Index panels) {
   for (; panels > 0; --panels) {
     RegisterTile<Rows, Vectors> tile{};
-    // Earlier sums are added last, so that there is time to fetch them.
-    tile.each(product.sums, [](Floats, const float* sum) { __builtin_prefetch(sum); });
+    // Earlier accumulators are added last, so that there is time to fetch them.
+    tile.each(product.accumulators, [](Floats, const float* sum) { __builtin_prefetch(sum); });
     for (int v = 0; v < Vectors; ++v) product.out.fetch<Rows>();
     const float* a = product.a;
     PackedB b = product.b;
@@ -72,9 +73,10 @@ template <int Rows, int Vectors, bool Jumps>
     }
     product.next_a.fetch<Rows, Jumps>();
     for (Index words = product.words % line_words; words > 0; --words) tile.step(a, b);
-    if (product.accumulates) tile.each(product.sums, [](Floats& x, float* sum) { x += load(sum); });
-    tile.each(product.sums, [](Floats x, float* sum) { store(sum, x); });
-    product.sums.data += tile_columns;
+    if (product.accumulates)
+      tile.each(product.accumulators, [](Floats& x, float* sum) { x += load(sum); });
+    tile.each(product.accumulators, [](Floats x, float* sum) { store(sum, x); });
+    product.accumulators.data += tile_columns;
     product.b.data += product.b.panel_stride;
   }
 }

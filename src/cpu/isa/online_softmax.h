@@ -46,7 +46,7 @@ WOOTZ_INLINE Bits load_flags(const std::uint8_t* source, Index stride, Index cou
 
 /// Multiplies `count` scores by `scale`, and applies a row of the mask from `first_key` on.
 inline void apply_mask(const QueryTile& tile, const void* mask, Index first_key, float scale,
-                       Sums scores, Index count) {
+                       Accumulators scores, Index count) {
   const Index stride = tile.mask_stride;
   const Floats hidden = broadcast(minus_infinity);
   if (tile.mask_dtype == DType::boolean) {
@@ -73,9 +73,9 @@ WOOTZ_INLINE void make_scores(const QueryTile& tile, const QueryRow& row, Range 
   const Range seen = row.keys.within(keys);
   const Index begin = seen.empty() ? 0 : seen.begin - keys.begin;
   const Index end = seen.empty() ? 0 : seen.end - keys.begin;
-  const Sums scores{products + begin};
-  float scale = tile.scale;
-  if (const float cap = tile.softcap; cap != 0) {
+  const Accumulators scores{products + begin};
+  float scale = tile.options.scale == tile.score_unit ? 1.0F : tile.options.scale;
+  if (const float cap = tile.options.softcap; cap != 0) {
     update(scores, 1, end - begin,
            [=](Floats x, Index, Index) { return cap * hyperbolic_tangent(scale * x / cap); });
     scale = 1.0F;
@@ -143,7 +143,7 @@ inline void online_softmax(const QueryTile& tile, Range rows, Range keys) {
     if (row.maximum != minus_infinity) {
       const Floats factor = exp_of_negative(broadcast(tile.score_unit * (row.maximum - largest)));
       row.denominator *= factor[0];
-      update(tile.sums.at(i, 0), 1, tile.value_depth,
+      update(tile.accumulators.at(i, 0), 1, tile.value_depth,
              [=](Floats x, Index, Index) { return factor * x; });
     }
     row.maximum = largest;

@@ -36,8 +36,8 @@ inline void multiply_block(const Tile& tile, Index first_k, Index k, PackedB b,
         pack_a(tile, row, std::min(pack_group, tile.m - row), first_k, k, space.a);
       }
     }
-    // Sums that need not outlast a block reuse the same few rows, which stay in L1.
-    const Sums unfinished = space.sums.at(k < tile.k ? finished_row : 0, 0);
+    // Accumulators that need not outlast a block reuse the same few rows, which stay in L1.
+    const Accumulators unfinished = space.accumulators.at(k < tile.k ? finished_row : 0, 0);
     if (feed.multiply_rows(row, space.a + (row - packed_row) * packed_a_stride, row + pack_group,
                            unfinished.at(row - finished_row, 0))) {
       finished_row = end;

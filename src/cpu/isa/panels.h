@@ -7,12 +7,12 @@
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
 #ifdef WOOTZ_AMX
-// Four of the eight tile registers hold sums, and two hold each operand.
+// Four of the eight tile registers hold accumulators, and two hold each operand.
 inline constexpr int tile_rows = 2 * lanes;
 inline constexpr int tile_vectors = 2;
 #else
-// Sums take three quarters of the registers. With 512-bit vectors the tile is tall, because B
-// comes from L2 and a wide one would ask more of it than it delivers.
+// Accumulators take three quarters of the registers. With 512-bit vectors the tile is tall, because
+// B comes from L2 and a wide one would ask more of it than it delivers.
 inline constexpr int tile_rows = lanes == 16 ? 12 : 6;
 inline constexpr int tile_vectors = vector_registers * 3 / 4 / tile_rows;
 #endif

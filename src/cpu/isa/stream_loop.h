@@ -1,8 +1,8 @@
 #pragma once
 
 // A few rows of A times a B that is contiguous along N. B is read in place, a few of its rows at a
-// time from end to end, while the sums wait in cache. The hardware predicts such reads. Blocks that
-// a mask scatters are read one by one instead, behind a prefetch.
+// time from end to end, while the accumulators wait in cache. The hardware predicts such reads.
+// Blocks that a mask scatters are read one by one instead, behind a prefetch.
 
 #include "cpu/isa/tile_rows.h"
 
@@ -20,7 +20,8 @@ struct InPlaceB {
   WOOTZ_INLINE void next_word() { data += word_depth * k_stride; }
 };
 
-// A band is the rows of B that a register tile takes in between loading and storing its sums.
+// A band is the rows of B that a register tile takes in between loading and storing its
+// accumulators.
 
 /// Long rows, which need no prefetching.
 struct LongBand {
@@ -59,20 +60,20 @@ struct PatchBand {
   }
 };
 
-/// Adds the product of a band of B, `columns` wide, to the sums, with a factor.
+/// Adds the product of a band of B, `columns` wide, to the accumulators, with a factor.
 template <int Rows, int Vectors, class T, class Band>
 [[gnu::noinline]] void stream_rows(const float* a, const T* data, Index k_stride, Index columns,
-                                   float scale, Sums sums, const Band band) {
+                                   float scale, Accumulators accumulators, const Band band) {
   constexpr int width = Vectors * lanes;
   if constexpr (Vectors > tile_vectors) {
     if (columns % width != 0) {
-      return stream_rows<Rows, Vectors / 2>(a, data, k_stride, columns, scale, sums, band);
+      return stream_rows<Rows, Vectors / 2>(a, data, k_stride, columns, scale, accumulators, band);
     }
   }
   const bool is_scaled = scale != 1.0F;
   for (Index column = 0; column < columns; column += width) {
     RegisterTile<Rows, Vectors> tile{};
-    const Sums target = sums.at(0, column);
+    const Accumulators target = accumulators.at(0, column);
     if (!is_scaled) tile.each(target, [](Floats& x, const float* sum) { x = load(sum); });
     band.take_in(tile, a, InPlaceB<T>{data + column, k_stride}, column);
     if (is_scaled)
@@ -82,16 +83,20 @@ template <int Rows, int Vectors, class T, class Band>
 }
 
 /// Adds the product of a span of `b`, `columns` wide: an edge that `stream_rows` cannot take.
-inline void multiply_edge(const Block& b, const Span& span, Index rows, Index columns, Sums sums,
-                          const Workspace& space) {
+inline void multiply_edge(const Block& b, const Span& span, Index rows, Index columns,
+                          Accumulators accumulators, const Workspace& space) {
   const PackedB packed = PackedB::in(space.b, space.block_words);
   const float* const a = space.a + words_in(span.first);
   for (Index column = 0; span.length > 0 && column < columns; column += tile_columns) {
     const Index width = std::min<Index>(tile_columns, columns - column);
     pack_b(b.at(0, column), span, width, packed);
     for (Index row = 0; row < rows; row += tile_rows) {
-      PanelProduct product{a + row * packed_a_stride, packed, words_in(span.length),
-                           sums.at(row, column),      true,   {Lookahead::idle(a)},
+      PanelProduct product{a + row * packed_a_stride,
+                           packed,
+                           words_in(span.length),
+                           accumulators.at(row, column),
+                           true,
+                           {Lookahead::idle(a)},
                            Lookahead::idle(a)};
       multiply(product, rows - row, width);
     }
@@ -101,11 +106,12 @@ inline void multiply_edge(const Block& b, const Span& span, Index rows, Index co
 /// `stream_rows` for all rows of packed A.
 template <class T, class Band = LongBand>
 WOOTZ_INLINE void stream_all_rows(const float* a, Index rows, const T* data, Index k_stride,
-                                  Index columns, float scale, Sums sums, const Band& band = {}) {
+                                  Index columns, float scale, Accumulators accumulators,
+                                  const Band& band = {}) {
   for (Index row = 0; row < rows; row += tile_rows) {
     with_constant<tile_rows>(rows - row, [=]<int Rows>(std::integral_constant<int, Rows>) {
       stream_rows<Rows, Band::vectors_for(Rows)>(a + row * packed_a_stride, data, k_stride, columns,
-                                                 scale, sums.at(row, 0), band);
+                                                 scale, accumulators.at(row, 0), band);
     });
   }
 }
@@ -124,7 +130,7 @@ void stream_runs(const Tile& tile, const T* b, Index k, Index columns, KeptBlock
         end += width;
       }
       stream_all_rows(space.a + words_in(done), tile.m, b + done * stride + column, stride,
-                      std::min(end, columns) - column, scale, space.sums.at(0, column));
+                      std::min(end, columns) - column, scale, space.accumulators.at(0, column));
     }
   }
 }
@@ -149,7 +155,8 @@ void stream_patches(const Tile& tile, const T* b, Index k, Index columns, KeptBl
           block + 1 < kept.count ? rows + kept.blocks[block + 1].first : next_band;
       stream_all_rows(space.a + words_in(done), tile.m, rows + column, stride,
                       std::min(tile.mask.block_size, columns - column), scale,
-                      space.sums.at(0, column), PatchBand<T>{std::min(band, k - done), next});
+                      space.accumulators.at(0, column),
+                      PatchBand<T>{std::min(band, k - done), next});
     }
   }
 }
@@ -172,11 +179,11 @@ WOOTZ_INLINE void stream_block(const Tile& tile, const Block& b, Index k, KeptBl
     const Index edge = std::min(end, whole_columns);
     if (whole_k < k) {
       multiply_edge(b.at(0, column), {whole_k, k - whole_k, scale}, tile.m, edge - column,
-                    space.sums.at(0, column), space);
+                    space.accumulators.at(0, column), space);
     }
     if (edge < end) {
-      multiply_edge(b.at(0, edge), {0, k, scale}, tile.m, end - edge, space.sums.at(0, edge),
-                    space);
+      multiply_edge(b.at(0, edge), {0, k, scale}, tile.m, end - edge,
+                    space.accumulators.at(0, edge), space);
     }
   }
 }
@@ -186,7 +193,7 @@ inline void stream_loop(const Tile& tile, const Workspace& space) {
   const Index block_k = space.block_words * word_depth;
   const KeptBlocks* const along_n = tile.mask.along_n;
   const KeptBlock everything{0, 1.0F};
-  update(space.sums, tile.m, tile.n, [](Floats, Index, Index) { return Floats{}; });
+  update(space.accumulators, tile.m, tile.n, [](Floats, Index, Index) { return Floats{}; });
   for (Index first_k = 0, round = 0; first_k < tile.k; first_k += block_k, ++round) {
     const KeptBlocks kept = along_n != nullptr ? along_n[round] : KeptBlocks{&everything, 1};
     if (kept.count == 0) continue;
@@ -199,11 +206,11 @@ inline void stream_loop(const Tile& tile, const Workspace& space) {
                  along_n != nullptr ? tile.mask.block_size : tile.n, later.data, space);
   }
   if (along_n != nullptr) {
-    update(space.sums, tile.m, tile.n, [&](Floats x, Index /*row*/, Index column) {
+    update(space.accumulators, tile.m, tile.n, [&](Floats x, Index /*row*/, Index column) {
       return x * tile.mask.result_scales[column / tile.mask.block_size];
     });
   }
-  finish_rows(tile, 0, tile.m, space.sums);
+  finish_rows(tile, 0, tile.m, space.accumulators);
 }
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

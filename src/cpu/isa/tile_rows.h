@@ -148,9 +148,10 @@ inline void pack_b(const Tile& tile, Index first_k, Index k, PackedB packed, flo
 }
 
 /// `finish` for rows of a tile whose columns are stacked.
-inline void finish_stacked_columns(const Tile& tile, Index first_row, Index rows, Sums sums) {
+inline void finish_stacked_columns(const Tile& tile, Index first_row, Index rows,
+                                   Accumulators accumulators) {
   const Tile transposed = tile.transposed();
-  each_transposed(sums, rows, tile.n, [&](Index column, Index count, Sums columns) {
+  each_transposed(accumulators, rows, tile.n, [&](Index column, Index count, Accumulators columns) {
     each_run(transposed, column, count, [&](const Run& run, Index done) {
       finish(run.epilogue(transposed).at(0, first_row), columns.at(done, 0), run.rows, rows);
     });
@@ -158,13 +159,13 @@ inline void finish_stacked_columns(const Tile& tile, Index first_row, Index rows
 }
 
 /// `finish` for rows of a tile.
-inline void finish_rows(const Tile& tile, Index first_row, Index rows, Sums sums) {
+inline void finish_rows(const Tile& tile, Index first_row, Index rows, Accumulators accumulators) {
   if (tile.column_stack.matrices != nullptr)
-    return finish_stacked_columns(tile, first_row, rows, sums);
+    return finish_stacked_columns(tile, first_row, rows, accumulators);
   if (tile.row_stack.matrices == nullptr && tile.windows == nullptr)
-    return finish(tile.epilogue.at(first_row, 0), sums, rows, tile.n);
+    return finish(tile.epilogue.at(first_row, 0), accumulators, rows, tile.n);
   each_run(tile, first_row, rows, [&](const Run& run, Index done) {
-    finish(run.epilogue(tile), sums.at(done, 0), run.rows, tile.n);
+    finish(run.epilogue(tile), accumulators.at(done, 0), run.rows, tile.n);
   });
 }
 

@@ -66,12 +66,13 @@ class Feed {
 
   /// Multiplies the register tile at `row`, and prefetches for the one at `next_row`. Returns
   /// whether it also stored the results.
-  WOOTZ_INLINE bool multiply_rows(Index row, const float* packed, Index next_row, Sums sums) const {
+  WOOTZ_INLINE bool multiply_rows(Index row, const float* packed, Index next_row,
+                                  Accumulators accumulators) const {
     const Block& out = tile_.epilogue.out;
     PanelProduct product{.a = packed,
                          .b = b_,
                          .words = words_in(k_),
-                         .sums = sums,
+                         .accumulators = accumulators,
                          .accumulates = first_k_ > 0,
                          .next_a = tile_.a.column_stride == 1 && next_row < tile_.m
                                        ? path_.along(run_at(tile_, next_row, 1).a(tile_))

@@ -1,8 +1,6 @@
 // Times are in microseconds, and were read off an H100's.
 
-#include "cuda/attention/cost.h"
-
-#include "cuda/gemm/cost.h"
+#include "cuda/attention/plan.h"
 
 namespace wootz::detail::cuda {
 namespace {
@@ -16,17 +14,15 @@ struct Steps {
 Steps count_steps(const AttentionProblem& problem, const AttentionPlan& plan,
                   std::int64_t row_tiles) {
   const std::int64_t samples = std::min<std::int64_t>(row_tiles, 64);
-  const std::int64_t offset = problem.keys - problem.queries;
   Steps steps;
   for (std::int64_t i = 0; i < samples; ++i) {
     const std::int64_t row = (2 * i + 1) * row_tiles / (2 * samples) * plan.rows;
-    const std::int64_t last = std::min((row + plan.rows - 1) / plan.pack, problem.queries - 1);
-    const std::int64_t begin = std::max<std::int64_t>(row / plan.pack + offset - problem.left, 0);
-    const std::int64_t end = std::min(last + offset + problem.right + 1, problem.keys);
-    const std::int64_t blocks =
-        begin < end ? ceil_div<std::int64_t>(end, plan.keys) - begin / plan.keys : 0;
-    steps.mean += static_cast<double>(blocks) / static_cast<double>(samples);
-    steps.most = std::max(steps.most, static_cast<double>(blocks));
+    const std::int64_t end =
+        std::min(ceil_div<std::int64_t>(row + plan.rows, plan.pack), problem.queries);
+    const kernels::Interval queries{static_cast<int>(row / plan.pack), static_cast<int>(end)};
+    const auto blocks = problem.visibility(problem.keys).keys_of_any(queries).blocks(plan.keys);
+    steps.mean += (blocks.end - blocks.begin) / real(samples);
+    steps.most = std::max<double>(steps.most, blocks.end - blocks.begin);
   }
   return steps;
 }
@@ -46,7 +42,7 @@ double estimate_microseconds(const AttentionProblem& problem, const AttentionPla
           ? plan.rows
           : std::clamp<double>(static_cast<double>(problem.queries * plan.pack), 32, plan.rows);
   const double thousand_scores = busy_rows * plan.keys / 1e3;
-  const double slowness = (plan.element == DType::float32 ? 10 : 1) / gpu.mma_speed();
+  const double slowness = (is_half(plan.element) ? 1 : 10) / gpu.mma_speed();
   // On Hopper, a third warpgroup hides more of the softmax.
   const double softmax = 0.17 + thousand_scores * (plan.rows > 128 ? 0.041 : 0.05) +
                          plan.rows * plan.value_depth * 2e-5;
@@ -55,8 +51,7 @@ double estimate_microseconds(const AttentionProblem& problem, const AttentionPla
                                                     plan.keys * columns * 1e-5);
   const double tile = is_hopper ? 0.3 + 0.013 * plan.value_depth : 1;
 
-  const int fitting = gpu.multiprocessor_shared_bytes / (plan.shared_bytes + 1024);
-  const double resident = std::clamp(fitting, 1, plan.resident_blocks());
+  const double resident = gpu.blocks_fitting(plan.shared_bytes, plan.block().resident_blocks);
   const double each = grid.tiles / gpu.multiprocessors;
   const double work =
       (is_uneven(problem) && each > 2 ? each + 0.2 : std::ceil(each)) * (tile + steps * step);

@@ -1,12 +1,6 @@
-#include "cuda/attention/launch.h"
-
-#include <algorithm>
-
 #include "cuda/attention/merge.h"
 #include "cuda/attention/source.h"
-#include "cuda/device_code.h"
-#include "cuda/gemm/arguments.h"
-#include "cuda/runtime/scratch.h"
+#include "cuda/operators.h"
 
 namespace wootz::detail::cuda {
 namespace {
@@ -16,7 +10,7 @@ using kernels::FastDivisor;
 FastDivisor divisor(std::int64_t value) { return FastDivisor::of(static_cast<uint32>(value)); }
 
 kernels::IntegerArray integer_array(const Heads& array) {
-  return {head_array(array), static_cast<int>(size_of(array.dtype)), array.dtype <= DType::int64};
+  return {head_array(array), static_cast<int>(size_of(array.dtype)), is_signed(array.dtype)};
 }
 
 kernels::MappedHeads mapped_heads(const Stack& stack, int box_rows, bool slides = false) {
@@ -43,11 +37,8 @@ kernels::AttentionSchedule schedule_of(const AttentionProblem& problem, const At
   const std::int64_t section_heads = std::max<std::int64_t>(gpu.l2_bytes / 3 / head_bytes, 1);
   const std::int64_t most_units = section_heads * (problem.group() / plan.pack);
   // Sections of nearly one size, so that the last is large enough to even out the end.
-  const std::int64_t units = ceil_div(grid.units, ceil_div(grid.units, most_units));
+  const std::int64_t units = even_part(grid.units, most_units);
   const Heads& mask = problem.mask;
-  const auto side = [](std::int64_t value) {
-    return static_cast<int>(std::clamp<std::int64_t>(value, -(1 << 30), 1 << 30));
-  };
   return {.count = static_cast<uint32>(grid.tiles),
           .row_tiles = static_cast<uint32>(grid.row_tiles),
           .full_sections = static_cast<uint32>(grid.units / units),
@@ -63,8 +54,8 @@ kernels::AttentionSchedule schedule_of(const AttentionProblem& problem, const At
           .shares_mask = mask.batch_stride == 0 && mask.head_stride != 0 && mask.row_stride != 0,
           .queries = static_cast<int>(problem.queries),
           .keys = static_cast<int>(problem.keys),
-          .left = side(problem.left),
-          .right = side(problem.right),
+          .left = problem.left,
+          .right = problem.right,
           // A short sequence among long ones is not worth all the splits.
           .least_split_blocks =
               static_cast<int>(std::clamp<std::int64_t>(grid.blocks / plan.splits / 4, 1, 4)),
@@ -73,109 +64,70 @@ kernels::AttentionSchedule schedule_of(const AttentionProblem& problem, const At
           .claimed_tiles = nullptr};
 }
 
-/// One call: its scratch memory, and its kernels queued in the order of kernel_sources().
-class AttentionCall {
- public:
-  AttentionCall(const AttentionProblem& problem, const AttentionPlan& plan, const Kernel* kernels,
-                const Context& context)
-      : problem_(problem),
-        plan_(plan),
-        gpu_(gpu_properties(problem.device.index)),
-        grid_(problem, plan),
-        next_kernel_(kernels),
-        context_(context),
-        params_{schedule_of(problem, plan, grid_, gpu_),
-                paging_of(problem),
-                head_array(problem.mask),
-                head_array(problem.sinks),
-                head_array(problem.out),
-                head_array(problem.lse),
-                {},
-                problem.depth,
-                problem.value_depth,
-                problem.scale,
-                problem.softcap,
-                user_values(problem.score_mod)} {}
+/// Classifies the mask's blocks, and clears the count of claimed tiles.
+void classify(const AttentionProblem& problem, const AttentionPlan& plan, const AttentionGrid& grid,
+              kernels::AttentionSchedule& schedule, std::byte* tables, Queue& queue) {
+  const auto [sequences, units, row_tiles, blocks] = grid.kinds;
+  schedule.claimed_tiles = reinterpret_cast<uint32*>(tables);
+  schedule.kinds = {tables + 4, sequences > 1 ? units * row_tiles * blocks : 0,
+                    units > 1 ? row_tiles * blocks : 0, row_tiles > 1 ? blocks : 0, 1};
+  kernels::ClassifyParams params{schedule, head_array(problem.mask), {}};
+  std::ranges::copy(grid.kinds, params.extents);
+  queue.launch([&] { return classify_text(problem, plan); }, {kernels::classify_threads},
+               grid.kind_count() / (kernels::classify_threads / 32) + 1, params);
+}
 
-  void run() {
-    const AttentionProblem& p = problem_;
-    const StackedParts parts(
-        {p.device, p.batch, p.query_heads, p.queries, p.value_depth, {}, p.out, p.lse},
-        plan_.splits);
-    const std::size_t part_bytes = plan_.splits > 1 ? parts.bytes() : 0;
-    const bool has_tables = prepares(p, plan_, gpu_);
-    const Scratch scratch(part_bytes + (has_tables ? 4 + kind_count() : 0), p.device, context_);
-    if (has_tables) classify(scratch.data() + part_bytes);
-    if (plan_.splits == 1) return attend();
-    const kernels::MergePart arrays = parts.in(scratch.data());
-    params_.out = arrays.values;
-    params_.lse = arrays.lse;
-    params_.totals = arrays.totals;
-    attend();
-    parts.merge(arrays, *next_kernel_, context_);
-  }
-
- private:
-  std::int64_t kind_count() const {
-    return grid_.kinds[0] * grid_.kinds[1] * grid_.kinds[2] * grid_.kinds[3];
-  }
-
-  void launch(std::int64_t blocks, int threads, int shared_bytes, const void* params) {
-    (next_kernel_++)
-        ->launch({.blocks = static_cast<unsigned>(blocks),
-                  .threads = static_cast<unsigned>(threads),
-                  .shared_bytes = static_cast<unsigned>(shared_bytes),
-                  .overlaps_prior = gpu_.hopper},
-                 context_.stream, params);
-  }
-
-  void classify(std::byte* tables) {
-    const auto [sequences, units, row_tiles, blocks] = grid_.kinds;
-    params_.schedule.claimed_tiles = reinterpret_cast<uint32*>(tables);
-    params_.schedule.kinds = {tables + 4, sequences > 1 ? units * row_tiles * blocks : 0,
-                              units > 1 ? row_tiles * blocks : 0, row_tiles > 1 ? blocks : 0, 1};
-    kernels::ClassifyParams params{params_.schedule, params_.mask, {}};
-    std::ranges::copy(grid_.kinds, params.extents);
-    launch(kind_count() / (kernels::classify_threads / 32) + 1, kernels::classify_threads, 0,
-           &params);
-  }
-
-  void attend() {
-    const AttentionProblem& p = problem_;
-    const std::int64_t tiles = params_.schedule.count;
-    if (plan_.loop == Loop::hopper) {
-      const kernels::HopperAttentionParams params{
-          mapped_heads(head_stack(p.q, p.batch, p.query_heads, p.queries, p.depth), plan_.rows),
-          mapped_heads({p, p.k, p.depth, plan_.keys}),
-          mapped_heads({p, p.v, p.value_depth, plan_.keys}), params_};
-      return launch(std::min<std::int64_t>(tiles, gpu_.multiprocessors), plan_.threads(),
-                    plan_.shared_bytes, &params);
-    }
+void attend(const AttentionProblem& p, const AttentionPlan& plan,
+            const kernels::AttentionParams& shared, Queue& queue) {
+  const auto describe = [&] { return loop_text(p, plan); };
+  const std::int64_t tiles = shared.schedule.count;
+  if (plan.loop == Loop::portable) {
     const kernels::PortableAttentionParams params{head_array(p.q), head_array(p.k), head_array(p.v),
-                                                  params_};
-    launch(tiles, plan_.threads(), plan_.shared_bytes, &params);
+                                                  shared};
+    return queue.launch(describe, plan.block(), tiles, params);
   }
-
-  const AttentionProblem& problem_;
-  const AttentionPlan& plan_;
-  const GpuProperties& gpu_;
-  AttentionGrid grid_;
-  const Kernel* next_kernel_;
-  const Context& context_;
-  kernels::AttentionParams params_;
-};
+  const kernels::HopperAttentionParams params{
+      mapped_heads(head_stack(p.q, p.batch, p.query_heads, p.queries, p.depth), plan.rows),
+      mapped_heads({p, p.k, p.depth, plan.keys}), mapped_heads({p, p.v, p.value_depth, plan.keys}),
+      shared};
+  queue.launch(describe, plan.block(), std::min<std::int64_t>(tiles, queue.gpu.multiprocessors),
+               params);
+}
 
 }  // namespace
 
-LoadedAttention::LoadedAttention(const AttentionProblem& problem, const AttentionPlan& plan)
-    : plan_(plan) {
-  const int device = problem.device.index;
-  for (const KernelSource& source : kernel_sources(problem, plan, gpu_properties(device)))
-    kernels_.push_back(Kernel::load(device, source));
+void enqueue(const AttentionProblem& p, const AttentionPlan& plan, Queue& queue) {
+  const AttentionGrid grid(p, plan);
+  kernels::AttentionParams params{schedule_of(p, plan, grid, queue.gpu),
+                                  paging_of(p),
+                                  head_array(p.mask),
+                                  head_array(p.sinks),
+                                  head_array(p.out),
+                                  head_array(p.lse),
+                                  {},
+                                  p.depth,
+                                  p.value_depth,
+                                  p.scores,
+                                  user_values(p.score_mod)};
+  const StackedParts parts(
+      {p.device, p.batch, p.query_heads, p.queries, p.value_depth, {}, p.out, p.lse}, plan.splits);
+  const std::size_t part_bytes = plan.splits > 1 ? parts.bytes() : 0;
+  const bool claims_tiles =
+      plan.loop == Loop::hopper && is_uneven(p) && grid.tiles > queue.gpu.multiprocessors;
+  const bool has_tables = p.mask.data != nullptr || claims_tiles;
+  std::byte* const scratch = queue.scratch(part_bytes + (has_tables ? 4 + grid.kind_count() : 0));
+  if (has_tables) classify(p, plan, grid, params.schedule, scratch + part_bytes, queue);
+  if (plan.splits == 1) return attend(p, plan, params, queue);
+  const kernels::MergePart arrays = parts.in(scratch);
+  params.out = arrays.values;
+  params.lse = arrays.lse;
+  params.totals = arrays.totals;
+  attend(p, plan, params, queue);
+  parts.merge(arrays, queue);
 }
 
-void LoadedAttention::launch(const AttentionProblem& problem, const Context& context) const {
-  AttentionCall(problem, plan_, kernels_.data(), context).run();
+void attention(const AttentionProblem& problem, const Context& context) {
+  run_planned(problem, problem.device, context);
 }
 
 }  // namespace wootz::detail::cuda

@@ -2,9 +2,7 @@
 
 #include <span>
 
-#include "cuda/attention.h"
-#include "cuda/attention/source.h"
-#include "cuda/runtime/scratch.h"
+#include "cuda/operators.h"
 #include "wootz/error.h"
 
 namespace wootz::detail::cuda {
@@ -18,34 +16,35 @@ std::int64_t row_warps(const MergeProblem& problem) {
 }
 
 /// `params` has its parts and outputs.
-void launch_merge(kernels::MergeParams params, const MergeProblem& problem, const Kernel& kernel,
-                  const Context& context) {
-  const GpuProperties& gpu = gpu_properties(problem.device.index);
+void launch_merge(kernels::MergeParams params, const MergeProblem& problem, DType from, DType to,
+                  Queue& queue) {
   constexpr std::int64_t block_warps = kernels::merge_threads / 32;
   const std::int64_t warps = row_warps(problem);
   // A warp has four parts in flight. More are shared out, until the card is full.
   while (1 << params.share_bits < block_warps && params.count > 4 << params.share_bits &&
-         warps << params.share_bits < 16 * gpu.multiprocessors)
+         warps << params.share_bits < 16 * queue.gpu.multiprocessors)
     ++params.share_bits;
   params.batch = problem.batch;
   params.heads = problem.heads;
   params.queries = problem.queries;
   params.columns = problem.value_depth;
-  kernel.launch({.blocks = static_cast<unsigned>(ceil_div(warps << params.share_bits, block_warps)),
-                 .threads = kernels::merge_threads,
-                 .shared_bytes = kernels::merge_shared_bytes,
-                 .overlaps_prior = gpu.hopper},
-                context.stream, &params);
+  const auto describe = [&] {
+    return KernelText({"MergeParts", "kernels/attention/merge_parts.cuh"})
+        .type("Source", from)
+        .type("Out", to);
+  };
+  queue.launch(describe, {kernels::merge_threads, kernels::merge_shared_bytes, 3},
+               ceil_div(warps << params.share_bits, block_warps), params);
 }
 
-void merge_run(const MergeProblem& problem, Parts parts, const kernels::HeadArray& out,
-               const kernels::HeadArray& lse, const Kernel& kernel, const Context& context) {
+void merge_run(const MergeProblem& problem, Parts parts, const kernels::MergePart& to, DType dtype,
+               Queue& queue) {
   kernels::MergeParams params{};
   for (const MergeProblem::Part& part : parts)
     params.parts[params.count++] = {head_array(part.output), head_array(part.lse), {}};
-  params.out = out;
-  params.lse = lse;
-  launch_merge(params, problem, kernel, context);
+  params.out = to.values;
+  params.lse = to.lse;
+  launch_merge(params, problem, parts[0].output.dtype, dtype, queue);
 }
 
 /// Each has one type, and fits in a launch's parameters.
@@ -83,43 +82,36 @@ kernels::MergePart StackedParts::in(std::byte* memory, std::int64_t first) const
   return {array(0, pitch_, 1), array(pitch_, 1, 0), array(pitch_ + 1, 1, 0)};
 }
 
-void StackedParts::merge(const kernels::MergePart& parts, const Kernel& kernel,
-                         const Context& context) const {
+void StackedParts::merge(const kernels::MergePart& parts, Queue& queue) const {
   kernels::MergeParams params{};
   params.parts[0] = parts;
   params.out = head_array(problem_.out);
   params.lse = head_array(problem_.lse);
   params.count = static_cast<int>(count_);
   params.is_stacked = true;
-  launch_merge(params, problem_, kernel, context);
+  launch_merge(params, problem_, DType::float32, problem_.out.dtype, queue);
 }
 
 void merge_attention(const MergeProblem& problem, const Context& context) {
   const int device = problem.device.index;
-  gpu_properties(device);
+  Queue queue(problem.device, gpu_properties(device), context);
   const DeviceScope scope(device);
   if (row_warps(problem) > grid_limit) {
     throw ValueError(
         "merge_attention: on a GPU, the result must have under 2^31 rows; split the call");
   }
-  const auto kernel = [&](DType from, DType to) {
-    return Kernel::load(device, merge_source(from, to));
-  };
   const std::vector<Parts> runs = runs_of(problem.parts);
   if (runs.size() == 1) {
-    return merge_run(problem, runs[0], head_array(problem.out), head_array(problem.lse),
-                     kernel(runs[0][0].output.dtype, problem.out.dtype), context);
+    return merge_run(problem, runs[0], {head_array(problem.out), head_array(problem.lse), {}},
+                     problem.out.dtype, queue);
   }
   const StackedParts stack(problem, std::ssize(runs));
-  const Scratch scratch(stack.bytes(), problem.device, context);
-  for (std::int64_t i = 0; i < std::ssize(runs); ++i) {
-    const kernels::MergePart to = stack.in(scratch.data(), i);
-    merge_run(problem, runs[i], to.values, to.lse, kernel(runs[i][0].output.dtype, DType::float32),
-              context);
-  }
-  kernels::MergePart merged = stack.in(scratch.data());
+  std::byte* const scratch = queue.scratch(stack.bytes());
+  for (std::int64_t i = 0; i < std::ssize(runs); ++i)
+    merge_run(problem, runs[i], stack.in(scratch, i), DType::float32, queue);
+  kernels::MergePart merged = stack.in(scratch);
   merged.totals = {};
-  stack.merge(merged, kernel(DType::float32, problem.out.dtype), context);
+  stack.merge(merged, queue);
 }
 
 }  // namespace wootz::detail::cuda

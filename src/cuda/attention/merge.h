@@ -1,9 +1,7 @@
 #pragma once
 
-#include "cuda/runtime/gpu.h"
-#include "cuda/runtime/kernel.h"
+#include "cuda/planning/queue.h"
 #include "ops/attention_problem.h"
-#include "wootz/context.h"
 #include "wootz/kernels/attention/params.h"
 
 namespace wootz::detail::cuda {
@@ -23,7 +21,7 @@ class StackedParts {
   kernels::MergePart in(std::byte* memory, std::int64_t first = 0) const;
 
   /// Queues their merge into the problem's outputs.
-  void merge(const kernels::MergePart& parts, const Kernel& kernel, const Context& context) const;
+  void merge(const kernels::MergePart& parts, Queue& queue) const;
 
  private:
   MergeProblem problem_;

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cuda/attention/cost.h"
-#include "cuda/gemm/cost.h"
 #include "wootz/error.h"
 
 namespace wootz::detail::cuda {
@@ -15,7 +13,7 @@ class AttentionCandidates {
   AttentionCandidates(const AttentionProblem& problem, const GpuProperties& gpu)
       : problem_(problem), gpu_(gpu) {
     const DType dtype = problem.q.dtype;
-    if (dtype != DType::float32 && dtype == problem.k.dtype && dtype == problem.v.dtype) {
+    if (is_half(dtype) && dtype == problem.k.dtype && dtype == problem.v.dtype) {
       if (gpu.hopper) add_hopper({.loop = Loop::hopper, .element = dtype});
       add_halves({.element = dtype});
     } else if (problem.precision == Precision::tf32) {
@@ -47,10 +45,10 @@ class AttentionCandidates {
     plan.value_depth = *std::ranges::lower_bound(widths, problem_.value_depth);
     const int query_bytes = 2 * round_up(plan.depth, 64);
     const int key_bytes = query_bytes + 2 * round_up(plan.value_depth, 64);
-    const bool is_plain = !names_keys && problem_.softcap == 0.0F;
+    const bool is_plain = !names_keys && problem_.scores.only_scales();
     for (const int rows : {128, 192}) {
       for (const int keys : {64, 80, 112, 128, 160}) {
-        // Scores, weights and sums, beside what addresses and masks take.
+        // Scores, weights and accumulators, beside what addresses and masks take.
         const int registers = keys * 3 / 4 + plan.value_depth / 2;
         if (registers > (rows == 192 ? (is_plain ? 128 : 0) : is_plain ? 200 : 176)) continue;
         if (!is_plain && keys != 64 && keys != 128) continue;
@@ -67,21 +65,17 @@ class AttentionCandidates {
     }
   }
 
-  /// The columns of the values that one portable tile sums. Each tile finds the scores again.
-  int value_share(int most) const {
-    return ceil_div(problem_.value_depth, ceil_div(problem_.value_depth, most));
-  }
-
   /// Whether the scores need registers that the largest tiles do not have.
   bool has_extras() const {
     return problem_.score_mod != nullptr || problem_.page_table.data != nullptr ||
-           problem_.softcap != 0.0F ||
+           !problem_.scores.only_scales() ||
            (problem_.mask.data != nullptr && problem_.mask.dtype != DType::boolean);
   }
 
   void add_halves(AttentionPlan plan) {
     plan.depth = round_up(problem_.depth, 16);
-    plan.value_depth = round_up(value_share(256), 16);
+    // Wider values take several tiles, each of which finds the scores again.
+    plan.value_depth = round_up(even_part(problem_.value_depth, 256), 16);
     const int widest = std::max(plan.depth, plan.value_depth);
     plan.width = widest <= 64 || plan.depth > 256 ? 64 : 128;
     plan.keys = 64;
@@ -97,7 +91,7 @@ class AttentionCandidates {
     plan.depth = round_up(problem_.depth, 8);
     // Other cards keep their addresses in more registers.
     const bool has_room = gpu_.compute_capability == 90 && !has_extras();
-    plan.value_depth = round_up(value_share(has_room ? 256 : 128), 64);
+    plan.value_depth = round_up(even_part(problem_.value_depth, has_room ? 256 : 128), 64);
     plan.keys = 32;
     plan.warps = plan.depth <= 256 ? 4 : 2;
     plan.rows = 16 * plan.warps;
@@ -106,7 +100,7 @@ class AttentionCandidates {
 
   void add_portable(AttentionPlan plan) {
     const int row_bytes = plan.width * static_cast<int>(size_of(plan.element));
-    const int weight_bytes = plan.element == DType::float32 ? 4 * plan.rows * plan.keys : 1024;
+    const int weight_bytes = is_half(plan.element) ? 1024 : 4 * plan.rows * plan.keys;
     const int other_bytes = weight_bytes + plan.rows * ceil_div(plan.depth, plan.width) * row_bytes;
     // Few rows wait for memory, and many gain more from room for another block.
     const int wanted = problem_.queries * problem_.group() <= 64 ? 5 : plan.width == 64 ? 3 : 2;
@@ -139,10 +133,9 @@ class AttentionCandidates {
 
 }  // namespace
 
-int AttentionPlan::resident_blocks() const {
-  if (loop == Loop::hopper) return 1;
-  const int sums = rows / warps * (keys + value_depth) / 32;
-  return element != DType::float32 && sums <= 64 ? 3 : 2;
+Block AttentionPlan::block() const {
+  if (loop == Loop::hopper) return {32 * warps + 128, shared_bytes};
+  return {32 * warps, shared_bytes, is_half(element) && accumulators_per_thread() <= 64 ? 3 : 2};
 }
 
 AttentionGrid::AttentionGrid(const AttentionProblem& problem, const AttentionPlan& plan)
@@ -191,16 +184,15 @@ Stack head_stack(const Heads& array, std::int64_t batch, std::int64_t heads, std
 }
 
 bool has_aligned_runs(const Heads& array, std::int64_t columns, std::int64_t elements) {
-  const auto address = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(array.data)) /
-                       size_of(array.dtype);
   return array.column_stride == 1 &&
-         ((address | columns | array.batch_stride | array.head_stride | array.row_stride) &
-          (elements - 1)) == 0;
+         in_whole_units(array.data, array.dtype,
+                        {columns, array.batch_stride, array.head_stride, array.row_stride},
+                        elements);
 }
 
 bool is_uneven(const AttentionProblem& problem) {
   return problem.mask.data != nullptr || problem.lengths.data != nullptr ||
-         problem.left < problem.keys || problem.right < problem.queries - 1;
+         problem.visibility(problem.keys).hides_any();
 }
 
 std::string to_string(const AttentionPlan& plan) {
@@ -211,18 +203,11 @@ std::string to_string(const AttentionPlan& plan) {
 
 std::vector<AttentionPlan> candidate_plans(const AttentionProblem& problem,
                                            const GpuProperties& gpu) {
-  return AttentionCandidates(problem, gpu).plans;
-}
-
-AttentionPlan plan_attention(const AttentionProblem& problem, const GpuProperties& gpu) {
-  const std::vector<AttentionPlan> plans = candidate_plans(problem, gpu);
-  if (plans.empty()) {
-    throw ValueError(
-        "scaled_dot_product_attention: on a GPU, the result and the mask must each have under 2^31 "
-        "tiles; split the call");
-  }
-  return cheapest(
-      plans, [&](const AttentionPlan& plan) { return estimate_microseconds(problem, plan, gpu); });
+  std::vector<AttentionPlan> plans = AttentionCandidates(problem, gpu).plans;
+  if (!plans.empty()) return plans;
+  throw ValueError(
+      "scaled_dot_product_attention: on a GPU, the result and the mask must each have under 2^31 "
+      "tiles; split the call");
 }
 
 }  // namespace wootz::detail::cuda

@@ -2,7 +2,8 @@
 
 #include <vector>
 
-#include "cuda/gemm/plan.h"
+#include "cuda/planning/plans.h"
+#include "cuda/planning/stack.h"
 #include "ops/attention_problem.h"
 
 namespace wootz::detail::cuda {
@@ -24,9 +25,8 @@ struct AttentionPlan {
   int pack = 1;  ///< The query heads that share a tile.
   int splits = 1;
 
-  int threads() const { return 32 * warps + (loop == Loop::hopper ? 128 : 0); }
-  /// That the registers of a multiprocessor must allow.
-  int resident_blocks() const;
+  int accumulators_per_thread() const { return rows / warps * (keys + value_depth) / 32; }
+  Block block() const;
 };
 
 /// How many tiles there are along each axis.
@@ -40,6 +40,8 @@ struct AttentionGrid {
   double tiles;  ///< With the splits.
   /// The axes of the table of block kinds, which lacks those that the mask is broadcast along.
   std::array<std::int64_t, 4> kinds = {};
+
+  std::int64_t kind_count() const { return kinds[0] * kinds[1] * kinds[2] * kinds[3]; }
 };
 
 /// As a batch of matrices, one for each sequence and head.
@@ -66,7 +68,17 @@ std::string to_string(const AttentionPlan& plan);
 std::vector<AttentionPlan> candidate_plans(const AttentionProblem& problem,
                                            const GpuProperties& gpu);
 
-/// Throws ValueError if the problem has too many tiles for any plan.
-AttentionPlan plan_attention(const AttentionProblem& problem, const GpuProperties& gpu);
+double estimate_microseconds(const AttentionProblem& problem, const AttentionPlan& plan,
+                             const GpuProperties& gpu);
+
+inline void outline(AttentionProblem& p, Outline& outliner) {
+  outliner.arrays(16, p.q, p.k, p.v, p.out, p.mask);
+  outliner.arrays(1, p.lse, p.sinks, p.lengths, p.page_table);
+  outliner.sizes(p.batch, p.query_heads, p.queries, p.keys, p.depth, p.left, p.k.head_stride,
+                 p.pages);
+  p.score_mod = first_with_its_source(p.score_mod);
+}
+
+void enqueue(const AttentionProblem& problem, const AttentionPlan& plan, Queue& queue);
 
 }  // namespace wootz::detail::cuda

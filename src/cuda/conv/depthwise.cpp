@@ -2,8 +2,6 @@
 
 #include "cuda/conv/packed.h"
 #include "cuda/conv/windows.h"
-#include "cuda/gemm/cost.h"
-#include "cuda/gemm/entry.h"
 #include "cuda/gemm/source.h"
 
 namespace wootz::detail::cuda {
@@ -18,7 +16,6 @@ constexpr std::array walking_runs{2, 4, 7};
 std::vector<ConvPlan> depthwise_plans(const ConvProblem& problem, const GpuProperties& gpu) {
   std::vector<ConvPlan> plans;
   ConvPlan plan;
-  plan.loop = Loop::depthwise;
   const Packed packed(problem, plan);
   for (const int run : depthwise_runs) {
     plan.run = run;
@@ -62,7 +59,7 @@ bool DepthwiseLoop::fits() const {
          outer.taps == 1 && !is_padded(outer) && span() <= 32 && walk_registers() <= 230;
 }
 
-/// The filter, the open sums, two steps of samples, and what addresses take.
+/// The filter, the open accumulators, two steps of samples, and what addresses take.
 std::int64_t DepthwiseLoop::walk_registers() const {
   const std::int64_t sample_words =
       ceil_div<std::int64_t>(width_ * size_of(problem_.input.dtype), 4);
@@ -100,44 +97,36 @@ double DepthwiseLoop::microseconds(const GpuProperties& gpu) const {
                  std::ceil(blocks / resident_blocks()) * (instructions / 800 + steps * 0.3));
 }
 
-KernelSource DepthwiseLoop::source() const {
-  const GemmProblem epilogue{.c = {problem_.bias.data, problem_.bias.dtype},
-                             .out = {.dtype = problem_.out.dtype},
-                             .activation = problem_.activation};
-  const std::string config =
-      join("using Source = ", spell(problem_.input.dtype), ";\n", fusion(epilogue, false),
-           "static constexpr int width = ", width_, ", run = ", run_, ", rows = ", rows_,
-           ", taps = ", taps_, ", stride = ", stride_, ";\n");
-  return Entry{"wootz_depthwise",
-               "Depthwise",
-               {"kernels/conv/depthwise.cuh"},
-               config,
-               kernels::depthwise_threads,
-               1,
-               resident_blocks()}
-      .source();
-}
-
-void DepthwiseLoop::launch(const Kernel& kernel, const GpuProperties& gpu, void* stream) const {
+void DepthwiseLoop::launch(std::int64_t weight_pitch, Queue& queue) const {
+  const auto describe = [&] {
+    KernelText text({"Depthwise", "kernels/conv/depthwise.cuh"});
+    add_fusion(text, {.c = {problem_.bias.data, problem_.bias.dtype},
+                      .out = {.dtype = problem_.out.dtype},
+                      .activation = problem_.activation});
+    return text.type("Source", problem_.input.dtype)
+        .constant("width", width_)
+        .constant("run", run_)
+        .constant("rows", rows_)
+        .constant("taps", taps_)
+        .constant("stride", stride_);
+  };
   kernels::OutputParams output{};
   output.out = {problem_.out.data, 0, problem_.out.channel_stride, 0};
   output.c = {problem_.bias.data, 0, problem_.bias.channel_stride, 0};
-  output.pixels = pixel_layout(problem_);
   const kernels::DepthwiseParams params{
       .input = problem_.input.data,
       .windows = windows_of(problem_, 1, run_, walk_),
       .channel_stride = problem_.input.channel_stride,
       .weights = static_cast<const float*>(problem_.weight.data),
-      .weight_pitch = problem_.axes[2].weight_stride,
+      .weight_pitch = weight_pitch,
       .output = output,
+      .pixels = pixel_layout(problem_),
       .lanes = kernels::FastDivisor::of(static_cast<uint32>(lanes())),
       .multiplier = kernels::FastDivisor::of(static_cast<uint32>(problem_.filters)),
       .threads = static_cast<uint32>(threads()),
       .walk = walk_};
-  kernel.launch({.blocks = ceil_div<unsigned>(params.threads, kernels::depthwise_threads),
-                 .threads = kernels::depthwise_threads,
-                 .overlaps_prior = gpu.hopper},
-                stream, &params);
+  queue.launch(describe, {kernels::depthwise_threads, 0, resident_blocks()},
+               ceil_div<unsigned>(params.threads, kernels::depthwise_threads), params);
 }
 
 }  // namespace wootz::detail::cuda

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuda/conv/plan.h"
-#include "cuda/runtime/kernel.h"
+#include "cuda/planning/queue.h"
 
 namespace wootz::detail::cuda {
 
@@ -17,8 +17,7 @@ class DepthwiseLoop {
   bool fits() const;
   std::int64_t threads() const;
   double microseconds(const GpuProperties& gpu) const;
-  KernelSource source() const;
-  void launch(const Kernel& kernel, const GpuProperties& gpu, void* stream) const;
+  void launch(std::int64_t weight_pitch, Queue& queue) const;
 
  private:
   int span() const { return (run_ - 1) * stride_ + taps_; }

@@ -1,52 +1,50 @@
-#include "cuda/conv/launch.h"
-
 #include "cuda/conv/depthwise.h"
+#include "cuda/conv/planner.h"
+#include "cuda/conv/reduce.h"
 #include "cuda/conv/unfolded.h"
-#include "cuda/gemm/source.h"
+#include "cuda/operators.h"
 
 namespace wootz::detail::cuda {
+namespace {
 
-std::vector<KernelSource> kernel_sources(const ConvProblem& problem, const ConvPlan& plan,
-                                         const GpuProperties& gpu) {
-  const Packed packed(problem, plan);
-  std::vector<KernelSource> sources =
-      plan.loop == Loop::depthwise ? std::vector{DepthwiseLoop(packed.problem, plan).source()}
-                                   : kernel_sources(UnfoldedProduct(packed, plan, gpu).setup);
-  if (packed.weight) sources.insert(sources.begin(), packed.weight->source());
-  if (packed.input) sources.insert(sources.begin(), packed.input->source());
-  return sources;
-}
-
-LoadedConv::LoadedConv(const ConvProblem& problem, const ConvPlan& plan) : plan_(plan) {
-  const int device = problem.device.index;
-  for (const KernelSource& source : kernel_sources(problem, plan, gpu_properties(device))) {
-    kernels_.push_back(Kernel::load(device, source));
+void run_phase(const ConvProblem& problem, InputCopy& copy, const Context& context) {
+  if (const auto product = as_product(problem)) return gemm(*product, context);
+  if (const auto parts = halves_if_large(problem)) {
+    for (const ConvProblem& part : *parts) run_phase(part, copy, context);
+    return;
   }
+  run_planned(problem, problem.device, context, &copy);
 }
 
-void LoadedConv::launch(const ConvProblem& problem, InputCopy& copy, const Context& context) const {
-  const GpuProperties& gpu = gpu_properties(problem.device.index);
-  Packed packed(problem, plan_);
-  auto kernel = kernels_.begin();
+}  // namespace
+
+void enqueue(const ConvProblem& problem, const ConvPlan& plan, Queue& queue, InputCopy* shared) {
+  Packed packed(problem, plan);
+  InputCopy own;
+  InputCopy& copy = shared != nullptr ? *shared : own;
   if (packed.input) {
+    const Kernel kernel = packed.input->kernel(queue);
     if (!copy.packing || !copy.packing->matches(*packed.input)) {
       copy.packing = packed.input;
-      copy.memory.emplace(packed.input->bytes(), problem.device, context);
-      packed.input->launch(*kernel, copy.memory->data(), gpu, context.stream);
+      copy.memory.emplace(packed.input->bytes(), problem.device, queue.context);
+      packed.input->launch(kernel, copy.memory->data(), queue);
     }
-    ++kernel;
     packed.problem.input.data = copy.memory->data();
   }
-  const Scratch filters(packed.weight ? packed.weight->bytes() : 0, problem.device, context);
   if (packed.weight) {
-    packed.weight->launch(*kernel++, filters.data(), gpu, context.stream);
-    packed.problem.weight.data = filters.data();
+    packed.problem.weight.data = queue.scratch(packed.weight->bytes());
+    packed.weight->launch(packed.weight->kernel(queue), packed.problem.weight.data, queue);
   }
-  if (plan_.loop == Loop::depthwise) {
-    DepthwiseLoop(packed.problem, plan_).launch(*kernel, gpu, context.stream);
-  } else {
-    UnfoldedProduct(packed, plan_, gpu).launch({kernel, kernels_.end()}, context);
-  }
+  if (plan.loop == Loop::own)
+    return DepthwiseLoop(packed.problem, plan).launch(packed.weight->padded, queue);
+  enqueue_unfolded(packed, plan, queue);
+}
+
+void convolve(std::span<const ConvProblem> phases, const Context& context) {
+  for (const ConvProblem& phase : phases) check_limits(phase);
+  const DeviceScope scope(phases.front().device.index);
+  InputCopy copy;
+  for (const ConvProblem& phase : phases) run_phase(phase, copy, context);
 }
 
 }  // namespace wootz::detail::cuda

@@ -4,23 +4,25 @@
 #include <tuple>
 
 #include "cuda/conv/windows.h"
-#include "cuda/gemm/entry.h"
 
 namespace wootz::detail::cuda {
 namespace {
 
 using std::int64_t;
 
+constexpr Block packing_block{kernels::pack_threads, 0, 3};
+
 void point_at_copy(const Packing& copy, ConvProblem& problem, ConvArray& array,
                    int64_t ConvAxis::*stride) {
   const Dims strides = copy.stored_strides();
-  array = {nullptr, copy.element, strides[0], 1};
-  for (int i = 0; i < 3; ++i) problem.axes[i].*stride = strides[i + 1];
+  const auto along = [&](int axis) { return copy.shape[axis] == 1 ? 0 : strides[axis]; };
+  array = {nullptr, copy.element, along(0), 1};
+  for (int i = 0; i < 3; ++i) problem.axes[i].*stride = along(i + 1);
 }
 
 }  // namespace
 
-int Packing::unit() const { return element == DType::float32 || padded == 4 ? 4 : 8; }
+int Packing::unit() const { return size_of(element) == 4 || padded == 4 ? 4 : 8; }
 
 Dims Packing::stored_strides() const {
   const int64_t row = groups * stored();
@@ -34,22 +36,18 @@ double Packing::microseconds(const GpuProperties& gpu) const {
   return 2 + 2.5 * static_cast<double>(bytes()) / gpu.memory_bytes_per_microsecond;
 }
 
-KernelSource Packing::source() const {
-  const std::string config =
-      join("using Source = ", spell(from.dtype), ";\nusing Element = ", spell(element),
-           ";\nstatic constexpr int unit = ", unit(),
-           ";\nstatic constexpr bool splits_floats = ", makes_pieces, ";\n");
-  return Entry{"wootz_pack_channels",
-               "PackChannels",
-               {"kernels/conv/pack_channels.cuh"},
-               config,
-               kernels::pack_threads,
-               1,
-               3}
-      .source();
+Kernel Packing::kernel(Queue& queue) const {
+  const auto describe = [&] {
+    return KernelText({"PackChannels", "kernels/conv/pack_channels.cuh"})
+        .type("Source", from.dtype)
+        .type("Element", element)
+        .constant("unit", unit())
+        .constant("splits_floats", makes_pieces);
+  };
+  return queue.next_kernel(describe, packing_block);
 }
 
-void Packing::launch(const Kernel& kernel, void* to, const GpuProperties& gpu, void* stream) const {
+void Packing::launch(const Kernel& kernel, void* to, const Queue& queue) const {
   const int64_t rows = shape[1] * shape[2] * shape[3];
   const int64_t units = groups * padded / unit();
   // Where pixels lie closer than channels, most lanes go down the rows. Two still fill a sector.
@@ -76,10 +74,7 @@ void Packing::launch(const Kernel& kernel, void* to, const GpuProperties& gpu, v
       .joined = static_cast<uint32>(joined),
       .lane_bits = lane_bits,
       .scheduler = {work, {}}};
-  kernel.launch({.blocks = static_cast<unsigned>(work.tiles()),
-                 .threads = kernels::pack_threads,
-                 .overlaps_prior = gpu.hopper},
-                stream, &params);
+  kernel.launch(queue.shape(packing_block, work.tiles()), queue.context.stream, &params);
 }
 
 bool Packing::matches(const Packing& other) const {
@@ -90,7 +85,7 @@ bool Packing::matches(const Packing& other) const {
 }
 
 Packed::Packed(const ConvProblem& given, const ConvPlan& plan) : problem(given) {
-  plan.loop == Loop::depthwise ? pack_for_depthwise() : pack_for_product(plan);
+  plan.loop == Loop::own ? pack_for_depthwise() : pack_for_product(plan);
 }
 
 void Packed::pack_input(DType element, bool makes_pieces, int64_t groups, int64_t padded) {
@@ -107,10 +102,6 @@ void Packed::pack_input(DType element, bool makes_pieces, int64_t groups, int64_
     if (input->strides[i] == 0) input->shape[i] = std::min<int64_t>(input->shape[i], 1);
   }
   point_at_copy(*input, problem, problem.input, &ConvAxis::input_stride);
-  if (input->shape[0] == 1) problem.input.outer_stride = 0;
-  for (int i = 0; i < 3; ++i) {
-    if (input->shape[i + 1] == 1) problem.axes[i].input_stride = 0;
-  }
 }
 
 void Packed::pack_for_depthwise() {
@@ -131,10 +122,9 @@ void Packed::pack_for_depthwise() {
 void Packed::pack_for_product(const ConvPlan& plan) {
   const bool is_hopper = plan.loop == Loop::hopper;
   const bool pieces = plan.makes_pieces();
-  DType element = pieces ? DType::bfloat16 : DType::float32;
-  if (plan.arithmetic == Arithmetic::half) element = problem.input.dtype;
+  const DType element = plan.element(problem.input.dtype);
   const int64_t block = 128 / size_of(element);
-  const int64_t unit = plan.unfolding->piece_bytes / size_of(element);
+  const int64_t unit = plan.piece_bytes / size_of(element);
   const int64_t groups = problem.groups / plan.joined;
   const int64_t channels = problem.channels * plan.joined;
   const int64_t padded_tap = round_up(channels, is_hopper || pieces ? block : unit);

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <optional>
+
 #include "cuda/conv/plan.h"
-#include "cuda/runtime/kernel.h"
+#include "cuda/planning/queue.h"
 #include "wootz/kernels/conv/params.h"
 
 namespace wootz::detail::cuda {
@@ -25,8 +27,8 @@ struct Packing {
   std::size_t bytes() const;
   double microseconds(const GpuProperties& gpu) const;
 
-  KernelSource source() const;
-  void launch(const Kernel& kernel, void* to, const GpuProperties& gpu, void* stream) const;
+  Kernel kernel(Queue& queue) const;
+  void launch(const Kernel& kernel, void* to, const Queue& queue) const;
 
   /// Whether a copy of the same array by `other` would be the same.
   bool matches(const Packing& other) const;

@@ -1,7 +1,6 @@
 #include "cuda/conv/patches.h"
 
 #include "cuda/conv/windows.h"
-#include "cuda/gemm/cost.h"
 
 namespace wootz::detail::cuda {
 namespace {
@@ -16,17 +15,12 @@ bool suits_patches(const ConvAxis& axis) {
          std::max(axis.stride, axis.taps * axis.dilation) < 1 << 12;
 }
 
-/// The least part of `extent` that needs no more boxes than parts of `most` do.
-int even_part(int64_t extent, int64_t most) {
-  return static_cast<int>(ceil_div(extent, ceil_div(extent, most)));
-}
-
 }  // namespace
 
-Patches::Patches(const ConvProblem& problem, const GemmPlan& plan)
+Patches::Patches(const ConvProblem& problem, const ConvPlan& plan)
     : problem_(problem),
-      piece_bytes_(plan.unfolding->piece_bytes),
-      patching_(plan.unfolding->patching),
+      piece_bytes_(plan.piece_bytes),
+      patching_(plan.patching),
       group_pieces_(static_cast<int>(ceil_div<int64_t>(2 * problem.channels, piece_bytes_))),
       pixel_pieces_(group_pieces_ * patching_.groups) {
   grid_[0] = ceil_div<int64_t>(problem.batch, patching_.box[0]);
@@ -44,13 +38,13 @@ std::optional<ConvPlan> Patches::boxed(const ConvProblem& problem, ConvPlan plan
   const Dims shape = pixel_shape(problem);
   const int rows = plan.tile.rows;
   const int threads = 32 * plan.tile.warps();
-  Patching& patching = plan.unfolding->patching;
+  Patching& patching = plan.patching;
   std::optional<ConvPlan> best;
   double least_work = 0;
   for (int width = 1; width <= std::min<int64_t>(shape[3], rows); ++width) {
-    if (even_part(shape[3], width) != width) continue;
+    if (even_part<int64_t>(shape[3], width) != width) continue;
     for (int i = 3, room = rows; i >= 0; room /= patching.box[i--]) {
-      patching.box[i] = even_part(shape[i], i == 3 ? width : room);
+      patching.box[i] = static_cast<int>(even_part<int64_t>(shape[i], i == 3 ? width : room));
     }
     const Patches patches(problem, plan);
     const int64_t bytes = (patches.rows() * patches.extents_[3] + 1) * patches.pixel_bytes();
@@ -95,12 +89,16 @@ int Patches::sample_bytes(int axis) const {
   return axis == 3 ? pixel_bytes() : static_cast<int>(extents_[axis + 1]) * sample_bytes(axis + 1);
 }
 
-kernels::PixelBoxes Patches::pixel_boxes() const {
-  const auto& box = patching_.box;
-  return {.grid = radices(grid_[1], grid_[2], grid_[3]),
-          .within = radices(box[1], box[2], box[3]),
-          .images = static_cast<uint32>(box[0]),
-          .batch = static_cast<uint32>(problem_.batch)};
+void Patches::fit(GemmSetup& setup) const {
+  const TileShape& tile = setup.plan.tile;
+  const int stage_bytes = 1024 + tile.columns * tile.depth_bytes;
+  const int ring_bytes = 1024 + std::min(2, setup.work.k_steps) * stage_bytes;
+  const int resident =
+      (tile.accumulators_per_thread() > 32 ? 4 : 5) - int{setup.gpu.compute_capability != 90};
+  setup.b.access = Access::aligned;
+  setup.stages = 2;
+  setup.block = {32 * tile.warps(), setup.ring_or_stores(ring_bytes) + patching_.bytes, resident,
+                 1024 + 2 * stage_bytes};
 }
 
 kernels::Patch Patches::patch(const GemmSetup& setup) const {
@@ -108,8 +106,12 @@ kernels::Patch Patches::patch(const GemmSetup& setup) const {
     return static_cast<uint32>(sample_bytes(axis) *
                                (axis > 0 ? problem_.axes[axis - 1].stride : 1));
   };
-  return {.boxes = pixel_boxes(),
-          .start = static_cast<uint32>(setup.launch_shared_bytes - patching_.bytes),
+  const auto& box = patching_.box;
+  return {.boxes = {.grid = radices(grid_[1], grid_[2], grid_[3]),
+                    .within = radices(box[1], box[2], box[3]),
+                    .images = static_cast<uint32>(box[0]),
+                    .batch = static_cast<uint32>(problem_.batch)},
+          .start = static_cast<uint32>(setup.block.shared_bytes - patching_.bytes),
           .zeros = static_cast<uint32>(patching_.bytes - pixel_bytes()),
           .pixel_bytes = static_cast<uint32>(pixel_bytes()),
           .row_bytes = static_cast<uint32>(sample_bytes(2)),
@@ -145,17 +147,18 @@ kernels::PatchOperand Patches::operand(int threads) const {
 double Patches::microseconds(const GemmSetup& setup) const {
   const TileShape& tile = setup.plan.tile;
   const GpuProperties& gpu = setup.gpu;
-  const double sums = tile.rows * tile.columns;
+  const double accumulators = tile.rows * tile.columns;
   const double fragments = tile.rows * patching_.groups + tile.warps() * tile.columns;
-  const double slice = sums * 8.2e-6 / gpu.mma_speed() + fragments * 3.7e-5;
+  const double slice = accumulators * 8.2e-6 / gpu.mma_speed() + fragments * 3.7e-5;
   const double work = 0.1 + std::ceil(static_cast<double>(setup.problem.k) / 16) * slice +
-                      static_cast<double>(passes(setup.threads)) * 0.066 + sums * 1.9e-5;
+                      static_cast<double>(passes(setup.block.threads)) * 0.066 +
+                      accumulators * 1.9e-5;
   const double blocks = std::ceil(static_cast<double>(setup.work.tiles()) / gpu.multiprocessors);
-  const int fitting = gpu.multiprocessor_shared_bytes / (setup.launch_shared_bytes + 1024);
-  const double waves = std::ceil(blocks / std::clamp(fitting, 1, setup.resident_blocks));
+  const double waves =
+      std::ceil(blocks / gpu.blocks_fitting(setup.block.shared_bytes, setup.block.resident_blocks));
   const auto groups = static_cast<double>(problem_.groups);
   const double bytes =
-      groups * (setup.given.a.bytes() / static_cast<double>(setup.problem.batch_count()) +
+      groups * (setup.a.given.bytes() / static_cast<double>(setup.problem.batch_count()) +
                 2 * static_cast<double>(problem_.pixels() * problem_.filters));
   return 3 + longest(3, 1.5 * bytes / gpu.memory_bytes_per_microsecond, blocks * work, 4 * waves);
 }

@@ -9,13 +9,14 @@ namespace wootz::detail::cuda {
 class Patches {
  public:
   /// `problem` is packed, and must outlive this.
-  Patches(const ConvProblem& problem, const GemmPlan& plan);
+  Patches(const ConvProblem& problem, const ConvPlan& plan);
 
   /// The plan with the box that needs the least work, if any fits in shared memory.
   static std::optional<ConvPlan> boxed(const ConvProblem& problem, ConvPlan plan);
 
   std::int64_t boxes() const;
-  kernels::PixelBoxes pixel_boxes() const;
+  /// Gives the portable loop the stages and the block that patches need.
+  void fit(GemmSetup& setup) const;
   kernels::Patch patch(const GemmSetup& setup) const;
   kernels::PatchOperand operand(int threads) const;
   double microseconds(const GemmSetup& setup) const;

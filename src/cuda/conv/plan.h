@@ -5,17 +5,25 @@
 
 namespace wootz::detail::cuda {
 
-struct ConvPlan : GemmPlan {
-  int joined = 1;  ///< Groups that run as one, with zeros in the filters between them.
-  int run = 0;     ///< Loop::depthwise: the outputs of a thread along a row,
-  int walk = 1;    ///< and its rows.
+/// A convolution's tile as a box of pixels, whose input waits in shared memory.
+struct Patching {
+  int groups = 0;               ///< That lie side by side in a tile. 0 without patches.
+  int channels = 0;             ///< Of a group.
+  std::array<int, 4> box = {};  ///< Images, and outputs along each axis.
+  int bytes = 0;
 };
 
-std::string to_string(const ConvPlan& plan);
+/// Loop::own is kernels::Depthwise.
+struct ConvPlan : GemmPlan {
+  int joined = 1;         ///< Groups that run as one, with zeros in the filters between them.
+  int piece_bytes = 16;   ///< Of the portable loader's copies.
+  bool has_masks = true;  ///< Whether that loader can keep masks of taps and 32-bit offsets.
+  bool scatters = false;  ///< Whether the result's pixels are unevenly spaced. Then K is not split.
+  Patching patching = {};
+  int run = 0;   ///< Depthwise: the outputs of a thread along a row,
+  int walk = 1;  ///< and its rows.
 
-/// Never empty, for a problem that has terms and is within the limits of reduce.h.
-std::vector<ConvPlan> candidate_plans(const ConvProblem& problem, const GpuProperties& gpu);
-
-ConvPlan plan_conv(const ConvProblem& problem, const GpuProperties& gpu);
+  bool has_patches() const { return patching.groups > 0; }
+};
 
 }  // namespace wootz::detail::cuda

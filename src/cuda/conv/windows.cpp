@@ -1,5 +1,7 @@
 #include "cuda/conv/windows.h"
 
+#include "cuda/planning/stack.h"
+
 namespace wootz::detail::cuda {
 
 using std::int64_t;
@@ -13,10 +15,9 @@ kernels::Radices radices(int64_t outer, int64_t middle, int64_t inner) {
 
 bool has_whole_units(const ConvProblem& problem, const ConvArray& array, int64_t ConvAxis::*stride,
                      int64_t run, int64_t unit) {
-  int64_t bits = run | static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(array.data)) /
-                           size_of(array.dtype);
-  for (const int64_t each : along_axes(array.outer_stride, problem, stride)) bits |= each;
-  return array.channel_stride == 1 && bits % unit == 0;
+  Dims counts = along_axes(array.outer_stride, problem, stride);
+  counts.push_back(run);
+  return array.channel_stride == 1 && in_whole_units(array.data, array.dtype, counts, unit);
 }
 
 kernels::Windows windows_of(const ConvProblem& problem, int64_t unit, int run, int walk) {

@@ -1,86 +1,90 @@
-#include "cuda/gather/launch.h"
-
-#include "cuda/gemm/arguments.h"
-#include "cuda/gemm/source.h"
-#include "cuda/runtime/scratch.h"
-#include "wootz/kernels/routes.h"
+#include "cuda/gather/plan.h"
+#include "cuda/gemm/call.h"
+#include "cuda/operators.h"
+#include "wootz/kernels/gather/params.h"
 
 namespace wootz::detail::cuda {
 namespace {
 
-/// One call: its tables, the kernel that fills them, and the main loop.
-class Call {
- public:
-  Call(const RoutedSetup& setup, const std::vector<Kernel>& kernels, const Context& context)
-      : setup_(setup),
-        problem_(setup.problem),
-        gemm_(problem_.gemm),
-        main_(setup.main),
-        results_(gemm_.batch_count()),
-        router_(kernels[0]),
-        loop_(kernels[1]),
-        context_(context) {}
+constexpr const char* routed_schedulers = "kernels/gather/params.h";
 
-  void pick() const {
-    const Scratch scratch(results_ * sizeof(kernels::Pick), gemm_.device, context_);
+/// One call: the kernel that fills its tables, and the main loop.
+class RoutedCall {
+ public:
+  RoutedCall(const RoutedProblem& problem, const RoutedPlan& plan, Queue& queue)
+      : problem_(problem), plan_(plan), queue_(queue) {}
+
+  void pick() {
+    GemmCall call(setup_, queue_, results_ * sizeof(kernels::Pick));
     const kernels::PickParams params{
         .route = route(),
         .begins = problem_.begins ? index_array(*problem_.begins) : kernels::IndexArray{},
         .end_offset = problem_.end_offset,
         .depth = gemm_.k,
-        .step_depth = main_.plan.tile.depth_bytes / size_of(main_.element),
-        .picks = reinterpret_cast<kernels::Pick*>(scratch.data())};
-    launch_router(0, 0, &params);
-    launch_tiles(main_, kernels::PickedScheduler{{main_.work, {}}, params.picks}, {}, loop_,
-                 context_);
+        .step_depth = plan_.depth(gemm_.a.dtype),
+        .picks = reinterpret_cast<kernels::Pick*>(call.tables)};
+    queue_.launch(
+        [] {
+          return KernelText({"PickMatrices", "kernels/gather/pick_matrices.cuh"});
+        },
+        {kernels::route_threads}, fillers(0), params);
+    call.launch_loop(
+        [](LoopParts& parts) {
+          parts.scheduler = {"PickedScheduler", routed_schedulers};
+        },
+        kernels::PickedScheduler{{setup_.work, {}}, params.picks});
   }
 
-  void group() const {
-    const TileShape& tile = main_.plan.tile;
-    const std::int64_t row_tiles = setup_.most_row_tiles();
+  void group() {
+    const TileShape& tile = plan_.tile;
+    const std::int64_t row_tiles = most_row_tiles(problem_, plan_);
     const std::int64_t slots = row_tiles * tile.rows;
-    const Scratch scratch(3 * slots * sizeof(int64) + (row_tiles + 1) * sizeof(kernels::Band),
-                          gemm_.device, context_);
-    auto* lists = reinterpret_cast<int64*>(scratch.data());
+    GemmCall call(setup_, queue_,
+                  3 * slots * sizeof(int64) + (row_tiles + 1) * sizeof(kernels::Band));
+    auto* lists = reinterpret_cast<int64*>(call.tables);
     auto* bands = reinterpret_cast<kernels::Band*>(lists + 3 * slots);
     const kernels::GroupParams params{
         .route = route(),
-        .a = setup_.arrays.a.array,
-        .c = setup_.arrays.c.array,
+        .a = arrays_.a.array,
+        .c = arrays_.c.array,
         .lists = {lists, lists + slots, lists + 2 * slots},
         .bands = bands,
         .row_tiles = reinterpret_cast<uint32*>(bands + row_tiles),
         .claimed_tiles = reinterpret_cast<uint32*>(bands + row_tiles) + 1,
         .tile_rows = static_cast<uint32>(tile.rows),
-        .band_tiles = static_cast<uint32>(band_elements / tile.rows),
+        .band_tiles = static_cast<uint32>(setup_.needs.band_elements / tile.rows),
         .sorters = static_cast<uint32>(std::min<std::int64_t>(
-            ceil_div<std::int64_t>(results_, 256), ceil_div(main_.gpu.multiprocessors, 2)))};
-    launch_router(params.sorters, kernels::group_shared_bytes, &params);
+            ceil_div<std::int64_t>(results_, 256), ceil_div(setup_.gpu.multiprocessors, 2)))};
+    queue_.launch(
+        [] {
+          return KernelText({"GroupRows", "kernels/gather/group_rows.cuh"});
+        },
+        {kernels::route_threads, kernels::group_shared_bytes},
+        params.sorters + fillers(params.sorters), params);
 
     const kernels::GroupedScheduler scheduler{
         .bands = bands,
         .row_tiles = params.row_tiles,
         .claimed_tiles = params.claimed_tiles,
-        .column_tiles = kernels::FastDivisor::of(main_.work.cluster_columns()),
+        .column_tiles = kernels::FastDivisor::of(setup_.work.cluster_columns()),
         .tile_rows = static_cast<uint32>(tile.rows),
         .tile_columns = static_cast<uint32>(tile.columns),
-        .steps = main_.work.k_steps};
-    kernels::EpilogueParams epilogue = epilogue_params(main_, {});
-    epilogue.output.lists = params.lists;
-    const auto launch = [&]<class B>(const B& b) {
-      const kernels::GemmParams<kernels::GroupedScheduler, kernels::ListedOperand, B> loop_params{
-          {gemm_.a.data, lists, gemm_.a.column_stride, gemm_.k}, b, epilogue, scheduler};
-      loop_.launch(main_loop_shape(main_, setup_.most_tiles(), loop_), context_.stream,
-                   &loop_params);
+        .steps = setup_.work.k_steps};
+    const auto exchange = [&](LoopParts& parts) {
+      parts.scheduler = {"GroupedScheduler", routed_schedulers};
+      parts.loader_a = {join("GatherLoader<TileA, ", setup_.a.access == Access::aligned, ", ",
+                             spell(gemm_.a.dtype), ">"),
+                        "kernels/gather/gather_loader.cuh"};
     };
-    main_.plan.loop == Loop::hopper ? launch(mapped_operand(main_, Side::b))
-                                    : launch(strided_operand(main_, Side::b));
+    call.output.lists = params.lists;
+    call.most_tiles = row_tiles * setup_.work.cluster_columns();
+    call.launch_loop(exchange, scheduler,
+                     kernels::ListedOperand{gemm_.a.data, lists, gemm_.a.column_stride, gemm_.k});
   }
 
  private:
   kernels::IndexArray index_array(const Integers& integers) const {
-    const bool is_signed = integers.dtype >= DType::int8 && integers.dtype <= DType::int64;
-    return {integers.data, static_cast<int>(size_of(integers.dtype)), is_signed,
+    return {integers.data, static_cast<int>(size_of(integers.dtype)), is_signed(integers.dtype),
             flat_layout(gemm_.batch, integers.strides)};
   }
 
@@ -92,7 +96,7 @@ class Call {
   }
 
   kernels::RouteParams route() const {
-    const auto& [a, b, c, out] = setup_.arrays;
+    const auto& [a, b, c, out] = arrays_;
     return {.a = choice(problem_.a, a),
             .b = choice(problem_.b, b),
             .c = choice(problem_.c, c),
@@ -104,40 +108,36 @@ class Call {
             .out_bytes = static_cast<int>(size_of(out.dtype))};
   }
 
-  void launch_router(unsigned sorters, unsigned shared_bytes, const void* params) const {
-    // Each result needs a thread, and filling a large one needs the card's bandwidth.
-    const std::int64_t for_bytes = std::min<std::int64_t>(results_ * gemm_.m * gemm_.n >> 15,
-                                                          main_.gpu.multiprocessors - sorters);
-    const std::int64_t fillers =
-        std::max(ceil_div<std::int64_t>(results_, kernels::route_threads), for_bytes);
-    router_.launch({.blocks = sorters + static_cast<unsigned>(fillers),
-                    .threads = kernels::route_threads,
-                    .shared_bytes = shared_bytes,
-                    .overlaps_prior = main_.gpu.hopper},
-                   context_.stream, params);
+  /// The blocks that route and fill in. Each result needs a thread, and filling a large one needs
+  /// the card's bandwidth.
+  std::int64_t fillers(std::int64_t sorters) const {
+    const std::int64_t for_bytes =
+        std::min(results_ * gemm_.m * gemm_.n >> 15, queue_.gpu.multiprocessors - sorters);
+    return std::max(ceil_div<std::int64_t>(results_, kernels::route_threads), for_bytes);
   }
 
-  const RoutedSetup& setup_;
   const RoutedProblem& problem_;
-  const GemmProblem& gemm_;
-  const GemmSetup& main_;
-  std::int64_t results_;
-  const Kernel& router_;
-  const Kernel& loop_;
-  const Context& context_;
+  const RoutedPlan& plan_;
+  Queue& queue_;
+  const GemmProblem& gemm_ = problem_.gemm;
+  std::int64_t results_ = gemm_.batch_count();
+  GemmStacks arrays_ = arrays_of(problem_);
+  GemmSetup setup_ = setup_of(problem_, plan_, queue_.gpu);
 };
 
 }  // namespace
 
-LoadedRouted::LoadedRouted(const RoutedProblem& problem, const GemmPlan& plan)
-    : plan_(plan),
-      kernels_(load_kernels(
-          RoutedSetup(problem, plan, gpu_properties(problem.gemm.device.index)).main)) {}
+void enqueue(const RoutedProblem& problem, const RoutedPlan& plan, Queue& queue) {
+  RoutedCall call(problem, plan, queue);
+  plan.schedule == Schedule::grouped ? call.group() : call.pick();
+}
 
-void LoadedRouted::launch(const RoutedProblem& problem, const Context& context) const {
-  const RoutedSetup setup(problem, plan_, gpu_properties(problem.gemm.device.index));
-  const Call call(setup, kernels_, context);
-  setup.main.lists_rows() ? call.group() : call.pick();
+void gather_mm(const GatherProblem& problem, const Context& context) {
+  run_planned(RoutedProblem(problem), problem.gemm.device, context);
+}
+
+void segmented_mm(const SegmentedProblem& problem, const Context& context) {
+  run_planned(RoutedProblem(problem), problem.gemm.device, context);
 }
 
 }  // namespace wootz::detail::cuda

@@ -1,31 +1,15 @@
 #include "cuda/gather/plan.h"
 
-#include <cmath>
 #include <numeric>
 
 #include "cuda/gemm/cost.h"
 #include "wootz/error.h"
-#include "wootz/kernels/routes.h"
+#include "wootz/kernels/gather/params.h"
 
 namespace wootz::detail::cuda {
 namespace {
 
-GemmStacks arrays_of(const RoutedProblem& problem) {
-  GemmStacks stacks(problem.gemm);
-  const auto select = [](Stack& stack, const std::optional<Selection>& selection) {
-    if (!selection || selection->count() == 0) return;
-    const kernels::StridedArray& array = stack.array;
-    const Matrices own{array.data, stack.dtype, array.row_stride, array.column_stride,
-                       selection->strides};
-    stack = Stack(own, stack.rows, stack.columns, selection->shape);
-  };
-  select(stacks.a, problem.a);
-  select(stacks.b, problem.b);
-  if (problem.gemm.has_c()) select(stacks.c, problem.c);
-  return stacks;
-}
-
-GemmProblem typical_problem(const RoutedProblem& problem, const GemmPlan& plan) {
+GemmProblem typical_problem(const RoutedProblem& problem, const RoutedPlan& plan) {
   const Schedule schedule = plan.schedule;
   GemmProblem typical = problem.gemm;
   const std::int64_t results = typical.batch_count();
@@ -72,21 +56,25 @@ GemmStacks typical_stacks(GemmStacks stacks, const GemmProblem& typical, Schedul
   return stacks;
 }
 
-bool hopper_reads(const RoutedSetup& setup) {
-  const GemmSetup& main = setup.main;
-  const GemmPlan& plan = main.plan;
-  const auto maps = [&](const Stack& operand, const std::optional<Selection>& selection,
-                        int extent) {
-    const bool order_fits =
-        operand.row_major() ? plan.schedule != Schedule::segmented : !needs_k_major(plan, extent);
-    return order_fits && operand.dtype == main.element && operand.columns > 0 &&
-           !(selection && selection->count() == 0) && as_stored(operand).fits_tensor_map();
+/// As a GatherLoader with `Vectors` needs.
+bool has_whole_vectors(const Stack& a, DType element) {
+  return a.dtype == element && a.aligned_rows(16) && a.columns * size_of(element) % 16 == 0 &&
+         a.reach < (std::int64_t{1} << 32);
+}
+
+bool hopper_reads(const RoutedProblem& problem, const RoutedPlan& plan, const GemmSetup& setup) {
+  const auto maps = [&](const Operand& operand, const std::optional<Selection>& selection) {
+    const Stack& stack = operand.stored;
+    const bool order_fits = operand.k_major ? plan.schedule != Schedule::segmented
+                                            : !plan.needs_k_major(operand.extent);
+    return order_fits && stack.dtype == operand.element && stack.columns > 0 &&
+           !(selection && selection->count() == 0) && as_stored(stack).fits_tensor_map();
   };
   // Gathered rows would reach TF32 products truncated, where TMA rounds them.
-  const bool reads_a = main.lists_rows()
-                           ? main.a_access == Access::aligned && plan.arithmetic == Arithmetic::half
-                           : maps(setup.arrays.a, setup.problem.a, plan.tile.rows);
-  return reads_a && maps(setup.arrays.b, setup.problem.b, plan.tile.columns);
+  const bool reads_a = plan.schedule == Schedule::grouped ? setup.a.access == Access::aligned &&
+                                                                plan.arithmetic == Arithmetic::half
+                                                          : maps(setup.a, problem.a);
+  return reads_a && maps(setup.b, problem.b);
 }
 
 std::vector<Schedule> schedules_for(const RoutedProblem& problem) {
@@ -98,71 +86,99 @@ std::vector<Schedule> schedules_for(const RoutedProblem& problem) {
   return {Schedule::picked, Schedule::grouped};
 }
 
-bool is_possible(const RoutedSetup& setup) {
-  // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): it skips a large constructor.
-  const GemmPlan& plan = setup.main.plan;
-  if (!setup.main.fits() || !fills_cluster(plan, setup.typical)) return false;
-  if (setup.most_tiles() > grid_limit || (plan.loop == Loop::hopper && !hopper_reads(setup)))
-    return false;
-  if (!setup.main.lists_rows()) return true;
+bool is_possible(const RoutedProblem& problem, const RoutedPlan& plan, const GpuProperties& gpu) {
+  const GemmSetup setup = setup_of(problem, plan, gpu);
+  if (!setup.fits() || !fills_cluster(plan, setup.problem)) return false;
+  if (plan.loop == Loop::hopper && !hopper_reads(problem, plan, setup)) return false;
+  if (plan.schedule != Schedule::grouped) return setup.work.tiles() <= grid_limit;
   // The gathering threads cannot keep pace with smaller stages.
   const bool keeps_pace = plan.loop == Loop::portable || plan.tile.columns >= 128;
   return keeps_pace && plan.cluster.blocks() == 1 &&
-         setup.most_row_tiles() * plan.tile.rows < grid_limit;
+         most_row_tiles(problem, plan) *
+                 std::max<std::int64_t>(plan.tile.rows, setup.work.cluster_columns()) <
+             grid_limit;
 }
 
 }  // namespace
 
-RoutedSetup::RoutedSetup(const RoutedProblem& problem, const GemmPlan& plan,
-                         const GpuProperties& gpu)
-    : problem(problem),
-      arrays(arrays_of(problem)),
-      typical(typical_problem(problem, plan)),
-      main(typical, typical_stacks(arrays, typical, plan.schedule, gpu), plan, gpu) {}
+std::string to_string(const RoutedPlan& plan) {
+  constexpr std::array schedules{"picked ", "segmented ", "grouped "};
+  return schedules.at(static_cast<int>(plan.schedule)) + to_string(plan, "");
+}
 
-std::int64_t RoutedSetup::most_row_tiles() const {
+GemmStacks arrays_of(const RoutedProblem& problem) {
+  GemmStacks stacks(problem.gemm);
+  const auto select = [](Stack& stack, const std::optional<Selection>& selection) {
+    if (!selection || selection->count() == 0) return;
+    const kernels::StridedArray& array = stack.array;
+    const Matrices own{array.data, stack.dtype, array.row_stride, array.column_stride,
+                       selection->strides};
+    stack = Stack(own, stack.rows, stack.columns, selection->shape);
+  };
+  select(stacks.a, problem.a);
+  select(stacks.b, problem.b);
+  if (problem.gemm.has_c()) select(stacks.c, problem.c);
+  return stacks;
+}
+
+GemmSetup setup_of(const RoutedProblem& problem, const RoutedPlan& plan, const GpuProperties& gpu) {
+  const GemmProblem typical = typical_problem(problem, plan);
+  const GemmStacks stacks = typical_stacks(arrays_of(problem), typical, plan.schedule, gpu);
+  PartNeeds needs{.reads_tables = true, .cuts_k_anywhere = plan.schedule == Schedule::segmented};
+  if (plan.schedule == Schedule::grouped) {
+    needs.rows = Rows::listed;
+    needs.a_access = has_whole_vectors(stacks.a, plan.element(stacks.a.dtype)) ? Access::aligned
+                                                                               : Access::elements;
+  }
+  return {typical, stacks, plan, gpu, needs};
+}
+
+std::int64_t most_row_tiles(const RoutedProblem& problem, const RoutedPlan& plan) {
   const std::int64_t results = problem.gemm.batch_count();
-  const int tile_rows = main.plan.tile.rows;
-  return (results * problem.gemm.m + std::min(results, problem.b->count()) * (tile_rows - 1)) /
-         tile_rows;
+  const std::int64_t padding = std::min(results, problem.b->count()) * (plan.tile.rows - 1);
+  return (results * problem.gemm.m + padding) / plan.tile.rows;
 }
 
-std::int64_t RoutedSetup::most_tiles() const {
-  return main.lists_rows() ? most_row_tiles() * main.work.cluster_columns() : main.work.tiles();
-}
-
-std::vector<GemmPlan> candidate_plans(const RoutedProblem& problem, const GpuProperties& gpu) {
-  std::vector<GemmPlan> plans;
-  if (problem.gemm.k >= depth_limit) return plans;
-  const auto add_tiles = [&](GemmPlan plan) {
+std::vector<RoutedPlan> candidate_plans(const RoutedProblem& problem, const GpuProperties& gpu) {
+  const GemmProblem& gemm = problem.gemm;
+  std::vector<RoutedPlan> plans;
+  const auto add_tiles = [&](RoutedPlan plan) {
     for (const TileShape& tile : tiles_of(plan.loop)) {
       plan.tile = tile;
-      if (plan.makes_pieces() || !suits(plan, problem.gemm, gpu)) continue;
+      if (gemm.k >= depth_limit || plan.makes_pieces() || tile.has_half_panel() ||
+          !suits(plan, gemm, gpu))
+        continue;
       for (const kernels::ClusterShape cluster : cluster_shapes) {
         plan.cluster = cluster;
-        if (is_possible(RoutedSetup(problem, plan, gpu))) plans.push_back(plan);
+        if (is_possible(problem, plan, gpu)) plans.push_back(plan);
       }
     }
   };
   for (const Schedule schedule : schedules_for(problem)) {
-    for (const Arithmetic arithmetic : arithmetics_for(problem.gemm)) {
-      add_tiles({.schedule = schedule, .loop = Loop::portable, .arithmetic = arithmetic});
-      add_tiles({.schedule = schedule, .loop = Loop::hopper, .arithmetic = arithmetic});
+    for (const Arithmetic arithmetic :
+         arithmetics_for(gemm.a.dtype, gemm.b.dtype, gemm.precision)) {
+      for (const Loop loop : {Loop::portable, Loop::hopper})
+        add_tiles({{loop, arithmetic}, schedule});
     }
   }
-  return plans;
+  if (!plans.empty()) return plans;
+  throw ValueError(std::string(problem.begins ? "segmented_mm" : "gather_mm") +
+                   ": on a GPU, K must be below 2^33 and the result must have under 2^31 tiles; "
+                   "split the call");
 }
 
-GemmPlan plan_routed(const RoutedProblem& problem, const GpuProperties& gpu) {
-  const std::vector<GemmPlan> plans = candidate_plans(problem, gpu);
-  if (plans.empty()) {
-    throw ValueError(std::string(problem.begins ? "segmented_mm" : "gather_mm") +
-                     ": on a GPU, K must be below 2^33 and the result must have under 2^31 tiles; "
-                     "split the call");
+double estimate_microseconds(const RoutedProblem& problem, const RoutedPlan& plan,
+                             const GpuProperties& gpu) {
+  const double routing = (plan.schedule == Schedule::grouped ? 2 : 1) * CostModel{}.launch;
+  return routing + loop_microseconds(setup_of(problem, plan, gpu));
+}
+
+void outline(RoutedProblem& problem, Outline& outliner) {
+  outliner.product(problem.gemm);
+  for (std::optional<Selection>* selection : {&problem.a, &problem.b, &problem.c}) {
+    if (*selection) outliner.arrays(1, (*selection)->indices);
   }
-  return cheapest(plans, [&](const GemmPlan& plan) {
-    return estimate_microseconds(RoutedSetup(problem, plan, gpu).main);
-  });
+  if (problem.begins) outliner.arrays(1, *problem.begins);
 }
 
 }  // namespace wootz::detail::cuda

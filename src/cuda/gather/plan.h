@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cuda/gemm/setup.h"
+#include "cuda/planning/plans.h"
 #include "ops/gather_problem.h"
 
 namespace wootz::detail::cuda {
@@ -15,30 +16,39 @@ struct RoutedProblem : GatherProblem {
 
   std::optional<Integers> begins;
   std::int64_t end_offset = 0;
+
+  bool operator==(const RoutedProblem&) const = default;
 };
 
-/// All that follows from a routed problem and a plan, both of which must outlive it.
-/// The host never sees the indices, so it plans for evenly spread ones.
-class RoutedSetup {
- public:
-  RoutedSetup(const RoutedProblem& problem, const GemmPlan& plan, const GpuProperties& gpu);
-  RoutedSetup(const RoutedSetup&) = delete;
-  RoutedSetup& operator=(const RoutedSetup&) = delete;
-
-  /// For a grouped plan, whatever the indices.
-  std::int64_t most_row_tiles() const;
-  std::int64_t most_tiles() const;
-
-  const RoutedProblem& problem;
-  /// A selected operand's stack is that of its own batch axes.
-  const GemmStacks arrays;
-  const GemmProblem typical;
-  const GemmSetup main;
+/// Which tables a first kernel makes of the indices.
+enum class Schedule {
+  picked,     ///< Each result has its own matrices.
+  segmented,  ///< Each result has its own range of K.
+  /// The rows that share a matrix of B share tiles. Sorted ones are gathered like any others, since
+  /// TMA loads them no faster.
+  grouped,
 };
 
-std::vector<GemmPlan> candidate_plans(const RoutedProblem& problem, const GpuProperties& gpu);
+/// It never repacks an operand or splits K.
+struct RoutedPlan : GemmPlan {
+  Schedule schedule = Schedule::picked;
+};
 
-/// Throws ValueError if the problem has too many tiles for any plan.
-GemmPlan plan_routed(const RoutedProblem& problem, const GpuProperties& gpu);
+std::string to_string(const RoutedPlan& plan);
+
+/// A selected operand's stack is that of its own batch axes.
+GemmStacks arrays_of(const RoutedProblem& problem);
+
+/// The host never sees the indices, so its sizes are those that evenly spread ones give.
+GemmSetup setup_of(const RoutedProblem& problem, const RoutedPlan& plan, const GpuProperties& gpu);
+
+/// Of a grouped plan, whatever the indices.
+std::int64_t most_row_tiles(const RoutedProblem& problem, const RoutedPlan& plan);
+
+std::vector<RoutedPlan> candidate_plans(const RoutedProblem& problem, const GpuProperties& gpu);
+double estimate_microseconds(const RoutedProblem& problem, const RoutedPlan& plan,
+                             const GpuProperties& gpu);
+void outline(RoutedProblem& problem, Outline& outliner);
+void enqueue(const RoutedProblem& problem, const RoutedPlan& plan, Queue& queue);
 
 }  // namespace wootz::detail::cuda

@@ -1,104 +1,180 @@
 #include "cuda/gemm/call.h"
 
+#include "cuda/planning/user_code.h"
+
 namespace wootz::detail::cuda {
 namespace {
 
-using kernels::StridedArray;
-
-std::size_t copy_bytes(const Stack& copy) {
-  return ceil_div<std::size_t>(copy.array.batch_stride * copy.span * size_of(copy.dtype), 256) *
-         256;
+/// For a sliding TmaLoader: row y of matrix z is the array's row z + y.
+TiledLayout sliding(TiledLayout layout, std::uint64_t window) {
+  const std::uint64_t rows = layout.extents[1];
+  layout.extents = {layout.extents[0], std::min(window, rows), rows};
+  layout.stride_bytes[1] = layout.stride_bytes[0];
+  layout.slides = true;
+  return layout;
 }
 
-std::int64_t part_pitch(const GemmProblem& problem) { return round_up(problem.n, 8); }
-
-std::size_t part_bytes(const GemmProblem& problem, int splits) {
-  return splits > 1 ? 4 * part_pitch(problem) * problem.m * problem.batch_count() * splits : 0;
+std::size_t copy_bytes(const Operand& operand) {
+  const Stack& copy = operand.stored;
+  return operand.is_copied
+             ? round_up(copy.array.batch_stride * copy.span * size_of(copy.dtype), 256)
+             : 0;
 }
 
 }  // namespace
 
-GemmCall::GemmCall(const GemmSetup& setup, std::span<const Kernel> kernels, const Context& context,
-                   std::size_t table_bytes)
-    : setup_(setup),
-      next_kernel_(kernels.data()),
-      context_(context),
-      a_bytes_(setup.plan.repack_a ? copy_bytes(setup.stacks.a) : 0),
-      b_bytes_(setup.plan.repack_b ? copy_bytes(setup.stacks.b) : 0),
-      part_bytes_(part_bytes(setup.problem, setup.plan.splits)),
-      scratch_(a_bytes_ + b_bytes_ + part_bytes_ + table_bytes, setup.problem.device, context) {
-  if (setup.plan.repack_a) setup_.stacks.a.array.data = scratch_.data();
-  if (setup.plan.repack_b) setup_.stacks.b.array.data = scratch_.data() + a_bytes_;
+std::int64_t dot_blocks(const GemmProblem& problem, DotShares shares, int width) {
+  const std::int64_t outputs =
+      problem.m * ceil_div<std::int64_t>(problem.n, width) * problem.batch_count();
+  return ceil_div<std::int64_t>(outputs, kernels::dot_threads >> shares.k_bits);
 }
 
-StridedArray GemmCall::parts() const {
-  if (part_bytes_ == 0) return {};
-  const std::int64_t pitch = part_pitch(setup_.problem);
-  return {scratch_.data() + a_bytes_ + b_bytes_, pitch, 1, pitch * setup_.problem.m};
+GemmCall::GemmCall(GemmSetup& setup, Queue& queue, std::size_t table_bytes)
+    : output{.out = setup.out.array,
+             .c = setup.c.array,
+             .parts = {},
+             .rows = setup.problem.m,
+             .columns = setup.problem.n,
+             .alpha = setup.problem.alpha,
+             .beta = setup.problem.beta,
+             .aligned = setup.aligned_store,
+             .user = user_values(setup.problem.epilogue)},
+      most_tiles(setup.plan.tile.rows > 0 ? setup.work.tiles() : 0),
+      setup_(setup),
+      queue_(queue) {
+  const GemmProblem& problem = setup.problem;
+  const std::int64_t pitch = round_up(problem.n, 8);
+  const int splits = setup.plan.splits;
+  const std::size_t part_bytes =
+      splits > 1 ? 4 * pitch * problem.m * problem.batch_count() * splits : 0;
+  tables = queue.scratch(copy_bytes(setup.a) + copy_bytes(setup.b) + part_bytes + table_bytes);
+  for (Operand* operand : {&setup.a, &setup.b}) {
+    if (operand->is_copied) operand->stored.array.data = tables;
+    tables += copy_bytes(*operand);
+  }
+  if (splits > 1) output.parts = {tables, pitch, 1, pitch * problem.m};
+  tables += part_bytes;
 }
 
 kernels::BatchAxes GemmCall::batch() const {
-  const auto& [a, b, c, out] = setup_.stacks;
-  return batch_axes(setup_.problem.batch, a, b, c, out);
+  return batch_axes(setup_.problem.batch, setup_.a.stored, setup_.b.stored, setup_.c, setup_.out);
 }
 
-void GemmCall::launch(LaunchShape shape, const void* params) {
-  shape.overlaps_prior = setup_.gpu.hopper;
-  (next_kernel_++)->launch(shape, context_.stream, params);
+kernels::MappedOperand GemmCall::mapped(const Operand& operand) const {
+  const Stack& stored = operand.stored;
+  const kernels::ClusterShape cluster = setup_.plan.cluster;
+  const int depth = setup_.plan.depth(operand.element);
+  const int share = (operand.k_major ? operand.extent : depth) >>
+                    (&operand == &setup_.a ? cluster.column_bits : cluster.row_bits);
+  const auto map = [&](int box_rows) {
+    TiledLayout layout = tiled(as_stored(stored), box_rows);
+    layout.rounds_to_tf32 = stored.dtype == DType::float32;
+    return encode_tensor_map(setup_.needs.cuts_k_anywhere ? sliding(layout, depth) : layout);
+  };
+  const auto edge = static_cast<int>(operand.k_major ? stored.rows % share : 0);
+  return {map(share), edge > 0 ? map(edge) : ptx::TensorMap{}, stored.rows,
+          setup_.streams(operand)};
 }
 
-void GemmCall::launch_blocks(const void* params) {
-  launch(main_loop_shape(setup_, setup_.work.tiles(), *next_kernel_), params);
+kernels::StridedOperand GemmCall::strided(const Operand& operand) const {
+  const Stack& stored = operand.stored;
+  const bool splits_words =
+      setup_.needs.cuts_k_anywhere && operand.k_major && size_of(stored.dtype) < 4;
+  return {stored.array, stored.rows, stored.columns, operand.starts_aligned,
+          !operand.starts_aligned && !splits_words && as_stored(stored).whole_words()};
 }
 
-void GemmCall::launch_dots() {
-  dots(setup_.stacks.a.array, setup_.problem.k, setup_.plan, parts(), 1);
+kernels::EpilogueParams GemmCall::epilogue() const {
+  kernels::EpilogueParams params{{}, {}, output};
+  if (setup_.tma_store && setup_.aligned_store && setup_.plan.splits == 1) {
+    params.out_map = encode_tensor_map(tiled(setup_.out, 16));
+  }
+  if (setup_.addend == Addend::ring)
+    params.c_map = encode_tensor_map(tiled(setup_.c, setup_.a.extent));
+  return params;
+}
+
+LaunchShape GemmCall::loop_shape(const Kernel& kernel) const {
+  LaunchShape shape = queue_.shape(setup_.block, most_tiles, setup_.plan.cluster.blocks());
+  if (setup_.plan.loop != Loop::hopper) return shape;
+  const unsigned clusters = shape.blocks / shape.cluster_blocks;
+  const unsigned running = std::min<unsigned>(clusters, kernel.resident_clusters(shape));
+  // The fewest clusters that need no more rounds: the idle ones leave power to the others.
+  shape.blocks =
+      (setup_.needs.reads_tables ? running : even_part(clusters, running)) * shape.cluster_blocks;
+  return shape;
 }
 
 void GemmCall::repack_operands() {
-  if (setup_.plan.repack_a) repack(setup_.given.a, setup_.stacks.a);
-  if (setup_.plan.repack_b) repack(setup_.given.b, setup_.stacks.b);
+  if (setup_.a.is_copied) repack(setup_.a);
+  if (setup_.b.is_copied) repack(setup_.b);
 }
 
-void GemmCall::sum_parts() {
-  const int splits = setup_.plan.splits;
-  if (splits > 1) dots(parts(), splits, sum_of_parts(setup_), {}, kernels::part_width);
-}
-
-void GemmCall::repack(const Stack& original, const Stack& copy) {
-  const Stack from = copy.row_major() ? original : original.transposed();
-  const Stack to = as_stored(copy);
+void GemmCall::repack(const Operand& operand) {
+  const Stack from = operand.k_major ? operand.given : operand.given.transposed();
+  const Stack to = as_stored(operand.stored);
+  // Pieces are made from the shared tile as they are stored.
+  const bool makes_pieces = setup_.plan.makes_pieces();
+  const DType element = makes_pieces ? DType::float32 : operand.element;
+  const auto describe = [&] {
+    const char* order = from.row_major() ? "strided_rows" : "columns";
+    if (from.contiguous_rows() && from.dtype == element) order = "contiguous_rows";
+    return KernelText({"Repack", "kernels/loops/repack.cuh"})
+        .type("Source", from.dtype)
+        .type("Element", element)
+        .constant("order", join("RepackOrder::", order))
+        .constant("splits_floats", makes_pieces);
+  };
   const kernels::DenseWork work{from.rows, from.columns, to.span, kernels::repack_tile_rows,
                                 kernels::repack_tile_columns};
   const kernels::RepackParams params{
       {from.array, from.rows, from.columns, from.aligned_rows(16), false},
       to.array,
       {work, batch_axes(to.distinct_shape(setup_.problem.batch), from, from, from, to)}};
-
-  launch({.blocks = static_cast<unsigned>(work.tiles()),
-          .threads = kernels::repack_threads,
-          .shared_bytes = static_cast<unsigned>(
-              kernels::repack_shared_bytes(size_of(setup_.repack_element())))},
-         &params);
+  queue_.launch(describe,
+                {kernels::repack_threads, kernels::repack_shared_bytes(size_of(element)), 6},
+                work.tiles(), params);
 }
 
-void GemmCall::dots(const StridedArray& a, std::int64_t depth, const GemmPlan& plan,
-                    const StridedArray& parts, int width) {
-  const kernels::DotParams params{
-      .a = a,
-      .b = setup_.stacks.b.array,
-      .output = output_params(setup_, parts),
-      .matrices = setup_.problem.batch_count(),
+void GemmCall::launch_dots(DotShares shares) { dots(shares, false); }
+
+// Beside letting the last block of a tile add them, the whole card shares this work, and no
+// counters need clearing.
+void GemmCall::sum_parts() {
+  if (setup_.plan.splits == 1) return;
+  // A thread has 8 loads in flight. More parts than that are shared out, until the card is full.
+  DotShares shares;
+  while (shares.k_bits < 5 && setup_.plan.splits > 8 << shares.k_bits &&
+         dot_blocks(setup_.problem, shares, kernels::part_width) < setup_.gpu.multiprocessors) {
+    ++shares.k_bits;
+  }
+  dots(shares, true);
+}
+
+void GemmCall::dots(DotShares shares, bool adds_parts) {
+  const GemmProblem& problem = setup_.problem;
+  const std::int64_t depth = adds_parts ? setup_.plan.splits : problem.k;
+  const std::int64_t splits = adds_parts ? 1 : setup_.plan.splits;
+  kernels::DotParams params{
+      .a = adds_parts ? output.parts : setup_.a.stored.array,
+      .b = setup_.b.stored.array,
+      .output = output,
+      .matrices = problem.batch_count(),
       .depth = depth,
-      .split_depth = ceil_div<std::int64_t>(depth, 64 * std::int64_t{plan.splits}) * 64,
-      .splits = static_cast<uint32>(plan.splits),
-      .first_k_bit = static_cast<uint32>(plan.k_along_lanes ? 0 : 8 - plan.k_bits),
-      .k_bits = static_cast<uint32>(plan.k_bits),
+      .split_depth = ceil_div(depth, 64 * splits) * 64,
+      .splits = static_cast<uint32>(splits),
+      .first_k_bit = static_cast<uint32>(shares.k_along_lanes ? 0 : 8 - shares.k_bits),
+      .k_bits = static_cast<uint32>(shares.k_bits),
       .batch = batch()};
-  launch({.blocks = static_cast<unsigned>(dot_blocks(setup_.problem, plan, width)),
-          .threads = kernels::dot_threads,
-          .shared_bytes = kernels::dot_shared_bytes},
-         &params);
+  if (adds_parts) params.output.parts = {};
+  const auto describe = [&] {
+    KernelText text({"DotProducts", "kernels/loops/dot_products.cuh"});
+    const std::string products =
+        join("ProductTerms<", spell(problem.a.dtype), ", ", spell(problem.b.dtype), ">");
+    return add_fusion(text, problem).type("Terms", adds_parts ? "PartTerms" : products);
+  };
+  queue_.launch(describe, {kernels::dot_threads, kernels::dot_shared_bytes, 4},
+                dot_blocks(problem, shares, adds_parts ? kernels::part_width : 1) * splits, params);
 }
 
 }  // namespace wootz::detail::cuda

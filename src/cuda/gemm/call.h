@@ -1,62 +1,74 @@
 #pragma once
 
-#include <vector>
-
-#include "cuda/gemm/arguments.h"
-#include "cuda/runtime/scratch.h"
+#include "cuda/gemm/source.h"
+#include "cuda/planning/queue.h"
 
 namespace wootz::detail::cuda {
 
-/// One call of a plan: its scratch memory, and its kernels, which must be queued in the order of
-/// kernel_sources(). All arguments must outlive it.
+/// How the threads of kernels::DotProducts share out K.
+struct DotShares {
+  int k_bits = 0;              ///< 2^k_bits threads share an output,
+  bool k_along_lanes = false;  ///< and they are neighbours.
+};
+
+/// The grid of that kernel, without splits, if its threads each have `width` columns.
+std::int64_t dot_blocks(const GemmProblem& problem, DotShares shares, int width = 1);
+
+/// The launches that products have in common, for one call.
 class GemmCall {
  public:
-  /// `problem` is already transposed if the plan says so.
-  GemmCall(const GemmProblem& problem, const GemmPlan& plan, const std::vector<Kernel>& kernels,
-           const Context& context, std::size_t table_bytes = 0)
-      : GemmCall({problem, plan, gpu_properties(problem.device.index)}, kernels, context,
-                 table_bytes) {}
+  /// Points the setup's copies at scratch memory. The arguments must outlive this.
+  GemmCall(GemmSetup& setup, Queue& queue, std::size_t table_bytes = 0);
 
-  GemmCall(const GemmSetup& setup, std::span<const Kernel> kernels, const Context& context,
-           std::size_t table_bytes = 0);
-
-  const GemmSetup& setup() const { return setup_; }
-  /// The `table_bytes` that the caller asked for.
-  std::byte* tables() const { return scratch_.data() + a_bytes_ + b_bytes_ + part_bytes_; }
-  /// Null unless K is split.
-  kernels::StridedArray parts() const;
-  kernels::BatchAxes batch() const;
   kernels::DenseScheduler scheduler() const { return {setup_.work, batch()}; }
+  kernels::MappedOperand mapped(const Operand& operand) const;
+  kernels::StridedOperand strided(const Operand& operand) const;
 
-  /// Queues the next kernel.
-  void launch(LaunchShape shape, const void* params);
-
-  /// The same, with the grid of the main loop.
-  void launch_blocks(const void* params);
-
-  template <class Scheduler>
-  void launch_main_loop(const Scheduler& scheduler) {
-    launch_tiles(setup_, scheduler, parts(), *next_kernel_++, context_);
+  /// Launches the main loop. `exchange` puts the operator's parts into a LoopParts.
+  template <class Scheduler, class A, class B>
+  void launch_loop(const auto& exchange, const Scheduler& scheduler, const A& a, const B& b) {
+    const kernels::GemmParams<Scheduler, A, B> params{a, b, epilogue(), scheduler};
+    const auto describe = [&] {
+      LoopParts parts(setup_);
+      exchange(parts);
+      return loop_text(setup_, parts);
+    };
+    const Kernel kernel = queue_.next_kernel(describe, setup_.block);
+    kernel.launch(loop_shape(kernel), queue_.context.stream, &params);
   }
 
-  void launch_dots();
+  /// The same, with the usual parameters of B, or of both operands.
+  void launch_loop(const auto& exchange, const auto& scheduler, const auto& a) {
+    if (setup_.plan.loop != Loop::hopper)
+      return launch_loop(exchange, scheduler, a, strided(setup_.b));
+    launch_loop(exchange, scheduler, a, mapped(setup_.b));
+  }
+  void launch_loop(const auto& exchange, const auto& scheduler) {
+    if (setup_.plan.loop != Loop::hopper)
+      return launch_loop(exchange, scheduler, strided(setup_.a));
+    launch_loop(exchange, scheduler, mapped(setup_.a));
+  }
+
+  /// Launches the whole product as dot products.
+  void launch_dots(DotShares shares);
 
   // These do nothing unless the plan needs it.
   void repack_operands();
   void sum_parts();
 
- private:
-  void repack(const Stack& original, const Stack& copy);
-  void dots(const kernels::StridedArray& a, std::int64_t depth, const GemmPlan& plan,
-            const kernels::StridedArray& parts, int width);
+  kernels::OutputParams output;
+  std::byte* tables;        ///< The `table_bytes` that the caller asked for.
+  std::int64_t most_tiles;  ///< Of the main loop.
 
-  GemmSetup setup_;
-  const Kernel* next_kernel_;
-  const Context& context_;
-  std::size_t a_bytes_;
-  std::size_t b_bytes_;
-  std::size_t part_bytes_;
-  Scratch scratch_;
+ private:
+  kernels::BatchAxes batch() const;
+  kernels::EpilogueParams epilogue() const;
+  LaunchShape loop_shape(const Kernel& kernel) const;
+  void repack(const Operand& operand);
+  void dots(DotShares shares, bool adds_parts);
+
+  const GemmSetup& setup_;
+  Queue& queue_;
 };
 
 }  // namespace wootz::detail::cuda

@@ -1,27 +1,32 @@
 #pragma once
 
-#include <algorithm>
-#include <cmath>
+// Estimated times, when the operands start outside the cache.
 
 #include "cuda/gemm/cost_model.h"
 #include "cuda/gemm/setup.h"
 
 namespace wootz::detail::cuda {
 
-/// A smooth maximum. It is the sum if `overlap` is 1, and nears the maximum as that grows.
-template <class... Times>
-double longest(double overlap, Times... times) {
-  return std::pow((std::pow(times, overlap) + ...), 1 / overlap);
+/// To read the operands and write the result, at the peak bandwidth.
+double memory_microseconds(const GemmSetup& setup);
+
+/// Of the portable instructions, for a thousand accumulators and 128 bytes of K.
+double product_microseconds(Arithmetic arithmetic, const GpuProperties& gpu,
+                            const CostModel& model = {});
+
+/// Of all launches, and of the kernels before and after the main one.
+double helper_microseconds(const GemmSetup& setup, const CostModel& model);
+
+/// Of a main loop and its helpers.
+double loop_microseconds(const GemmSetup& setup, const CostModel& model = {});
+
+inline double outputs(const GemmProblem& problem) {
+  return real(problem.m * problem.n * problem.batch_count());
 }
 
-/// The time of all of a plan's kernels, when the operands start outside the cache.
-double estimate_microseconds(const GemmSetup& setup, const CostModel& model = {});
-
-template <class Plan, class Estimate>
-Plan cheapest(const std::vector<Plan>& plans, Estimate estimate) {
-  std::vector<double> times(plans.size());
-  std::ranges::transform(plans, times.begin(), estimate);
-  return plans.at(std::ranges::min_element(times) - times.begin());
+/// Of `extent` rows or columns, those in the average tile.
+inline double filled(std::int64_t extent, int tile) {
+  return real(extent) / std::ceil(real(extent) / tile);
 }
 
 }  // namespace wootz::detail::cuda

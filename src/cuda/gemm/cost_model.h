@@ -2,117 +2,91 @@
 
 namespace wootz::detail::cuda {
 
-/// The constants of the cost model, in microseconds unless they are ratios. bench/fit_costs fits
-/// them to an H100's times, and rewrites the numbers in this file.
+/// In microseconds, unless they are ratios. The build target `refit_costs` fits them to an H100's
+/// times, and rewrites the numbers here. A memory ratio is a kernel's time for some bytes over
+/// their time at the card's peak bandwidth. Work is a share of a multiprocessor's time, and a
+/// latency ratio says how much longer that work takes with nothing beside it.
 struct CostModel {
-  // Memory, as ratios to the time that the bytes take at the card's peak bandwidth.
-  double read_ratio = 0.844;
-  double write_ratio = 0.861;
-  double cached_write_ratio = 1.09;
-  // How nearly the longest of several concurrent times hides the others. 1 would add them.
+  double launch = 1;
+  double unoverlapped_launch = 0.453;  ///< More, where a kernel cannot start before the last ends.
+  /// How nearly the longest of several concurrent times hides the others. 1 would add them.
   double overlap = 2.19;
-  double hopper_overlap = 7.82;
-  double hopper_step_overlap = 4.08;
+  double hopper_overlap = 7.61;
+  double hopper_step_overlap = 4.56;
 
   // The helper kernels.
-  double unoverlapped_launch = 0.455;
-  double repack_launch = 1.04;
-  double repack_memory_ratio = 0.981;
-  double repack_tile = 0.754;
-  double repack_gathered_tile = 1.46;
-  double repack_pieces_tile = 0.658;
-  double sum_launch = 1.16;
-  double sum_million_outputs = 6.28;
-  double sum_million_terms = 0.00232;
+  double repack_tile = 0.733;
+  double repack_strided_tile = 1.44;
+  double repack_pieces_tile = 0.653;
+  double million_summed_outputs = 6.33;
 
-  // Loop::dots. Work is a warp's share of a multiprocessor's time.
-  double dots_launch = 0.562;
-  double dots_warp = 0.0311;
-  double dots_term = 0.00158;
-  double dots_line = 0.000165;
-  double dots_line_from_l2 = 0.000229;
-  double dots_memory_ratio = 1.25;
-  double dots_wave_latency = 0.0016;
-  double dots_batch_latency = 0.466;
-  double dots_latency_per_work = 6.26;
+  // Dot products. Work is a warp's.
+  double dots_memory_ratio = 1.05;
+  double dots_warp = 0.0291;
+  double dots_term = 0.00155;
+  double dots_line = 0.000198;
+  double dots_load_latency = 0.416;
+  double dots_latency_ratio = 5.78;
 
-  // Loop::outer. Work is a block's share of a multiprocessor's time, and a store is a warp's.
-  double outer_launch = 0.804;
-  double outer_block = 0.22;
+  // Outer products. Work is a block's.
+  double outer_memory_ratio = 0.9;
+  double outer_short_run_lanes = 2.9;  ///< A run of so many lanes takes memory twice as long.
+  double outer_block = 0.269;
   double outer_store = 0.000243;
-  double outer_sum = 0.000411;
-  double outer_word = 0.00125;
-  double outer_load = 0.000123;
-  double outer_transposing_load = 0.000132;
-  double outer_stage = 0.03;
-  double outer_stage_latency = 0.0415;
-  double outer_short_run_lanes = 3.34;
-  double outer_latency = 0.237;
-  double outer_latency_per_work = 1.59;
-  double outer_memory_ratio = 1.06;
-  double outer_unaligned_columns = 0.0865;
+  double outer_fma = 0.000406;
+  double outer_shared_read = 0.00124;
+  double outer_load = 0.000129;
+  double outer_latency_ratio = 2.07;
 
-  // Loop::portable. Work is a block's share of a multiprocessor's time. Sizes are in kilobytes, or
-  // in thousands of sums.
-  double portable_launch = 0.868;
-  double portable_memory_ratio = 1.43;
-  double portable_block = 0.438;
-  double portable_step = 0.054;
-  double portable_fragments = 0.000474;
-  double half_sums = 0.0171;
-  double fma_sums = 0.233;
-  double split_sums = 0.128;
-  double split_step_sums = 0.0192;
-  double strip_split_ratio = 1.23;
-  double pieces_sums = 2.67e-05;
-  double aligned_load = 0.00623;
-  double word_load = 0.0122;
-  double shifted_load = 0.0254;
+  // The portable loop. Work is a block's, for a kilobyte loaded or a thousand accumulators.
+  double portable_memory_ratio = 1.22;
+  double portable_block = 0.434;
+  double portable_step = 0.0598;
+  double half_products = 0.0191;
+  double fma_products = 0.232;
+  double split_products = 0.135;
+  double split_totals = 0.0194;
+  double strip_split_ratio = 1.25;
+  double aligned_load = 0.00647;
+  double word_load = 0.0126;
+  double shifted_load = 0.0258;
   double element_load = 0.04;
-  double portable_piece = 0.00603;
-  double portable_unaligned_store = 0.0293;
-  double portable_element_store = 0.0025;
-  double portable_transposed_store = 0.0971;
-  double portable_part_store = 0.0809;
+  double portable_unaligned_store = 0.0295;
+  double portable_transposed_store = 0.0978;
+  double portable_part_store = 0.0815;
   double portable_activation = 0.0338;
-  double portable_step_latency = 1.22;
-  double portable_latency_per_work = 1.45;
-  double portable_latency_per_store = 1.11;
+  double portable_load_latency = 1.23;
+  double portable_latency_ratio = 1.5;
 
-  // Loop::hopper. Loads count rows of 128 bytes, and stores count a warp's pieces of 16 such rows.
-  double hopper_launch = 1.04;
-  double hopper_memory_ratio = 0.932;
-  double hopper_unclustered_memory_ratio = 0.0853;
-  double hopper_split_cluster_memory_ratio = 0.43;
-  double hopper_open_rows_memory_ratio = 0.394;
-  double hopper_few_stages_memory_ratio = 0.9;
-  double hopper_unshared_memory_ratio = 0.25;
-  double cluster_launch = 0.304;
-  double cluster_step_latency = 0.799;
-  double first_stage_row = 0.00111;
-  double wgmma_sums = 0.0157;
-  double wgmma_operand_row = 9.62e-05;
-  double wgmma_narrow_sums = 0.00066;
-  double wgmma_pieces_sums = 0.0101;
-  double hopper_least_step = 0.152;
-  double hopper_step_latency = 0.803;
-  double tma_row = 0.000783;
-  double im2col_row = 0.002;
-  double tma_row_from_l2 = 0.00158;
-  double multicast_row_ratio = 0.0987;
-  double across_rows_ratio = 1.26;
-  double tma_straddled_line_ratio = 0.56;
-  double tma_straddled_sector_ratio = 1.34;
-  double hopper_tile = 0.79;
-  double hopper_piece = 0.343;
-  double hopper_unaligned_piece = 0.901;
-  double hopper_element_piece = 0.27;
+  // Hopper's loop. Loads count rows of 128 bytes, and stores a warp's pieces of 16 such rows.
+  double hopper_memory_ratio = 0.785;
+  double open_rows_memory_ratio = 0.336;  ///< More, for each 128 rows that a block streams at once.
+  double unclustered_memory_ratio = 0.0751;
+  double split_cluster_memory_ratio = 0.343;
+  double few_stages_stall_ratio = 0.76;
+  double unshared_stall_ratio = 0.249;
+  double cluster_launch = 0.296;
+  double cluster_load_latency = 0.818;
+  double hopper_load_latency = 0.794;
+  double first_stage_row = 0.00113;
+  double wgmma_products = 0.0167;
+  double wgmma_narrow_products = 0.000665;  ///< More, for tiles of up to 128 columns.
+  double wgmma_pieces_totals = 0.00974;
+  double hopper_least_step = 0.139;
+  double tma_row = 0.000755;
+  double l2_row = 0.00153;  ///< While all multiprocessors load.
+  double multicast_row_ratio = 0.0994;
+  double across_row_ratio = 1.21;
+  double straddled_line_ratio = 0.607;
+  double straddled_sector_ratio = 1.36;
+  double hopper_tile = 0.817;
+  double hopper_piece = 0.348;
+  double hopper_unaligned_piece = 0.806;
   double hopper_transposed_piece = 2.89;
-  double hopper_part_piece = 1.25;
+  double hopper_part_piece = 1.27;
   double hopper_activation_piece = 0.221;
-  double second_warpgroup_store_ratio = 0.858;
-  double team_store_ratio = 0.0297;
-  double deferred_store_ratio = 0.654;
+  double second_warpgroup_store_ratio = 0.873;  ///< Two hide each other's waits.
+  double deferred_store_ratio = 0.682;  ///< The share of a deferred store that is not hidden.
 };
 
 }  // namespace wootz::detail::cuda

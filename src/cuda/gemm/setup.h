@@ -1,57 +1,74 @@
 #pragma once
 
+#include <optional>
+
 #include "cuda/gemm/plan.h"
 
 namespace wootz::detail::cuda {
 
-/// The width of the bands in which tiles are walked.
-inline constexpr int band_elements = 2048;
-
-/// As kernels::Access.
+/// As kernels::Access and kernels::Rows.
 enum class Access { aligned, contiguous, elements };
+enum class Rows { strided, listed, placed };
 
-/// The classes of kernels/addends.cuh.
+/// The classes of kernels/loops/addends.cuh.
 enum class Addend { none, bias, strided, pairs, ring };
 
-/// Pieces are laid out along K, and wgmma transposes only 16-bit tiles that are whole swizzled
-/// panels wide.
-inline bool needs_k_major(const GemmPlan& plan, int extent) {
-  return plan.makes_pieces() ||
-         (plan.loop == Loop::hopper && (plan.arithmetic != Arithmetic::half || extent % 64 != 0));
-}
+/// How an operator's own parts differ from those of a plain product.
+struct PartNeeds {
+  // The scheduler.
+  int band_elements = 2048;  ///< The width of the bands in which tiles are walked.
+  bool reads_tables =
+      false;  ///< Then the host knows only a bound of the tiles, and of their steps.
+  bool cuts_k_anywhere = false;  ///< A tile's range of K need not be whole blocks.
+  Rows rows = Rows::strided;     ///< Of the result, and if listed also of C.
+
+  // An own loader of A, which makes K-major tiles of any rows of the array that it reads.
+  std::optional<Access> a_access = {};
+  bool crowds_registers = false;
+  double a_row_microseconds = 0;  ///< If it sets Hopper's pace, and not the rows that TMA asks for.
+  double a_stalled_share = 0;  ///< Of the time to read A, that a ring of four stages cannot hide.
+
+  // An own K step, which has no room for other work between its products.
+  bool has_own_step = false;
+  bool doubles_accumulators = false;
+};
+
+/// A or B, with rows along M or N.
+struct Operand {
+  Stack given;
+  Stack stored;  ///< What the loop reads. A copy has null data until it is made.
+  bool is_copied;
+  int extent;     ///< Of a tile.
+  DType element;  ///< Of the shared tiles.
+  bool k_major = true;
+  bool starts_aligned =
+      true;  ///< Every contiguous run that a tile reads, at a multiple of 16 bytes.
+  Access access = Access::aligned;
+};
 
 /// All that follows from a problem and a plan, for the cost model, the source and the launch.
+/// With Loop::own, the operator sets `stages` and `block`.
 struct GemmSetup {
-  /// `problem` is already transposed if the plan says so. All three arguments must outlive this.
-  GemmSetup(const GemmProblem& problem, const GemmPlan& plan, const GpuProperties& gpu)
-      : GemmSetup(problem, GemmStacks(problem), plan, gpu) {}
-
-  /// For a routed plan, `problem` has the typical sizes, and `arrays` the real layouts.
+  /// `problem` is already transposed if the plan says so. Its sizes are those of the tiled work,
+  /// and `arrays` has what lies in memory. `gpu` must outlive this.
   GemmSetup(const GemmProblem& problem, const GemmStacks& arrays, const GemmPlan& plan,
-            const GpuProperties& gpu);
+            const GpuProperties& gpu, const PartNeeds& needs = {});
 
-  const GemmProblem& problem;
-  const GemmPlan& plan;
+  GemmProblem problem;
+  GemmPlan plan;
   const GpuProperties& gpu;
+  PartNeeds needs;
+  Operand a, b;
+  Stack c, out;
 
-  GemmStacks given;
-  /// What the main kernel reads and writes. A repacked operand has null data.
-  GemmStacks stacks;
-
-  // The rest is for the tiled loops.
-  DType element = DType::float32;  ///< Of the shared tiles.
-  Access a_access = Access::aligned;
-  Access b_access = Access::aligned;
+  // The rest is for plans with a tile.
   Addend addend = Addend::none;
   bool tma_store = false;
   int store_buffers = 1;
   bool deferred_store = false;
   bool aligned_store = false;
   int stages = 0;
-  int resident_blocks = 1;      ///< That the registers of a multiprocessor must allow.
-  int shared_bytes = 0;         ///< For all stages.
-  int launch_shared_bytes = 0;  ///< For those that this problem uses.
-  int threads = kernels::dot_threads;
+  Block block = {};
   kernels::DenseWork work = {};
 
   /// Whether the kernel has the shared memory and the registers that it needs.
@@ -60,37 +77,22 @@ struct GemmSetup {
   /// Whether TMA can describe the operands, if the loop needs that.
   bool reads_operands() const;
 
-  bool is_masked() const { return plan.schedule == Schedule::masked; }
-  bool lists_rows() const { return plan.schedule == Schedule::grouped; }
-  bool scatters_pixels() const { return plan.unfolding && plan.unfolding->scatters; }
-
-  /// The type of a repacking's shared tile. Pieces are made from it as they are stored.
-  DType repack_element() const { return plan.makes_pieces() ? DType::float32 : element; }
-
-  /// Whether every contiguous run that a tile reads of the operand starts at a multiple of 16
-  /// bytes.
-  bool starts_aligned(const Stack& operand) const;
-
   /// Whether the operand is so large, and read so few times, that L2 should not keep it.
-  bool streams(Side side) const;
+  bool streams(const Operand& operand) const;
+
+  /// Of one stage, for loaders that shift unaligned rows.
+  int overhang_bytes() const;
+
+  /// The shared memory of the portable loop, in which the stores take the ring's place.
+  int ring_or_stores(int ring_bytes) const;
 
  private:
-  Stack repacked(const Stack& operand, int tile_extent) const;
+  void repack(Operand& operand) const;
   void choose_accesses();
   Addend choose_addend() const;
   void choose_store();
   void fit_hopper();
   void fit_portable();
-  void fit_patches();
-  void fit_outer();
-  void fit_gemv();
-  int overhang_bytes() const;
 };
-
-/// The grid of a plan of Loop::dots whose threads each have `width` columns.
-std::int64_t dot_blocks(const GemmProblem& problem, const GemmPlan& plan, int width = 1);
-
-/// The plan of Loop::dots that adds up the parts of a split K.
-GemmPlan sum_of_parts(const GemmSetup& setup);
 
 }  // namespace wootz::detail::cuda

@@ -1,20 +1,25 @@
 #pragma once
 
-#include <vector>
-
 #include "cuda/gemm/setup.h"
-#include "cuda/runtime/kernel.h"
+#include "cuda/planning/kernel_text.h"
 
 namespace wootz::detail::cuda {
 
-/// The kernels of a plan, in launch order: tables, repackings, the product, and the sum of its
-/// parts. No size appears in them.
-std::vector<KernelSource> kernel_sources(const GemmSetup& setup);
+/// The parts that an operator may exchange. They can name the Config's TileA, TileB and MMA.
+struct LoopParts {
+  /// Those of a plain product.
+  explicit LoopParts(const GemmSetup& setup);
 
-/// A Config's `Fused`. A kernel that writes the parts of a split K fuses nothing.
-std::string fusion(const GemmProblem& problem, bool writes_parts);
+  Part scheduler, loader_a, loader_b, k_step;
+};
 
-/// A plan's kernels, loaded on the problem's device.
-std::vector<Kernel> load_kernels(const GemmSetup& setup);
+KernelText loop_text(const GemmSetup& setup, const LoopParts& parts);
+
+// For kernels of an operator's own.
+void add_operand_tiles(KernelText& text, const GemmSetup& setup);
+Part strided_loader(const Operand& operand, char side, int threads, const char* fetch = "lines");
+Part block_mma(const GemmPlan& plan, int warp_rows, int warp_columns);
+/// The Config's `Fused`, and the user's function.
+KernelText& add_fusion(KernelText& text, const GemmProblem& problem);
 
 }  // namespace wootz::detail::cuda

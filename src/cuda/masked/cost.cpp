@@ -1,9 +1,8 @@
 // Times are in microseconds, and were read off an H100's for random masks. As in the dense model,
 // a kernel takes about the longest of memory time, a multiprocessor's work and latency.
 
-#include "cuda/masked/cost.h"
-
 #include "cuda/gemm/cost.h"
+#include "cuda/masked/plan.h"
 
 namespace wootz::detail::cuda {
 namespace {
@@ -30,12 +29,12 @@ class MaskedEstimate {
         blocks_(std::ceil(static_cast<double>(setup.work.tiles()) / setup.gpu.multiprocessors)) {}
 
   double total() const {
-    const GemmStacks& given = setup_.given;
-    const double copied =
-        (plan_.repack_a ? given.a.bytes() : 0) + (plan_.repack_b ? given.b.bytes() : 0);
+    const double a_bytes = setup_.a.given.bytes();
+    const double b_bytes = setup_.b.given.bytes();
+    const double copied = (plan_.repack_a ? a_bytes : 0) + (plan_.repack_b ? b_bytes : 0);
     const double repacking = copied > 0 ? 1.5 + transfer(2 * copied) : 0;
-    const double memory = transfer(a_ * given.a.bytes() + b_ * given.b.bytes() + given.out.bytes());
-    if (plan_.loop == Loop::gemv) return gemv(memory);
+    const double memory = transfer(a_ * a_bytes + b_ * b_bytes + setup_.out.bytes());
+    if (plan_.loop == Loop::own) return gemv(memory);
     return repacking + (plan_.loop == Loop::hopper ? hopper(memory) : portable(memory));
   }
 
@@ -51,40 +50,39 @@ class MaskedEstimate {
   double needs_b(int extent) const { return needs(b_, extent, a_, tile_.rows); }
   double needs(double own, int extent, double other, int other_extent) const {
     const double layer = any_of(own, blocks_in(extent)) * any_of(other, blocks_in(other_extent));
-    const double depth =
-        static_cast<double>(tile_.depth_bytes) / static_cast<double>(size_of(setup_.element));
+    const double depth = plan_.depth(setup_.a.element);
     return any_of(out_, blocks_in(extent) * blocks_in(other_extent)) *
            any_of(layer, std::max(1.0, depth / block_));
   }
 
   double live_steps() const { return steps_ * needs_a(tile_.rows); }
-  double thousand_sums() const { return tile_.rows * tile_.columns / 1e3; }
+  double thousand_accumulators() const { return tile_.rows * tile_.columns / 1e3; }
 
   /// Of a whole tile, on the portable instructions.
   double products() const {
-    const CostModel model;
-    double cost = model.half_sums / setup_.gpu.mma_speed();
-    if (plan_.arithmetic == Arithmetic::tf32) cost *= 2;
-    if (plan_.arithmetic == Arithmetic::split) cost = model.split_sums / setup_.gpu.mma_speed();
-    if (plan_.arithmetic == Arithmetic::fma) cost = model.fma_sums / setup_.gpu.fma_speed();
-    return steps_ * a_ * b_ * out_ * thousand_sums() * cost * tile_.depth_bytes / 128;
+    const double cost = product_microseconds(plan_.arithmetic, setup_.gpu) *
+                        (plan_.arithmetic == Arithmetic::tf32 ? 2 : 1);
+    return steps_ * a_ * b_ * out_ * thousand_accumulators() * cost * tile_.depth_bytes / 128;
   }
 
   double waves() const {
-    const int fitting = setup_.gpu.multiprocessor_shared_bytes / (setup_.shared_bytes + 1024);
-    return std::ceil(blocks_ / std::clamp(fitting, 1, setup_.resident_blocks));
+    return std::ceil(blocks_ / setup_.gpu.blocks_fitting(setup_.block.declared_bytes,
+                                                         setup_.block.resident_blocks));
   }
 
+  /// The limit is what a multiprocessor can take from L2, about 40 bytes a cycle. Joining kept
+  /// blocks into full tiles would load nearly as much, and multicast does not lower it.
   double hopper(double memory) const {
     const double kilobytes =
         steps_ * (tile_.rows * needs_a(64) + tile_.columns * needs_b(64)) * 0.128;
-    const double steps = live_steps() * 0.2 + steps_ * a_ * b_ * out_ * thousand_sums() * 0.02;
+    const double steps =
+        live_steps() * 0.2 + steps_ * a_ * b_ * out_ * thousand_accumulators() * 0.02;
     return 3 + longest(overlap, memory, blocks_ * (1 + std::max(steps, kilobytes / 70)));
   }
 
   double portable(double memory) const {
     const double step = 0.09 + (tile_.rows + tile_.columns) * 0.001;
-    const double work = 0.5 + thousand_sums() * 0.04 + live_steps() * step + products();
+    const double work = 0.5 + thousand_accumulators() * 0.04 + live_steps() * step + products();
     const double latency = work + live_steps() * 0.9 / (setup_.stages - 1);
     return 3 + longest(overlap, memory, blocks_ * work, waves() * latency);
   }
@@ -96,7 +94,7 @@ class MaskedEstimate {
     const double latency = 1 + std::ceil(live_steps() / tile_.warps()) * 0.9 / (setup_.stages - 1);
     // Memory serves whole lines better.
     const double run_ratio = tile_.columns * tile_.depth_bytes < 4096 ? 1.04 : 1;
-    const double parts = setup_.given.out.bytes() * 4 * plan_.splits;
+    const double parts = setup_.out.bytes() * 4 * plan_.splits;
     return 2 + (plan_.splits > 1 ? 1.3 + transfer(parts) : 0) +
            longest(2 * overlap, memory * run_ratio, blocks_ * work, waves() * latency);
   }
@@ -112,10 +110,10 @@ class MaskedEstimate {
 
 }  // namespace
 
-double estimate_microseconds(const MaskedProblem& problem, const GemmPlan& plan,
+double estimate_microseconds(const MaskedProblem& problem, const MaskedPlan& plan,
                              const GpuProperties& gpu) {
-  const GemmSetup setup(problem.gemm, plan, gpu);
-  return MaskedEstimate(problem, setup).total();
+  const MaskedProblem turned = oriented(problem, plan);
+  return MaskedEstimate(turned, setup_of(turned, plan, gpu)).total();
 }
 
 }  // namespace wootz::detail::cuda

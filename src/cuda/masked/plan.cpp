@@ -1,7 +1,5 @@
 #include "cuda/masked/plan.h"
 
-#include "cuda/gemm/cost.h"
-#include "cuda/masked/cost.h"
 #include "cuda/masked/tables.h"
 #include "wootz/error.h"
 
@@ -14,6 +12,7 @@ constexpr std::array masked_hopper_tiles{
     TileShape{.rows = 128, .columns = 64, .warp_rows = 8},
 };
 
+// That loop loads whole stages, so its tiles are one cell wide on the masked side.
 constexpr std::array masked_portable_tiles{
     TileShape{.rows = 128, .columns = 128, .warp_rows = 4},
     TileShape{.rows = 256, .columns = 64, .warp_rows = 4},
@@ -22,37 +21,43 @@ constexpr std::array masked_portable_tiles{
     TileShape{.rows = 64, .columns = 64, .warp_rows = 2, .warp_columns = 2},
 };
 
-bool is_present(const Matrices& mask) { return mask.data != nullptr; }
-
-bool has_factors(const Matrices& mask) { return is_present(mask) && mask.dtype != DType::boolean; }
+void fit_gemv(GemmSetup& setup) {
+  const TileShape& tile = setup.plan.tile;
+  const int stage_bytes =
+      tile.warps() * ((tile.rows + tile.columns) * tile.depth_bytes + setup.overhang_bytes());
+  const int other_bytes = kernels::gemv_list_bytes + 1024;
+  const int threads = 32 * tile.warps();
+  setup.stages = std::min((consumer_shared_bytes - other_bytes) / stage_bytes, 4);
+  const int bytes = setup.stages * stage_bytes + other_bytes;
+  setup.block = {threads, bytes, setup.gpu.blocks_fitting(bytes, 512 / threads)};
+}
 
 class MaskedCandidates {
  public:
   MaskedCandidates(const MaskedProblem& problem, const GpuProperties& gpu) : gpu_(gpu) {
     const GemmProblem& gemm = problem.gemm;
     if (gemm.k >= depth_limit) return;
-    for (const Arithmetic arithmetic : arithmetics_for(gemm)) {
+    for (const Arithmetic arithmetic :
+         arithmetics_for(gemm.a.dtype, gemm.b.dtype, gemm.precision)) {
       if (arithmetic == Arithmetic::pieces) continue;
       if (std::min(gemm.m, gemm.n) <= 128) {
-        add_gemvs(problem,
-                  {.loop = Loop::gemv, .arithmetic = arithmetic, .transposed = gemm.n < gemm.m});
+        add_gemvs(problem, {{.arithmetic = arithmetic, .transposed = gemm.n < gemm.m}});
       }
       // Only the GEMV promises to leave every dropped block unread.
       if (std::min(gemm.m, gemm.n) <= 16) continue;
       for (const Loop loop : {Loop::portable, Loop::hopper}) {
         if (loop == Loop::hopper && !(gpu.hopper && arithmetic == Arithmetic::half)) continue;
-        add_gemms(problem, {.schedule = Schedule::masked,
-                            .loop = loop,
-                            .arithmetic = arithmetic,
-                            .transposed = has_adjacent_rows(gemm)});
+        add_gemms(
+            problem,
+            {{.loop = loop, .arithmetic = arithmetic, .transposed = has_adjacent_rows(gemm)}});
       }
     }
   }
 
-  std::vector<GemmPlan> plans;
+  std::vector<MaskedPlan> plans;
 
  private:
-  void add_gemvs(const MaskedProblem& given, GemmPlan plan) {
+  void add_gemvs(const MaskedProblem& given, MaskedPlan plan) {
     const MaskedProblem problem = oriented(given, plan);
     const GemmStacks stacks(problem.gemm);
     const bool is_half = plan.arithmetic == Arithmetic::half;
@@ -88,15 +93,15 @@ class MaskedCandidates {
   }
 
   /// Whether each warp's rows lie in one cell, and its registers suffice.
-  static bool suits_cells(const GemmPlan& plan) {
+  static bool suits_cells(const MaskedPlan& plan) {
     const TileShape& tile = plan.tile;
     if (tile.rows / tile.warp_rows > plan.cell) return false;
     // float32 has no rows in registers, so a warp's whole tile must lie in one cell.
-    if (plan.arithmetic != Arithmetic::half) return tile.sums_per_thread() == 32;
-    return plan.loop == Loop::hopper || !plan.scales() || tile.sums_per_thread() <= 64;
+    if (plan.arithmetic != Arithmetic::half) return tile.accumulators_per_thread() == 32;
+    return plan.loop == Loop::hopper || !plan.scales() || tile.accumulators_per_thread() <= 64;
   }
 
-  void add_gemms(const MaskedProblem& given, GemmPlan plan) {
+  void add_gemms(const MaskedProblem& given, MaskedPlan plan) {
     const MaskedProblem problem = oriented(given, plan);
     const GemmStacks stacks(problem.gemm);
     plan.cell = std::min(problem.block_size, 64);
@@ -107,9 +112,9 @@ class MaskedCandidates {
          is_hopper ? std::span<const TileShape>(masked_hopper_tiles) : masked_portable_tiles) {
       plan.tile = tile;
       if (!suits_cells(plan) || !choose_repacking(plan, stacks, false)) continue;
-      const GemmSetup setup(problem.gemm, stacks, plan, gpu_);
+      const GemmSetup setup = setup_of(problem, plan, gpu_);
       if (setup.fits() && setup.reads_operands() && setup.work.tiles() <= grid_limit &&
-          MaskTables(problem, plan).fit()) {
+          MaskTables(problem, plan.tile, plan.depth(problem.gemm.a.dtype), plan.cell).fit()) {
         plans.push_back(plan);
       }
     }
@@ -120,20 +125,27 @@ class MaskedCandidates {
 
 }  // namespace
 
-std::vector<GemmPlan> candidate_plans(const MaskedProblem& problem, const GpuProperties& gpu) {
-  return MaskedCandidates(problem, gpu).plans;
+std::string to_string(const MaskedPlan& plan) {
+  return to_string(plan, "gemv") + (plan.cell > 0 ? join(" cell=", plan.cell) : "") +
+         (plan.scales() ? " scaled" : "");
 }
 
-GemmPlan plan_masked(const MaskedProblem& problem, const GpuProperties& gpu) {
-  const std::vector<GemmPlan> plans = candidate_plans(problem, gpu);
-  if (plans.empty()) {
-    throw ValueError(
-        "block_masked_mm: on a GPU, K must be below 2^33, and each array must have under 2^31 "
-        "squares of 32 by 32; split the call");
-  }
-  return cheapest(plans, [&](const GemmPlan& plan) {
-    return estimate_microseconds(oriented(problem, plan), plan, gpu);
-  });
+GemmSetup setup_of(const MaskedProblem& problem, const MaskedPlan& plan, const GpuProperties& gpu) {
+  PartNeeds needs{
+      .reads_tables = true, .has_own_step = true, .doubles_accumulators = plan.scales()};
+  // Tiles drift apart along K, so a band's rows of A must stay in L2 as a whole.
+  if (plan.loop != Loop::own) needs.band_elements /= 2;
+  GemmSetup setup(problem.gemm, GemmStacks(problem.gemm), plan, gpu, needs);
+  if (plan.loop == Loop::own) fit_gemv(setup);
+  return setup;
+}
+
+std::vector<MaskedPlan> candidate_plans(const MaskedProblem& problem, const GpuProperties& gpu) {
+  std::vector<MaskedPlan> plans = MaskedCandidates(problem, gpu).plans;
+  if (!plans.empty()) return plans;
+  throw ValueError(
+      "block_masked_mm: on a GPU, K must be below 2^33, and each array must have under 2^31 "
+      "squares of 32 by 32; split the call");
 }
 
 }  // namespace wootz::detail::cuda

@@ -28,16 +28,15 @@ kernels::MaskArray MaskStacks::array(int which) const {
           mask.columns};
 }
 
-MaskTables::MaskTables(const MaskedProblem& problem, const GemmPlan& plan) {
+MaskTables::MaskTables(const MaskedProblem& problem, const TileShape& tile, int depth, int cell) {
   const GemmProblem& gemm = problem.gemm;
   const MaskStacks given(problem);
-  const int depth = plan.tile.depth_bytes / (plan.arithmetic == Arithmetic::half ? 2 : 4);
   struct Axis {
     std::int64_t extent;
-    int patch;
+    int entry;
   };
-  const Axis m{gemm.m, plan.tile.rows};
-  const Axis n{gemm.n, plan.tile.columns};
+  const Axis m{gemm.m, tile.rows};
+  const Axis n{gemm.n, tile.columns};
   const Axis k{gemm.k, depth};
   const std::array<std::array<Axis, 2>, 3> axes{{{m, k}, {n, k}, {n, m}}};
   std::array<Stack, 3> packed = given.masks;
@@ -46,30 +45,30 @@ MaskTables::MaskTables(const MaskedProblem& problem, const GemmPlan& plan) {
     if (mask.array.data == nullptr) continue;
     packed[which].pack_batch(gemm.batch);
     const auto [down, across] = axes[which];
-    const int cell_columns = std::min(plan.cell, across.patch);
-    const int patch_cells = down.patch / plan.cell * (across.patch / cell_columns);
-    const std::int64_t patches_down = ceil_div<std::int64_t>(down.extent, down.patch);
-    const std::int64_t patches_across = ceil_div<std::int64_t>(across.extent, across.patch);
-    const std::int64_t patches = mask.distinct * patches_down * patches_across;
-    const std::int64_t cells = patches * patch_cells;
-    const bool has_factors = which == 2 || (which == 0 ? plan.scales_a : plan.scales_b);
+    const int cell_columns = std::min(cell, across.entry);
+    const int entry_cells = down.entry / cell * (across.entry / cell_columns);
+    const std::int64_t entries_down = ceil_div<std::int64_t>(down.extent, down.entry);
+    const std::int64_t entries_across = ceil_div<std::int64_t>(across.extent, across.entry);
+    const std::int64_t entries = mask.distinct * entries_down * entries_across;
+    const std::int64_t cells = entries * entry_cells;
+    const bool scales = which == 2 || has_factors(which == 0 ? problem.a_mask : problem.b_mask);
     fit_ = fit_ && cells < grid_limit;
     tables_[which] = {
         {.mask = given.array(which),
          .batch = flat_layout(mask.distinct_shape(gemm.batch), mask.steps),
          .table = {.bits = nullptr,
                    .factors = nullptr,
-                   .down = static_cast<uint32>(patches_down),
-                   .across = static_cast<uint32>(patches_across)},
+                   .down = static_cast<uint32>(entries_down),
+                   .across = static_cast<uint32>(entries_across)},
          .cells = static_cast<uint32>(cells),
          .blocks = static_cast<uint32>(ceil_div<std::int64_t>(cells, kernels::scan_threads)),
-         .row_bits = bits_of(down.patch / plan.cell),
-         .column_bits = bits_of(across.patch / cell_columns),
-         .row_shift = bits_of(problem.block_size / plan.cell),
+         .row_bits = bits_of(down.entry / cell),
+         .column_bits = bits_of(across.entry / cell_columns),
+         .row_shift = bits_of(problem.block_size / cell),
          .column_shift = bits_of(problem.block_size / cell_columns)},
         words_,
-        has_factors ? words_ + patches : 0};
-    words_ += patches + (has_factors ? cells : 0);
+        scales ? words_ + entries : 0};
+    words_ += entries + (scales ? cells : 0);
   }
   batch_ = batch_axes(gemm.batch, packed[0], packed[1], packed[2], packed[2]);
 }
@@ -80,7 +79,7 @@ kernels::ScanParams MaskTables::scan_params(std::byte* memory) const {
   for (int which = 0; which < 3; ++which) {
     const auto& [scan, bits_at, factors_at] = tables_[which];
     params.scans[which] = scan;
-    kernels::PatchTable& table = params.scans[which].table;
+    kernels::CellTable& table = params.scans[which].table;
     if (bits_at > 0) table.bits = words + bits_at;
     if (factors_at > 0) table.factors = reinterpret_cast<float*>(words + factors_at);
   }

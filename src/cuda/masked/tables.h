@@ -2,11 +2,15 @@
 
 #include <array>
 
-#include "cuda/gemm/setup.h"
+#include "cuda/gemm/plan.h"
 #include "ops/masked_problem.h"
-#include "wootz/kernels/masks.h"
+#include "wootz/kernels/masked/params.h"
 
 namespace wootz::detail::cuda {
+
+inline bool has_factors(const Matrices& mask) {
+  return mask.data != nullptr && mask.dtype != DType::boolean;
+}
 
 /// A problem's masks, counted in blocks, in the order A, B, result. Rows are as in a MaskArray.
 struct MaskStacks {
@@ -17,10 +21,10 @@ struct MaskStacks {
   std::array<Stack, 3> masks;
 };
 
-/// The sizes and places of the tables of a masked main loop. `problem` is oriented as `setup` is.
+/// The sizes and places of the tables of a masked main loop. `problem` is oriented as its plan is.
 class MaskTables {
  public:
-  MaskTables(const MaskedProblem& problem, const GemmPlan& plan);
+  MaskTables(const MaskedProblem& problem, const TileShape& tile, int depth, int cell);
 
   /// Whether 32 bits can count their cells.
   bool fit() const { return fit_; }

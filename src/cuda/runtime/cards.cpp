@@ -5,6 +5,7 @@
 #include <cmath>
 #include <sstream>
 
+#include "cuda/runtime/environment.h"
 #include "wootz/error.h"
 
 namespace wootz::detail::cuda {
@@ -74,6 +75,26 @@ std::string description(const Numbers& numbers) {
 }
 
 }  // namespace
+
+bool portable_path_forced() {
+  const std::string value = environment("WOOTZ_GPU_ARCH");
+  if (value.empty() || value == "sm90") return false;
+  if (value == "sm80") return true;
+  throw ValueError("WOOTZ_GPU_ARCH is '" + value +
+                   "': use sm80 to force the portable kernels, or sm90 for the default");
+}
+
+std::string GpuProperties::architecture() const {
+  return hopper ? "sm_90a" : "sm_" + std::to_string(compute_capability);
+}
+
+GpuProperties on_chosen_path(GpuProperties card) {
+  if (portable_path_forced()) {
+    card.hopper = false;
+    card.shared_bytes = std::min(card.shared_bytes, consumer_shared_bytes);
+  }
+  return card;
+}
 
 std::vector<std::string> card_names() {
   std::vector<std::string> names(cards.size());

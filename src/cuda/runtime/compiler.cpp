@@ -12,7 +12,6 @@
 #include "cuda/runtime/embedded_headers.h"
 #include "cuda/runtime/environment.h"
 #include "cuda/runtime/memo.h"
-#include "cuda/runtime/nvrtc.h"
 
 namespace wootz::detail::cuda {
 namespace {

@@ -4,13 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "cuda/runtime/nvrtc_search.h"
+#include "cuda/runtime/nvrtc.h"
 
 namespace wootz::detail::cuda {
 
-struct Compiled {
-  std::string cubin;
-  std::string log;  ///< With the verbose report of ptxas.
+/// A translation unit, and the name of its `extern "C"` kernel, whose one parameter is a struct.
+struct KernelSource {
+  std::string name;
+  std::string text;
 };
 
 /// Compiles CUDA C++20 that may include the device headers, as "wootz/tile/...". It needs NVRTC

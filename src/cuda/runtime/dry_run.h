@@ -1,9 +1,9 @@
 #pragma once
 
-#include <set>
-#include <string>
+#include <vector>
 
-#include "cuda/runtime/gpu.h"
+#include "cuda/runtime/cards.h"
+#include "cuda/runtime/compiler.h"
 
 namespace wootz::detail::cuda {
 
@@ -23,15 +23,15 @@ class DryRun {
   static DryRun* current() { return current_; }
 
   const GpuProperties& gpu() const { return gpu_; }
-  const std::set<std::string>& sources() const { return sources_; }
-  void note(const std::string& source) { sources_.insert(source); }
+  const std::vector<KernelSource>& kernels() const { return kernels_; }
+  void note(const KernelSource& source) { kernels_.push_back(source); }
 
  private:
   static inline thread_local DryRun* current_ = nullptr;
 
   GpuProperties gpu_;
   DryRun* outer_;
-  std::set<std::string> sources_;
+  std::vector<KernelSource> kernels_;
 };
 
 }  // namespace wootz::detail::cuda

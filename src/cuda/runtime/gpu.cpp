@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "cuda/runtime/cards.h"
 #include "cuda/runtime/driver.h"
 #include "cuda/runtime/dry_run.h"
-#include "cuda/runtime/environment.h"
 #include "cuda/runtime/memo.h"
 
 namespace wootz::detail::cuda {
@@ -19,14 +17,6 @@ struct Gpu {
   GpuProperties card;
   GpuProperties properties;  ///< On the chosen path.
 };
-
-bool portable_path_forced() {
-  const std::string value = environment("WOOTZ_GPU_ARCH");
-  if (value.empty() || value == "sm90") return false;
-  if (value == "sm80") return true;
-  throw ValueError("WOOTZ_GPU_ARCH is '" + value +
-                   "': use sm80 to force the portable kernels, or sm90 for the default");
-}
 
 Gpu query_gpu(int device) {
   int handle = 0;
@@ -102,18 +92,6 @@ const char* code_path(const GpuProperties& gpu) {
 }
 
 }  // namespace
-
-std::string GpuProperties::architecture() const {
-  return hopper ? "sm_90a" : "sm_" + std::to_string(compute_capability);
-}
-
-GpuProperties on_chosen_path(GpuProperties card) {
-  if (portable_path_forced()) {
-    card.hopper = false;
-    card.shared_bytes = std::min(card.shared_bytes, consumer_shared_bytes);
-  }
-  return card;
-}
 
 int device_count() noexcept {
   try {

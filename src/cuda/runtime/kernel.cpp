@@ -5,7 +5,6 @@
 #include <memory>
 #include <tuple>
 
-#include "cuda/runtime/compiler.h"
 #include "cuda/runtime/driver.h"
 #include "cuda/runtime/dry_run.h"
 #include "cuda/runtime/gpu.h"
@@ -102,7 +101,7 @@ struct Kernel::Loaded {
 
 Kernel Kernel::load(int device, const KernelSource& source) {
   if (DryRun* const dry_run = DryRun::current()) {
-    dry_run->note(source.text);
+    dry_run->note(source);
     return Kernel(nullptr);
   }
   driver();  // Throws in a forked child, which inherits the kernels.

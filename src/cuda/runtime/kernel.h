@@ -1,14 +1,8 @@
 #pragma once
 
-#include <string>
+#include "cuda/runtime/compiler.h"
 
 namespace wootz::detail::cuda {
-
-/// A translation unit, and the name of its `extern "C"` kernel, whose one parameter is a struct.
-struct KernelSource {
-  std::string name;
-  std::string text;
-};
 
 /// One-dimensional, as every kernel turns its block index into coordinates itself.
 struct LaunchShape {

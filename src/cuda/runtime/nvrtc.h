@@ -4,9 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "cuda/runtime/compiler.h"
+#include "cuda/runtime/nvrtc_search.h"
 
 namespace wootz::detail::cuda {
+
+struct Compiled {
+  std::string cubin;
+  std::string log;  ///< With the verbose report of ptxas.
+};
 
 /// An opened NVRTC. Several threads may compile with it at once.
 class Nvrtc {

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "cuda/runtime/driver.h"
+#include "cuda/runtime/dry_run.h"
 
 namespace wootz::detail::cuda {
 namespace {
@@ -29,6 +30,7 @@ void mend(ptx::TensorMap& map, std::uint64_t bytes) {
 }  // namespace
 
 ptx::TensorMap encode_tensor_map(const TiledLayout& layout) {
+  if (DryRun::current() != nullptr) return {};
   constexpr std::array<std::uint32_t, 3> every_element = {1, 1, 1};
   // TMA otherwise only moves bits, so integer types serve every element of their size.
   int type = layout.element_bytes == 2 ? api::tensor_map_uint16 : api::tensor_map_uint32;
@@ -49,6 +51,7 @@ ptx::TensorMap encode_tensor_map(const TiledLayout& layout) {
 }
 
 ptx::TensorMap encode_tensor_map(const Im2colLayout& layout) {
+  if (DryRun::current() != nullptr) return {};
   alignas(128) ptx::TensorMap map = {};
   const api::Result result = driver().cuTensorMapEncodeIm2col(
       &map, layout.element_bytes == 2 ? api::tensor_map_uint16 : api::tensor_map_tfloat32,

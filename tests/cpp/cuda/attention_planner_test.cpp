@@ -29,7 +29,7 @@ TEST(every_head_size_has_plans_that_fit_every_card) {
 
 TEST(only_few_queries_split_their_keys) {
   for (const GpuProperties& gpu : {h100, a100, rtx_4090}) {
-    CHECK(plan_attention(plain_attention(1, 128, 128, DType::bfloat16), gpu).splits > 1);
-    CHECK(plan_attention(plain_attention(2048, 128, 128, DType::bfloat16), gpu).splits == 1);
+    CHECK(fastest_plan(plain_attention(1, 128, 128, DType::bfloat16), gpu).splits > 1);
+    CHECK(fastest_plan(plain_attention(2048, 128, 128, DType::bfloat16), gpu).splits == 1);
   }
 }

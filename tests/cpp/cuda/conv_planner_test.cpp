@@ -5,6 +5,7 @@
 
 #include "check.h"
 #include "cuda/conv/patches.h"
+#include "cuda/conv/planner.h"
 #include "cuda/conv/reduce.h"
 #include "cuda/conv/unfolded.h"
 #include "cuda/conv/windows.h"
@@ -39,9 +40,9 @@ TEST(a_window_knows_which_of_its_taps_fall_on_samples) {
 TEST(the_tiles_of_all_groups_are_walked_once_each) {
   const kernels::DenseWork work{700, 100, 3, 128, 64, 8, 2, 4};
   const kernels::ImageScheduler scheduler{
-      {work, {}}, kernels::FastDivisor::of(3), static_cast<uint32>(work.tiles() / 3)};
+      {work, {}}, kernels::FastDivisor::of(3), static_cast<uint32>(work.tiles() / 3), 700, {}};
   std::set<std::array<Index, 3>> seen;
-  for (uint32 index = 0; index < scheduler.count; ++index) {
+  for (uint32 index = 0; index < scheduler.tile_count(); ++index) {
     const kernels::Tile tile = scheduler.tile(index);
     CHECK(tile.matrix == index % 3);
     CHECK(seen.insert({tile.row, tile.column, tile.part}).second);
@@ -59,7 +60,7 @@ TEST(boxes_hold_each_pixel_once_and_their_windows_lie_in_the_patch) {
       if (!plan.has_patches()) continue;
       const Packed packed(problem, plan);
       const Patches patches(packed.problem, plan);
-      const kernels::Patch patch = patches.patch(UnfoldedProduct(packed, plan, h100).setup);
+      const kernels::Patch patch = patches.patch(setup_of(packed, plan, h100));
       const uint32 reach = (problem.axes[1].taps - 1) * (patch.row_bytes + patch.pixel_bytes);
       std::set<Index> seen;
       for (Index row = 0; row < patches.boxes() * plan.tile.rows; ++row) {
@@ -116,9 +117,8 @@ TEST(random_layers_have_plans_that_copy_no_unfolded_image) {
       // Pieces take six bytes, and padding multiplies that by at most four.
       CHECK(!packed.input || std::cmp_less_equal(packed.input->bytes(), 24 * element_count(shape)));
       if (plan.loop != Loop::portable) continue;
-      const UnfoldedProduct product(packed, plan, gpu);
-      CHECK(std::max(product.setup.shared_bytes, product.setup.launch_shared_bytes) <=
-            consumer_shared_bytes);
+      const Block block = setup_of(packed, plan, gpu).block;
+      CHECK(std::max(block.shared_bytes, block.declared_bytes) <= consumer_shared_bytes);
     }
   }
 }
@@ -134,9 +134,9 @@ TEST(a_broadcast_input_is_never_expanded) {
 TEST(regular_layers_are_read_in_place) {
   const ConvProblem problem = plain_conv({32, 28, 28, 128}, 192, 3);
   for (const GpuProperties& gpu : {h100, a100}) {
-    const ConvPlan plan = plan_conv(problem, gpu);
+    const ConvPlan plan = fastest_plan(problem, gpu);
     const Packed packed(problem, plan);
     CHECK(!packed.input && !packed.weight && (plan.loop == Loop::hopper) == gpu.hopper);
-    CHECK(plan_conv(plain_conv({1, 7, 7, 2048}, 256, 3), gpu).splits > 1);
+    CHECK(fastest_plan(plain_conv({1, 7, 7, 2048}, 256, 3), gpu).splits > 1);
   }
 }

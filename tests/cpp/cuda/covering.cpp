@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "cuda/attention/source.h"
-#include "cuda/conv/launch.h"
-#include "cuda/gemm/source.h"
+#include "cuda/attention/plan.h"
+#include "cuda/conv/planner.h"
 
 namespace wootz::test {
 namespace {
@@ -21,14 +20,15 @@ Traits tiled_traits(const std::string& kernel, const GemmSetup& setup, Coverage 
   if (coverage == Coverage::sample) return {kernel + arithmetic};
 
   const TileShape& shape = setup.plan.tile;
-  const std::string tile = " tile=" + to_string(GemmPlan{.loop = setup.plan.loop, .tile = shape});
-  const std::string layout = numbered("a_k_major", setup.stacks.a.row_major()) +
-                             numbered("b_k_major", setup.stacks.b.row_major());
+  const std::string tile =
+      " tile=" + to_string(GemmPlan{.loop = setup.plan.loop, .tile = shape}, "");
+  const std::string layout =
+      numbered("a_k_major", setup.a.k_major) + numbered("b_k_major", setup.b.k_major);
   const std::string addend = numbered("addend", setup.addend);
   Traits traits;
   for (const std::string& trait :
-       {tile, arithmetic, layout, addend, numbered("element", setup.element),
-        numbered("a_access", setup.a_access), numbered("b_access", setup.b_access)}) {
+       {tile, arithmetic, layout, addend, numbered("element", setup.a.element),
+        numbered("a_access", setup.a.access), numbered("b_access", setup.b.access)}) {
     traits.insert(kernel + trait);
   }
   if (coverage == Coverage::each || setup.gpu.hopper != (setup.plan.loop == Loop::hopper)) {
@@ -40,28 +40,28 @@ Traits tiled_traits(const std::string& kernel, const GemmSetup& setup, Coverage 
     traits.insert(kernel + tile + layout);
     traits.insert(kernel + tile + addend);
     // These have few registers to spare, so whether they spill depends on every choice.
-    const bool is_large = shape.sums_per_thread() >= 128;
-    if (is_large && setup.stacks.a.row_major()) traits.insert(kernel + tile + layout + addend);
+    const bool is_large = shape.accumulators_per_thread() >= 128;
+    if (is_large && setup.a.k_major) traits.insert(kernel + tile + layout + addend);
   }
   return traits;
 }
 
-Traits kernel_traits(const GemmSetup& setup, const KernelSource& source, int launch,
-                     Coverage coverage) {
-  const GemmPlan& plan = setup.plan;
+Traits kernel_traits(const MatmulPlan& plan, const GemmSetup& setup, const KernelSource& source,
+                     int launch, Coverage coverage) {
   const int repacks = int{plan.repack_a} + int{plan.repack_b};
-  if (plan.loop == Loop::outer)
+  if (plan.thread_columns > 0)
     return {source.name + numbered("columns", plan.thread_columns) +
             numbered("has_c", coverage != Coverage::sample && setup.problem.has_c())};
-  if (launch == repacks && plan.loop != Loop::dots) {
+  if (launch == repacks && plan.loop != Loop::own) {
     return tiled_traits(source.name, setup, coverage);
   }
-  if (coverage == Coverage::sample) return {source.name};
+  const std::string name = source.name + numbered("adds_parts", launch > repacks);
+  if (coverage == Coverage::sample) return {name};
   // Repackings are few and quick to compile, so each is a trait of its own.
   if (coverage == Coverage::pairs && launch < repacks) return {source.name, source.text};
   if (launch < repacks) return {source.name};
-  return {source.name + numbered("out", setup.problem.out.dtype),
-          source.name + numbered("has_c", setup.problem.has_c())};
+  return {name + numbered("out", setup.problem.out.dtype),
+          name + numbered("has_c", setup.problem.has_c())};
 }
 
 }  // namespace
@@ -71,13 +71,12 @@ std::vector<KernelVariant> kernel_variants(const std::vector<GemmProblem>& probl
   std::vector<KernelVariant> variants;
   std::set<std::string> seen;
   for (const GemmProblem& problem : problems) {
-    for_each_candidate(problem, gpu, [&](const GemmSetup& setup) {
+    for_each_candidate(problem, gpu, [&](const MatmulPlan& plan, const GemmSetup& setup) {
       int launch = 0;
-      for (const KernelSource& source : kernel_sources(setup)) {
+      for (const KernelSource& source : kernel_sources(problem, plan, gpu)) {
         if (seen.insert(source.text).second) {
-          variants.push_back(
-              {source.name + " of " + to_string(setup.plan) + " for " + describe(problem),
-               source.text, kernel_traits(setup, source, launch, coverage)});
+          variants.push_back({source.name + " of " + to_string(plan) + " for " + describe(problem),
+                              source.text, kernel_traits(plan, setup, source, launch, coverage)});
         }
         ++launch;
       }
@@ -90,18 +89,17 @@ std::vector<KernelVariant> kernel_variants(const std::vector<RoutedProblem>& pro
                                            const GpuProperties& gpu, Coverage coverage) {
   std::vector<KernelVariant> variants;
   for (const RoutedProblem& problem : problems) {
-    for (const GemmPlan& plan : candidate_plans(problem, gpu)) {
-      const RoutedSetup setup(problem, plan, gpu);
-      const std::vector<KernelSource> sources = kernel_sources(setup.main);
+    for (const RoutedPlan& plan : candidate_plans(problem, gpu)) {
+      const GemmSetup setup = setup_of(problem, plan, gpu);
+      const std::vector<KernelSource> sources = kernel_sources(problem, plan, gpu);
       const std::string origin = to_string(plan) + " for " + describe(problem.gemm);
       const std::string kernel = sources[1].name + numbered("schedule", plan.schedule);
       Traits traits{kernel};
       // The rest is as in dense kernels, but the largest tiles have few registers to spare.
-      if (coverage == Coverage::pairs && plan.tile.sums_per_thread() >= 128 &&
+      if (coverage == Coverage::pairs && plan.tile.accumulators_per_thread() >= 128 &&
           gpu.hopper == (plan.loop == Loop::hopper)) {
-        traits.insert(kernel + numbered("teams", plan.tile.teams) +
-                      numbered("addend", setup.main.addend) +
-                      numbered("a_access", setup.main.a_access));
+        traits.insert(kernel + numbered("pingpong", plan.tile.pingpong) +
+                      numbered("addend", setup.addend) + numbered("a_access", setup.a.access));
       }
       variants.push_back({origin, sources[0].text, {sources[0].name}});
       variants.push_back({origin, sources[1].text, traits});
@@ -114,19 +112,17 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::MaskedProbl
                                            const GpuProperties& gpu, Coverage coverage) {
   std::vector<KernelVariant> variants;
   for (const detail::MaskedProblem& problem : problems) {
-    for (const GemmPlan& plan : candidate_plans(problem, gpu)) {
-      const GemmProblem gemm = oriented(problem, plan).gemm;
-      const GemmSetup setup(gemm, plan, gpu);
-      const std::vector<KernelSource> sources = kernel_sources(setup);
-      const std::string origin = to_string(plan) + " for " + describe(gemm);
-      const KernelSource& loop = plan.loop == Loop::gemv ? sources.front() : sources.back();
+    for (const MaskedPlan& plan : candidate_plans(problem, gpu)) {
+      const std::vector<KernelSource> sources = kernel_sources(problem, plan, gpu);
+      const std::string origin = to_string(plan) + " for " + describe(problem.gemm);
+      const KernelSource& loop = plan.loop == Loop::own ? sources.front() : sources.back();
       Traits traits{loop.name};
       if (coverage == Coverage::pairs && gpu.hopper == (plan.loop == Loop::hopper)) {
-        const std::string tile = to_string(GemmPlan{.loop = plan.loop, .tile = plan.tile});
+        const std::string tile = to_string(GemmPlan{.loop = plan.loop, .tile = plan.tile}, "gemv");
         const std::string step = numbered("cell", plan.cell) + numbered("scales", plan.scales());
         traits.insert(
             {tile, loop.name + step, loop.name + numbered("arithmetic", plan.arithmetic)});
-        if (plan.tile.sums_per_thread() >= 128) traits.insert(tile + step);
+        if (plan.tile.accumulators_per_thread() >= 128) traits.insert(tile + step);
       }
       variants.push_back({origin, sources.front().text, {sources.front().name}});
       variants.push_back({origin, loop.text, traits});
@@ -177,8 +173,8 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::ConvProblem
         Traits traits{source.name};
         // Whether the tallest tiles and the longest runs spill depends on the loader and the store.
         if (is_usual && &source == &sources.back() && (plan.tile.rows >= 128 || plan.run > 8)) {
-          traits.insert(sample + numbered("large", plan.loop != Loop::depthwise &&
-                                                       plan.tile.sums_per_thread() >= 128));
+          traits.insert(sample + numbered("large", plan.loop != Loop::own &&
+                                                       plan.tile.accumulators_per_thread() >= 128));
         }
         const bool has_most_registers =
             plan.has_patches() ? plan.tile.columns == 64 : plan.walk > 1 && plan.run > 2;

@@ -4,7 +4,6 @@
 #include <map>
 
 #include "check.h"
-#include "cuda/gemm/cost.h"
 #include "cuda/problems.h"
 
 using namespace wootz;
@@ -15,9 +14,9 @@ namespace {
 
 void require(bool holds, const GemmSetup& setup, int line = __builtin_LINE()) {
   if (holds) return;
-  fail(
-      to_string(setup.plan) + " on " + setup.gpu.architecture() + " for " + describe(setup.problem),
-      __FILE__, line);
+  fail(to_string(setup.plan, "own") + " on " + setup.gpu.architecture() + " for " +
+           describe(setup.problem),
+       __FILE__, line);
 }
 
 template <class Visit>
@@ -50,44 +49,47 @@ TEST(every_problem_gets_one_of_its_candidates_and_none_is_expected_to_be_faster)
     const GpuProperties gpu = random_card(random);
     const GemmProblem problem = random_problem(random);
     std::map<std::string, double> times;
-    for_each_candidate(problem, gpu, [&](const GemmSetup& setup) {
-      const double time = estimate_microseconds(setup);
+    for_each_candidate(problem, gpu, [&](const MatmulPlan& plan, const GemmSetup& setup) {
+      const double time = estimate_microseconds(problem, plan, gpu);
       require(std::isfinite(time) && time > 0, setup);
-      require(times.emplace(to_string(setup.plan), time).second, setup);
+      require(times.emplace(to_string(plan), time).second, setup);
     });
-    const double chosen = times.at(to_string(plan_gemm(problem, gpu)));
+    const double chosen = times.at(to_string(fastest_plan(problem, gpu)));
     for (const auto& [name, time] : times) CHECK(chosen <= time);
   }
 }
 
 TEST(every_candidate_can_be_launched) {
-  for_random_candidates(2, [](const GemmSetup& setup) {
-    const GemmPlan& plan = setup.plan;
-    const bool tiled = plan.loop != Loop::dots;
-    const Index blocks = tiled ? setup.work.tiles() : dot_blocks(setup.problem, plan);
+  for_random_candidates(2, [](const MatmulPlan& plan, const GemmSetup& setup) {
+    const bool tiled = plan.tile.rows > 0;
+    const Index blocks =
+        tiled ? setup.work.tiles() : dot_blocks(setup.problem, plan.dots) * plan.splits;
     require(blocks > 0 && blocks <= std::numeric_limits<int>::max(), setup);
-    require(setup.threads <= 1024 && setup.shared_bytes <= setup.gpu.shared_bytes, setup);
+    require(setup.block.threads <= 1024 && setup.block.shared_bytes <= setup.gpu.shared_bytes,
+            setup);
     require(!tiled || (setup.stages >= 2 && plan.splits <= setup.work.k_steps), setup);
   });
 }
 
 TEST(only_hopper_gets_hopper_plans_and_the_rest_fit_consumer_cards) {
   int hopper_plans = 0;
-  for_random_candidates(3, [&](const GemmSetup& setup) {
-    if (setup.plan.loop == Loop::hopper) {
+  for_random_candidates(3, [&](const MatmulPlan& plan, const GemmSetup& setup) {
+    if (plan.loop == Loop::hopper) {
       require(setup.gpu.hopper, setup);
       ++hopper_plans;
     } else {
-      require(setup.plan.cluster.blocks() == 1 && !setup.tma_store, setup);
-      require(setup.shared_bytes <= consumer_shared_bytes, setup);
+      require(plan.cluster.blocks() == 1 && !setup.tma_store, setup);
+      require(
+          std::max(setup.block.shared_bytes, setup.block.declared_bytes) <= consumer_shared_bytes,
+          setup);
     }
   });
   CHECK(hopper_plans > 1000);
 }
 
 TEST(float32_is_rounded_to_tf32_only_on_request) {
-  for_random_candidates(4, [](const GemmSetup& setup) {
-    require(setup.plan.arithmetic != Arithmetic::tf32 || setup.problem.precision == Precision::tf32,
+  for_random_candidates(4, [](const MatmulPlan& plan, const GemmSetup& setup) {
+    require(plan.arithmetic != Arithmetic::tf32 || setup.problem.precision == Precision::tf32,
             setup);
   });
 }
@@ -103,8 +105,7 @@ TEST(a_skinny_product_never_repacks_its_large_operand) {
     // Folded batch axes may have added rows.
     if (problem.m > 64) continue;
     for_each_candidate(round % 2 == 0 ? problem : problem.transposed(), gpu,
-                       [&](const GemmSetup& setup) {
-                         const GemmPlan& plan = setup.plan;
+                       [&](const MatmulPlan& plan, const GemmSetup& setup) {
                          const bool a_is_long = setup.problem.m > setup.problem.n;
                          const Index a = elements_of_a(setup.problem);
                          const Index b = elements_of_b(setup.problem);
@@ -118,14 +119,14 @@ TEST(a_skinny_product_never_repacks_its_large_operand) {
 
 TEST(repacking_never_expands_a_broadcast_operand) {
   int broadcast_repacks = 0;
-  for_random_candidates(6, [&](const GemmSetup& setup) {
+  for_random_candidates(6, [&](const MatmulPlan& plan, const GemmSetup& setup) {
     const GemmProblem& problem = setup.problem;
     const auto check_copy = [&](const Stack& copy, Index rows, Index elements) {
       require(copy.rows == rows && copy.span * rows * problem.k == elements, setup);
       broadcast_repacks += copy.span < problem.batch_count();
     };
-    if (setup.plan.repack_a) check_copy(setup.stacks.a, problem.m, elements_of_a(problem));
-    if (setup.plan.repack_b) check_copy(setup.stacks.b, problem.n, elements_of_b(problem));
+    if (plan.repack_a) check_copy(setup.a.stored, problem.m, elements_of_a(problem));
+    if (plan.repack_b) check_copy(setup.b.stored, problem.n, elements_of_b(problem));
   });
   CHECK(broadcast_repacks > 100);
 }
@@ -140,9 +141,23 @@ TEST(a_plan_depends_neither_on_earlier_calls_nor_on_addresses) {
       for (detail::Matrices* array : {&problem.a, &problem.b, &problem.out}) {
         array->data = reinterpret_cast<void*>(reinterpret_cast<Index>(array->data) + moved_by);
       }
-      chosen.at(seed) = to_string(plan_gemm(problem, random_card(random)));
+      chosen.at(seed) = to_string(fastest_plan(problem, random_card(random)));
     }
     return chosen;
   };
   CHECK(plans(0, 1, 0) == plans(299, -1, 3 * 256));
+}
+
+TEST(a_pinned_order_has_plans_for_any_number_of_rows) {
+  const SumOrder orders[] = {{Loop::hopper, Arithmetic::half, 3},
+                             {Loop::portable, Arithmetic::half, 1}};
+  for (const SumOrder& order : orders) {
+    for (Index rows = 1; rows < 100'000; rows += rows / 2 + 1) {
+      const GemmProblem problem = sample(std::to_string(rows) + " 1536 4096 NT 1 bf16 none");
+      const std::vector<MatmulPlan> plans = candidate_plans(problem, h100, order);
+      CHECK(plans.size() > 1);
+      for (const MatmulPlan& plan : plans)
+        CHECK(plan.loop == order.loop && plan.splits == order.splits);
+    }
+  }
 }

@@ -1,8 +1,8 @@
 #include "cuda/problems.h"
 
-#include "ops/conv.h"
-
+#include "bench/sample_problem.h"
 #include "operators/array.h"
+#include "ops/conv.h"
 #include "ops/matmul.h"
 
 namespace wootz::test {
@@ -102,6 +102,10 @@ detail::ConvProblem plain_conv(const Dims& shape, Index filters, Index taps, Ind
       detail::conv_call(2, view(shape, 1), view({filters, taps, taps, shape[3] / groups}, 2),
                         ConvOptions{.padding = {taps / 2}, .groups = groups});
   return detail::conv_phases(call, view(call.shape, 3)).front();
+}
+
+GemmProblem sample(const std::string& line) {
+  return bench::SampleProblem(line).at(reinterpret_cast<char*>(1ULL << 40));
 }
 
 std::string describe(const GemmProblem& problem) {

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "cuda/gemm/setup.h"
+#include "cuda/matmul/plan.h"
 #include "ops/attention_problem.h"
 #include "ops/conv_problem.h"
 #include "ops/indexing.h"
@@ -15,6 +15,7 @@ using detail::GemmProblem;
 using detail::cuda::consumer_shared_bytes;
 using detail::cuda::GemmSetup;
 using detail::cuda::GpuProperties;
+using detail::cuda::MatmulPlan;
 
 inline constexpr GpuProperties h100{90, 132, 50 << 20, 227 << 10, true, 228 << 10, 3.35e6};
 inline constexpr GpuProperties a100{80, 108, 40 << 20, 163 << 10, false, 164 << 10, 2e6};
@@ -37,14 +38,16 @@ detail::AttentionProblem plain_attention(Index queries, int depth, int value_dep
 detail::ConvProblem plain_conv(const Dims& shape, Index filters, Index taps, Index groups = 1,
                                DType dtype = DType::bfloat16);
 
+/// A line of bench/sample_problem.h.
+GemmProblem sample(const std::string& line);
+
 std::string describe(const GemmProblem& problem);
 
-/// Calls `visit` with the GemmSetup of each candidate plan.
+/// Calls `visit` with each candidate plan and its GemmSetup.
 template <class Visit>
 void for_each_candidate(const GemmProblem& problem, const GpuProperties& gpu, Visit visit) {
-  const GemmProblem transposed = problem.transposed();
   for (const auto& plan : candidate_plans(problem, gpu)) {
-    visit(GemmSetup(plan.transposed ? transposed : problem, plan, gpu));
+    visit(plan, setup_of(problem, plan, gpu));
   }
 }
 

@@ -1,6 +1,6 @@
 // The index arithmetic of the GPU kernels, on the host.
 
-#include "wootz/kernels/scheduler.h"
+#include "wootz/kernels/loops/scheduler.h"
 
 #include <algorithm>
 #include <array>
@@ -95,7 +95,7 @@ TEST(the_dense_scheduler_covers_every_tile_and_k_step_once) {
     const Index columns = ceil_div<Index>(work.columns, work.tile_columns);
     std::vector<int> steps(work.matrices * rows * columns * work.k_steps);
     std::vector<int> parts(work.matrices * rows * columns * work.splits);
-    for (uint32 index = 0; index < scheduler.count; ++index) {
+    for (uint32 index = 0; index < scheduler.tile_count(); ++index) {
       const Tile tile = scheduler.tile(index);
       CHECK(tile.row % work.tile_rows == 0 && tile.column % work.tile_columns == 0);
       CHECK(tile.steps == work.k_steps / work.splits ||
@@ -120,8 +120,8 @@ TEST(the_blocks_of_a_cluster_are_neighbours_with_the_same_steps) {
   for (int round = 0; round < 300; ++round) {
     const DenseWork work = random_work(random);
     const DenseScheduler scheduler = scheduler_of(work);
-    CHECK(scheduler.count % work.cluster.blocks() == 0);
-    for (uint32 index = 0; index < scheduler.count; ++index) {
+    CHECK(scheduler.tile_count() % work.cluster.blocks() == 0);
+    for (uint32 index = 0; index < scheduler.tile_count(); ++index) {
       const uint32 rank = index % work.cluster.blocks();
       const Tile first = scheduler.tile(index - rank);
       const Tile tile = scheduler.tile(index);
@@ -144,7 +144,7 @@ TEST(the_dense_scheduler_finishes_a_band_before_the_next) {
                                      : tile.row / work.tile_rows / work.cluster.rows();
       return std::pair(tile.part, line / work.band);
     };
-    for (uint32 index = 1; index < scheduler.count; ++index) {
+    for (uint32 index = 1; index < scheduler.tile_count(); ++index) {
       CHECK(band_of(scheduler.tile(index - 1)) <= band_of(scheduler.tile(index)));
     }
   }
@@ -153,5 +153,5 @@ TEST(the_dense_scheduler_finishes_a_band_before_the_next) {
 TEST(the_dense_scheduler_reaches_rows_past_two_to_the_32) {
   const DenseWork work{(int64{1} << 37) + 1, 1, 1, 128, 128};
   const DenseScheduler scheduler = scheduler_of(work);
-  CHECK(scheduler.tile(scheduler.count - 1).row == work.rows - 1);
+  CHECK(scheduler.tile(scheduler.tile_count() - 1).row == work.rows - 1);
 }

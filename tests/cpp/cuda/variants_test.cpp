@@ -6,7 +6,6 @@
 #include <iostream>
 #include <thread>
 
-#include "bench/sample_problem.h"
 #include "check.h"
 #include "cuda/covering.h"
 #include "cuda/ptxas_report.h"
@@ -25,10 +24,6 @@ int nvrtc_version_or_skip() {
   } catch (const DeviceError& error) {
     throw Skip(error.what());
   }
-}
-
-GemmProblem sample(const std::string& line) {
-  return bench::SampleProblem(line).at(reinterpret_cast<char*>(1ULL << 40));
 }
 
 /// Where several give a trait, the first is compiled.
@@ -107,7 +102,7 @@ std::vector<detail::AttentionProblem> attention_problems() {
   auto& biased = add(2048, 128, 128);
   biased.mask = {anywhere, DType::bfloat16, 0, 0, 2048, 1};
   biased.sinks = {anywhere, DType::float32, 0, 1};
-  biased.softcap = 30;
+  biased.scores.softcap = 30;
   auto& paged = add(2048, 128, 128);
   paged.lengths = paged.page_table = {anywhere, DType::int32, 1};
   paged.pages = paged.page_size = 16;
@@ -202,16 +197,16 @@ TEST(the_detector_sees_serialised_wgmma) {
     __global__ void multiply(float* out, int steps) {
       const Tile& tile = dynamic_shared<Tile>();
       const WarpgroupMMA<Tile, Tile, 1> product(0);
-      MMATile<float, 16, 64> sums;
-      sums.fill(0.0F);
+      MMATile<float, 16, 64> accumulators;
+      accumulators.fill(0.0F);
       for (int step = 0; step < steps; ++step) {
-        product.multiply(sums, tile, tile, true);
+        product.multiply(accumulators, tile, tile, true);
         product.wait<)" +
-           pending + R"(>(sums);
-        sums.transform([](float x, int, int) { return x * x; });
+           pending + R"(>(accumulators);
+        accumulators.transform([](float x, int, int) { return x * x; });
       }
-      product.wait<0>(sums);
-      out[threadIdx.x] = sums.pairs[0][0].x;
+      product.wait<0>(accumulators);
+      out[threadIdx.x] = accumulators.pairs[0][0].x;
     })";
   };
   CHECK(has_fault(with_wait("1"), "wgmma"));
@@ -234,6 +229,26 @@ TEST(the_detector_sees_an_ignored_setmaxnreg) {
   CHECK(!has_fault(with_attribute("__launch_bounds__(384, 1)"), ""));
 }
 
+TEST(a_wrong_part_gets_a_short_message_that_names_its_concept) {
+  nvrtc_version_or_skip();
+  const GemmProblem problem = sample("4096 4096 4096 NT 1 bf16 none");
+  for (const GpuProperties& gpu : {h100, a100}) {
+    const std::string source = kernel_sources(problem, fastest_plan(problem, gpu), gpu).at(0).text;
+    const char* loader = gpu.hopper ? "HopperLoader" : "PortableLoader";
+    for (const auto& [part, name] : {std::pair{"Scheduler", "TileScheduler"},
+                                     {"LoaderA", loader},
+                                     {"KStep", "MultiplyingStep"},
+                                     {"Epilogue", "TileEpilogue"}}) {
+      std::string wrong = source;
+      const std::size_t at = wrong.find(" = ", wrong.find(join("using ", part))) + 3;
+      wrong.replace(at, wrong.find(';', at) - at, "Tile");
+      const std::string message =
+          thrown_message<DeviceError>([&] { compile(wrong, gpu.architecture()); });
+      if (!contains(message, name) || std::ranges::count(message, '\n') > 40) fail(message);
+    }
+  }
+}
+
 // A new tile or addend that no sample reaches would else never be compiled.
 TEST(the_samples_reach_all_that_random_problems_do) {
   nvrtc_version_or_skip();
@@ -253,8 +268,8 @@ TEST(portable_plans_fit_the_shared_memory_of_consumer_cards) {
   nvrtc_version_or_skip();
   for (const GpuProperties& gpu : {h100, a100, rtx_4090, rtx_5090}) {
     for (const GemmProblem& problem : sample_problems()) {
-      for_each_candidate(problem, gpu, [](const GemmSetup& setup) {
-        CHECK(setup.plan.loop == Loop::hopper || setup.shared_bytes <= consumer_shared_bytes);
+      for_each_candidate(problem, gpu, [](const MatmulPlan& plan, const GemmSetup& setup) {
+        CHECK(plan.loop == Loop::hopper || setup.block.declared_bytes <= consumer_shared_bytes);
       });
     }
   }

@@ -30,9 +30,9 @@ struct AttentionCall {
 
 TEST(attention_folds_a_causal_mask_into_the_clipped_window) {
   AttentionCall call;
-  CHECK(call.problem().right == detail::open_side && call.problem().scale == 0.5F);
+  CHECK(call.problem().right == kernels::open_side && call.problem().scores.scale == 0.5F);
   call.options = {.causal = true, .window = {std::numeric_limits<std::int64_t>::min(), 7}};
-  CHECK(call.problem().left == -detail::open_side && call.problem().right == 0);
+  CHECK(call.problem().left == -kernels::open_side && call.problem().right == 0);
   call.options.window.right = -2;
   CHECK(call.problem().right == -2);
 }

@@ -4,12 +4,12 @@
 #include <map>
 
 #include "check.h"
-#include "cuda/attention/launch.h"
-#include "cuda/conv.h"
-#include "cuda/conv/launch.h"
-#include "cuda/gather/launch.h"
-#include "cuda/gemm/launch.h"
-#include "cuda/masked/launch.h"
+#include "cuda/attention/plan.h"
+#include "cuda/conv/planner.h"
+#include "cuda/gather/plan.h"
+#include "cuda/masked/plan.h"
+#include "cuda/matmul/plan.h"
+#include "cuda/operators.h"
 #include "ops/attention.h"
 #include "ops/block_masked_mm.h"
 #include "ops/gather_mm.h"
@@ -30,28 +30,18 @@ struct Phases {
   }
 };
 
-std::vector<ConvPlan> candidate_plans(const Phases& phases, const GpuProperties& gpu) {
-  return detail::cuda::candidate_plans(phases.all.front(), gpu);
+const auto& planned(const auto& problem) { return problem; }
+const detail::ConvProblem& planned(const Phases& phases) { return phases.all.front(); }
+
+void launch_others(const auto& /*problem*/) {}
+void launch_others(const Phases& phases) {
+  if (phases.all.size() > 1) convolve(std::span(phases.all).subspan(1), {});
 }
 
-struct LoadedPhases {
-  LoadedPhases(const Phases& phases, const ConvPlan& plan) : first(phases.all.front(), plan) {}
-
-  void launch(const Phases& phases, const Context& context) const {
-    InputCopy copy;
-    first.launch(phases.all.front(), copy, context);
-    if (phases.all.size() > 1) convolve(std::span(phases.all).subspan(1), context);
-  }
-
-  LoadedConv first;
-};
-
-using detail::cuda::candidate_plans;
-
-template <class Runner, class Loaded, class Problem, auto Describe>
+template <class Runner, class Problem, auto Describe>
 NamedRunners<Runner> runners_for(const auto&... given) {
   const Problem problem(Describe(given...).value());
-  const auto candidates = candidate_plans(problem, gpu_properties(0));
+  const auto candidates = candidate_plans(planned(problem), gpu_properties(0));
   using Plan = decltype(candidates)::value_type;
   std::map<std::string, Plan> kinds;
   for (const Plan& plan : candidates) {
@@ -70,9 +60,11 @@ NamedRunners<Runner> runners_for(const auto&... given) {
   for (std::size_t i = 0; i < plans.size(); ++i) {
     try {
       runners[i] = {to_string(plans[i]),
-                    [loaded = Loaded(problem, plans[i])](const auto&... arguments) {
-                      const DeviceScope scope(0);
-                      loaded.launch(Problem(Describe(arguments...).value()), {});
+                    [loaded = LoadedPlan(planned(problem), plans[i], Device::cuda())](
+                        const auto&... arguments) {
+                      const Problem call(Describe(arguments...).value());
+                      loaded.launch(planned(call), {});
+                      launch_others(call);
                     }};
     } catch (...) {
       errors[i] = std::current_exception();
@@ -88,38 +80,36 @@ NamedRunners<Runner> runners_for(const auto&... given) {
 
 NamedRunners<GemmRunner> every_plan(const ConstView* c, const ConstView& a, const ConstView& b,
                                     const View& out, const AddmmOptions& options) {
-  return runners_for<GemmRunner, LoadedGemm, detail::GemmProblem, detail::gemm_problem>(
-      c, a, b, out, options);
+  return runners_for<GemmRunner, detail::GemmProblem, detail::gemm_problem>(c, a, b, out, options);
 }
 
 NamedRunners<GatherRunner> every_plan(const ConstView& a, const ConstView& b, const View& out,
                                       const GatherMmOptions& options) {
-  return runners_for<GatherRunner, LoadedRouted, RoutedProblem, detail::gather_problem>(a, b, out,
-                                                                                        options);
+  return runners_for<GatherRunner, RoutedProblem, detail::gather_problem>(a, b, out, options);
 }
 
 NamedRunners<SegmentedRunner> every_plan(const ConstView& a, const ConstView& b,
                                          const ConstView& segments, const View& out,
                                          const SegmentedMmOptions& options) {
-  return runners_for<SegmentedRunner, LoadedRouted, RoutedProblem, detail::segmented_problem>(
-      a, b, segments, out, options);
+  return runners_for<SegmentedRunner, RoutedProblem, detail::segmented_problem>(a, b, segments, out,
+                                                                                options);
 }
 
 NamedRunners<MaskedRunner> every_plan(const ConstView& a, const ConstView& b, const View& out,
                                       const BlockMaskedMmOptions& options) {
-  return runners_for<MaskedRunner, LoadedMasked, detail::MaskedProblem, detail::masked_problem>(
-      a, b, out, options);
+  return runners_for<MaskedRunner, detail::MaskedProblem, detail::masked_problem>(a, b, out,
+                                                                                  options);
 }
 
 NamedRunners<AttentionRunner> every_plan(const ConstView& q, const ConstView& k, const ConstView& v,
                                          const View& out, const AttentionOptions& options) {
-  return runners_for<AttentionRunner, LoadedAttention, detail::AttentionProblem,
-                     detail::attention_problem>(q, k, v, out, options);
+  return runners_for<AttentionRunner, detail::AttentionProblem, detail::attention_problem>(
+      q, k, v, out, options);
 }
 
 NamedRunners<ConvRunner> every_plan(const ConstView& input, const ConstView& weight,
                                     const View& out, const ConvGeneralOptions& options) {
-  return runners_for<ConvRunner, LoadedPhases, Phases, Phases::of>(input, weight, out, options);
+  return runners_for<ConvRunner, Phases, Phases::of>(input, weight, out, options);
 }
 
 }  // namespace wootz::test

@@ -2,6 +2,8 @@
 // all.
 
 #include "check.h"
+#include "cuda/matmul/plan.h"
+#include "ops/matmul.h"
 #include "plans/every_plan.h"
 
 namespace wootz::test {
@@ -73,6 +75,30 @@ TEST(float32_with_a_short_k) {
   check_product(dense_case({7, 1100, 1}, float32, "TN"));
   const GemmCase call = dense_case({133, 267, 47}, float32, "TT");
   check_product(with_c(call, call.out, {.alpha = 0.5F, .beta = 2, .activation = Activation::silu}));
+}
+
+TEST(plans_with_one_order_give_the_same_bits) {
+  using namespace detail::cuda;
+  Random random(1);
+  GemmCase call = dense_case({24, 264, 1096}, bfloat16, "NT");
+  call.out.dtype = float32;
+  Operands arrays(random, call);
+  const auto problem = detail::gemm_problem(nullptr, arrays.a, arrays.b, arrays.out, {});
+  if (!problem) fail("the problem is empty");
+  for (const Loop loop : {Loop::portable, Loop::hopper}) {
+    if (loop == Loop::hopper && !gpu_properties(0).hopper) continue;
+    const auto plans =
+        candidate_plans(*problem, gpu_properties(0), SumOrder{loop, Arithmetic::half, 3});
+    CHECK(plans.size() > 3);
+    std::vector<double> first;
+    for (const MatmulPlan& plan : plans) {
+      arrays.reset_out();
+      LoadedPlan(*problem, plan, Device::cuda()).launch(*problem, {});
+      if (first.empty()) first = arrays.out.values();
+      if (arrays.out.values() != first)
+        fail(to_string(plan) + " differs from " + to_string(plans[0]));
+    }
+  }
 }
 
 TEST(random_layouts_types_and_epilogues) {

@@ -2,6 +2,8 @@
 
 #include "cuda/runtime/dry_run.h"
 
+#include <set>
+
 #include "cuda/runtime/cards.h"
 #include "cuda/runtime/compiler.h"
 #include "probe_kernels.h"
@@ -26,7 +28,9 @@ std::set<std::string> sources_of_a_product(const std::string& card) {
   };
   const DryRun dry_run(card_named(card));
   matmul(matrix(1), matrix(2), matrix(3));
-  return dry_run.sources();
+  std::set<std::string> texts;
+  for (const KernelSource& kernel : dry_run.kernels()) texts.insert(kernel.text);
+  return texts;
 }
 
 }  // namespace

@@ -47,8 +47,8 @@ class HopperAttention {
   using ScoreMMA = tile::WarpgroupMMA<typename Shared::Queries, typename Shared::Keys, warpgroups>;
   using ValueMMA =
       tile::WarpgroupMMA<typename Shared::Queries, typename Shared::Values, warpgroups>;
-  using Scores = typename ScoreMMA::Sums;
-  using Sums = tile::MMATile<float, 16, Config::value_depth>;
+  using Scores = typename ScoreMMA::Accumulators;
+  using Accumulators = tile::MMATile<float, 16, Config::value_depth>;
   using Softmax = tile::OnlineSoftmax<16, !Config::scales_first>;
   /// Taking turns to start keeps one's softmax beside another's products. Two fall into step alone.
   static constexpr bool takes_turns = warpgroups > 2;
@@ -67,19 +67,20 @@ class HopperAttention {
     tile::MMATile<T, 16, Config::keys> weights = {};
     bool is_pending = false;
     bool is_first = true;
-    Sums sums;
-    value_mma.reserve(sums);
+    Accumulators accumulators;
+    value_mma.reserve(accumulators);
     Softmax softmax;
     uint32 round = 0;
     const auto add_values = [&] {
       shared.v_ring.wait_full(v_position);
       value_mma.template multiply_columns<Config::value_depth>(
-          sums, 0, weights, value_mma.columns_of(shared.v[v_position.stage]), 0, 0, !is_first);
+          accumulators, 0, weights, value_mma.columns_of(shared.v[v_position.stage]), 0, 0,
+          !is_first);
     };
     const auto store_last_tile = [&](const Softmax& finished) {
-      AttentionResults<Config, Sums>::store(params,
-                                            shared.places[(round - 1) % Shared::place_slots],
-                                            score_mma.row(), sums, finished);
+      AttentionResults<Config, Accumulators>::store(
+          params, shared.places[(round - 1) % Shared::place_slots], score_mma.row(), accumulators,
+          finished);
     };
 
     for (;; ++round, q_position.advance()) {
@@ -88,7 +89,7 @@ class HopperAttention {
       const int steps = __shfl_sync(~0U, place.steps, 0);
       if (steps == 0) break;
       const Softmax finished = softmax;
-      softmax = Softmax(params.scale);
+      softmax = Softmax(params.scores.scale);
       int step = 0;
 #pragma unroll 1
       do {
@@ -115,7 +116,7 @@ class HopperAttention {
 
         // This returns at once, but keeps the assembler from moving the next wait into the softmax.
         shared.v_ring.wait_full(v_position);
-        value_mma.template wait<0>(sums);
+        value_mma.template wait<0>(accumulators);
         if (is_pending) {
           if (releases) shared.v_ring.release(v_position.stage);
           v_position.advance();
@@ -123,7 +124,7 @@ class HopperAttention {
         weights = scores.template cast<T>();
         is_first = step == 0;
         if (!is_first) {
-          sums.row_apply(corrections, [](float sum, float factor) { return sum * factor; });
+          accumulators.row_apply(corrections, [](float sum, float factor) { return sum * factor; });
         } else if (is_pending) {
           store_last_tile(finished);
         }
@@ -131,7 +132,7 @@ class HopperAttention {
       } while (++step < steps);
     }
     add_values();
-    value_mma.template wait<0>(sums);
+    value_mma.template wait<0>(accumulators);
     store_last_tile(softmax);
     if (takes_turns && group == 0) ptx::wait_turn(0);
   }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "wootz/kernels/attention/page_table.cuh"
-#include "wootz/kernels/tile_queue.cuh"
+#include "wootz/kernels/loops/tile_queue.cuh"
 #include "wootz/ptx/tma.cuh"
 #include "wootz/tile/pipeline.cuh"
 #include "wootz/tile/shared_tile.cuh"

@@ -44,7 +44,7 @@ class MergeParts {
   static constexpr int threads = merge_threads;
 
   struct Shared {
-    Sum sums[threads];
+    Sum accumulators[threads];
   };
 
   WOOTZ_DEVICE static void run(const Params& params) {
@@ -87,13 +87,13 @@ class MergeParts {
       if (first < count) locate_batch(first);
     }
     if (shares > 1) {
-      shared.sums[threadIdx.x] = sum;
+      shared.accumulators[threadIdx.x] = sum;
       __syncthreads();
       if (share != 0) return;
       Sum parts[threads / 32] = {};
 #pragma unroll
       for (int i = 0; i < threads / 32; ++i) {
-        if (i < shares) parts[i] = shared.sums[threadIdx.x + 32 * i];
+        if (i < shares) parts[i] = shared.accumulators[threadIdx.x + 32 * i];
       }
       sum = combine(parts);
     }

@@ -2,8 +2,11 @@
 
 // What the host passes to the attention kernels.
 
-#include "wootz/kernels/masks.h"
-#include "wootz/kernels/user_values.h"
+#include "wootz/kernels/attention/score_options.h"
+#include "wootz/kernels/attention/visibility.h"
+#include "wootz/kernels/loops/scheduler.h"
+#include "wootz/kernels/loops/user_values.h"
+#include "wootz/ptx/tensor_map.h"
 
 namespace wootz::kernels {
 
@@ -59,6 +62,10 @@ struct AttentionSchedule {
   IntegerArray lengths;
   HeadArray kinds;        ///< Of (sequence, unit in it, row tile, block). Null without a mask.
   uint32* claimed_tiles;  ///< Null if blocks take fixed turns.
+
+  WOOTZ_HOST_DEVICE Visibility visibility(int length) const {
+    return {queries, length, left, right};
+  }
 };
 
 struct Paging {
@@ -80,8 +87,7 @@ struct AttentionParams {
   HeadArray totals;
   int depth;
   int value_depth;
-  float scale;
-  float softcap;
+  ScoreOptions scores;
   UserValues user;
 };
 

@@ -64,8 +64,8 @@ class PortableAttention {
 
     ScoreRules<Config, Scores> rules(attention, tile, warp_row);
     Products products(warp, shared.rooms[warp]);
-    tile::OnlineSoftmax<C::warp_rows, !Config::scales_first> softmax(attention.scale);
-    typename C::Sums sums = {};
+    tile::OnlineSoftmax<C::warp_rows, !Config::scales_first> softmax(attention.scores.scale);
+    typename C::Accumulators accumulators = {};
 #pragma unroll 1
     for (int step = 0; step < tile.steps; ++step) {
       const KeyBlock block = tile.next_block();
@@ -80,14 +80,15 @@ class PortableAttention {
       if (has_rows) {
         rules.apply(scores, block);
         if (survey.has_gaps) hide_absent_pages(scores, table, block.begin);
-        sums.row_apply(softmax.update(scores),
-                       [](float sum, float factor) { return sum * factor; });
+        accumulators.row_apply(softmax.update(scores),
+                               [](float sum, float factor) { return sum * factor; });
       }
       products.set_weights(scores);
 #pragma unroll
       for (int chunk = key_chunks; chunk < chunks; ++chunk) {
         const auto& values = reinterpret_cast<const typename C::Values&>(next_chunk(chunk));
-        if (has_rows) products.add_values(sums, (chunk - key_chunks) * Config::width, values);
+        if (has_rows)
+          products.add_values(accumulators, (chunk - key_chunks) * Config::width, values);
       }
     }
     if (!has_rows) return;
@@ -96,7 +97,8 @@ class PortableAttention {
     if constexpr (Config::rows > 64 && Config::value_depth > 64) ptx::pin_register(index);
     AttentionPlace place = AttentionTile<Config>(attention.schedule, index);
     place.is_broken = survey.is_broken;
-    AttentionResults<Config, typename C::Sums>::store(attention, place, warp_row, sums, softmax);
+    AttentionResults<Config, typename C::Accumulators>::store(attention, place, warp_row,
+                                                              accumulators, softmax);
   }
 
  private:

@@ -15,7 +15,7 @@ struct Chunks {
   using Values = tile::OperandTile<T, Config::width, tile::Major::mn, Config::keys>;
   static constexpr int warp_rows = Config::rows / Config::warps;
   using Scores = tile::MMATile<float, warp_rows, Config::keys>;
-  using Sums = tile::MMATile<float, warp_rows, Config::value_depth>;
+  using Accumulators = tile::MMATile<float, warp_rows, Config::value_depth>;
 };
 
 /// The weights stay in registers.
@@ -46,8 +46,8 @@ class HalfProducts {
     weights_ = weights.template cast<T>();
   }
 
-  /// Into the sums from the constant `column` on.
-  WOOTZ_DEVICE void add_values(typename C::Sums& sums, int column,
+  /// Into the accumulators from the constant `column` on.
+  WOOTZ_DEVICE void add_values(typename C::Accumulators& accumulators, int column,
                                const typename C::Values& v) const {
 #pragma unroll
     for (int key = 0; key < Config::keys; key += 16) {
@@ -56,9 +56,9 @@ class HalfProducts {
         if (column + first >= Config::value_depth) break;
         tile::MMATile<T, 16, 16> values;
         values.template load<tile::Side::b>(v, 0, key, first);
-        auto part = sums.template part<C::warp_rows, 16>(0, column + first);
+        auto part = accumulators.template part<C::warp_rows, 16>(0, column + first);
         tile::mma(part, weights_.template part<C::warp_rows, 16>(0, key), values);
-        sums.set_part(0, column + first, part);
+        accumulators.set_part(0, column + first, part);
       }
     }
   }
@@ -87,11 +87,11 @@ class FloatAttentionProducts {
 
   WOOTZ_DEVICE void set_weights(const typename C::Scores& weights) { weights.store(weights_); }
 
-  WOOTZ_DEVICE void add_values(typename C::Sums& sums, int column,
+  WOOTZ_DEVICE void add_values(typename C::Accumulators& accumulators, int column,
                                const typename C::Values& v) const {
-    auto part = sums.template part<C::warp_rows, Config::width>(0, column);
+    auto part = accumulators.template part<C::warp_rows, Config::width>(0, column);
     value_mma_.multiply(part, weights_, v, true);
-    sums.set_part(0, column, part);
+    accumulators.set_part(0, column, part);
   }
 
  private:

@@ -54,10 +54,11 @@ class AttentionResults {
 
  private:
   WOOTZ_DEVICE static void store_row(const HeadArray& out, Out* to, int columns,
-                                     const tile::Pair<float> (&sums)[Values::columns / 8],
+                                     const tile::Pair<float> (&accumulators)[Values::columns / 8],
                                      float factor, bool saw_keys) {
     const auto pair = [&](int j) {
-      return saw_keys ? Pair::round(factor * sums[j].x, factor * sums[j].y) : Pair{};
+      return saw_keys ? Pair::round(factor * accumulators[j].x, factor * accumulators[j].y)
+                      : Pair{};
     };
     if constexpr (Config::aligned && sizeof(Out) == 2) {
       // Neighbours swap pairs, so that each store fills whole sectors.

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "wootz/kernels/any_number.cuh"
 #include "wootz/kernels/attention/params.h"
-#include "wootz/kernels/live_steps.cuh"
+#include "wootz/kernels/loops/any_number.cuh"
+#include "wootz/kernels/loops/live_steps.cuh"
 
 namespace wootz::kernels {
 
@@ -102,7 +102,7 @@ class AttentionTile : public AttentionPlace {
     } else {
       block.begin = first_block_++ * Config::keys;
     }
-    block.is_cut = block.begin < all_see_begin_ || block.begin + Config::keys > all_see_end_;
+    block.is_cut = block.begin < all_see_.begin || block.begin + Config::keys > all_see_.end;
     return block;
   }
 
@@ -113,7 +113,7 @@ class AttentionTile : public AttentionPlace {
   WOOTZ_DEVICE void take_a_step() {
     if (steps > 0) return;
     steps = 1;
-    length = all_see_end_ = first_block_ = 0;
+    length = all_see_.end = first_block_ = 0;
   }
 
   int key_head;
@@ -123,16 +123,13 @@ class AttentionTile : public AttentionPlace {
 
  private:
   WOOTZ_DEVICE void find_blocks(const AttentionSchedule& schedule) {
-    const int offset = length - schedule.queries;
-    const int first = locate<Config::packs>(schedule, 0).query + offset;
-    const int last =
-        min(locate<Config::packs>(schedule, Config::rows - 1).query, schedule.queries - 1) + offset;
-    all_see_begin_ = last - schedule.left;
-    all_see_end_ = min(first + schedule.right + 1, length);
-    const int begin = max(first - schedule.left, 0);
-    const int end = min(last + schedule.right + 1, length);
-    first_block_ = begin < end ? begin / Config::keys : 0;
-    blocks_ = begin < end ? ceil_div(end, Config::keys) - first_block_ : 0;
+    const int last = locate<Config::packs>(schedule, Config::rows - 1).query;
+    const Interval queries{locate<Config::packs>(schedule, 0).query,
+                           min(last + 1, schedule.queries)};
+    all_see_ = schedule.visibility(length).keys_of_all(queries);
+    const Interval blocks = schedule.visibility(length).keys_of_any(queries).blocks(Config::keys);
+    first_block_ = blocks.begin;
+    blocks_ = blocks.end - blocks.begin;
     owned_end = length;
     if (schedule.splits.value > 1) {
       uint32 rest = blocks_ + schedule.splits.value - 1;
@@ -150,8 +147,7 @@ class AttentionTile : public AttentionPlace {
 
   int first_block_;
   int blocks_;
-  int all_see_begin_;
-  int all_see_end_;
+  Interval all_see_;
   const BlockKind* kinds_;
   LiveSteps live_;
 };

@@ -32,11 +32,12 @@ class ScoreRules {
   }
 
   WOOTZ_DEVICE void apply(Scores& scores, KeyBlock block) const {
-    if constexpr (Config::caps) {
-      const float factor = params_.scale / params_.softcap;
-      scores.transform([&](float x, int, int) { return params_.softcap * tanh(factor * x); });
+    const ScoreOptions& options = params_.scores;
+    if constexpr (!Config::only_scales) {
+      const float factor = options.scale / options.softcap;
+      scores.transform([&](float x, int, int) { return options.softcap * tanh(factor * x); });
     } else if constexpr (Config::scales_first) {
-      scores.transform([&](float x, int, int) { return params_.scale * x; });
+      scores.transform([&](float x, int, int) { return options.scale * x; });
     }
     if constexpr (!is_same<typename Config::Modifier, void>) modify(scores, block.begin);
     if constexpr (Config::has_mask) {
@@ -71,7 +72,7 @@ class ScoreRules {
 #pragma unroll
     for (int i = 0; i < Scores::rows / 8; ++i) {
       const AttentionPlace::Row at = row(i);
-      const int position = at.query + tile_.length - params_.schedule.queries;
+      const int position = params_.schedule.visibility(tile_.length).position(at.query);
       const auto modified = [&](float score, int column) {
         const int key = min(begin + tile::lane_column() + column, length - 1);
         return modifier(score, tile_.batch, at.head, at.query, position, key);
@@ -93,12 +94,13 @@ class ScoreRules {
 
   WOOTZ_DEVICE void apply_window(Scores& scores, int begin) const {
     static_assert(blocks < 32);
-    const AttentionSchedule& schedule = params_.schedule;
 #pragma unroll
     for (int i = 0; i < Scores::rows / 8; ++i) {
-      const int position = row(i).query + tile_.length - schedule.queries;
-      const int low = min(max(position - schedule.left, begin), tile_.length);
-      const int high = max(min(position + schedule.right + 1, tile_.length), 0);
+      const int query = row(i).query;
+      const Interval keys =
+          params_.schedule.visibility(tile_.length).keys_of_any({query, query + 1});
+      const int low = min(keys.begin, tile_.length);  // So that no difference overflows.
+      const int high = max(keys.end, 0);
       const auto between = [&](int first, int end) {
         return before(end - begin) & ~before(first - begin);
       };

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "wootz/kernels/conv/params.h"
-#include "wootz/kernels/fusion.cuh"
+#include "wootz/kernels/loops/fusion.cuh"
 #include "wootz/ptx/grid.cuh"
 #include "wootz/tile/mma_tile.cuh"
 
@@ -27,7 +27,7 @@ class Depthwise {
   template <class T>
   using Channels = Choose<width == 2, tile::Pair<T>, T>;
   using Step = Choose<(taps > 1), int, int64>;
-  using Sums = float[run_length][width];
+  using Accumulators = float[run_length][width];
 
   /// A thread's share of the problem.
   struct Work {
@@ -63,8 +63,8 @@ class Depthwise {
               static_cast<const Source*>(params.input) + pixel.outer * params.windows.image_stride +
                   channel * params.channel_stride + outer.start(pixel.at[0]) * outer.sample_stride,
               params.weights + filter,
-              output.out.at<Out>(0, 0, filter) + output.pixels.offset(pixel),
-              static_cast<int>(output.pixels.radices.of[2].value - pixel.at[2])};
+              output.out.at<Out>(0, 0, filter) + params.pixels.offset(pixel),
+              static_cast<int>(params.pixels.radices.of[2].value - pixel.at[2])};
     ptx::wait_for_prior_grids();
     if (!has_work) return;
     if constexpr (Fused::has_c) {
@@ -89,8 +89,8 @@ class Depthwise {
     const Source* corner = work.image + (middle.start(pixel.at[1]) + rows.begin * middle.dilation) *
                                             middle.sample_stride;
     const int64 spacing = taps > 1 ? 1 : inner.stride;
-    Sums sums;
-    for_each_sum([&](int i, int j) { sums[i][j] = work.bias[j]; });
+    Accumulators accumulators;
+    for_each_sum([&](int i, int j) { accumulators[i][j] = work.bias[j]; });
 #pragma unroll 1
     for (int tap = 0; tap < (taps > 1 ? 1 : inner.taps); ++tap) {
       const int64 first = inner.start(pixel.at[2]) + tap * inner.dilation;
@@ -105,13 +105,14 @@ class Depthwise {
 #pragma unroll 1
         for (int row = rows.begin; row < rows.end; ++row) {
           const Samples samples = load(from, Step(spacing * inner.sample_stride), inside);
-          add_row(sums, samples, [&](int index) { return load_weight(params, weights, index); });
+          add_row(accumulators, samples,
+                  [&](int index) { return load_weight(params, weights, index); });
           from += middle.dilation * middle.sample_stride;
           weights += inner.taps * params.weight_pitch;
         }
       }
     }
-    store(params, work, work.out, sums);
+    store(params, work, work.out, accumulators);
   }
 
   /// Each step loads the rows of samples that output row `step` is the first to see, and adds them
@@ -123,12 +124,12 @@ class Depthwise {
     Channels<float> filter[Config::rows * taps];
 #pragma unroll
     for (int i = 0; i < Config::rows * taps; ++i) filter[i] = load_weight(params, work.weights, i);
-    Sums open[ages];
+    Accumulators open[ages];
 #pragma unroll
-    for (Sums& sums : open) for_each_sum([&](int i, int j) { sums[i][j] = work.bias[j]; });
+    for (Accumulators& accumulators : open)
+      for_each_sum([&](int i, int j) { accumulators[i][j] = work.bias[j]; });
 
-    const int outputs =
-        min(params.walk, int(params.output.pixels.radices.of[1].value - work.pixel.at[1]));
+    const int outputs = min(params.walk, int(params.pixels.radices.of[1].value - work.pixel.at[1]));
     const auto top = static_cast<int>(middle.start(work.pixel.at[1]));
     const int end = min(top + (outputs - 1) * row_stride + Config::rows, int(middle.samples));
     const int64 first = inner.start(work.pixel.at[2]);
@@ -156,7 +157,7 @@ class Depthwise {
     const auto finish_oldest = [&] {
       if (++step < ages) return;
       store(params, work, to, open[ages - 1]);
-      to += params.output.pixels.strides[2];
+      to += params.pixels.strides[2];
     };
     load_next();
 #pragma unroll 1
@@ -230,22 +231,23 @@ class Depthwise {
   }
 
   template <class Weights>
-  WOOTZ_DEVICE static void add_row(Sums& sums, const Samples& samples, Weights weights) {
+  WOOTZ_DEVICE static void add_row(Accumulators& accumulators, const Samples& samples,
+                                   Weights weights) {
 #pragma unroll
     for (int tap = 0; tap < taps; ++tap) {
       const Channels<float> weight = weights(tap);
       for_each_sum([&](int i, int j) {
-        sums[i][j] = fmaf(channel_of(samples.at[i * Config::stride + tap], j),
-                          channel_of(weight, j), sums[i][j]);
+        accumulators[i][j] = fmaf(channel_of(samples.at[i * Config::stride + tap], j),
+                                  channel_of(weight, j), accumulators[i][j]);
       });
     }
   }
 
   WOOTZ_DEVICE static void store(const Params& params, const Work& work, Out* to,
-                                 const Sums& sums) {
+                                 const Accumulators& accumulators) {
 #pragma unroll
-    for (int i = 0; i < run_length; ++i, to += params.output.pixels.strides[3]) {
-      const auto result = [&](int j) { return Fused::finish(sums[i][j]); };
+    for (int i = 0; i < run_length; ++i, to += params.pixels.strides[3]) {
+      const auto result = [&](int j) { return Fused::finish(accumulators[i][j]); };
       if constexpr (width == 2) {
         const auto pair = tile::Pair<Out>::round(result(0), result(1));
         if (i < work.outputs) *reinterpret_cast<tile::Pair<Out>*>(to) = pair;

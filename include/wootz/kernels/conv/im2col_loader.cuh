@@ -3,7 +3,7 @@
 // The loaders of a convolution on Hopper. A K block is 128 bytes of channels at one tap.
 
 #include "wootz/kernels/conv/params.h"
-#include "wootz/kernels/tma_loader.cuh"
+#include "wootz/kernels/loops/tma_loader.cuh"
 
 namespace wootz::kernels {
 
@@ -14,7 +14,7 @@ class Im2colLoader {
   using Params = MappedImage;
   using Stage = OperandTile;
   static constexpr int threads = 1;
-  static constexpr bool walks_taps = true;
+  static constexpr bool issues_slowly = true;
 
   WOOTZ_DEVICE Im2colLoader(const Params& image, ClusterShape /*cluster*/) : image_(image) {}
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "wootz/kernels/conv/params.h"
-#include "wootz/kernels/split_float.cuh"
+#include "wootz/kernels/loops/split_float.cuh"
 #include "wootz/ptx/grid.cuh"
 
 namespace wootz::kernels {

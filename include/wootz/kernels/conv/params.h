@@ -3,10 +3,29 @@
 // A convolution is a product whose rows are output pixels, and whose K runs over the filter's taps
 // and, within each, the channels. Each group is a matrix of the batch.
 
-#include "wootz/kernels/flat_layout.h"
-#include "wootz/kernels/params.h"
+#include "wootz/kernels/loops/flat_layout.h"
+#include "wootz/kernels/loops/params.h"
 
 namespace wootz::kernels {
+
+struct Digits {
+  uint32 outer;
+  uint32 at[3];
+};
+
+/// Splits a row-major position into its coordinates on three axes and an outer one.
+struct Radices {
+  FastDivisor of[3];
+
+  WOOTZ_HOST_DEVICE constexpr Digits split(uint32 position) const {
+    Digits digits{position, {}};
+    for (int axis = 2; axis >= 0; --axis) {
+      digits.at[axis] = digits.outer;
+      digits.outer = of[axis].divide(digits.at[axis]);
+    }
+    return digits;
+  }
+};
 
 struct TapRange {
   int begin, end;
@@ -45,15 +64,63 @@ struct Windows {
   int64 image_stride;
 };
 
+/// Where the pixels of a convolution's result lie.
+struct PixelLayout {
+  Radices radices;
+  int64 strides[4];
+
+  WOOTZ_HOST_DEVICE constexpr int64 offset(const Digits& pixel) const {
+    return pixel.outer * strides[0] + pixel.at[0] * strides[1] + pixel.at[1] * strides[2] +
+           pixel.at[2] * strides[3];
+  }
+};
+
+/// Cuts a convolution's result into a box of pixels for each tile of rows.
+struct PixelBoxes {
+  Radices grid;    ///< Of a box among the others.
+  Radices within;  ///< Of a row in its box.
+  uint32 images;   ///< Of a box.
+  uint32 batch;
+
+  WOOTZ_HOST_DEVICE constexpr Digits corner(uint32 box) const {
+    Digits pixel = grid.split(box);
+    pixel.outer *= images;
+    for (int i = 0; i < 3; ++i) pixel.at[i] *= within.of[i].value;
+    return pixel;
+  }
+
+  /// Where a row of a box lies in the result, or `no_row`.
+  WOOTZ_HOST_DEVICE constexpr int64 offset(uint32 box, uint32 row, const PixelLayout& out) const {
+    Digits pixel = corner(box);
+    const Digits inner = within.split(row);
+    pixel.outer += inner.outer;
+    bool exists = inner.outer < images && pixel.outer < batch;
+    for (int i = 0; i < 3; ++i) {
+      pixel.at[i] += inner.at[i];
+      exists = exists && pixel.at[i] < out.radices.of[i].value;
+    }
+    return exists ? out.offset(pixel) : no_row;
+  }
+};
+
 /// Walks the groups fastest, since their channels share lines and pages of memory. It has no
 /// clusters: TMA's pace of unfolding is the limit, which sharing the filters does not raise.
 struct ImageScheduler : DenseScheduler {
   FastDivisor groups;
   uint32 group_tiles;
+  uint32 pixels;
+  PixelLayout out;
 
   WOOTZ_HOST_DEVICE constexpr Tile tile(uint32 index) const {
     const uint32 within = groups.divide(index);
     return DenseScheduler::tile(index * group_tiles + within);
+  }
+};
+
+/// For a result whose pixels are unevenly spaced.
+struct ScatteringScheduler : ImageScheduler {
+  WOOTZ_HOST_DEVICE constexpr int64 place_row(uint32 row, int /*tile_rows*/) const {
+    return row < pixels ? out.offset(out.radices.split(row)) : no_row;
   }
 };
 
@@ -91,6 +158,10 @@ struct PatchScheduler : ImageScheduler {
 
   WOOTZ_HOST_DEVICE constexpr PatchTile tile(uint32 index) const {
     return {ImageScheduler::tile(index), &patch};
+  }
+
+  WOOTZ_HOST_DEVICE constexpr int64 place_row(uint32 row, int tile_rows) const {
+    return patch.boxes.offset(row / tile_rows, row % tile_rows, out);
   }
 };
 
@@ -169,6 +240,7 @@ struct DepthwiseParams {
   const float* weights;  ///< A row of `weight_pitch` filters for each tap.
   int64 weight_pitch;
   OutputParams output;
+  PixelLayout pixels;
   FastDivisor lanes;  ///< The threads that share a run.
   FastDivisor multiplier;
   uint32 threads;

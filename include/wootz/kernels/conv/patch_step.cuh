@@ -1,6 +1,7 @@
 #pragma once
 
 #include "wootz/kernels/conv/patch_loader.cuh"
+#include "wootz/kernels/loops/parts.cuh"
 #include "wootz/tile/mma_tile.cuh"
 
 namespace wootz::kernels {
@@ -8,15 +9,12 @@ namespace wootz::kernels {
 /// The K step that unfolds a patch on the way to the registers: each lane names its own address.
 /// Every `GroupColumns` of the tile are a group, with `GroupBytes` of each pixel.
 template <class MMA, int PieceBytes, int GroupColumns, int GroupBytes>
-class PatchStep {
+class PatchStep : public StepDefaults {
   using T = typename MMA::Element;
 
  public:
   using Product = MMA;
-  using Sums = typename MMA::Sums;
-
-  WOOTZ_DEVICE static int a_block(int step) { return step; }
-  WOOTZ_DEVICE static int b_block(int step) { return step; }
+  using Accumulators = typename MMA::Accumulators;
 
   WOOTZ_DEVICE PatchStep(const MMA& mma, const PatchTile& tile) {
     const Patch& patch = *tile.patch;
@@ -29,33 +27,33 @@ class PatchStep {
                                              ptx::lane_index() % 2 * 4);
       ptx::pin_register(windows_[i]);
     }
-    sums_.fill(0.0F);
+    accumulators_.fill(0.0F);
   }
 
   template <class Pieces, class TileB>
-  WOOTZ_DEVICE void multiply(const Pieces& a, const TileB& b, int /*step*/, bool /*first*/,
-                             int depth, int /*columns*/) {
+  WOOTZ_DEVICE void multiply(const Pieces& a, const TileB& b, int /*step*/, int depth,
+                             int /*columns*/) {
 #pragma unroll
     for (int k = 0; k < TileB::depth; k += 16) {
       if (k > 0 && k >= depth) break;
-      tile::MMATile<T, Sums::columns, 16> filters;
+      tile::MMATile<T, Accumulators::columns, 16> filters;
       filters.template load<tile::Side::b>(b, 0, k);
 #pragma unroll
-      for (int first = 0; first < Sums::columns; first += GroupColumns) {
-        auto part = sums_.template part<Sums::rows, GroupColumns>(0, first);
+      for (int first = 0; first < Accumulators::columns; first += GroupColumns) {
+        auto part = accumulators_.template part<Accumulators::rows, GroupColumns>(0, first);
         tile::mma(part, unfold(a, k, first / GroupColumns),
                   filters.template part<GroupColumns, 16>(first, 0));
-        sums_.set_part(0, first, part);
+        accumulators_.set_part(0, first, part);
       }
     }
   }
 
-  WOOTZ_DEVICE Sums& finish() { return sums_; }
+  WOOTZ_DEVICE Accumulators& finish() { return accumulators_; }
 
  private:
   /// Whether a piece is a row of an 8x8 block. If not, each lane loads its own pairs.
   static constexpr bool by_blocks = PieceBytes == 16;
-  static constexpr int lane_rows = Sums::rows / (by_blocks ? 16 : 8);
+  static constexpr int lane_rows = Accumulators::rows / (by_blocks ? 16 : 8);
 
   /// What lies past the filter or the box is read from the pixel of zeros.
   WOOTZ_DEVICE const char* at(int i, uint32 offset) const {
@@ -63,9 +61,10 @@ class PatchStep {
   }
 
   template <class Pieces>
-  WOOTZ_DEVICE tile::MMATile<T, Sums::rows, 16> unfold(const Pieces& a, int k, int group) const {
+  WOOTZ_DEVICE tile::MMATile<T, Accumulators::rows, 16> unfold(const Pieces& a, int k,
+                                                               int group) const {
     const int lane = ptx::lane_index();
-    tile::MMATile<T, Sums::rows, 16> rows;
+    tile::MMATile<T, Accumulators::rows, 16> rows;
     rows.for_each_block([&](int i, int j) {
       if constexpr (by_blocks) {
         if (i % 2 != 0 || j != 0) return;
@@ -83,7 +82,7 @@ class PatchStep {
   // Addresses in shared memory.
   uint32 windows_[lane_rows];
   uint32 zeros_;
-  Sums sums_;
+  Accumulators accumulators_;
 };
 
 }  // namespace wootz::kernels

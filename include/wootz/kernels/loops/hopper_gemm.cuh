@@ -1,0 +1,223 @@
+#pragma once
+
+#include "wootz/kernels/loops/parts.cuh"
+#include "wootz/kernels/loops/tile_queue.cuh"
+#include "wootz/ptx/grid.cuh"
+#include "wootz/ptx/tma.cuh"
+#include "wootz/tile/pipeline.cuh"
+#include "wootz/tile/shared_tile.cuh"
+
+namespace wootz::kernels {
+
+/// The main loop on Hopper: persistent blocks in which one warpgroup feeds a ring of stages by
+/// TMA, and others multiply them by wgmma.
+///
+/// `Config` names the parts (Scheduler, LoaderA, LoaderB, KStep, Epilogue) and the `stages`. With
+/// `pingpong`, two warpgroups take tiles in turn, so that one's epilogue runs beside the other's
+/// products.
+template <HopperParts Config>
+class HopperGemm {
+  using Scheduler = typename Config::Scheduler;
+  using LoaderA = typename Config::LoaderA;
+  using LoaderB = typename Config::LoaderB;
+  using KStep = typename Config::KStep;
+  using MMA = typename KStep::Product;
+  using Epilogue = typename Config::Epilogue;
+  using Addend = typename Epilogue::Addend;
+  using Ring = tile::BarrierRing<Config::stages>;
+
+  /// Whether all threads of the producing warpgroup copy A, beside the one that loads B by TMA.
+  static constexpr bool copies_a = LoaderA::threads > 1;
+  static constexpr int consumers = Config::pingpong ? 2 : 1;
+  static constexpr int consumer_warps = consumers * MMA::warps;
+  // With a second consumer warpgroup, an even share of the registers is too few for large tiles.
+  static constexpr bool moves_registers = consumer_warps >= 8;
+  static constexpr bool has_three = consumer_warps == 12;
+  static_assert(consumer_warps <= 12);
+
+  struct Stage {
+    typename LoaderA::Stage a;
+    typename LoaderB::Stage b;
+  };
+
+  // One thread takes longer to issue a small stage than the stage takes to land. Several delay the
+  // first stage, since their loads mingle.
+  static constexpr bool takes_turns =
+      (sizeof(Stage) < 20'000 || LoaderA::issues_slowly) && !copies_a;
+  static constexpr int producers = !takes_turns ? 1 : Config::stages < 4 ? Config::stages : 4;
+  static constexpr bool has_one_lane = !copies_a && !Scheduler::needs_whole_warp;
+  static constexpr int releasers = KStep::releases_early ? MMA::warps : MMA::warps / 4;
+
+ public:
+  using Params = GemmParams<Scheduler, typename LoaderA::Params, typename LoaderB::Params>;
+  static constexpr int threads = 32 * consumer_warps + 128;
+
+  struct Shared {
+    Stage stages[Config::stages];
+    typename Epilogue::Staging staging[consumer_warps];
+    Ring ring;
+    ptx::Barrier turn[consumers];
+    Choose<Scheduler::is_queued, TileQueue<Config::stages>, FixedTurns> tiles;
+  };
+
+  WOOTZ_DEVICE static void run(const Params& params) {
+    Shared& shared = tile::dynamic_shared<Shared>();
+    const uint32 warp = ptx::warp_index();
+    const uint32 cluster_blocks = params.scheduler.cluster().blocks();
+    if (warp == 0 && ptx::elect_one()) {
+      shared.ring.init(releasers * cluster_blocks, copies_a ? LoaderA::threads + 1 : 1);
+      for (ptx::Barrier& turn : shared.turn) turn.init(MMA::warps);
+      shared.tiles.init();
+      ptx::fence_barrier_init();
+    }
+    __syncthreads();
+    if (cluster_blocks > 1) ptx::sync_cluster();
+
+    if (warp >= consumer_warps) {
+      if constexpr (moves_registers) ptx::shrink_registers<has_three ? 32 : 40>();
+      const uint32 producer = warp - consumer_warps;
+      if (copies_a || (producer < producers && (!has_one_lane || ptx::elect_one())))
+        produce(params, shared, producer);
+    } else {
+      if constexpr (moves_registers) ptx::grow_registers<has_three ? 160 : 232>();
+      consume(params, shared, warp);
+    }
+  }
+
+ private:
+  WOOTZ_DEVICE static void produce(const Params& params, Shared& shared, uint32 producer) {
+    const auto& scheduler = params.scheduler;
+    LoaderA a(params.a, scheduler.cluster());
+    LoaderB b(params.b, scheduler.cluster());
+    typename Ring::Position position{producer % producers};
+    int step = producer % producers;
+    const auto wait_for_operands = [&] {
+      a.prefetch_map();
+      b.prefetch_map();
+      ptx::wait_for_prior_grids();
+    };
+    if constexpr (Scheduler::reads_tables) wait_for_operands();
+    const uint32 count = scheduler.tile_count();
+    for (uint32 index = blockIdx.x, round = 0; index < count;
+         index = producer == 0 ? shared.tiles.claim(scheduler, index, round++)
+                               : shared.tiles.follow(index, round++)) {
+      auto tile = scheduler.tile(index);
+      if (Scheduler::reads_tables && tile.steps == 0) continue;
+      a.start(tile);
+      b.start(tile);
+      if (!Scheduler::reads_tables && index == blockIdx.x) wait_for_operands();
+#pragma unroll 1
+      for (; step < tile.steps; step += position.template advance_among<producers>()) {
+        Stage& stage = shared.stages[position.stage];
+        const auto k = tile.k_step(step);
+        const auto a_block = KStep::a_block(k);
+        const auto b_block = KStep::b_block(k);
+        ptx::Barrier& landed = shared.ring.full[position.stage];
+        shared.ring.wait_empty(position);
+        if (has_one_lane || ((!copies_a || producer == 0) && ptx::elect_one())) {
+          landed.arrive_expecting(a.bytes(a_block) + b.bytes(b_block));
+          if constexpr (!copies_a) a.load(stage.a, a_block, landed);
+          b.load(stage.b, b_block, landed);
+        }
+        if constexpr (copies_a) a.load(stage.a, a_block, landed);
+      }
+      step -= tile.steps;
+      if constexpr (Addend::stages > 0) {
+        for (; step < Addend::stages; step += position.template advance_among<producers>()) {
+          Addend::load(params.epilogue, tile, step, &shared.stages[position.stage],
+                       shared.ring.acquire(position, Addend::bytes(step)));
+        }
+        step -= Addend::stages;
+      }
+    }
+    if (copies_a || scheduler.cluster().blocks() > 1) {
+      shared.ring.template wait_all_released<producers>(position);
+    }
+  }
+
+  WOOTZ_DEVICE static void consume(const Params& params, Shared& shared, uint32 warp) {
+    const auto& scheduler = params.scheduler;
+    const uint32 consumer = warp / MMA::warps;
+    const MMA mma(warp % MMA::warps);
+    Epilogue epilogue(params.epilogue, scheduler, mma, shared.staging[warp]);
+    // In each warpgroup, the first lane of warp `w` tells block `w` of the cluster.
+    const bool releases = ptx::lane_index() == 0 &&
+                          (KStep::releases_early || warp % 4 < scheduler.cluster().blocks());
+    const auto release = [&](uint32 stage) {
+      if constexpr (KStep::releases_early) __syncwarp();
+      if (releases)
+        Scheduler::is_queued ? shared.ring.release(stage) : shared.ring.release(stage, warp % 4);
+    };
+    ptx::wait_for_prior_grids();
+
+    typename Ring::Position position;
+    uint32 round = 0;
+    const uint32 count = scheduler.tile_count();
+    for (uint32 index = blockIdx.x; index < count; index = shared.tiles.follow(index, round++)) {
+      auto tile = scheduler.tile(index);
+      if constexpr (Scheduler::reads_tables) {
+        tile.steps = __shfl_sync(~0U, tile.steps, 0);  // Shows the compiler that the warp agrees.
+        if (tile.steps == 0) {
+          --round;
+          continue;
+        }
+      }
+      if (round % consumers != consumer % consumers) {
+        position.skip(tile.steps + Addend::stages);
+        continue;
+      }
+      if constexpr (copies_a && MMA::warps > 4) {
+        // A warpgroup with only padding leaves the tensor cores to the other one.
+        if (__shfl_sync(~0U, tile.used_rows, 0) <= mma.group_row()) {
+#pragma unroll 1
+          for (int step = 0; step < tile.steps; ++step, position.advance()) {
+            if (warp % 4 != 0) continue;
+            shared.ring.wait_full(position);
+            release(position.stage);
+          }
+          ptx::sync_warpgroup(warp / 4);
+          continue;
+        }
+      }
+      epilogue.start(tile);
+      KStep k_step(mma, tile);
+      if (Config::pingpong && round > 0) shared.turn[consumer].wait((round - 1) / 2 % 2);
+
+      uint32 previous = 0;
+#pragma unroll 1
+      for (int step = 0; step < tile.steps; ++step, position.advance()) {
+        const Stage& stage = shared.stages[position.stage];
+        k_step.prepare();
+        if (KStep::releases_early && step > 0) release(previous);
+        shared.ring.wait_full(position);
+        // cp.async writes as ordinary stores do, and wgmma reads as TMA does.
+        if constexpr (copies_a) ptx::fence_for_async_reads();
+        k_step.multiply(stage.a, stage.b, step, LoaderB::Stage::depth, LoaderB::Stage::extent);
+        if (!KStep::releases_early && step > 0) release(previous);
+        previous = position.stage;
+        epilogue.overlap(step + 1 == tile.steps);
+      }
+      auto addend_position = position;
+#pragma unroll
+      for (int part = 0; part < Addend::stages; ++part, position.advance()) {
+        shared.ring.wait_full(position);
+        epilogue.addend.landed(part, &shared.stages[position.stage]);
+      }
+      if (Config::pingpong && ptx::lane_index() == 0)
+        shared.turn[(consumer + 1) % consumers].arrive();
+
+      auto& accumulators = k_step.finish();
+      release(previous);
+      epilogue.add(accumulators);
+      if constexpr (Addend::stages > 0) ptx::sync_warpgroup(warp / 4);
+#pragma unroll
+      for (int part = 0; part < Addend::stages; ++part, addend_position.advance()) {
+        release(addend_position.stage);
+      }
+      epilogue.store(tile, accumulators);
+    }
+    epilogue.close();
+  }
+};
+
+}  // namespace wootz::kernels

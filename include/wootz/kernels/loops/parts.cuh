@@ -1,0 +1,101 @@
+#pragma once
+
+// What the two main loops ask of their parts.
+
+#include "wootz/kernels/loops/params.h"
+#include "wootz/ptx/barrier.cuh"
+
+namespace wootz::kernels {
+
+/// Yields the tiles. It is a kernel parameter, so the host fills it in.
+template <class S>
+concept TileScheduler = requires(const S scheduler, uint32 index) {
+  uint32{scheduler.tile_count()};
+  static_cast<const Tile&>(scheduler.tile(index));
+  ClusterShape{scheduler.cluster()};
+  // It reads what an earlier kernel wrote. Its tiles may have no steps, and are then skipped.
+  bool{S::reads_tables};
+  // Its tiles differ in length, so Hopper's blocks claim them from its `claimed_tiles`.
+  bool{S::is_queued};
+  bool{S::needs_whole_warp};  // To make a tile and to find its steps.
+};
+
+/// Fills one operand's share of a stage of Hopper's loop, for one tile after another.
+template <class L>
+concept HopperLoader = requires(L loader, typename L::Params params, typename L::Stage stage,
+                                Tile tile, ptx::Barrier landed) {
+  L(params, ClusterShape{});
+  loader.prefetch_map();
+  loader.start(tile);
+  uint32{loader.bytes(/*k_block=*/{})};  // That TMA reports to `landed`.
+  loader.load(stage, /*k_block=*/{}, landed);
+  int{L::threads};         // 1 for TMA. For A, 128 may copy by cp.async, and each then arrives.
+  bool{L::issues_slowly};  // Then several warps take turns.
+};
+
+/// Starts the copies of one operand's share of a stage of the portable loop, for one tile. If the
+/// loop interleaves, it also has `whole_blocks()`, which `load_whole` copies without checks.
+template <class L, class SchedulerTile>
+concept PortableLoader = requires(const L loader, typename L::Params params, SchedulerTile tile,
+                                  typename L::Stage stage, typename L::Overhang overhang) {
+  L(params, tile);
+  loader.load(stage, overhang, 0);
+  loader.landed(stage, overhang);
+};
+
+/// Multiplies landed stages into the accumulators of one tile. StepDefaults has the usual answers.
+/// If the portable loop interleaves, it also has `multiply_around`.
+template <class K, class SchedulerTile, class A, class B>
+concept MultiplyingStep = requires(K step, typename K::Product mma, SchedulerTile tile,
+                                   const typename A::Stage a, const typename B::Stage b) {
+  K(mma, tile);
+  K::a_block(tile.k_step(0));  // What the loaders get.
+  K::b_block(tile.k_step(0));
+  step.prepare();  // While the stage lands.
+  step.multiply(a, b, /*step=*/0, /*valid depth=*/0, /*valid columns=*/0);
+  step.finish();  // Returns the accumulators.
+  // Each warp is done with a stage after the next `prepare`. Otherwise each warpgroup is, after the
+  // next `multiply`.
+  bool{K::releases_early};
+};
+
+/// Turns one warp's accumulators into stored values, for one tile after another.
+template <class E, class S, class K>
+concept TileEpilogue = requires(E epilogue, EpilogueParams params, S scheduler, Tile tile, K step,
+                                typename K::Product mma, typename E::Staging staging) {
+  E(params, scheduler, mma, staging);
+  epilogue.start(tile);
+  epilogue.overlap(/*last_step=*/true);  // In each K step on Hopper.
+  epilogue.add(step.finish());           // While the ring still holds the tile's stages.
+  epilogue.store(tile, step.finish());
+  epilogue.close();
+  int{E::Addend::stages};  // See AddendDefaults.
+};
+
+template <class T>
+WOOTZ_DEVICE T&& any_of_type();
+
+template <class S>
+using TileOf = decltype(any_of_type<S>().tile(0));
+
+template <class Config, class S = typename Config::Scheduler, class A = typename Config::LoaderA,
+          class B = typename Config::LoaderB, class K = typename Config::KStep,
+          class E = typename Config::Epilogue>
+concept HopperParts = TileScheduler<S> && HopperLoader<A> && HopperLoader<B> &&
+    MultiplyingStep<K, TileOf<S>, A, B> && TileEpilogue<E, S, K>;
+
+template <class Config, class S = typename Config::Scheduler, class A = typename Config::LoaderA,
+          class B = typename Config::LoaderB, class K = typename Config::KStep,
+          class E = typename Config::Epilogue>
+concept PortableParts = TileScheduler<S> && PortableLoader<A, TileOf<S>> &&
+    PortableLoader<B, TileOf<S>> && MultiplyingStep<K, TileOf<S>, A, B> && TileEpilogue<E, S, K>;
+
+struct StepDefaults {
+  static constexpr bool releases_early = false;
+
+  WOOTZ_DEVICE static int a_block(int step) { return step; }
+  WOOTZ_DEVICE static int b_block(int step) { return step; }
+  WOOTZ_DEVICE void prepare() {}
+};
+
+}  // namespace wootz::kernels

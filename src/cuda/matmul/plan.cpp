@@ -1,0 +1,151 @@
+#include "cuda/matmul/plan.h"
+
+#include <limits>
+
+#include "wootz/kernels/matmul/params.h"
+
+namespace wootz::detail::cuda {
+namespace {
+
+void fit_outer(GemmSetup& setup) {
+  using namespace kernels;
+  const TileShape& tile = setup.plan.tile;
+  const int depth =
+      static_cast<int>(std::min<std::int64_t>(setup.problem.k, outer_stages * outer_depth));
+  setup.stages = outer_stages;
+  setup.block = {outer_threads, 4 * outer_pitch(tile.rows, tile.columns) * depth,
+                 (tile.accumulators_per_thread() > 32 ? 4 : 6) - int{setup.problem.has_c()}, 16};
+  // It streams, and so does best with neighbours along a row.
+  setup.work.across = true;
+  setup.work.band = std::numeric_limits<int>::max();
+}
+
+class MatmulCandidates {
+ public:
+  MatmulCandidates(const GemmProblem& problem, const GpuProperties& gpu,
+                   std::optional<SumOrder> pinned)
+      : gpu_(gpu), pinned_(pinned) {
+    for (const bool transposed : {false, true}) {
+      MatmulPlan plan{{.transposed = transposed}};
+      const GemmProblem turned = oriented(problem, plan);
+      const bool stores_rows = transposed == has_adjacent_rows(problem);
+      if (stores_rows && !pinned) add_dots(turned, plan);
+      if (stores_rows && !pinned) add_outer(turned, plan);
+      if (problem.k == 0 || problem.k >= depth_limit) continue;
+      for (const Arithmetic arithmetic :
+           arithmetics_for(problem.a.dtype, problem.b.dtype, problem.precision)) {
+        for (const Loop loop : {Loop::portable, Loop::hopper}) {
+          plan.loop = loop;
+          plan.arithmetic = arithmetic;
+          add_tiles(turned, plan, stores_rows);
+        }
+      }
+    }
+  }
+
+  std::vector<MatmulPlan> plans;
+
+ private:
+  void add_dots(const GemmProblem& problem, MatmulPlan plan) {
+    for (int k_bits = 0; 1 << k_bits <= kernels::dot_threads; ++k_bits) {
+      const std::int64_t blocks = dot_blocks(problem, {k_bits});
+      if (k_bits > 0 && (1 << k_bits > problem.k || blocks > grid_limit)) break;
+      for (const bool along_lanes : {true, false}) {
+        if (!along_lanes && (k_bits == 0 || k_bits > 5)) continue;
+        plan.dots = {k_bits, along_lanes};
+        // Splitting pays only once a block has run out of threads for K.
+        const bool splits = k_bits == (along_lanes ? 8 : 3);
+        add_splits(plan, split_counts(blocks, splits ? problem.k >> k_bits >> 3 : 0, 8, gpu_));
+      }
+    }
+  }
+
+  void add_outer(const GemmProblem& problem, MatmulPlan plan) {
+    using namespace kernels;
+    if (problem.a.dtype != DType::float32 || problem.b.dtype != DType::float32) return;
+    if (problem.k == 0 || problem.k > 128 || problem.epilogue != nullptr) return;
+    // The narrow shape writes short rows better, and the square one reads less of each stage.
+    for (const auto& [rows, columns] : {std::pair{16, 2}, {8, 8}}) {
+      plan.thread_columns = columns;
+      for (int lanes = columns; lanes <= outer_threads; lanes *= 2) {
+        plan.tile = {.rows = outer_threads / lanes * rows,
+                     .columns = lanes * columns,
+                     .warp_rows = outer_threads / 32,
+                     .depth_bytes = 4 * outer_depth};
+        // Few lanes write short runs, so they must span the whole row.
+        if (lanes < 8 && plan.tile.columns < problem.n) continue;
+        GemmSetup setup(problem, GemmStacks(problem), plan, gpu_);
+        fit_outer(setup);
+        const bool four_fit = setup.block.shared_bytes <= 55 << 10;
+        if (four_fit && setup.work.tiles() <= grid_limit) plans.push_back(plan);
+      }
+    }
+  }
+
+  void add_tiles(const GemmProblem& problem, MatmulPlan plan, bool stores_rows) {
+    const GemmStacks stacks(problem);
+    for (const TileShape& tile : tiles_of(plan.loop)) {
+      plan.tile = tile;
+      if (!suits(plan, problem, gpu_) || !keeps_order(plan)) continue;
+      // Storing columns is slow, and pays only where it lets few rows be the tile's flexible side.
+      if (!stores_rows && (problem.n > 2 * tile.columns || problem.n >= problem.m)) continue;
+      for (const bool repack : {false, true}) {
+        if (choose_repacking(plan, stacks, repack)) add_grids(problem, stacks, plan);
+      }
+    }
+  }
+
+  /// float32 is added by K blocks, and its methods treat the two operands differently.
+  bool keeps_order(const GemmPlan& plan) const {
+    return !pinned_ || (plan.loop == pinned_->loop && plan.arithmetic == pinned_->arithmetic &&
+                        plan.tile.depth_bytes == 128 &&
+                        (plan.arithmetic == Arithmetic::half || !plan.transposed));
+  }
+
+  void add_grids(const GemmProblem& problem, const GemmStacks& stacks, MatmulPlan plan) {
+    const GemmSetup setup(problem, stacks, plan, gpu_);
+    if (!setup.fits() || !setup.reads_operands()) return;
+    for (const kernels::ClusterShape cluster : cluster_shapes) {
+      kernels::DenseWork work = setup.work;
+      work.cluster = plan.cluster = cluster;
+      work.splits = pinned_ ? pinned_->splits : 1;
+      if (!fills_cluster(plan, problem) || work.tiles() > grid_limit || work.splits > work.k_steps)
+        continue;
+      add_splits(plan, pinned_ ? std::vector{work.splits}
+                               : split_counts(work.tiles(), work.k_steps,
+                                              plan.loop == Loop::hopper ? 1 : 4, gpu_));
+    }
+  }
+
+  void add_splits(MatmulPlan plan, const std::vector<int>& counts) {
+    for (const int count : counts) {
+      plan.splits = count;
+      plans.push_back(plan);
+    }
+  }
+
+  const GpuProperties& gpu_;
+  std::optional<SumOrder> pinned_;
+};
+
+}  // namespace
+
+std::string to_string(const MatmulPlan& plan) {
+  if (plan.tile.rows > 0) return to_string(plan, "outer");
+  const auto [k_bits, along_lanes] = plan.dots;
+  return to_string(plan, join(along_lanes ? "dots lanes=" : "dots groups=", 1 << k_bits).c_str());
+}
+
+GemmSetup setup_of(const GemmProblem& problem, const MatmulPlan& plan, const GpuProperties& gpu) {
+  const GemmProblem turned = oriented(problem, plan);
+  GemmSetup setup(turned, GemmStacks(turned), plan, gpu);
+  if (plan.thread_columns > 0) fit_outer(setup);
+  return setup;
+}
+
+std::vector<MatmulPlan> candidate_plans(const GemmProblem& problem, const GpuProperties& gpu,
+                                        std::optional<SumOrder> pinned) {
+  return MatmulCandidates(problem, gpu, pinned).plans;
+}
+
+}  // namespace wootz::detail::cuda

@@ -1,0 +1,23 @@
+#pragma once
+
+// Each queues its problem on the context's stream. Only a variant's first use compiles or waits.
+
+#include <span>
+
+#include "ops/attention_problem.h"
+#include "ops/conv_problem.h"
+#include "ops/gather_problem.h"
+#include "ops/masked_problem.h"
+#include "wootz/context.h"
+
+namespace wootz::detail::cuda {
+
+void gemm(const GemmProblem& problem, const Context& context);
+void gather_mm(const GatherProblem& problem, const Context& context);
+void segmented_mm(const SegmentedProblem& problem, const Context& context);
+void block_masked_mm(const MaskedProblem& problem, const Context& context);
+void convolve(std::span<const ConvProblem> phases, const Context& context);
+void attention(const AttentionProblem& problem, const Context& context);
+void merge_attention(const MergeProblem& problem, const Context& context);
+
+}  // namespace wootz::detail::cuda

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <forward_list>
+
+#include "cuda/planning/kernel_text.h"
+#include "cuda/runtime/scratch.h"
+
+namespace wootz::detail::cuda {
+
+/// The launches of one call, and their scratch memory. `describe` is a function that returns a
+/// launch's KernelText, and is called only if the kernels are not `loaded` yet.
+class Queue {
+ public:
+  Queue(Device device, const GpuProperties& gpu, const Context& context,
+        const Kernel* loaded = nullptr)
+      : gpu(gpu), device(device), context(context), loaded_(loaded) {}
+
+  Kernel next_kernel(const auto& describe, const Block& block) {
+    return loaded_ != nullptr ? *loaded_++ : Kernel::load(device.index, describe().source(block));
+  }
+
+  LaunchShape shape(const Block& block, std::int64_t blocks, unsigned cluster_blocks = 1) const {
+    return {static_cast<unsigned>(blocks), static_cast<unsigned>(block.threads), cluster_blocks,
+            static_cast<unsigned>(block.shared_bytes), /*overlaps_prior=*/gpu.hopper};
+  }
+
+  void launch(const auto& describe, const Block& block, std::int64_t blocks, const auto& params) {
+    next_kernel(describe, block).launch(shape(block, blocks), context.stream, &params);
+  }
+
+  /// Null for zero bytes. It lasts as long as this does.
+  std::byte* scratch(std::size_t bytes) {
+    return bytes == 0 ? nullptr : scratch_.emplace_front(bytes, device, context).data();
+  }
+
+  const GpuProperties& gpu;
+  const Device device;
+  const Context& context;
+
+ private:
+  const Kernel* loaded_;
+  std::forward_list<Scratch> scratch_;
+};
+
+}  // namespace wootz::detail::cuda
