@@ -12,14 +12,6 @@ void define(nb::module_& module, const char* name, Result (*function)(Arguments.
   module.def(name, function, (static_cast<void>(sizeof(Arguments)), nb::arg().none())...);
 }
 
-/// The same, where the last argument is a user's function and may be omitted.
-template <class Result, class First, class... Arguments>
-void define_with_function(nb::module_& module, const char* name,
-                          Result (*function)(First, Arguments...)) {
-  module.def(name, function, (static_cast<void>(sizeof(Arguments)), nb::arg().none())...,
-             nb::arg().none() = nb::none());
-}
-
 /// A function of a module that `import wootz` has loaded. Importing again takes microseconds.
 inline nb::object package_function(const char* module, const char* name) {
   return nb::handle(PyImport_GetModuleDict())[module].attr(name);
@@ -27,14 +19,10 @@ inline nb::object package_function(const char* module, const char* name) {
 
 // Each adds its part to the module `wootz._core`.
 void bind_aten(nb::module_& module);
-void bind_attention(nb::module_& module);
-void bind_block_masked_mm(nb::module_& module);
-void bind_conv(nb::module_& module);
 void bind_device_code(nb::module_& module);
-void bind_gather_mm(nb::module_& module);
 void bind_info(nb::module_& module);
 void bind_kernel_cache(nb::module_& module);
-void bind_matmul(nb::module_& module);
 void bind_memory(nb::module_& module);
+void bind_operators(nb::module_& module);
 
 }  // namespace wootz::python

@@ -17,7 +17,7 @@ constexpr Stream per_thread_stream = 2;
 }  // namespace
 
 Call::Call(const char* op, nb::handle stream)
-    : op_(op), requested_stream_(parse_stream(op, stream)) {
+    : op_(op), requested_stream_(parse_stream({{op, "stream"}, stream})) {
   operands_.reserve(4);
 }
 
@@ -34,13 +34,8 @@ ConstView Call::input(const char* name, nb::handle array) {
   return operand.memory.view;
 }
 
-std::optional<ConstView> Call::optional_input(const char* name, nb::handle array) {
-  if (array.is_none()) return std::nullopt;
-  return input(name, array);
-}
-
 View Call::output(const Dims& shape, DType dtype, nb::handle out, nb::handle out_dtype) {
-  const std::optional<DType> chosen = parse_out_dtype(op_, out_dtype);
+  const std::optional<DType> chosen = parse_out_dtype({{op_, "out_dtype"}, out_dtype});
   if (!out.is_none()) return given_output(out, chosen);
   check_carries_gradients(*first().library, out);
   return add(Role::new_output, "the result", empty(shape, chosen.value_or(dtype))).memory.view;

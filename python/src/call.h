@@ -18,9 +18,6 @@ class Call final : private ScratchAllocator {
   /// The first input decides the library, the device and the stream.
   ConstView input(const char* name, nb::handle array);
 
-  /// Empty for None.
-  std::optional<ConstView> optional_input(const char* name, nb::handle array);
-
   /// `out`, or a new array if that is None. Its type is `dtype` unless the caller chose another.
   View output(const Dims& shape, DType dtype, nb::handle out, nb::handle out_dtype);
 

@@ -20,7 +20,7 @@ bool is_a(const char* type, nb::handle value) {
 
 /// Empty for anything else.
 std::optional<DeviceValue> as_number(Name name, nb::handle value) {
-  if (nb::isinstance<nb::float_>(value)) return parse_number(name, value);
+  if (nb::isinstance<nb::float_>(value)) return parse_number({name, value});
   if (!nb::isinstance<nb::int_>(value)) return std::nullopt;
   std::int64_t number = 0;
   if (!nb::try_cast(value, number)) throw ValueError(name.text() + " does not fit in 64 bits");
@@ -33,7 +33,7 @@ class KernelArguments {
   KernelArguments(const char* op, nb::handle inputs, nb::handle outputs, nb::handle stream)
       : call(op, stream) {
     for (const nb::handle input : inputs) add(op, input, false);
-    for (const nb::handle output : parse_arrays({op, "outputs"}, outputs)) add(op, output, true);
+    for (const nb::handle output : parse_arrays({{op, "outputs"}, outputs})) add(op, output, true);
   }
 
   Call call;
@@ -53,7 +53,7 @@ class KernelArguments {
                                            view.strides, view.device};
     if (in_boxes) {
       values.emplace_back(
-          Boxes{writable, parse_per_axis({op, "a box's shape"}, value.attr("shape"))});
+          Boxes{writable, parse_per_axis({{op, "a box's shape"}, value.attr("shape")})});
     } else {
       values.push_back(is_output ? DeviceValue(writable) : DeviceValue(view));
     }
@@ -65,17 +65,17 @@ class KernelArguments {
 DeviceKernel parse_kernel(const char* op, nb::handle kernel) {
   return {nb::cast<std::string>(kernel.attr("_source")),
           nb::cast<std::string>(kernel.attr("_name")),
-          parse_integer({op, "threads"}, kernel.attr("_threads"))};
+          parse_integer({{op, "threads"}, kernel.attr("_threads")})};
 }
 
 void launch_kernel(nb::handle kernel, nb::handle inputs, nb::handle outputs, nb::handle blocks,
                    nb::handle shared_bytes, nb::handle cluster_blocks, nb::handle stream) {
   const char* op = "launch";
   const DeviceKernel parsed = parse_kernel(op, kernel);
-  const LaunchOptions options{parse_integer({op, "blocks"}, blocks),
-                              parse_integer({op, "shared_bytes"}, shared_bytes),
-                              parse_integer({op, "cluster_blocks"}, cluster_blocks)};
-  if (parse_arrays({op, "outputs"}, outputs).empty()) {
+  const LaunchOptions options{parse_integer({{op, "blocks"}, blocks}),
+                              parse_integer({{op, "shared_bytes"}, shared_bytes}),
+                              parse_integer({{op, "cluster_blocks"}, cluster_blocks})};
+  if (parse_arrays({{op, "outputs"}, outputs}).empty()) {
     throw ValueError("launch: outputs is empty; list the arrays that the kernel writes");
   }
   KernelArguments arguments(op, inputs, outputs, stream);
@@ -93,7 +93,8 @@ std::string compile_kernel(nb::handle kernel, nb::handle inputs, nb::handle outp
 
 }  // namespace
 
-const DeviceFunction* FunctionArgument::parse(Call& call, Name name, nb::handle function) {
+const DeviceFunction* FunctionArgument::parse(Call& call, Given given) {
+  const auto [name, function] = given;
   if (function.is_none()) return nullptr;
   if (!is_a("DeviceFunction", function)) {
     throw TypeError(name.text() + " is " + shown(function) + "; pass a wootz.DeviceFunction");

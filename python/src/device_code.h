@@ -1,6 +1,7 @@
 #pragma once
 
 #include "call.h"
+#include "options.h"
 #include "wootz/device_code.h"
 
 namespace wootz::python {
@@ -10,7 +11,7 @@ namespace wootz::python {
 class FunctionArgument {
  public:
   /// Null for None.
-  const DeviceFunction* parse(Call& call, Name name, nb::handle function);
+  const DeviceFunction* parse(Call& call, Given given);
 
  private:
   DeviceFunction function_;

@@ -23,13 +23,9 @@ NB_MODULE(_core, module) {
   nanobind::register_exception_translator(translate_error);
   module.attr("__version__") = WOOTZ_VERSION;
   wootz::python::bind_aten(module);
-  wootz::python::bind_attention(module);
-  wootz::python::bind_block_masked_mm(module);
-  wootz::python::bind_conv(module);
   wootz::python::bind_device_code(module);
-  wootz::python::bind_gather_mm(module);
   wootz::python::bind_info(module);
   wootz::python::bind_kernel_cache(module);
-  wootz::python::bind_matmul(module);
   wootz::python::bind_memory(module);
+  wootz::python::bind_operators(module);
 }

@@ -9,8 +9,8 @@ namespace wootz::python {
 namespace {
 
 template <class Kind>
-[[noreturn]] void refuse(Name name, nb::handle value, const char* advice) {
-  throw Kind(name.text() + " is " + shown(value) + "; " + advice);
+[[noreturn]] void refuse(Given given, const char* advice) {
+  throw Kind(given.name.text() + " is " + shown(given.value) + "; " + advice);
 }
 
 /// Empty for what is not a string of valid Unicode.
@@ -30,121 +30,123 @@ bool is_list_or_tuple(nb::handle value) {
 
 }  // namespace
 
-bool parse_flag(Name name, nb::handle value) {
-  if (!nb::isinstance<nb::bool_>(value)) refuse<TypeError>(name, value, "pass True or False");
-  return nb::cast<bool>(value);
+bool parse_flag(Given given) {
+  if (!nb::isinstance<nb::bool_>(given.value)) refuse<TypeError>(given, "pass True or False");
+  return nb::cast<bool>(given.value);
 }
 
-int parse_integer(Name name, nb::handle value) {
-  if (!is_integer(value)) refuse<TypeError>(name, value, "pass a Python int");
+int parse_integer(Given given) {
+  if (!is_integer(given.value)) refuse<TypeError>(given, "pass a Python int");
   int number = 0;
-  if (!nb::try_cast(value, number)) refuse<ValueError>(name, value, "it must fit in 32 bits");
+  if (!nb::try_cast(given.value, number)) refuse<ValueError>(given, "it must fit in 32 bits");
   return number;
 }
 
-float parse_number(Name name, nb::handle value) {
+float parse_number(Given given) {
   // Arrays convert to float too, but that would wait for the GPU and drop their gradient.
-  const bool is_real = nb::isinstance<nb::float_>(value) || nb::isinstance<nb::int_>(value) ||
-                       nb::isinstance(value, nb::module_::import_("numbers").attr("Real"));
+  const bool is_real = nb::isinstance<nb::float_>(given.value) ||
+                       nb::isinstance<nb::int_>(given.value) ||
+                       nb::isinstance(given.value, nb::module_::import_("numbers").attr("Real"));
   double number = 0;
-  if (!is_real || !nb::try_cast(value, number)) {
-    refuse<TypeError>(name, value, "pass a Python float");
+  if (!is_real || !nb::try_cast(given.value, number)) {
+    refuse<TypeError>(given, "pass a Python float");
   }
   return static_cast<float>(number);
 }
 
-Activation parse_activation(const char* op, nb::handle value) {
-  if (value.is_none()) return Activation::none;
-  const std::string_view text = text_of(value);
+Activation parse_activation(Given given) {
+  if (given.value.is_none()) return Activation::none;
+  const std::string_view text = text_of(given.value);
   if (text == "relu") return Activation::relu;
   if (text == "gelu") return Activation::gelu;
   if (text == "gelu_tanh") return Activation::gelu_tanh;
   if (text == "silu") return Activation::silu;
-  refuse<ValueError>({op, "activation"}, value, "use None, 'relu', 'gelu', 'gelu_tanh' or 'silu'");
+  refuse<ValueError>(given, "use None, 'relu', 'gelu', 'gelu_tanh' or 'silu'");
 }
 
-Precision parse_precision(const char* op, nb::handle value) {
-  const std::string_view text = text_of(value);
+Precision parse_precision(Given given) {
+  const std::string_view text = text_of(given.value);
   if (text == "float32") return Precision::float32;
   if (text == "tf32") return Precision::tf32;
-  refuse<ValueError>({op, "precision"}, value, "use 'float32' or 'tf32'");
+  refuse<ValueError>(given, "use 'float32' or 'tf32'");
 }
 
-AttentionWindow parse_window(const char* op, nb::handle value) {
-  if (value.is_none()) return {};
-  const Name name{op, "window"};
+AttentionWindow parse_window(Given given) {
+  if (given.value.is_none()) return {};
   const char* advice = "pass (left, right), each a Python int or None";
-  if (!is_list_or_tuple(value) || nb::len(value) != 2) refuse<TypeError>(name, value, advice);
+  if (!is_list_or_tuple(given.value) || nb::len(given.value) != 2) refuse<TypeError>(given, advice);
   const auto parse_side = [&](const nb::object& side) -> std::optional<std::int64_t> {
     if (side.is_none()) return std::nullopt;
-    if (!is_integer(side)) refuse<TypeError>(name, value, advice);
+    if (!is_integer(side)) refuse<TypeError>(given, advice);
     std::int64_t number = 0;
-    if (!nb::try_cast(side, number)) refuse<ValueError>(name, value, "a side must fit in 64 bits");
+    if (!nb::try_cast(side, number)) refuse<ValueError>(given, "a side must fit in 64 bits");
     return number;
   };
-  return {parse_side(value[0]), parse_side(value[1])};
+  return {parse_side(given.value[0]), parse_side(given.value[1])};
 }
 
-Dims parse_per_axis(Name name, nb::handle value) {
+Dims parse_per_axis(Given given) {
   const char* advice = "pass a Python int, or a tuple with one for each spatial axis";
   Dims values;
   const auto add = [&](nb::handle item) {
-    if (!is_integer(item)) refuse<TypeError>(name, value, advice);
+    if (!is_integer(item)) refuse<TypeError>(given, advice);
     std::int64_t number = 0;
-    if (!nb::try_cast(item, number)) refuse<ValueError>(name, value, "it must fit in 32 bits");
+    if (!nb::try_cast(item, number)) refuse<ValueError>(given, "it must fit in 32 bits");
     values.push_back(number);
   };
-  if (!is_list_or_tuple(value)) {
-    add(value);
+  if (!is_list_or_tuple(given.value)) {
+    add(given.value);
     return values;
   }
-  const nb::tuple items(value);
-  if (items.empty() || items.size() > 3) refuse<ValueError>(name, value, advice);
+  const nb::tuple items(given.value);
+  if (items.empty() || items.size() > 3) refuse<ValueError>(given, advice);
   for (const nb::handle item : items) add(item);
   return values;
 }
 
-std::pair<Dims, Dims> parse_padding(const char* op, nb::handle value) {
-  if (is_list_or_tuple(value) && nb::len(value) == 2 && is_list_or_tuple(nb::object(value[0]))) {
-    return {parse_per_axis({op, "the low padding"}, nb::object(value[0])),
-            parse_per_axis({op, "the high padding"}, nb::object(value[1]))};
+std::pair<Dims, Dims> parse_padding(Given given) {
+  if (is_list_or_tuple(given.value) && nb::len(given.value) == 2 &&
+      is_list_or_tuple(nb::object(given.value[0]))) {
+    return {parse_per_axis({{given.name.op, "the low padding"}, nb::object(given.value[0])}),
+            parse_per_axis({{given.name.op, "the high padding"}, nb::object(given.value[1])})};
   }
-  const Dims both = parse_per_axis({op, "padding"}, value);
+  const Dims both = parse_per_axis(given);
   return {both, both};
 }
 
-bool parse_causal(const char* op, nb::handle mask) {
-  if (!nb::isinstance<nb::str>(mask)) return false;
-  if (text_of(mask) == "causal") return true;
-  refuse<ValueError>({op, "mask"}, mask, "use None, 'causal' or an array");
+bool parse_causal(Given given) {
+  if (!nb::isinstance<nb::str>(given.value)) return false;
+  if (text_of(given.value) == "causal") return true;
+  refuse<ValueError>(given, "use None, 'causal' or an array");
 }
 
-nb::tuple parse_arrays(Name name, nb::handle value) {
-  if (is_list_or_tuple(value)) return nb::tuple(value);
-  throw TypeError(name.text() + " has type " + nb::inst_name(value).c_str() +
+nb::tuple parse_arrays(Given given) {
+  if (is_list_or_tuple(given.value)) return nb::tuple(given.value);
+  throw TypeError(given.name.text() + " has type " + nb::inst_name(given.value).c_str() +
                   "; pass a list or a tuple of arrays");
 }
 
-std::optional<float> parse_optional_number(Name name, nb::handle value) {
-  if (value.is_none()) return std::nullopt;
-  return parse_number(name, value);
+std::optional<float> parse_optional_number(Given given) {
+  if (given.value.is_none()) return std::nullopt;
+  return parse_number(given);
 }
 
-std::optional<DType> parse_out_dtype(const char* op, nb::handle value) {
-  if (value.is_none()) return std::nullopt;
-  const nb::object name = package_function("wootz._arrays", "dtype_name")(value);
+std::optional<DType> parse_out_dtype(Given given) {
+  if (given.value.is_none()) return std::nullopt;
+  const nb::object name = package_function("wootz._arrays", "dtype_name")(given.value);
   const std::optional<DType> dtype = dtype_named(text_of(name));
   if (!dtype || !detail::is_operand(*dtype)) {
-    refuse<TypeError>({op, "out_dtype"}, value, "use float32, float16 or bfloat16");
+    refuse<TypeError>(given, "use float32, float16 or bfloat16");
   }
   return dtype;
 }
 
-std::optional<Stream> parse_stream(const char* op, nb::handle value) {
-  if (value.is_none()) return std::nullopt;
+std::optional<Stream> parse_stream(Given given) {
+  if (given.value.is_none()) return std::nullopt;
   Stream stream = 0;
-  if (!nb::try_cast(package_function("wootz._arrays.streams", "stream_handle")(value), stream)) {
-    refuse<TypeError>({op, "stream"}, value,
+  if (!nb::try_cast(package_function("wootz._arrays.streams", "stream_handle")(given.value),
+                    stream)) {
+    refuse<TypeError>(given,
                       "pass a CUDA stream of PyTorch or CuPy, an object with __cuda_stream__, or "
                       "a stream's handle as a non-negative integer");
   }

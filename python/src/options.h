@@ -7,24 +7,29 @@
 
 namespace wootz::python {
 
-bool parse_flag(Name name, nb::handle value);
-int parse_integer(Name name, nb::handle value);
-float parse_number(Name name, nb::handle value);
-Activation parse_activation(const char* op, nb::handle value);
-Precision parse_precision(const char* op, nb::handle value);
-AttentionWindow parse_window(const char* op, nb::handle value);
+struct Given {
+  Name name;
+  nb::handle value;
+};
+
+bool parse_flag(Given given);
+int parse_integer(Given given);
+float parse_number(Given given);
+Activation parse_activation(Given given);
+Precision parse_precision(Given given);
+AttentionWindow parse_window(Given given);
 /// An integer, or a list or a tuple of one to three.
-Dims parse_per_axis(Name name, nb::handle value);
+Dims parse_per_axis(Given given);
 /// The lows and the highs, from what `parse_per_axis` takes or a pair of lists or tuples.
-std::pair<Dims, Dims> parse_padding(const char* op, nb::handle value);
+std::pair<Dims, Dims> parse_padding(Given given);
 /// False for a mask that is no string.
-bool parse_causal(const char* op, nb::handle mask);
+bool parse_causal(Given given);
 /// The items of a list or a tuple.
-nb::tuple parse_arrays(Name name, nb::handle value);
+nb::tuple parse_arrays(Given given);
 
 // These are empty for None.
-std::optional<float> parse_optional_number(Name name, nb::handle value);
-std::optional<DType> parse_out_dtype(const char* op, nb::handle value);
-std::optional<Stream> parse_stream(const char* op, nb::handle value);
+std::optional<float> parse_optional_number(Given given);
+std::optional<DType> parse_out_dtype(Given given);
+std::optional<Stream> parse_stream(Given given);
 
 }  // namespace wootz::python

@@ -1,29 +1,29 @@
 """Attention that never stores its score matrix."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
 from typing import Any
 
-from wootz import _core
+from wootz._declaration import AnyArray, Arrays, DType, Mask, Operand, Precision, Window, operator
 from wootz._device_code import DeviceFunction
-from wootz._matmul import Precision
-from wootz._routing import implementation
 
 
+@operator("q")
 def scaled_dot_product_attention(
-    q: Any,
-    k: Any,
-    v: Any,
+    q: Operand,
+    k: Operand,
+    v: Operand,
     *,
     scale: float | None = None,
-    mask: Any = None,
-    sinks: Any = None,
-    window: tuple[int | None, int | None] | None = None,
+    mask: Mask = None,
+    sinks: AnyArray = None,
+    window: Window = None,
     softcap: float | None = None,
-    kv_lengths: Any = None,
-    page_table: Any = None,
+    kv_lengths: AnyArray = None,
+    page_table: AnyArray = None,
     return_lse: bool = False,
-    out: Any = None,
-    out_dtype: object = None,
+    out: object = None,
+    out_dtype: DType = None,
     precision: Precision = "float32",
     stream: object = None,
     score_mod: DeviceFunction | None = None,
@@ -54,19 +54,15 @@ def scaled_dot_product_attention(
         score_mod: CUDA code that gives each score, after `softcap` and before the masks, from its
             `score`, `batch`, `head`, `query`, that query's `position`, and `key`.
     """
-    options = scale, mask, sinks, window, softcap, kv_lengths, page_table, return_lse
-    arguments = q, k, v, *options, out, out_dtype, precision, stream
-    if score_mod is not None:
-        return _core.scaled_dot_product_attention(*arguments, score_mod)
-    return implementation(q).scaled_dot_product_attention(*arguments)
 
 
+@operator("outputs")
 def merge_attention(
-    outputs: Sequence[Any],
-    lses: Sequence[Any],
+    outputs: Arrays,
+    lses: Arrays,
     *,
-    out: Any = None,
-    out_dtype: object = None,
+    out: object = None,
+    out_dtype: DType = None,
     precision: Precision = "float32",
     stream: object = None,
 ) -> tuple[Any, Any]:
@@ -79,8 +75,3 @@ def merge_attention(
         outputs: A list or tuple of one or more arrays of shape `(B, H, Lq, Dv)`.
         lses: For each of them, the float32 array `(B, H, Lq)` that `return_lse` gave.
     """
-    first = outputs[0] if isinstance(outputs, (list, tuple)) and outputs else None
-    merged: tuple[Any, Any] = implementation(first).merge_attention(
-        outputs, lses, out, out_dtype, precision, stream
-    )
-    return merged

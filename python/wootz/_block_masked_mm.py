@@ -1,21 +1,23 @@
 """Products that skip the blocks which masks drop."""
 
+from __future__ import annotations
+
 from typing import Any
 
-from wootz._matmul import Precision
-from wootz._routing import implementation
+from wootz._declaration import AnyArray, DType, Operand, Precision, operator
 
 
+@operator("a", "b", "mask_out", "mask_lhs", "mask_rhs")
 def block_masked_mm(
-    a: Any,
-    b: Any,
+    a: Operand,
+    b: Operand,
     block_size: int = 64,
-    mask_out: Any = None,
-    mask_lhs: Any = None,
-    mask_rhs: Any = None,
+    mask_out: AnyArray = None,
+    mask_lhs: AnyArray = None,
+    mask_rhs: AnyArray = None,
     *,
-    out: Any = None,
-    out_dtype: object = None,
+    out: object = None,
+    out_dtype: DType = None,
     precision: Precision = "float32",
     stream: object = None,
 ) -> Any:
@@ -35,6 +37,3 @@ def block_masked_mm(
         mask_lhs: Broadcasts to `(..., tm, tk)`.
         mask_rhs: Broadcasts to `(..., tk, tn)`.
     """
-    return implementation(a, b, mask_out, mask_lhs, mask_rhs).block_masked_mm(
-        a, b, block_size, mask_out, mask_lhs, mask_rhs, out, out_dtype, precision, stream
-    )

@@ -1,48 +1,54 @@
 """Convolutions on arrays whose channels come last."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
 from typing import Any
 
-from wootz._matmul import Activation, Precision
-from wootz._routing import implementation
+from wootz._declaration import (
+    Activation,
+    AnyArray,
+    DType,
+    Operand,
+    Padding,
+    PerAxis,
+    Precision,
+    Size,
+    operator,
+)
 
-PerAxis = int | Sequence[int]
 
-
+@operator("input")
 def conv1d(
-    input: Any,
-    weight: Any,
+    input: Operand,
+    weight: Operand,
     stride: PerAxis = 1,
     padding: PerAxis = 0,
     dilation: PerAxis = 1,
-    groups: int = 1,
+    groups: Size = 1,
     *,
-    bias: Any = None,
+    bias: AnyArray = None,
     activation: Activation | None = None,
-    out: Any = None,
-    out_dtype: object = None,
+    out: object = None,
+    out_dtype: DType = None,
     precision: Precision = "float32",
     stream: object = None,
 ) -> Any:
     """`conv2d` along one axis: `input` is `(N, L, C)`, and `weight` `(O, KL, C / groups)`."""
-    geometry = stride, padding, dilation, groups
-    return implementation(input).conv(
-        1, input, weight, *geometry, bias, activation, out, out_dtype, precision, stream
-    )
 
 
+@operator("input")
 def conv2d(
-    input: Any,
-    weight: Any,
+    input: Operand,
+    weight: Operand,
     stride: PerAxis = 1,
     padding: PerAxis = 0,
     dilation: PerAxis = 1,
-    groups: int = 1,
+    groups: Size = 1,
     *,
-    bias: Any = None,
+    bias: AnyArray = None,
     activation: Activation | None = None,
-    out: Any = None,
-    out_dtype: object = None,
+    out: object = None,
+    out_dtype: DType = None,
     precision: Precision = "float32",
     stream: object = None,
 ) -> Any:
@@ -62,70 +68,61 @@ def conv2d(
         bias: `(O,)`, of any of the three types.
         activation: Applied last. "gelu" is the erf form.
     """
-    geometry = stride, padding, dilation, groups
-    return implementation(input).conv(
-        2, input, weight, *geometry, bias, activation, out, out_dtype, precision, stream
-    )
 
 
+@operator("input")
 def conv3d(
-    input: Any,
-    weight: Any,
+    input: Operand,
+    weight: Operand,
     stride: PerAxis = 1,
     padding: PerAxis = 0,
     dilation: PerAxis = 1,
-    groups: int = 1,
+    groups: Size = 1,
     *,
-    bias: Any = None,
+    bias: AnyArray = None,
     activation: Activation | None = None,
-    out: Any = None,
-    out_dtype: object = None,
+    out: object = None,
+    out_dtype: DType = None,
     precision: Precision = "float32",
     stream: object = None,
 ) -> Any:
     """`conv2d` on volumes: `input` is `(N, D, H, W, C)`, `weight` `(O, KD, KH, KW, C / groups)`."""
-    geometry = stride, padding, dilation, groups
-    return implementation(input).conv(
-        3, input, weight, *geometry, bias, activation, out, out_dtype, precision, stream
-    )
 
 
+@operator("input")
 def conv_transpose1d(
-    input: Any,
-    weight: Any,
+    input: Operand,
+    weight: Operand,
     stride: PerAxis = 1,
     padding: PerAxis = 0,
     dilation: PerAxis = 1,
     output_padding: PerAxis = 0,
-    groups: int = 1,
+    groups: Size = 1,
     *,
-    bias: Any = None,
+    bias: AnyArray = None,
     activation: Activation | None = None,
-    out: Any = None,
-    out_dtype: object = None,
+    out: object = None,
+    out_dtype: DType = None,
     precision: Precision = "float32",
     stream: object = None,
 ) -> Any:
     """`conv_transpose2d` along one axis: `input` is `(N, L, C)`."""
-    geometry = stride, padding, dilation, output_padding, groups
-    return implementation(input).conv_transpose(
-        1, input, weight, *geometry, bias, activation, out, out_dtype, precision, stream
-    )
 
 
+@operator("input")
 def conv_transpose2d(
-    input: Any,
-    weight: Any,
+    input: Operand,
+    weight: Operand,
     stride: PerAxis = 1,
     padding: PerAxis = 0,
     dilation: PerAxis = 1,
     output_padding: PerAxis = 0,
-    groups: int = 1,
+    groups: Size = 1,
     *,
-    bias: Any = None,
+    bias: AnyArray = None,
     activation: Activation | None = None,
-    out: Any = None,
-    out_dtype: object = None,
+    out: object = None,
+    out_dtype: DType = None,
     precision: Precision = "float32",
     stream: object = None,
 ) -> Any:
@@ -139,49 +136,43 @@ def conv_transpose2d(
         padding: Outputs that are dropped on both sides.
         output_padding: More outputs at the high end.
     """
-    geometry = stride, padding, dilation, output_padding, groups
-    return implementation(input).conv_transpose(
-        2, input, weight, *geometry, bias, activation, out, out_dtype, precision, stream
-    )
 
 
+@operator("input")
 def conv_transpose3d(
-    input: Any,
-    weight: Any,
+    input: Operand,
+    weight: Operand,
     stride: PerAxis = 1,
     padding: PerAxis = 0,
     dilation: PerAxis = 1,
     output_padding: PerAxis = 0,
-    groups: int = 1,
+    groups: Size = 1,
     *,
-    bias: Any = None,
+    bias: AnyArray = None,
     activation: Activation | None = None,
-    out: Any = None,
-    out_dtype: object = None,
+    out: object = None,
+    out_dtype: DType = None,
     precision: Precision = "float32",
     stream: object = None,
 ) -> Any:
     """`conv_transpose2d` on volumes: `input` is `(N, D, H, W, C)`."""
-    geometry = stride, padding, dilation, output_padding, groups
-    return implementation(input).conv_transpose(
-        3, input, weight, *geometry, bias, activation, out, out_dtype, precision, stream
-    )
 
 
+@operator("input")
 def conv_general(
-    input: Any,
-    weight: Any,
+    input: Operand,
+    weight: Operand,
     stride: PerAxis = 1,
-    padding: PerAxis | tuple[Sequence[int], Sequence[int]] = 0,
+    padding: Padding = 0,
     kernel_dilation: PerAxis = 1,
     input_dilation: PerAxis = 1,
-    groups: int = 1,
+    groups: Size = 1,
     flip: bool = False,
     *,
-    bias: Any = None,
+    bias: AnyArray = None,
     activation: Activation | None = None,
-    out: Any = None,
-    out_dtype: object = None,
+    out: object = None,
+    out_dtype: DType = None,
     precision: Precision = "float32",
     stream: object = None,
 ) -> Any:
@@ -197,7 +188,3 @@ def conv_general(
             no work.
         flip: Reverses the filter along its spatial axes.
     """
-    geometry = stride, padding, kernel_dilation, input_dilation, groups, flip
-    return implementation(input).conv_general(
-        input, weight, *geometry, bias, activation, out, out_dtype, precision, stream
-    )

@@ -1,25 +1,27 @@
 """Products of matrices that indices pick, and of ranges along K."""
 
+from __future__ import annotations
+
 from typing import Any
 
-from wootz._matmul import Activation, Precision
-from wootz._routing import implementation
+from wootz._declaration import Activation, AnyArray, DType, Operand, Precision, operator
 
 
+@operator("a", "b", "c")
 def gather_mm(
-    a: Any,
-    b: Any,
-    lhs_indices: Any = None,
-    rhs_indices: Any = None,
+    a: Operand,
+    b: Operand,
+    lhs_indices: AnyArray = None,
+    rhs_indices: AnyArray = None,
     *,
     sorted_indices: bool = False,
-    c: Any = None,
-    c_indices: Any = None,
+    c: Operand = None,
+    c_indices: AnyArray = None,
     alpha: float = 1.0,
     beta: float = 1.0,
     activation: Activation | None = None,
-    out: Any = None,
-    out_dtype: object = None,
+    out: object = None,
+    out_dtype: DType = None,
     precision: Precision = "float32",
     stream: object = None,
 ) -> Any:
@@ -41,31 +43,16 @@ def gather_mm(
         c: Without `c_indices`, it broadcasts to the result and may be `out`.
         c_indices: Picks matrices of `c`. A bias for each of E experts is `(E, 1, N)`.
     """
-    return implementation(a, b, c).gather_mm(
-        a,
-        b,
-        lhs_indices,
-        rhs_indices,
-        sorted_indices,
-        c,
-        c_indices,
-        alpha,
-        beta,
-        activation,
-        out,
-        out_dtype,
-        precision,
-        stream,
-    )
 
 
+@operator("a", "b")
 def segmented_mm(
-    a: Any,
-    b: Any,
-    segments: Any,
+    a: Operand,
+    b: Operand,
+    segments: AnyArray,
     *,
-    out: Any = None,
-    out_dtype: object = None,
+    out: object = None,
+    out_dtype: DType = None,
     precision: Precision = "float32",
     stream: object = None,
 ) -> Any:
@@ -79,4 +66,3 @@ def segmented_mm(
         segments: `(..., 2)` integers, a begin and an end for each result. Ranges may overlap and
             are clipped to `[0, K]`. An empty or reversed one gives zeros.
     """
-    return implementation(a, b).segmented_mm(a, b, segments, out, out_dtype, precision, stream)

@@ -1,21 +1,20 @@
 """Matrix products."""
 
-from typing import Any, Literal
+from __future__ import annotations
 
-from wootz import _core
+from typing import Any
+
+from wootz._declaration import Activation, DType, Operand, Precision, operator
 from wootz._device_code import DeviceFunction
-from wootz._routing import implementation
-
-Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
-Precision = Literal["float32", "tf32"]
 
 
+@operator("a", "b")
 def matmul(
-    a: Any,
-    b: Any,
+    a: Operand,
+    b: Operand,
     *,
-    out: Any = None,
-    out_dtype: object = None,
+    out: object = None,
+    out_dtype: DType = None,
     precision: Precision = "float32",
     stream: object = None,
     epilogue: DeviceFunction | None = None,
@@ -36,22 +35,19 @@ def matmul(
             the library of `a`.
         epilogue: CUDA code that gives each result from its `value`, `batch`, `row` and `column`.
     """
-    arguments = a, b, out, out_dtype, precision, stream
-    if epilogue is not None:
-        return _core.matmul(*arguments, epilogue)
-    return implementation(a, b).matmul(*arguments)
 
 
+@operator("c", "a", "b")
 def addmm(
-    c: Any,
-    a: Any,
-    b: Any,
+    c: Operand,
+    a: Operand,
+    b: Operand,
     alpha: float = 1.0,
     beta: float = 1.0,
     *,
     activation: Activation | None = None,
-    out: Any = None,
-    out_dtype: object = None,
+    out: object = None,
+    out_dtype: DType = None,
     precision: Precision = "float32",
     stream: object = None,
     epilogue: DeviceFunction | None = None,
@@ -69,7 +65,3 @@ def addmm(
         out: An array to write into and return. It may be `c` itself.
         epilogue: Runs before the activation, and also sees `alpha * a @ b` as `product`, and `c`.
     """
-    arguments = c, a, b, alpha, beta, activation, out, out_dtype, precision, stream
-    if epilogue is not None:
-        return _core.addmm(*arguments, epilogue)
-    return implementation(c, a, b).addmm(*arguments)

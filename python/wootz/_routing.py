@@ -8,7 +8,7 @@ from wootz import _core
 
 
 def implementation(first: Any, *others: Any) -> Any:
-    """`_core`, or a module of `_torch` with the same functions.
+    """`_core`, or a module of `_torch` with the same `call`.
 
     The arguments are the arrays that could need a gradient. Every call pays for this function, and
     `torch.compile` traces it.
@@ -38,6 +38,10 @@ def implementation(first: Any, *others: Any) -> Any:
             else:
                 return _core
     return _eager()
+
+
+def first_of(arrays: Any) -> Any:
+    return arrays[0] if isinstance(arrays, (list, tuple)) and arrays else None
 
 
 @cache

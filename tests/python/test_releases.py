@@ -7,6 +7,9 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
+
+import wootz.torch  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
 each_release = pytest.mark.parametrize(
@@ -38,3 +41,14 @@ def test_its_calls_mean_the_same(release):
 def test_its_public_headers_exist(release):
     headers = (release / "headers.txt").read_text().split()
     assert [header for header in headers if not (ROOT / "include" / header).is_file()] == []
+
+
+@each_release
+def test_its_schemas_hold(release):
+    for line in (release / "schemas.txt").read_text().splitlines():
+        released = torch._C.parse_schema(line)
+        present = getattr(torch.ops.wootz, released.name.removeprefix("wootz::")).default._schema
+        count = len(released.arguments)
+        assert str(present).startswith(line.partition(") ->")[0])
+        assert all(argument.has_default_value() for argument in present.arguments[count:])
+        assert str(present).endswith(line.partition(") ->")[2])

@@ -73,20 +73,13 @@ def sources_of_real_calls(run):
     """What an H100 would load for the calls that `run` makes on the CPU."""
     calls = []
 
-    def noting(name, function, *arguments):
-        calls.append(describe(name, *arguments))
-        return function(*arguments)
+    def noting(function, name, arguments):
+        calls.append(describe(name, arguments))
+        return function(name, arguments)
 
     with pytest.MonkeyPatch.context() as patch, torch.no_grad():
-        for name in (
-            "matmul",
-            "addmm",
-            "gather_mm",
-            "conv",
-            "scaled_dot_product_attention",
-        ):
-            for module in _core, dispatch:
-                patch.setattr(module, name, partial(noting, name, getattr(module, name)))
+        for module in _core, dispatch:
+            patch.setattr(module, "call", partial(noting, module.call))
         patch.setattr(enabled, "_are_taken", lambda *tensors: True)
         with enabled.as_enabled():
             run()

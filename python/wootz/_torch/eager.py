@@ -1,10 +1,11 @@
-"""The functions of the extension, with autocast and gradients, for tensors that have data.
+"""`_core.call`, with autocast and gradients, for tensors that have data.
 
 The dispatcher would take several times as long, and would convert options that the extension
 refuses.
 """
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -12,18 +13,30 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from wootz import _core
-from wootz._torch import backward
-from wootz._torch.operators import DECLARATIONS, autocast_operand
+from wootz._declaration import DECLARATIONS
+from wootz._torch import backward, gradients
+from wootz._torch.operators import autocast_operand
+from wootz._torch.schemas import ARRAY_KINDS, Arguments, unpassed
 
 
-def _with_gradients(name: str) -> Callable[..., Any]:
-    compute, (names, _, rule) = getattr(_core, name), DECLARATIONS[name]
-    if rule is None:  # The extension makes the backward pass say so.
-        return compute  # type: ignore[no-any-return]
+def call(name: str, arguments: Arguments) -> Any:
+    if only_the_extension_takes(name, arguments):
+        return _core.call(name, arguments)
+    if torch._C._is_any_autocast_enabled():
+        arguments = arguments | {x: _autocast(arguments[x]) for x in _OPERANDS[name]}
+    # Without a rule, the extension makes the backward pass say so.
+    if name in _WITH_GRADIENTS and torch.is_grad_enabled():
+        return _WITH_GRADIENTS[name](arguments)
+    return _core.call(name, arguments)
 
-    def forward(ctx: Any, *arguments: Any) -> Any:
-        result = compute(*arguments[:-2], None, *arguments[-2:], None)
-        backward.save(names, ctx, arguments)
+
+def _with_gradients(name: str) -> Callable[[Arguments], Any]:
+    rule, others = getattr(gradients, name), unpassed(name)
+    names = [each for each in DECLARATIONS[name].kinds if each not in others]
+
+    def forward(ctx: Any, *values: Any) -> Any:
+        result = _core.call(name, dict(zip(names, values, strict=False), **others))
+        backward.save(names, ctx, values)
         return result
 
     def differentiate(ctx: Any, g: Tensor) -> Any:
@@ -32,26 +45,8 @@ def _with_gradients(name: str) -> Callable[..., Any]:
     members = {"forward": staticmethod(forward), "backward": staticmethod(differentiate)}
     function: Any = type(f"wootz_{name}", (torch.autograd.Function,), members)
     # The Python half of `apply` serves only torch.func, whose tensors never get here.
-    apply = super(torch.autograd.Function, function).apply
-    return lambda *arguments: apply(*arguments[:-4], *arguments[-3:-1])
-
-
-def _eager(name: str, declared_as: str | None = None) -> Callable[..., Any]:
-    """A function with several declarations takes its count of axes first."""
-    compute = getattr(_core, name)
-    differentiable = compute if declared_as else _with_gradients(name)
-    cast = [place + bool(declared_as) for place in DECLARATIONS[declared_as or name].cast]
-
-    def function(*arguments: Any) -> Any:
-        if only_the_extension_takes(arguments):
-            return compute(*arguments)
-        if torch._C._is_any_autocast_enabled():
-            arguments = tuple(
-                _autocast(x) if place in cast else x for place, x in enumerate(arguments)
-            )
-        return differentiable(*arguments) if torch.is_grad_enabled() else compute(*arguments)
-
-    return function
+    apply, values_of = super(torch.autograd.Function, function).apply, itemgetter(*names)
+    return lambda arguments: apply(*values_of(arguments))
 
 
 def _autocast(x: Any) -> Any:
@@ -60,14 +55,13 @@ def _autocast(x: Any) -> Any:
     return autocast_operand(x, device) if is_cast else x
 
 
-def only_the_extension_takes(arguments: tuple[Any, ...]) -> bool:
+def only_the_extension_takes(name: str, arguments: Arguments) -> bool:
     """Whether a call has something that neither autograd nor the dispatcher can pass on."""
-    out, _, _, stream = arguments[-4:]
     return (
-        out is not None
-        or stream is not None
+        arguments["out"] is not None
+        or arguments["stream"] is not None
         or torch._C._are_functorch_transforms_active()
-        or _is_foreign(arguments[:-4])
+        or _is_foreign(_ARRAYS_OF[name](arguments))
     )
 
 
@@ -84,13 +78,6 @@ def _is_foreign(arguments: Any) -> bool:
     return False
 
 
-matmul = _eager("matmul")
-addmm = _eager("addmm")
-gather_mm = _eager("gather_mm")
-segmented_mm = _eager("segmented_mm")
-block_masked_mm = _eager("block_masked_mm")
-conv = _eager("conv", "conv1d")
-conv_transpose = _eager("conv_transpose", "conv_transpose1d")
-conv_general = _eager("conv_general")
-scaled_dot_product_attention = _eager("scaled_dot_product_attention")
-merge_attention = _eager("merge_attention")
+_OPERANDS = {name: each.named("Operand") for name, each in DECLARATIONS.items()}
+_ARRAYS_OF = {name: itemgetter(*each.named(*ARRAY_KINDS)) for name, each in DECLARATIONS.items()}
+_WITH_GRADIENTS = {name: _with_gradients(name) for name in DECLARATIONS if hasattr(gradients, name)}

@@ -1,7 +1,7 @@
 """The operators on tensors without data: empty results of the right shape and type.
 
-Each function has the arguments of its operator in `torch.ops.wootz`. Sizes may be symbolic. Only
-what decides a shape is checked here; the rest is checked when the operator runs on data.
+Each function gets the arguments of its operator in `torch.ops.wootz`, by name. Sizes may be
+symbolic, which those of C++ cannot. Only what decides a shape is checked here.
 """
 
 from collections.abc import Sequence
@@ -30,38 +30,26 @@ def _product_shape(op: str, a: Tensor, b: Tensor, *batches: Sequence[int]) -> tu
     return (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
 
 
-def matmul(a: Tensor, b: Tensor, out_dtype: torch.dtype | None, precision: str) -> Tensor:
+def matmul(a: Tensor, b: Tensor, out_dtype: Any, **_: Any) -> Tensor:
     return _result(_product_shape("matmul", a, b), out_dtype, a, b)
 
 
-def addmm(c: Tensor, a: Tensor, b: Tensor, *options: Any) -> Tensor:
-    return _result(_product_shape("addmm", a, b), options[-2], c, a, b)
+def addmm(c: Tensor, a: Tensor, b: Tensor, out_dtype: Any, **_: Any) -> Tensor:
+    return _result(_product_shape("addmm", a, b), out_dtype, c, a, b)
 
 
-def gather_mm(
-    a: Tensor,
-    b: Tensor,
-    lhs_indices: Tensor | None,
-    rhs_indices: Tensor | None,
-    sorted_indices: bool,
-    c: Tensor | None,
-    c_indices: Tensor | None,
-    *options: Any,
-) -> Tensor:
-    batches = (
-        a.shape[:-2] if lhs_indices is None else lhs_indices.shape,
-        b.shape[:-2] if rhs_indices is None else rhs_indices.shape,
-        () if c_indices is None else c_indices.shape,
-    )
-    return _result(_product_shape("gather_mm", a, b, *batches), options[-2], a, b, c)
+def gather_mm(a: Tensor, b: Tensor, c: Tensor | None, out_dtype: Any, **given: Any) -> Tensor:
+    own = {"lhs_indices": a.shape[:-2], "rhs_indices": b.shape[:-2], "c_indices": ()}
+    batches = [batch if given[name] is None else given[name].shape for name, batch in own.items()]
+    return _result(_product_shape("gather_mm", a, b, *batches), out_dtype, a, b, c)
 
 
-def segmented_mm(a: Tensor, b: Tensor, segments: Tensor, *options: Any) -> Tensor:
-    return _result(_product_shape("segmented_mm", a, b, segments.shape[:-1]), options[-2], a, b)
+def segmented_mm(a: Tensor, b: Tensor, segments: Tensor, out_dtype: Any, **_: Any) -> Tensor:
+    return _result(_product_shape("segmented_mm", a, b, segments.shape[:-1]), out_dtype, a, b)
 
 
-def block_masked_mm(a: Tensor, b: Tensor, *options: Any) -> Tensor:
-    return _result(_product_shape("block_masked_mm", a, b), options[-2], a, b)
+def block_masked_mm(a: Tensor, b: Tensor, out_dtype: Any, **_: Any) -> Tensor:
+    return _result(_product_shape("block_masked_mm", a, b), out_dtype, a, b)
 
 
 def _per_axis(input: Tensor, weight: Tensor, *options: Sequence[int]) -> "zip[tuple[int, ...]]":
@@ -79,65 +67,38 @@ def _span(count: int, dilation: int) -> int:
     return 0 if count == 0 else (count - 1) * dilation + 1
 
 
-def conv_general(
-    input: Tensor,
-    weight: Tensor,
-    stride: Sequence[int],
-    padding_low: Sequence[int],
-    padding_high: Sequence[int],
-    kernel_dilation: Sequence[int],
-    input_dilation: Sequence[int],
-    *options: Any,
-) -> Tensor:
-    geometry = stride, padding_low, padding_high, kernel_dilation, input_dilation
+def conv_general(input: Tensor, weight: Tensor, out_dtype: Any, **given: Any) -> Tensor:
+    geometry = "stride", "padding_low", "padding_high", "kernel_dilation", "input_dilation"
+    axes = _per_axis(input, weight, *(given[name] for name in geometry))
     extents = [
         (_span(samples, sample_gap) + low + high - _span(taps, tap_gap)) // step + 1
-        for samples, taps, step, low, high, tap_gap, sample_gap in _per_axis(
-            input, weight, *geometry
-        )
+        for samples, taps, step, low, high, tap_gap, sample_gap in axes
     ]
-    return _result((input.shape[0], *extents, weight.shape[0]), options[-2], input, weight)
+    return _result((input.shape[0], *extents, weight.shape[0]), out_dtype, input, weight)
 
 
-def conv(
-    input: Tensor,
-    weight: Tensor,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-    *options: Any,
-) -> Tensor:
-    return conv_general(input, weight, stride, padding, padding, dilation, [1], *options)
+def conv(padding: Sequence[int], dilation: Sequence[int], **given: Any) -> Tensor:
+    sides = {"padding_low": padding, "padding_high": padding}
+    return conv_general(kernel_dilation=dilation, input_dilation=[1], **given | sides)
 
 
-def conv_transpose(
-    input: Tensor,
-    weight: Tensor,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-    output_padding: Sequence[int],
-    *options: Any,
-) -> Tensor:
+def conv_transpose(input: Tensor, weight: Tensor, out_dtype: Any, **given: Any) -> Tensor:
+    geometry = "stride", "padding", "dilation", "output_padding"
+    axes = _per_axis(input, weight, *(given[name] for name in geometry))
     extents = [
         _span(samples, step) + _span(taps, tap_gap) - 1 - 2 * dropped + added
-        for samples, taps, step, dropped, tap_gap, added in _per_axis(
-            input, weight, stride, padding, dilation, output_padding
-        )
+        for samples, taps, step, dropped, tap_gap, added in axes
     ]
-    return _result((input.shape[0], *extents, weight.shape[0]), options[-2], input, weight)
+    return _result((input.shape[0], *extents, weight.shape[0]), out_dtype, input, weight)
 
 
 def scaled_dot_product_attention(
-    q: Tensor, k: Tensor, v: Tensor, *options: Any
+    q: Tensor, k: Tensor, v: Tensor, return_lse: bool, out_dtype: Any, **_: Any
 ) -> tuple[Tensor, Tensor]:
-    return_lse, out_dtype, _ = options[-3:]
     output = _result((*q.shape[:-1], v.shape[-1]), out_dtype, q, k, v)
     return output, q.new_empty(q.shape[:-1] if return_lse else (0,), dtype=torch.float32)
 
 
-def merge_attention(
-    outputs: Sequence[Tensor], lses: Sequence[Tensor], out_dtype: torch.dtype | None, precision: str
-) -> tuple[Tensor, Tensor]:
+def merge_attention(outputs: Sequence[Tensor], out_dtype: Any, **_: Any) -> tuple[Tensor, Tensor]:
     output = _result(outputs[0].shape, out_dtype, *outputs)
     return output, output.new_empty(output.shape[:-1], dtype=torch.float32)

@@ -25,13 +25,13 @@ class Fused(NamedTuple):
 
 class Call(NamedTuple):
     function: str
-    arguments: tuple[Any, ...]
+    arguments: tuple[tuple[str, Any], ...]
     sizes: tuple[int, ...]
 
 
 def replay(call: Call) -> None:
     """Only for use inside `_core.dry_run`."""
-    getattr(_core, call.function)(*_filled(call.arguments, iter(call.sizes)))
+    _core.call(call.function, dict(_filled(call.arguments, iter(call.sizes))))
 
 
 def _filled(argument: Any, sizes: Iterator[int]) -> Any:

@@ -18,16 +18,10 @@ from wootz._warm.calls import Call, Fused, Slot
 from wootz._warm.enabled import as_enabled
 from wootz._warm.meta_values import MetaValues
 
-# A call on meta tensors goes to one of these or, with users' code, to its namesake in `_core`.
-_FUNCTIONS = {
-    name: function
-    for name, function in vars(dispatch).items()
-    if not name.startswith("_") and hasattr(_core, name)
-}
 _patching = threading.Lock()
 
 
-def describe(function: str, *arguments: Any) -> Call:
+def describe(function: str, arguments: dict[str, Any]) -> Call:
     """A call of `_core` on tensors."""
     sizes: list[int] = []
 
@@ -45,12 +39,11 @@ def describe(function: str, *arguments: Any) -> Call:
             return tuple(without_sizes(item) for item in argument)
         return argument
 
-    return Call(function, without_sizes(arguments), tuple(sizes))
+    return Call(function, without_sizes([*arguments.items()]), tuple(sizes))
 
 
-def _empty_result(name: str, *arguments: Any) -> Any:
-    *operands, out, out_dtype, precision, _ = arguments
-    result = _FUNCTIONS[name](*operands, None, out_dtype, precision, None)
+def _empty_result(name: str, arguments: dict[str, Any], on_meta: Any = dispatch.call) -> Any:
+    result, out = on_meta(name, arguments | {"out": None, "stream": None}), arguments["out"]
     if out is None:
         return result
     return (out, result[1]) if isinstance(result, tuple) else out
@@ -61,19 +54,15 @@ def calls_of(run: Callable[[int, int], object], batch: int, tokens: int) -> list
     calls: dict[Call, None] = {}
     thread = threading.get_ident()
 
-    def noting(name: str, original: Callable[..., Any], *arguments: Any) -> Any:
+    def noting(original: Callable[..., Any], name: str, arguments: dict[str, Any]) -> Any:
         if threading.get_ident() != thread:
-            return original(*arguments)
-        fused = arguments[-1:] if isinstance(arguments[-1], DeviceFunction) else ()
-        plain = arguments[: len(arguments) - len(fused)]
-        calls[describe(name, *plain[:-1], None, *fused)] = None  # Without its stream.
-        return _empty_result(name, *plain)
+            return original(name, arguments)
+        calls[describe(name, arguments | {"stream": None})] = None
+        return _empty_result(name, arguments)
 
     def noted(module: Any) -> Any:
-        functions: dict[str, Any] = {
-            name: partial(noting, name, getattr(module, name)) for name in _FUNCTIONS
-        }
-        return patch.multiple(module, **functions)
+        """A call on meta tensors goes to `dispatch` or, with users' code, to `_core`."""
+        return patch.object(module, "call", partial(noting, module.call))
 
     try:
         with _patching, noted(dispatch), noted(_core), torch.no_grad(), MetaValues(), as_enabled():

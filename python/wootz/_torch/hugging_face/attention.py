@@ -1,12 +1,13 @@
 """`attn_implementation="wootz"`."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers.utils import logging
 
-from wootz import _core
+from wootz import _core, scaled_dot_product_attention
 from wootz._routing import implementation
 from wootz._torch.hugging_face import masks
 from wootz._torch.hugging_face.support import takes_short_masks
@@ -72,18 +73,24 @@ def attention(
     if position_bias is not None:
         mask = masks.both(mask, position_bias)
 
-    route, sinks = implementation(query), sinks if s_aux is None else s_aux
-    operands = query, key, value, scaling, mask
+    sinks = sinks if s_aux is None else s_aux
+    attend = partial(
+        scaled_dot_product_attention,
+        query,
+        key,
+        value,
+        scale=scaling,
+        mask=mask,
+        window=window,
+        softcap=softcap,
+        kv_lengths=lengths,
+    )
     if sinks is not None and sinks.dim() == 4:  # One for each query takes its share afterwards.
-        result, lse = route.scaled_dot_product_attention(
-            *operands, None, window, softcap, lengths, None, True, None, "float32", "float32", None
-        )
+        result, lse = attend(return_lse=True, out_dtype="float32")
         result = (result * (lse[..., None] - sinks).sigmoid()).to(query.dtype)
     else:
         out = None
-        if length > 1 and route is _core:  # Written in the order that is returned, to save a copy.
+        if length > 1 and implementation(query) is _core:  # In the returned order, to save a copy.
             out = query.new_empty(batch, length, heads, value.shape[3]).transpose(1, 2)
-        result = route.scaled_dot_product_attention(
-            *operands, sinks, window, softcap, lengths, None, False, out, None, "float32", None
-        )
+        result = attend(sinks=sinks, out=out)
     return result.transpose(1, 2).contiguous(), None

@@ -1,0 +1,62 @@
+#include "invocation.h"
+
+#include <nanobind/stl/string_view.h>
+
+#include <cstring>
+#include <span>
+#include <unordered_map>
+
+namespace wootz::python {
+namespace {
+
+std::unordered_map<std::string_view, nb::object (*)(Invocation&)> operator_bindings;
+
+}  // namespace
+
+Invocation::Invocation(const char* op, const nb::dict& arguments)
+    : op_(op), call(op, start(arguments)) {}
+
+/// Returns the stream.
+nb::handle Invocation::start(const nb::dict& arguments) {
+  for (const auto [name, value] : arguments)
+    entries_.at(count_++) = {nb::borrow<nb::str>(name).c_str(), value, false};
+  return (*this)["stream"].value;
+}
+
+Given Invocation::operator[](const char* name) {
+  for (Entry& entry : std::span(entries_).first(count_)) {
+    if (entry.name[0] != name[0] || std::strcmp(entry.name, name) != 0) continue;
+    entry.is_read = true;
+    return {{op_, name}, entry.value};
+  }
+  throw std::logic_error(Name{op_, name}.text() + " is not declared");
+}
+
+std::optional<ConstView> Invocation::optional_input(const char* name) {
+  const nb::handle array = (*this)[name].value;
+  return array.is_none() ? std::nullopt : std::optional(call.input(name, array));
+}
+
+void Invocation::check_all_read() const {
+  for (const Entry& entry : std::span(entries_).first(count_)) {
+    if (!entry.is_read) throw std::logic_error(Name{op_, entry.name}.text() + " has no effect");
+  }
+}
+
+void add_operator(const char* name, nb::object (*binding)(Invocation&)) {
+  operator_bindings[name] = binding;
+}
+
+void bind_operators(nb::module_& module) {
+  add_attention();
+  add_convolutions();
+  add_products();
+  module.def("call", [](std::string_view name, const nb::dict& arguments) {
+    const auto binding = operator_bindings.find(name);
+    if (binding == operator_bindings.end()) throw nb::key_error("no such operator");
+    Invocation invocation(binding->first.data(), arguments);
+    return binding->second(invocation);
+  });
+}
+
+}  // namespace wootz::python

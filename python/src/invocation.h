@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+
+#include "device_code.h"
+#include "options.h"
+
+namespace wootz::python {
+
+/// A Call whose arguments come by name, in a dict. Their names and defaults are declared in the
+/// Python package, and a binding must read each of them.
+class Invocation {
+ public:
+  Invocation(const char* op, const nb::dict& arguments);
+
+  Given operator[](const char* name);
+
+  ConstView input(const char* name) { return call.input(name, (*this)[name].value); }
+  std::optional<ConstView> optional_input(const char* name);
+  const DeviceFunction* function(const char* name) { return function_.parse(call, (*this)[name]); }
+
+  /// `out`, or a new array of the type `out_dtype` or else `dtype`.
+  View output(const Dims& shape, DType dtype) {
+    return call.output(shape, dtype, (*this)["out"].value, (*this)["out_dtype"].value);
+  }
+
+  nb::object run(const auto& op) {
+    check_all_read();
+    return call.run(op);
+  }
+
+ private:
+  struct Entry {
+    const char* name;
+    nb::handle value;
+    bool is_read;
+  };
+
+  static constexpr std::size_t most_arguments = 32;
+
+  void check_all_read() const;
+  nb::handle start(const nb::dict& arguments);
+
+  const char* op_;
+  std::array<Entry, most_arguments> entries_;
+  std::size_t count_ = 0;
+  FunctionArgument function_;
+
+ public:
+  Call call;
+};
+
+/// Makes `_core.call(name, arguments)` run `binding`.
+void add_operator(const char* name, nb::object (*binding)(Invocation&));
+
+// Each adds its family.
+void add_attention();
+void add_convolutions();
+void add_products();
+
+}  // namespace wootz::python

@@ -1,0 +1,64 @@
+"""An operator is declared once, as a function with a signature, a docstring and no body.
+
+Its arguments then travel by name: to its binding in the extension, to PyTorch's schema, to its
+shape and to its gradients. The names of the annotations tell how each is passed.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import update_wrapper
+from typing import Any, Literal, NamedTuple, TypeVar, cast
+
+from wootz import _routing
+
+AnyArray = Any
+Operand = Any  # An array that autocast converts.
+Arrays = Sequence[Any]
+Mask = Any  # An array, or "causal".
+Size = int  # It may be symbolic when a call is traced.
+PerAxis = int | Sequence[int]
+Padding = PerAxis | tuple[Sequence[int], Sequence[int]]
+Window = tuple[int | None, int | None] | None
+Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
+Precision = Literal["float32", "tf32"]
+DType = object
+
+
+class Declaration(NamedTuple):
+    kinds: dict[str, str]  # The text of each argument's annotation.
+    defaults: dict[str, Any]
+    returns_pair: bool
+
+    def named(self, *kinds: str) -> list[str]:
+        return [name for name, kind in self.kinds.items() if kind in kinds]
+
+
+DECLARATIONS: dict[str, Declaration] = {}
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def operator(*routed_by: str) -> Callable[[_Function], _Function]:
+    """`routed_by` names the first array, and the others that have a gradient."""
+
+    def declare(stub: _Function) -> _Function:
+        name, signature = stub.__name__, inspect.signature(stub)
+        parameters = signature.parameters.values()
+        declaration = DECLARATIONS[name] = Declaration(
+            {each.name: each.annotation for each in parameters},
+            {each.name: each.default for each in parameters if each.default is not each.empty},
+            "return_lse" in signature.parameters or signature.return_annotation != "Any",
+        )
+        arrays = [f"first_of({x})" if declaration.kinds[x] == "Arrays" else x for x in routed_by]
+        route = f"implementation({', '.join(arrays)})"
+        for function in declaration.named("DeviceFunction | None"):
+            route = f"({route} if {function} is None else _core)"
+        # Generated, since Python binds arguments many times faster than `inspect` does.
+        bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+        entries = ", ".join(f"{each!r}: {each}" for each in declaration.kinds)
+        source = f"def {name}{bare}: return {route}.call({name!r}, {{{entries}}})"
+        made: dict[str, Any] = {}
+        exec(compile(source, f"<wootz.{name}>", "exec"), vars(_routing), made)
+        return cast(_Function, update_wrapper(made[name], stub))
+
+    return declare

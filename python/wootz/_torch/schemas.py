@@ -1,0 +1,90 @@
+"""An operator's arguments as PyTorch's dispatcher takes them, which knows no unions or tuples."""
+
+from typing import Any
+
+from wootz._declaration import DECLARATIONS
+
+Arguments = dict[str, Any]
+
+# By annotation. An argument of any other kind only the extension takes.
+_TYPES = {
+    "AnyArray": "Tensor",
+    "Operand": "Tensor",
+    "Mask": "Tensor",
+    "Arrays": "Tensor[]",
+    "bool": "bool",
+    "int": "int",
+    "Size": "SymInt",
+    "PerAxis": "SymInt[]",
+    "Padding": "SymInt[]",
+    "Window": "SymInt",
+    "float": "float",
+    "float | None": "float",
+    "Activation | None": "str",
+    "Precision": "str",
+    "DType": "ScalarType",
+}
+_SIDES = {"Window": ("_left", "_right"), "Padding": ("_low", "_high")}
+ARRAY_KINDS = tuple(kind for kind, type in _TYPES.items() if type.startswith("Tensor"))
+
+
+def schema(name: str) -> str:
+    kinds, defaults, returns_pair = DECLARATIONS[name]
+    arguments = []
+    for argument, kind in kinds.items():
+        if kind not in _TYPES:
+            continue
+        default = defaults.get(argument, ...)
+        type = _TYPES[kind] + "?" * (default is None)
+        value = "" if default is ... else f"={[default] if type == 'SymInt[]' else default!r}"
+        arguments += [f"{type} {argument}{side}{value}" for side in _SIDES.get(kind, [""])]
+    return f"{name}({', '.join(arguments)}) -> {'(Tensor, Tensor)' if returns_pair else 'Tensor'}"
+
+
+def unpassed(name: str) -> Arguments:
+    """The arguments that the schema lacks, with their defaults."""
+    kinds, defaults, _ = DECLARATIONS[name]
+    return {argument: defaults[argument] for argument in kinds if kinds[argument] not in _TYPES}
+
+
+def listed(option: Any) -> list[Any]:
+    return list(option) if isinstance(option, (list, tuple)) else [option]
+
+
+def _unlisted(values: list[int]) -> Any:
+    return values[0] if len(values) == 1 else values
+
+
+def to_schema(name: str, arguments: Arguments) -> Arguments:
+    given = {}
+    for argument, kind in DECLARATIONS[name].kinds.items():
+        value = arguments[argument]
+        if kind in _SIDES:
+            sides = listed(value)
+            if value is None:
+                sides = [None, None]
+            elif kind == "Padding":
+                is_pair = sides and isinstance(sides[0], (list, tuple))
+                sides = [listed(side) for side in sides] if is_pair else [sides, sides]
+            given[argument + _SIDES[kind][0]], given[argument + _SIDES[kind][1]] = sides
+        elif kind in _TYPES:
+            given[argument] = listed(value) if kind == "PerAxis" else value
+    if isinstance(mask := given.get("mask"), str):
+        if mask != "causal":
+            raise ValueError(f"{name}: mask is {mask!r}; use None, 'causal' or an array")
+        right = given["window_right"]
+        given["mask"], given["window_right"] = None, 0 if right is None else min(right, 0)
+    return given
+
+
+def from_schema(name: str, given: Arguments) -> Arguments:
+    arguments = {}
+    for argument, kind in DECLARATIONS[name].kinds.items():
+        if kind in _SIDES:
+            low, high = (given[argument + side] for side in _SIDES[kind])
+            is_even = kind == "Padding" and low == high
+            arguments[argument] = _unlisted(low) if is_even else (low, high)
+        else:
+            value = given.get(argument)
+            arguments[argument] = _unlisted(given[argument]) if kind == "PerAxis" else value
+    return arguments
