@@ -25,6 +25,8 @@ file(GLOB ops_sources CONFIGURE_DEPENDS src/ops/*.cpp)
 add_library(wootz STATIC src/dispatch.cpp ${ops_sources})
 add_library(wootz::wootz ALIAS wootz)
 target_compile_features(wootz PUBLIC cxx_std_20)
+# Lets position-independent code inline its own functions, which shortens every call.
+target_compile_options(wootz PRIVATE -fno-semantic-interposition)
 # The device headers need C++20 too, which CMake 3.25 cannot ask of nvcc by itself.
 target_compile_options(wootz INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
 target_include_directories(wootz

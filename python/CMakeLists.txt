@@ -8,6 +8,7 @@ nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${python_sources})
 target_include_directories(_core PRIVATE src ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(_core PRIVATE WOOTZ_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE wootz OpenMP::OpenMP_CXX)
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)  # So its calls of Wootz are direct.
 install(TARGETS _core DESTINATION wootz COMPONENT python EXCLUDE_FROM_ALL)
 
 # Links to the package's sources beside the extension let PYTHONPATH=<build>/python import it.

@@ -96,11 +96,13 @@ Context Call::begin() {
 
 nb::object Call::finish() const {
   protect_operands();
+  const auto is_input = [](const Operand& operand) { return operand.role == Role::input; };
+  if (std::all_of(operands_.begin(), operands_.end() - 1, is_input))
+    return deliver(operands_.back());
   nb::list outputs;
   for (const Operand& operand : operands_) {
-    if (operand.role != Role::input) outputs.append(deliver(operand));
+    if (!is_input(operand)) outputs.append(deliver(operand));
   }
-  if (outputs.size() == 1) return outputs[0];
   return nb::tuple(outputs);
 }
 

@@ -18,14 +18,20 @@ Invocation::Invocation(const char* op, const nb::dict& arguments)
 
 /// Returns the stream.
 nb::handle Invocation::start(const nb::dict& arguments) {
-  for (const auto [name, value] : arguments)
-    entries_.at(count_++) = {nb::borrow<nb::str>(name).c_str(), value, false};
+  PyObject* name = nullptr;
+  PyObject* value = nullptr;
+  for (Py_ssize_t at = 0; PyDict_Next(arguments.ptr(), &at, &name, &value) != 0;) {
+    const char* text = PyUnicode_AsUTF8(name);
+    if (text == nullptr) throw nb::python_error();
+    entries_.at(count_++) = {text, value, false};
+  }
   return (*this)["stream"].value;
 }
 
 Given Invocation::operator[](const char* name) {
   for (Entry& entry : std::span(entries_).first(count_)) {
-    if (entry.name[0] != name[0] || std::strcmp(entry.name, name) != 0) continue;
+    if (entry.name[0] != name[0] || entry.name[1] != name[1] || std::strcmp(entry.name, name) != 0)
+      continue;
     entry.is_read = true;
     return {{op_, name}, entry.value};
   }

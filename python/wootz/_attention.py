@@ -57,7 +57,7 @@ def scaled_dot_product_attention(
 
 
 @operator("outputs")
-def merge_attention(
+def merge_attention(  # type: ignore[empty-body]
     outputs: Arrays,
     lses: Arrays,
     *,

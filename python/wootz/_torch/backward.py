@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
@@ -28,9 +29,9 @@ def _is_read(name: str, wanted: set[str], has_activation: bool) -> bool:
     return name != "c" and not wanted <= {name, "c"}
 
 
-def save(names: Sequence[str], ctx: Any, inputs: Sequence[Any], output: Any = None) -> None:
-    arguments = dict(zip(names, inputs, strict=True))
-    wanted = {name for name, needed in zip(names, ctx.needs_input_grad, strict=False) if needed}
+def save(ctx: Any, arguments: dict[str, Any]) -> None:
+    """Takes over `arguments`, which are in the order of the call's inputs."""
+    wanted = set(compress(arguments, ctx.needs_input_grad))
     has_activation = arguments.get("activation") is not None
     saved = {}
     for name, x in arguments.items():

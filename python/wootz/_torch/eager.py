@@ -35,8 +35,9 @@ def _with_gradients(name: str) -> Callable[[Arguments], Any]:
     names = [each for each in DECLARATIONS[name].kinds if each not in others]
 
     def forward(ctx: Any, *values: Any) -> Any:
-        result = _core.call(name, dict(zip(names, values, strict=False), **others))
-        backward.save(names, ctx, values)
+        arguments = dict(zip(names, values, strict=False))
+        result = _core.call(name, arguments | others)
+        backward.save(ctx, arguments)
         return result
 
     def differentiate(ctx: Any, g: Tensor) -> Any:

@@ -39,7 +39,7 @@ def _define(name: str) -> None:
         _library.impl(name, partial(_autocast, op, device, cast), key)
     setup: Callable[..., None]
     if rule := getattr(gradients, name, None):
-        setup, differentiate = partial(backward.save, names), partial(backward.differentiate, rule)
+        setup, differentiate = partial(_save, names), partial(backward.differentiate, rule)
     else:
         setup, differentiate = _remember_inputs, partial(_refuse_backward, name, names)
     torch.library.register_autograd(op, differentiate, setup_context=setup, lib=_library)
@@ -64,6 +64,10 @@ def _autocast(op: Any, device: str, cast: Sequence[int], *arguments: Any) -> Any
         return op(
             *(autocast_operand(x, device) if i in cast else x for i, x in enumerate(arguments))
         )
+
+
+def _save(names: Sequence[str], ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+    backward.save(ctx, dict(zip(names, inputs, strict=True)))
 
 
 def _remember_inputs(ctx: Any, inputs: Sequence[Any], output: Any) -> None:

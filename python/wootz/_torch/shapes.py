@@ -78,7 +78,7 @@ def conv_general(input: Tensor, weight: Tensor, out_dtype: Any, **given: Any) ->
 
 
 def conv(padding: Sequence[int], dilation: Sequence[int], **given: Any) -> Tensor:
-    sides = {"padding_low": padding, "padding_high": padding}
+    sides: dict[str, Any] = {"padding_low": padding, "padding_high": padding}
     return conv_general(kernel_dilation=dilation, input_dilation=[1], **given | sides)
 
 
