@@ -16,7 +16,8 @@ struct LiveBlock {
 
 /// The K step of a block-masked product. A warp's rows lie in one cell. It holds them in registers,
 /// and multiplies them by just the needed cells of B. If an operand's cells have factors, each
-/// cell's product is made apart, and then added with its factor in float32.
+/// cell's product is made apart, and then added with its factor in float32. Scaling the operand
+/// instead could overflow float16.
 template <class MMA, class Cell, bool ScalesA, bool ScalesB>
 class MaskedStep {
   static constexpr bool scales = ScalesA || ScalesB;
