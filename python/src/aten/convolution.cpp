@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "aten/memory_format.h"
 #include "aten/operators.h"
@@ -71,10 +72,10 @@ nb::object filters_first(nb::handle weight, std::int64_t groups) {
 using TransposedShape = Dims (*)(const ConstView&, const ConstView&, const ConvTransposeOptions&);
 using Transposed = void (*)(const ConstView&, const ConstView&, const View&,
                             const ConvTransposeOptions&, const Context&);
-constexpr TransposedShape transposed_shapes[] = {conv_transpose1d_shape, conv_transpose2d_shape,
-                                                 conv_transpose3d_shape};
-constexpr Transposed transposed_operators[] = {conv_transpose1d, conv_transpose2d,
-                                               conv_transpose3d};
+constexpr std::array<TransposedShape, 3> transposed_shapes{
+    conv_transpose1d_shape, conv_transpose2d_shape, conv_transpose3d_shape};
+constexpr std::array<Transposed, 3> transposed_operators{conv_transpose1d, conv_transpose2d,
+                                                         conv_transpose3d};
 
 }  // namespace
 
@@ -137,7 +138,7 @@ nb::object convolution(Request& request) {
                                   .groups = options.groups,
                                   .bias = options.bias,
                                   .precision = options.precision};
-  const Dims shape = transposed ? transposed_shapes[axes - 1](input, weight, options)
+  const Dims shape = transposed ? transposed_shapes.at(axes - 1)(input, weight, options)
                                 : conv_general_shape(input, weight, direct);
   nb::object result = gives_channels_last(request, given_input, given_weight)
                           ? request.empty(last_to_second(shape),
@@ -146,7 +147,7 @@ nb::object convolution(Request& request) {
   const View out = request.floats(result);
   request.run([&](const Context& context) {
     if (!transposed) return conv_general(input, weight, with_channels_last(out), direct, context);
-    transposed_operators[axes - 1](input, weight, with_channels_last(out), options, context);
+    transposed_operators.at(axes - 1)(input, weight, with_channels_last(out), options, context);
   });
   return result;
 }
