@@ -39,6 +39,24 @@ void run(const detail::ConvCall& call, const View& out, const Context& context) 
   }
 }
 
+void run(const std::optional<detail::AttentionProblem>& problem, const Context& context) {
+  if (!problem) return;
+  if (on_cpu(*problem)) {
+    detail::cpu::attention(*problem);
+  } else {
+    detail::cuda::attention(*problem, context);
+  }
+}
+
+void run(const std::optional<detail::AttentionBackwardProblem>& problem, const Context& context) {
+  if (!problem) return;
+  if (on_cpu(problem->forward)) {
+    detail::cpu::attention_backward(*problem);
+  } else {
+    detail::cuda::attention_backward(*problem, context);
+  }
+}
+
 }  // namespace
 
 void matmul(const ConstView& a, const ConstView& b, const View& out, const MatmulOptions& options,
@@ -130,13 +148,28 @@ void conv_general(const ConstView& input, const ConstView& weight, const View& o
 void scaled_dot_product_attention(const ConstView& q, const ConstView& k, const ConstView& v,
                                   const View& out, const AttentionOptions& options,
                                   const Context& context) {
-  const auto problem = detail::attention_problem(q, k, v, out, options);
-  if (!problem) return;
-  if (on_cpu(*problem)) {
-    detail::cpu::attention(*problem);
-  } else {
-    detail::cuda::attention(*problem, context);
-  }
+  run(detail::attention_problem(q, k, v, out, options), context);
+}
+
+void varlen_attention(const ConstView& q, const ConstView& k, const ConstView& v,
+                      const AttentionOffsets& offsets, const View& out,
+                      const AttentionOptions& options, const Context& context) {
+  run(detail::varlen_problem(q, k, v, offsets, out, options), context);
+}
+
+void scaled_dot_product_attention_backward(const ConstView& q, const ConstView& k,
+                                           const ConstView& v, const AttentionResults& results,
+                                           const AttentionGradients& gradients,
+                                           const AttentionOptions& options,
+                                           const Context& context) {
+  run(detail::attention_backward_problem(q, k, v, nullptr, results, gradients, options), context);
+}
+
+void varlen_attention_backward(const ConstView& q, const ConstView& k, const ConstView& v,
+                               const AttentionOffsets& offsets, const AttentionResults& results,
+                               const AttentionGradients& gradients, const AttentionOptions& options,
+                               const Context& context) {
+  run(detail::attention_backward_problem(q, k, v, &offsets, results, gradients, options), context);
 }
 
 void merge_attention(std::span<const AttentionPart> parts, const View& out,

@@ -35,6 +35,36 @@ struct AttentionOptions {
   /// On a GPU, gives each score, after `softcap` and before the masks, from its `score`, `batch`,
   /// `head`, `query`, that query's `position`, and `key`.
   const DeviceFunction* score_mod = nullptr;
+  /// The chance, below 1, that a probability is zeroed. The rest are scaled up. Which ones depends
+  /// only on the seed, the sequence, the head, the query and the key.
+  double dropout = 0;
+  std::optional<std::int64_t> seed = {};     ///< Dropout needs this or `seed_array`.
+  std::optional<ConstView> seed_array = {};  ///< One int64, on the operands' device.
+};
+
+/// Integers (B + 1,). Packed sequence i has the rows from offsets[i] to offsets[i + 1]. Offsets
+/// that fall or leave their array throw IndexError on the CPU, and are clipped on a GPU.
+struct AttentionOffsets {
+  ConstView q = {};
+  std::optional<ConstView> kv = {};  ///< The default is `q`. Pages replace it.
+};
+
+/// What a forward call gave, and the gradients of a loss with respect to that.
+struct AttentionResults {
+  ConstView out = {};
+  ConstView lse = {};
+  ConstView d_out = {};
+  std::optional<ConstView> d_lse = {};  ///< float32
+};
+
+/// The wanted gradients. Each has the shape of its input, and any of the three float types.
+struct AttentionGradients {
+  std::optional<View> q = {};
+  std::optional<View> k = {};
+  std::optional<View> v = {};
+  std::optional<View> mask = {};  ///< Of a float mask.
+  std::optional<View> sinks = {};
+  bool deterministic = false;  ///< The same bits every time. The CPU always gives them.
 };
 
 /// The two outputs of attention over some of the keys.
@@ -54,14 +84,35 @@ void scaled_dot_product_attention(const ConstView& q, const ConstView& k, const 
                                   const View& out, const AttentionOptions& options = {},
                                   const Context& context = {});
 
+/// The same for packed sequences, with `q` (total_q, Hq, D), `k` (total_k, Hkv, D), `v` (total_k,
+/// Hkv, Dv) or pools of pages, and `lse` (Hq, total_q). It takes no `mask` and no `score_mod`. Rows
+/// outside every sequence get zeros.
+void varlen_attention(const ConstView& q, const ConstView& k, const ConstView& v,
+                      const AttentionOffsets& offsets, const View& out,
+                      const AttentionOptions& options = {}, const Context& context = {});
+
+/// The backward passes. The inputs and `options` are those of the forward call, whose `options.lse`
+/// is ignored here. Pages and a `score_mod` have no gradient.
+void scaled_dot_product_attention_backward(const ConstView& q, const ConstView& k,
+                                           const ConstView& v, const AttentionResults& results,
+                                           const AttentionGradients& gradients,
+                                           const AttentionOptions& options = {},
+                                           const Context& context = {});
+void varlen_attention_backward(const ConstView& q, const ConstView& k, const ConstView& v,
+                               const AttentionOffsets& offsets, const AttentionResults& results,
+                               const AttentionGradients& gradients,
+                               const AttentionOptions& options = {}, const Context& context = {});
+
 /// Attention over all keys, from its parts over disjoint keys. Where a part's lse is -inf, its
 /// output is ignored.
 void merge_attention(std::span<const AttentionPart> parts, const View& out,
                      const MergeAttentionOptions& options = {}, const Context& context = {});
 
-/// The result's shape, (B, Hq, Lq, Dv). These check all of the inputs but their values.
+/// The result's shape: that of `q`, with Dv for D. These check all of the inputs but their values.
 Dims scaled_dot_product_attention_shape(const ConstView& q, const ConstView& k, const ConstView& v,
                                         const AttentionOptions& options = {});
+Dims varlen_attention_shape(const ConstView& q, const ConstView& k, const ConstView& v,
+                            const AttentionOffsets& offsets, const AttentionOptions& options = {});
 Dims merge_attention_shape(std::span<const AttentionPart> parts);
 
 }  // namespace wootz

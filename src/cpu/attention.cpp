@@ -7,7 +7,6 @@
 
 #include "cpu/attention_keys.h"
 #include "cpu/attention_plan.h"
-#include "cpu/halves.h"
 #include "cpu/prefetch.h"
 #include "cpu/scratch.h"
 #include "cpu/threads.h"
@@ -17,17 +16,6 @@ namespace {
 
 /// Taller tiles hardly notice the wait for their keys, and have no room in L2 for the next block.
 constexpr Index most_rows_that_prefetch = 2 * strip_rows;
-
-Range hull(Range x, Range y) {
-  if (x.empty() || y.empty()) return x.empty() ? y : x;
-  return {std::min(x.begin, y.begin), std::max(x.end, y.end)};
-}
-
-float read_float(const void* address, DType dtype) {
-  if (dtype == DType::float32) return *static_cast<const float*>(address);
-  const std::uint16_t bits = *static_cast<const std::uint16_t*>(address);
-  return dtype == DType::float16 ? from_float16(bits) : from_bfloat16(bits);
-}
 
 /// The scale can wait until the maximum is subtracted if it is all that happens to the products,
 /// keeps their order, and is of a size that makes nothing overflow.
@@ -47,7 +35,8 @@ class AttentionRun {
 
   void run_task(const AttentionTask& task, int worker) {
     const QueryTile tile = tile_of(worker, task.slot);
-    KeyWalk walk(p_, task.batch, task.key_head, find_keys(task, tile), plan_.block_keys);
+    KeyWalk walk(p_, {task.batch, task.key_head, task.sequence.first_key}, find_keys(task, tile),
+                 plan_.block_keys);
     KeyBlock blocks[2];
     walk.next(blocks[0]);
     // Rows without keys meet one empty block.
@@ -72,11 +61,6 @@ class AttentionRun {
  private:
   Index words(Index elements) const { return ceil_div(elements, kernels_.word_depth); }
 
-  Index packed_words(Index k, Index columns) const {
-    const Index panel = round_up(words(k), kernels_.lanes) * kernels_.tile_columns + line_words;
-    return ceil_div(columns, kernels_.tile_columns) * panel;
-  }
-
   QueryTile tile_of(int worker, Index slot) {
     const Index state = slot >= 0 ? plan_.workers + slot : worker;
     float* const q = memory_ + worker * worker_words_;
@@ -85,6 +69,7 @@ class AttentionRun {
             .value_depth = p_.value_depth,
             .options = p_.scores,
             .score_unit = score_unit_,
+            .dropout = p_.dropout,
             .mask_dtype = p_.mask.dtype,
             .mask_stride = p_.mask.column_stride,
             .rows = &rows_[state * rows_stride_],
@@ -99,7 +84,8 @@ class AttentionRun {
 
   RowIndex index_of(const AttentionTask& task, Index row) const {
     const Index position = task.rows.begin + row;
-    return {task.batch, task.key_head * group_ + position % group_, position / group_};
+    return {task.batch, task.key_head * group_ + position % group_,
+            task.sequence.first_query + position / group_};
   }
 
   /// Whether a row sees the same keys as the one before it.
@@ -109,17 +95,17 @@ class AttentionRun {
 
   /// Returns the keys that any of the rows sees.
   Range find_keys(const AttentionTask& task, const QueryTile& tile) const {
-    const Index length = sequence_length(p_, task.batch);
     Range all;
     for (Index row = 0; row < task.rows.size(); ++row) {
       const RowIndex index = index_of(task, row);
       const void* const mask = address_of(p_.mask, index);
-      Range keys = window_of(p_, length, {index.row, index.row + 1}).within(task.keys);
+      const Index query = index.row - task.sequence.first_query;
+      Range keys = window_of(p_, task.sequence, {query, query + 1}).within(task.keys);
       if (mask != nullptr) {
         keys = repeats(task, row) ? tile.rows[row - 1].keys : trim_hidden(p_.mask, mask, keys);
       }
-      tile.rows[row] = {keys, mask};
-      all = hull(all, keys);
+      tile.rows[row] = {keys, mask, first_counter(p_, index.batch, index.head, query)};
+      all = all.hull(keys);
     }
     return all;
   }
@@ -154,7 +140,7 @@ class AttentionRun {
     for (Index row = rows.begin; row < rows.end; ++row) {
       const QueryRow& query = tile.rows[row];
       const Range keys = query.keys.within(block);
-      seen = hull(seen, query.mask != nullptr ? trim_hidden(p_.mask, query.mask, keys) : keys);
+      seen = seen.hull(query.mask != nullptr ? trim_hidden(p_.mask, query.mask, keys) : keys);
     }
     return seen;
   }
@@ -222,8 +208,9 @@ class AttentionRun {
       ceil_div(words(p_.depth), max_block_words) * plan_.tile_rows * packed_a_stride;
   const Index accumulators_stride_ = round_up(p_.value_depth, line_words);
   /// While a split is merged, this is the spare row.
-  const Index k_words_ = std::max(packed_words(p_.depth, plan_.block_keys), accumulators_stride_);
-  const Index v_words_ = packed_words(plan_.block_keys, p_.value_depth);
+  const Index k_words_ =
+      std::max(packed_words(kernels_, p_.depth, plan_.block_keys), accumulators_stride_);
+  const Index v_words_ = packed_words(kernels_, plan_.block_keys, p_.value_depth);
   const Index gathered_words_ =
       p_.page_table.data != nullptr ? plan_.block_keys * (p_.depth + p_.value_depth) : 0;
   const Index worker_words_ =
@@ -242,7 +229,12 @@ class AttentionRun {
 }  // namespace
 
 void attention(const AttentionProblem& problem, const Machine& machine) {
-  check_pages(problem);
+  check_sequences(problem);
+  const auto clear = [&](const Heads& array, Index columns) {
+    clear_outside(problem, problem.q_offsets, array, problem.query_heads, problem.queries, columns);
+  };
+  clear(problem.out, problem.value_depth);
+  clear(problem.lse, 1);
   const AttentionPlan plan = plan_attention(problem, machine);
   AttentionRun run(problem, plan);
   // Tasks differ in length, so a worker takes several at once only if there are very many.

@@ -5,8 +5,10 @@
 
 namespace wootz::detail::cpu {
 
-/// Throws IndexError for a used page that is out of range, before it writes anything.
+// These throw IndexError for a bad offset or used page, before they write anything.
 void attention(const AttentionProblem& problem, const Machine& machine = this_machine());
+void attention_backward(const AttentionBackwardProblem& problem,
+                        const Machine& machine = this_machine());
 
 void merge_attention(const MergeProblem& problem, const Machine& machine = this_machine());
 

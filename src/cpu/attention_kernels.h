@@ -3,6 +3,8 @@
 // The part of kernels.h that only attention needs.
 
 #include "cpu/kernels.h"
+#include "wootz/kernels/attention/dropout.h"
+#include "wootz/kernels/attention/query_terms.h"
 #include "wootz/kernels/attention/score_options.h"
 
 namespace wootz::detail::cpu {
@@ -22,12 +24,17 @@ struct Range {
   [[gnu::always_inline]] Range within(Range other) const {
     return {begin > other.begin ? begin : other.begin, end < other.end ? end : other.end};
   }
+  [[gnu::always_inline]] Range hull(Range other) const {
+    if (empty() || other.empty()) return empty() ? other : *this;
+    return {begin < other.begin ? begin : other.begin, end > other.end ? end : other.end};
+  }
 };
 
 /// A query of one head, and its softmax over the keys so far.
 struct QueryRow {
   Range keys;                      ///< It sees no others.
   const void* mask;                ///< At the sequence's first key. Null if there is none.
+  std::uint32_t first_counter;     ///< Of dropout.
   float maximum = minus_infinity;  ///< In its tile's `score_unit`.
   float denominator = 0;           ///< The sum of exp(score - maximum).
 };
@@ -55,6 +62,7 @@ struct QueryTile {
   wootz::kernels::ScoreOptions options;
   /// Positive. Scores count it, and it is applied with the exponential, where that costs nothing.
   float score_unit;
+  wootz::kernels::Dropout dropout;
   DType mask_dtype;
   Index mask_stride;
   QueryRow* rows;
@@ -76,6 +84,32 @@ struct AttentionStep {
   Range ahead;  ///< The keys to prefetch, counted from the start of `next`.
 };
 
+/// The queries that the backward pass multiplies by a block of keys at a time.
+inline constexpr Index gradient_rows = 2 * strip_rows;
+
+/// A block of keys in the backward pass, in one thread's scratch memory. A sum that is not wanted
+/// has null data.
+struct KeyTile {
+  /// Its `k` and `v` are both transposed, and its `q` has room for a strip of packed A.
+  QueryTile forward;
+  float* upright_k;       ///< Packed B.
+  float* packed_scores;   ///< Packed B.
+  Accumulators d_scores;  ///< Like `forward.scores`.
+  Accumulators d_k;       ///< Transposed, and not yet scaled.
+  Accumulators d_v;       ///< Transposed.
+};
+
+/// Up to `gradient_rows` queries of one head meet some keys of a block.
+struct GradientStep {
+  Index rows;
+  Range keys;
+  Index block_begin;
+  Block q;
+  Block d_out;
+  const wootz::kernels::QueryTerms* terms;
+  Accumulators d_q = {};  ///< Not yet scaled.
+};
+
 struct AttentionKernels {
   void (*pack_query)(const QueryTile&, Index row, const Block& q);
   /// The block must lie in one page.
@@ -84,6 +118,12 @@ struct AttentionKernels {
   void (*attend_packed)(const QueryTile&, const AttentionStep&);
   /// For contiguous keys and values, whose pages start a multiple of `stream_k` into the block.
   void (*attend_in_place)(const QueryTile&, const AttentionStep&);
+
+  float (*dot)(const Block& x, const Block& y, Index columns);
+  void (*pack_key_tile)(const KeyTile&, const Block& k, const Block& v, Index keys);
+  void (*add_gradients)(const KeyTile&, const GradientStep&);
+  /// Adds the gradient of each score, as the mask meets it, to its place in the block.
+  void (*add_mask_gradients)(const KeyTile&, const GradientStep&, Accumulators sums);
 };
 
 }  // namespace wootz::detail::cpu

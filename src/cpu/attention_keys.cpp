@@ -49,17 +49,53 @@ bool is_evenly_spaced(const CacheRows& cache, Index count, Index run) {
   return true;
 }
 
-}  // namespace
-
-Index sequence_length(const AttentionProblem& problem, Index batch) {
-  const Heads& lengths = problem.lengths;
-  if (lengths.data == nullptr) return problem.keys;
-  return std::clamp<Index>(read_integer(lengths.data, lengths.dtype, batch * lengths.batch_stride),
-                           0, problem.keys);
+Index integer_at(const Heads& array, Index batch) {
+  return read_integer(array.data, array.dtype, batch * array.batch_stride);
 }
 
-Range window_of(const AttentionProblem& problem, Index length, Range queries) {
-  const auto [begin, end] = problem.visibility(length).keys_of_any(
+void check_offsets(const AttentionProblem& problem, const char* name, const Heads& offsets,
+                   const char* array, Index rows) {
+  using std::to_string;
+  Index before = 0;
+  for (Index i = 0; offsets.data != nullptr && i <= problem.batch; ++i) {
+    const Index offset = integer_at(offsets, i);
+    if (offset < before || offset > rows) {
+      Checks("varlen_attention")
+          .fail<IndexError>(std::string(name) + "[" + to_string(i) + "] is " +
+                            describe_integer(offset) + ", but offsets may not fall, and " + array +
+                            " has " + to_string(rows) + " rows; use " + to_string(before) + " to " +
+                            to_string(rows));
+    }
+    before = offset;
+  }
+}
+
+}  // namespace
+
+Sequence sequence_of(const AttentionProblem& p, Index batch) {
+  const auto rows = [&](const Heads& offsets, Index all) {
+    if (offsets.data == nullptr) return Range{0, all};
+    return Range{integer_at(offsets, batch), integer_at(offsets, batch + 1)};
+  };
+  const Range queries = rows(p.q_offsets, p.queries);
+  Range keys = rows(p.kv_offsets, p.keys);
+  if (p.lengths.data != nullptr)
+    keys.end = std::clamp<Index>(integer_at(p.lengths, batch), 0, p.keys);
+  return {static_cast<int>(queries.begin), static_cast<int>(queries.size()),
+          static_cast<int>(keys.begin), static_cast<int>(keys.size())};
+}
+
+void clear_outside(const AttentionProblem& problem, const Heads& offsets, const Heads& array,
+                   Index heads, Index rows, Index columns) {
+  if (offsets.data == nullptr) return;
+  for (Index head = 0; head < heads; ++head) {
+    clear_rows(array, 0, head, {0, integer_at(offsets, 0)}, columns);
+    clear_rows(array, 0, head, {integer_at(offsets, problem.batch), rows}, columns);
+  }
+}
+
+Range window_of(const AttentionProblem& problem, const Sequence& sequence, Range queries) {
+  const auto [begin, end] = problem.visibility(sequence).keys_of_any(
       {static_cast<int>(queries.begin), static_cast<int>(queries.end)});
   return {begin, end};
 }
@@ -72,17 +108,21 @@ Range trim_hidden(const Heads& mask, const void* row, Range keys) {
   return trim_equal<std::uint32_t, 0xFF800000>(row, stride, keys);
 }
 
-void check_pages(const AttentionProblem& problem) {
+void check_sequences(const AttentionProblem& problem) {
   using std::to_string;
+  check_offsets(problem, "q_offsets", problem.q_offsets, "q", problem.queries);
+  const bool shares_offsets = problem.kv_offsets == problem.q_offsets;
+  check_offsets(problem, shares_offsets ? "q_offsets" : "kv_offsets", problem.kv_offsets, "k",
+                problem.keys);
   if (problem.page_table.data == nullptr) return;
   for (Index batch = 0; batch < problem.batch; ++batch) {
-    const Index used = ceil_div(sequence_length(problem, batch), problem.page_size);
+    const Index used = ceil_div(sequence_of(problem, batch).keys, problem.page_size);
     for (Index column = 0; column < used; ++column) {
       const Index page = page_entry(problem, batch, column);
       if (page >= -1 && page < problem.pages) continue;
       const Index count = problem.pages;
       const std::string range = count > 0 ? "0 to " + to_string(count - 1) + ", or " : "";
-      Checks("scaled_dot_product_attention")
+      Checks(problem.is_packed() ? "varlen_attention" : "scaled_dot_product_attention")
           .fail<IndexError>("page_table[" + to_string(batch) + ", " + to_string(column) + "] is " +
                             describe_integer(page) + ", but k has " + to_string(count) +
                             (count == 1 ? " page" : " pages") + "; use " + range +
@@ -100,10 +140,11 @@ void KeyWalk::next(KeyBlock& block) {
     // Blocks end at multiples of their size, so that those after the first start with a page.
     const Index limit = std::min(keys_.end, (block.keys.begin / block_keys_ + 1) * block_keys_);
     if (keys_.begin == limit) return;
-    RowIndex first{batch_, head_, keys_.begin};
+    RowIndex first{origin_.batch, origin_.head, origin_.row + keys_.begin};
     Index count = limit - keys_.begin;
     if (p.page_table.data != nullptr) {
-      first = {page_entry(p, batch_, keys_.begin / p.page_size), head_, keys_.begin % p.page_size};
+      first = {page_entry(p, origin_.batch, keys_.begin / p.page_size), origin_.head,
+               keys_.begin % p.page_size};
       count = std::min(count, p.page_size - first.row);
     }
     keys_.begin += count;

@@ -6,32 +6,44 @@
 
 namespace wootz::detail::cpu {
 
-/// Clipped to the capacity.
-Index sequence_length(const AttentionProblem& problem, Index batch);
+using wootz::kernels::Sequence;
+
+/// Offsets must have been checked. A length is clipped to the capacity.
+Sequence sequence_of(const AttentionProblem& problem, Index batch);
+
+/// Zeroes the rows of a packed array that lie outside the sequences which `offsets` describes.
+void clear_outside(const AttentionProblem& problem, const Heads& offsets, const Heads& array,
+                   Index heads, Index rows, Index columns);
 
 /// The keys that the windows of a sequence's `queries` show, from the first to the last.
-Range window_of(const AttentionProblem& problem, Index length, Range queries);
+Range window_of(const AttentionProblem& problem, const Sequence& sequence, Range queries);
+
+/// As in a Dropout.
+inline std::uint32_t first_counter(const AttentionProblem& problem, Index batch, Index head,
+                                   Index query) {
+  return problem.dropout.drops() ? problem.dropout.first_counter(batch, head, query) : 0;
+}
 
 /// `keys` without those at either end that a row of the mask hides, by false or by -inf.
 Range trim_hidden(const Heads& mask, const void* row, Range keys);
 
-/// Throws IndexError if a page within a sequence's length is neither in the pool nor -1.
-void check_pages(const AttentionProblem& problem);
+/// Throws IndexError if an offset falls or leaves its array, or if a page within a sequence's
+/// length is neither in the pool nor -1.
+void check_sequences(const AttentionProblem& problem);
 
 /// Walks over some keys of one head in blocks, and passes over the pages that are -1.
 class KeyWalk {
  public:
-  KeyWalk(const AttentionProblem& problem, Index batch, Index head, Range keys, Index block_keys)
-      : problem_(problem), batch_(batch), head_(head), keys_(keys), block_keys_(block_keys) {}
+  KeyWalk(const AttentionProblem& problem, const RowIndex& origin, Range keys, Index block_keys)
+      : problem_(problem), origin_(origin), keys_(keys), block_keys_(block_keys) {}
 
   /// After the last block, it gives an empty one.
   void next(KeyBlock& block);
 
  private:
   const AttentionProblem& problem_;
-  Index batch_;
-  Index head_;
-  Range keys_;  ///< Those that are left.
+  RowIndex origin_;  ///< Of the sequence's first key.
+  Range keys_;       ///< Those that are left.
   Index block_keys_;
 };
 

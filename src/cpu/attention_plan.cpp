@@ -14,16 +14,8 @@ constexpr Index most_rows_in_place = 16;
 constexpr Index most_tile_rows = 20 * strip_rows;
 /// Reading a key takes about as long as multiplying it by this many rows.
 constexpr Index rows_per_read = 6;
-constexpr double multiplications_per_thread = 1 << 18;
 /// The last tasks are split until they are this fraction of a thread's work.
 constexpr int finest_tasks_per_thread = 32;
-
-const Kernels* attention_kernels_for(const AttentionProblem& p, const Machine& machine) {
-  const bool is_bfloat16 =
-      p.q.dtype == DType::bfloat16 && p.k.dtype == p.q.dtype && p.v.dtype == p.q.dtype;
-  const Kernels* const pairs = machine.isa.bfloat16_kernels;
-  return is_bfloat16 && machine.has_fast_bfloat16 && pairs != nullptr ? pairs : machine.isa.kernels;
-}
 
 /// Packed keys and values take half of L2.
 Index choose_block_keys(const AttentionProblem& p, const Kernels& kernels, const Machine& machine) {
@@ -34,8 +26,12 @@ Index choose_block_keys(const AttentionProblem& p, const Kernels& kernels, const
 
 /// Equal tiles, which are smaller if some threads would get none.
 Index choose_tile_rows(const AttentionProblem& p, const Kernels& kernels, int threads) {
-  const Index rows = p.queries * p.group();
-  const Index wanted = threads == 1 ? 1 : ceil_div(Index{2} * threads, p.batch * p.key_heads);
+  Index queries = p.is_packed() ? 1 : p.queries;
+  for (Index batch = 0; p.is_packed() && batch < p.batch; ++batch) {
+    queries = std::max<Index>(queries, sequence_of(p, batch).queries);
+  }
+  const Index rows = queries * p.group();
+  const Index wanted = threads == 1 ? 1 : ceil_div(Index{2} * threads, p.entries() * p.key_heads);
   const Index tiles =
       std::max(ceil_div(rows, most_tile_rows), std::min(wanted, ceil_div(rows, 2 * strip_rows)));
   return std::min(rows, round_up(ceil_div(rows, tiles), kernels.tile_rows));
@@ -44,17 +40,17 @@ Index choose_tile_rows(const AttentionProblem& p, const Kernels& kernels, int th
 /// A head's tiles follow each other, so its keys stay in cache. The last queries come first,
 /// because under a causal mask they take longest.
 std::vector<AttentionTask> whole_tasks(const AttentionProblem& p, Index tile_rows) {
-  const Index rows = p.queries * p.group();
-  const Index tiles = ceil_div(rows, tile_rows);
   std::vector<AttentionTask> tasks;
-  tasks.reserve(p.batch * p.key_heads * tiles);
+  tasks.reserve(p.entries() * p.key_heads * ceil_div(p.queries * p.group(), tile_rows));
   for (Index batch = 0; batch < p.batch; ++batch) {
-    const Index length = sequence_length(p, batch);
+    const Sequence sequence = sequence_of(p, batch);
+    const Index rows = sequence.queries * p.group();
+    const Index tiles = ceil_div(rows, tile_rows);
     for (Index head = 0; head < p.key_heads; ++head) {
       for (Index first = (tiles - 1) * tile_rows; first >= 0; first -= tile_rows) {
         const Range tile{first, std::min(first + tile_rows, rows)};
         const Range queries{tile.begin / p.group(), ceil_div(tile.end, p.group())};
-        tasks.push_back({batch, head, tile, window_of(p, length, queries)});
+        tasks.push_back({batch, sequence, head, tile, window_of(p, sequence, queries)});
       }
     }
   }
@@ -88,7 +84,7 @@ void split_keys(AttentionPlan& plan, double cost) {
     };
     plan.splits.push_back({std::ssize(tasks), std::ssize(tasks) + parts});
     for (Index part = 0; part < parts; ++part) {
-      tasks.push_back({task.batch, task.key_head, task.rows,
+      tasks.push_back({task.batch, task.sequence, task.key_head, task.rows,
                        task.keys.within({bound(part), bound(part + 1)}), plan.slots++});
     }
   }
@@ -96,6 +92,13 @@ void split_keys(AttentionPlan& plan, double cost) {
 }
 
 }  // namespace
+
+const Kernels* attention_kernels_for(const AttentionProblem& p, const Machine& machine) {
+  const bool is_bfloat16 =
+      p.q.dtype == DType::bfloat16 && p.k.dtype == p.q.dtype && p.v.dtype == p.q.dtype;
+  const Kernels* const pairs = machine.isa.bfloat16_kernels;
+  return is_bfloat16 && machine.has_fast_bfloat16 && pairs != nullptr ? pairs : machine.isa.kernels;
+}
 
 AttentionPlan plan_attention(const AttentionProblem& problem, const Machine& machine) {
   AttentionPlan plan{attention_kernels_for(problem, machine)};
@@ -111,7 +114,7 @@ AttentionPlan plan_attention(const AttentionProblem& problem, const Machine& mac
   const double useful = cost * (problem.depth + problem.value_depth) / multiplications_per_thread;
   plan.workers = static_cast<int>(std::clamp<double>(useful, 1, machine.threads));
   if (plan.workers > 1) split_keys(plan, cost);
-  plan.workers = static_cast<int>(std::min<Index>(plan.workers, std::ssize(plan.tasks)));
+  plan.workers = static_cast<int>(std::clamp<Index>(std::ssize(plan.tasks), 1, plan.workers));
   return plan;
 }
 

@@ -12,6 +12,7 @@ namespace wootz::detail::cpu {
 /// the heads vary fastest, so that neighbouring rows see nearly the same keys.
 struct AttentionTask {
   Index batch;
+  wootz::kernels::Sequence sequence;
   Index key_head;
   Range rows;
   Range keys;
@@ -32,6 +33,17 @@ struct AttentionPlan {
   std::vector<KeySplit> splits = {};
   Index slots = 0;
 };
+
+/// A thread is worth starting for this many.
+inline constexpr double multiplications_per_thread = 1 << 18;
+
+/// The room that packed B takes.
+inline Index packed_words(const Kernels& kernels, Index k, Index columns) {
+  const Index words = round_up(ceil_div(k, kernels.word_depth), kernels.lanes);
+  return ceil_div(columns, kernels.tile_columns) * (words * kernels.tile_columns + line_words);
+}
+
+const Kernels* attention_kernels_for(const AttentionProblem& problem, const Machine& machine);
 
 AttentionPlan plan_attention(const AttentionProblem& problem, const Machine& machine);
 

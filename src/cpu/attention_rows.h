@@ -2,9 +2,11 @@
 
 // The rows of attention's arrays, and how partial results become one of them.
 
+#include <cstring>
 #include <span>
 
 #include "cpu/attention_kernels.h"
+#include "cpu/halves.h"
 #include "ops/attention_problem.h"
 
 namespace wootz::detail::cpu {
@@ -25,6 +27,23 @@ inline void* address_of(const Heads& array, const RowIndex& index) {
 
 inline Block row_of(const Heads& array, const RowIndex& index) {
   return {address_of(array, index), array.dtype, array.row_stride, array.column_stride};
+}
+
+inline float read_float(const void* address, DType dtype) {
+  if (dtype == DType::float32) return *static_cast<const float*>(address);
+  const std::uint16_t bits = *static_cast<const std::uint16_t*>(address);
+  return dtype == DType::float16 ? from_float16(bits) : from_bfloat16(bits);
+}
+
+/// Does nothing to an absent array.
+inline void clear_rows(const Heads& array, Index batch, Index head, Range rows, Index columns) {
+  const Index run = array.column_stride == 1 ? columns : 1;
+  for (Index row = rows.begin; array.data != nullptr && row < rows.end; ++row) {
+    for (Index column = 0; column < columns; column += run) {
+      std::memset(row_of(array, {batch, head, row}).at(0, column).data, 0,
+                  run * size_of(array.dtype));
+    }
+  }
 }
 
 /// A query's softmax over some of its keys. A sink is a part without accumulators.

@@ -18,6 +18,7 @@ void segmented_mm(const SegmentedProblem& problem, const Context& context);
 void block_masked_mm(const MaskedProblem& problem, const Context& context);
 void convolve(std::span<const ConvProblem> phases, const Context& context);
 void attention(const AttentionProblem& problem, const Context& context);
+void attention_backward(const AttentionBackwardProblem& problem, const Context& context);
 void merge_attention(const MergeProblem& problem, const Context& context);
 
 }  // namespace wootz::detail::cuda

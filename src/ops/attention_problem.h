@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "wootz/kernels/attention/dropout.h"
 #include "wootz/kernels/attention/score_options.h"
 #include "wootz/kernels/attention/visibility.h"
 #include "wootz/matmul.h"
@@ -21,8 +22,9 @@ struct Heads {
   bool operator==(const Heads&) const = default;
 };
 
-/// A checked call of `scaled_dot_product_attention`, but for the values of its integer arrays.
-/// `out` is not empty and overlaps no input, but `keys` may be 0.
+/// A checked call of attention, but for the values of its integer arrays. `out` is not empty and
+/// overlaps no input, but `keys` may be 0. Packed sequences share one batch entry, whose rows
+/// `queries` and `keys` count, and there may be none of them.
 struct AttentionProblem {
   Device device = {};
   std::int64_t batch = 0;
@@ -41,19 +43,46 @@ struct AttentionProblem {
   Heads sinks = {};       ///< Floating, with heads alone.
   Heads lengths = {};     ///< Integers, with a batch alone.
   Heads page_table = {};  ///< Integers, with a batch and a column for each page of a sequence.
+  Heads q_offsets = {};   ///< Integers, with a batch alone. Only packed sequences have them.
+  Heads kv_offsets = {};  ///< Likewise, unless they have pages.
   std::int64_t pages = 0;
   std::int64_t page_size = 0;
   kernels::ScoreOptions scores = {};
+  kernels::Dropout dropout = {};
   int left = kernels::open_side;  ///< As in a Visibility. A causal mask is folded in.
   int right = kernels::open_side;
   Precision precision = Precision::float32;
   const DeviceFunction* score_mod = nullptr;
 
-  std::int64_t group() const { return query_heads / key_heads; }
-  kernels::Visibility visibility(std::int64_t length) const {
-    return {static_cast<int>(queries), static_cast<int>(length), left, right};
+  bool is_packed() const { return q_offsets.data != nullptr; }
+  std::int64_t entries() const { return is_packed() ? 1 : batch; }
+  std::int64_t group() const { return key_heads > 0 ? query_heads / key_heads : 0; }
+  bool adds_mask() const { return mask.data != nullptr && mask.dtype != DType::boolean; }
+  kernels::Visibility visibility(const kernels::Sequence& sequence) const {
+    return {sequence.queries, sequence.keys, left, right};
+  }
+  /// What plans reckon with, since the host reads no length.
+  kernels::Sequence mean_sequence() const {
+    const std::int64_t sharers = is_packed() && batch > 0 ? batch : 1;
+    return {.queries = static_cast<int>(ceil_div(queries, sharers)),
+            .keys = static_cast<int>(kv_offsets.data != nullptr ? ceil_div(keys, sharers) : keys)};
   }
   bool operator==(const AttentionProblem&) const = default;
+};
+
+/// A checked backward call. A gradient is absent if it is unwanted or empty, and some are present.
+struct AttentionBackwardProblem {
+  AttentionProblem forward = {};  ///< Its `out` and `lse` are inputs here, and may be empty.
+  Heads d_out = {};
+  Heads d_lse = {};
+  Heads d_q = {};
+  Heads d_k = {};
+  Heads d_v = {};
+  Heads d_mask = {};  ///< It is summed along the axes whose stride is 0.
+  Heads d_sinks = {};
+  bool deterministic = false;
+
+  bool operator==(const AttentionBackwardProblem&) const = default;
 };
 
 /// A checked call of `merge_attention`, with at least one part. `out` is not empty.

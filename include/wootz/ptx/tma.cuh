@@ -79,6 +79,15 @@ WOOTZ_DEVICE void store_box(const TensorMap& map, BoxOrigin at, const void* shar
       : "memory");
 }
 
+/// Starts adding floats in shared memory to as many in global memory, each atomically. It joins the
+/// groups of box stores. Both addresses and `bytes` are multiples of 16.
+WOOTZ_DEVICE void add_floats(float* global, const void* shared, uint32 bytes) {
+  asm volatile(
+      "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(global),
+      "r"(shared_address(shared)), "r"(bytes)
+      : "memory");
+}
+
 WOOTZ_DEVICE void commit_box_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 /// Waits until at most `Pending` of this thread's groups of stores still read shared memory.

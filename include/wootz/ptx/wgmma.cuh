@@ -27,8 +27,8 @@ WOOTZ_DEVICE void wgmma_wait() {
 // clang-format off
 #define WOOTZ_SUMS_16 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define WOOTZ_SUMS_32 WOOTZ_SUMS_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define WOOTZ_SUMS_64 WOOTZ_SUMS_32 \
-  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define WOOTZ_SUMS_48 WOOTZ_SUMS_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define WOOTZ_SUMS_64 WOOTZ_SUMS_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
 #define WOOTZ_SUMS_80 WOOTZ_SUMS_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
 #define WOOTZ_SUMS_96 WOOTZ_SUMS_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
 #define WOOTZ_SUMS_112 WOOTZ_SUMS_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
@@ -45,6 +45,7 @@ WOOTZ_DEVICE void wgmma_wait() {
 #define WOOTZ_BIND_8(j) "+f"(top[j].x), "+f"(top[j].y), "+f"(bottom[j].x), "+f"(bottom[j].y)
 #define WOOTZ_BIND_16(j) WOOTZ_BIND_8(j), WOOTZ_BIND_8(j + 1)
 #define WOOTZ_BIND_32(j) WOOTZ_BIND_16(j), WOOTZ_BIND_16(j + 2)
+#define WOOTZ_BIND_48(j) WOOTZ_BIND_32(j), WOOTZ_BIND_16(j + 4)
 #define WOOTZ_BIND_64(j) WOOTZ_BIND_32(j), WOOTZ_BIND_32(j + 4)
 #define WOOTZ_BIND_80(j) WOOTZ_BIND_64(j), WOOTZ_BIND_16(j + 8)
 #define WOOTZ_BIND_96(j) WOOTZ_BIND_80(j), WOOTZ_BIND_16(j + 10)
@@ -58,6 +59,7 @@ WOOTZ_DEVICE void wgmma_wait() {
 #define WOOTZ_EACH_WIDTH(CASE) \
   CASE(16, 8, 9, 10, 11, 12, 13, 14) \
   CASE(32, 16, 17, 18, 19, 20, 21, 22) \
+  CASE(48, 24, 25, 26, 27, 28, 29, 30) \
   CASE(64, 32, 33, 34, 35, 36, 37, 38) \
   CASE(80, 40, 41, 42, 43, 44, 45, 46) \
   CASE(96, 48, 49, 50, 51, 52, 53, 54) \

@@ -1,3 +1,4 @@
+#include "cpu/isa/attention_gradients.h"
 #include "cpu/isa/attention_steps.h"
 #include "cpu/isa/depthwise_loop.h"
 #include "cpu/isa/dot_loop.h"
@@ -9,7 +10,11 @@ namespace wootz::detail::cpu::WOOTZ_ISA {
 constexpr AttentionKernels attention_kernels{.pack_query = pack_query,
                                              .pack_keys = pack_keys,
                                              .attend_packed = attend_packed,
-                                             .attend_in_place = attend_in_place};
+                                             .attend_in_place = attend_in_place,
+                                             .dot = dot_of_rows,
+                                             .pack_key_tile = pack_key_tile,
+                                             .add_gradients = add_gradients,
+                                             .add_mask_gradients = add_mask_gradients};
 
 constexpr DepthwiseKernels depthwise_kernels{.pack_filters = pack_filters,
                                              .convolve = depthwise_loop};

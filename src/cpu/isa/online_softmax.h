@@ -117,14 +117,22 @@ WOOTZ_INLINE float largest_score(const float* scores, Index count) {
       largest[0], [](Floats x, Floats y) { return larger(x, y); }, each_lane)[0];
 }
 
-/// Replaces `count` scores by their weights, as words, and returns the sum.
-WOOTZ_INLINE float make_weights(float* scores, Index count, float shift,
-                                const SoftmaxWeight weight) {
+/// What dropout multiplies a row's weights by, from a key on.
+[[gnu::flatten]] inline Floats dropout_factors(const QueryTile& tile, const QueryRow& row,
+                                               Index key) {
+  const Bits keys = lane_numbers(each_lane) + static_cast<std::uint32_t>(key);
+  return tile.dropout.keeps(row.first_counter, keys) ? broadcast(tile.dropout.factor) : Floats{};
+}
+
+/// Replaces `count` scores by `kept(weights, first)`, as words, and returns the sum of all weights.
+template <class Kept>
+WOOTZ_INLINE float make_weights(float* scores, Index count, float shift, const SoftmaxWeight weight,
+                                const Kept& kept) {
   Floats sum{};
 #pragma GCC unroll 4
   for (Index key = 0; key < count; key += lanes) {
     const Floats weights = weight(load(scores + key) - shift);
-    store_in_words(scores, key, weights);
+    store_in_words(scores, key, kept(weights, key));
     sum += weights;
   }
   return sum_of_lanes(sum);
@@ -152,8 +160,14 @@ inline void online_softmax(const QueryTile& tile, Range rows, Range keys) {
   for (Index i = rows.begin; i < rows.end; ++i) {
     QueryRow& row = tile.rows[i];
     const float shift = row.maximum == minus_infinity ? 0.0F : row.maximum;
-    row.denominator +=
-        make_weights(tile.scores.at(i - rows.begin, 0).data, keys.size(), shift, weight);
+    float* const scores = tile.scores.at(i - rows.begin, 0).data;
+    const auto all = [](Floats weights, Index) { return weights; };
+    const auto some = [&](Floats weights, Index key) {
+      return weights * dropout_factors(tile, row, keys.begin + key);
+    };
+    row.denominator += tile.dropout.threshold == 0
+                           ? make_weights(scores, keys.size(), shift, weight, all)
+                           : make_weights(scores, keys.size(), shift, weight, some);
   }
 }
 

@@ -5,28 +5,11 @@
 namespace wootz::detail::cuda {
 namespace {
 
-using kernels::FastDivisor;
-
-FastDivisor divisor(std::int64_t value) { return FastDivisor::of(static_cast<uint32>(value)); }
-
-kernels::IntegerArray integer_array(const Heads& array) {
-  return {head_array(array), static_cast<int>(size_of(array.dtype)), is_signed(array.dtype)};
-}
-
-kernels::MappedHeads mapped_heads(const Stack& stack, int box_rows, bool slides = false) {
-  TiledLayout layout = tiled(stack, box_rows);
-  layout.slides = slides;
-  return {encode_tensor_map(layout), static_cast<int>(stack.steps[0]),
-          static_cast<int>(stack.steps[1]), slides ? static_cast<int>(stack.steps[2]) : 0,
-          box_rows};
-}
-
-kernels::MappedHeads mapped_heads(const MappedCache& cache) {
-  return mapped_heads(cache.stack, cache.box_rows, cache.slides);
-}
+/// Enough tiles of each head then run together to share its keys, however long a sequence is.
+constexpr std::int64_t packed_section_heads = 8;
 
 kernels::Paging paging_of(const AttentionProblem& problem) {
-  return {integer_array(problem.page_table), divisor(std::max<std::int64_t>(problem.page_size, 1)),
+  return {integer_array(problem.page_table), divisor(problem.page_size),
           static_cast<int>(std::min(problem.pages, grid_limit))};
 }
 
@@ -34,20 +17,16 @@ kernels::AttentionSchedule schedule_of(const AttentionProblem& problem, const At
                                        const AttentionGrid& grid, const GpuProperties& gpu) {
   const std::int64_t head_bytes = std::max<std::int64_t>(problem.keys, 1) *
                                   (problem.depth + problem.value_depth) * size_of(plan.element);
-  const std::int64_t section_heads = std::max<std::int64_t>(gpu.l2_bytes / 3 / head_bytes, 1);
-  const std::int64_t most_units = section_heads * (problem.group() / plan.pack);
-  // Sections of nearly one size, so that the last is large enough to even out the end.
-  const std::int64_t units = even_part(grid.units, most_units);
+  const std::int64_t section_heads = problem.is_packed()
+                                         ? packed_section_heads
+                                         : std::max<std::int64_t>(gpu.l2_bytes / 3 / head_bytes, 1);
   const Heads& mask = problem.mask;
-  return {.count = static_cast<uint32>(grid.tiles),
-          .row_tiles = static_cast<uint32>(grid.row_tiles),
-          .full_sections = static_cast<uint32>(grid.units / units),
+  return {.order =
+              tile_order(grid.units, grid.row_tiles, section_heads * (problem.group() / plan.pack)),
+          .count = static_cast<uint32>(grid.tiles),
           .splits = divisor(plan.splits),
           .value_tiles = divisor(grid.value_tiles),
-          .per_section = divisor(units * grid.row_tiles),
-          .section_units = divisor(units),
-          .last_section_units = divisor(std::max<std::int64_t>(grid.units % units, 1)),
-          .sequence_units = divisor(grid.units / problem.batch),
+          .sequence_units = divisor(grid.units / problem.entries()),
           .pack = divisor(plan.pack),
           .group = divisor(problem.group()),
           .batch = divisor(problem.batch),
@@ -64,19 +43,6 @@ kernels::AttentionSchedule schedule_of(const AttentionProblem& problem, const At
           .claimed_tiles = nullptr};
 }
 
-/// Classifies the mask's blocks, and clears the count of claimed tiles.
-void classify(const AttentionProblem& problem, const AttentionPlan& plan, const AttentionGrid& grid,
-              kernels::AttentionSchedule& schedule, std::byte* tables, Queue& queue) {
-  const auto [sequences, units, row_tiles, blocks] = grid.kinds;
-  schedule.claimed_tiles = reinterpret_cast<uint32*>(tables);
-  schedule.kinds = {tables + 4, sequences > 1 ? units * row_tiles * blocks : 0,
-                    units > 1 ? row_tiles * blocks : 0, row_tiles > 1 ? blocks : 0, 1};
-  kernels::ClassifyParams params{schedule, head_array(problem.mask), {}};
-  std::ranges::copy(grid.kinds, params.extents);
-  queue.launch([&] { return classify_text(problem, plan); }, {kernels::classify_threads},
-               grid.kind_count() / (kernels::classify_threads / 32) + 1, params);
-}
-
 void attend(const AttentionProblem& p, const AttentionPlan& plan,
             const kernels::AttentionParams& shared, Queue& queue) {
   const auto describe = [&] { return loop_text(p, plan); };
@@ -87,9 +53,9 @@ void attend(const AttentionProblem& p, const AttentionPlan& plan,
     return queue.launch(describe, plan.block(), tiles, params);
   }
   const kernels::HopperAttentionParams params{
-      mapped_heads(head_stack(p.q, p.batch, p.query_heads, p.queries, p.depth), plan.rows),
-      mapped_heads({p, p.k, p.depth, plan.keys}), mapped_heads({p, p.v, p.value_depth, plan.keys}),
-      shared};
+      query_map(p, plan).encode(p.is_packed() ? plan.rows / plan.pack : 1),
+      cache_map(p, p.k, p.depth, plan.keys).encode(),
+      cache_map(p, p.v, p.value_depth, plan.keys).encode(), shared};
   queue.launch(describe, plan.block(), std::min<std::int64_t>(tiles, queue.gpu.multiprocessors),
                params);
 }
@@ -108,15 +74,28 @@ void enqueue(const AttentionProblem& p, const AttentionPlan& plan, Queue& queue)
                                   p.depth,
                                   p.value_depth,
                                   p.scores,
+                                  p.dropout,
                                   user_values(p.score_mod)};
+  kernels::AttentionSchedule& schedule = params.schedule;
+  if (p.is_packed()) {
+    const std::array results{packed_rows(p.out, p.query_heads, p.value_depth),
+                             packed_rows(p.lse, p.query_heads, 1)};
+    schedule.order.list = list_tiles(p, {false, plan.rows, plan.pack, results}, queue);
+    schedule.claimed_tiles = &schedule.order.list->claimed_tiles;
+    if (schedule.count > 0) attend(p, plan, params, queue);
+    return;
+  }
   const StackedParts parts(
       {p.device, p.batch, p.query_heads, p.queries, p.value_depth, {}, p.out, p.lse}, plan.splits);
   const std::size_t part_bytes = plan.splits > 1 ? parts.bytes() : 0;
   const bool claims_tiles =
       plan.loop == Loop::hopper && is_uneven(p) && grid.tiles > queue.gpu.multiprocessors;
   const bool has_tables = p.mask.data != nullptr || claims_tiles;
-  std::byte* const scratch = queue.scratch(part_bytes + (has_tables ? 4 + grid.kind_count() : 0));
-  if (has_tables) classify(p, plan, grid, params.schedule, scratch + part_bytes, queue);
+  std::byte* const scratch = queue.scratch(part_bytes + (has_tables ? grid.kinds.bytes() : 0));
+  if (has_tables) {
+    schedule.claimed_tiles = reinterpret_cast<uint32*>(scratch + part_bytes);
+    schedule.kinds = grid.kinds.classify(p, scratch + part_bytes, queue);
+  }
   if (plan.splits == 1) return attend(p, plan, params, queue);
   const kernels::MergePart arrays = parts.in(scratch);
   params.out = arrays.values;

@@ -1,14 +1,9 @@
 #pragma once
 
+#include "cuda/attention/arrays.h"
 #include "cuda/planning/queue.h"
-#include "ops/attention_problem.h"
-#include "wootz/kernels/attention/params.h"
 
 namespace wootz::detail::cuda {
-
-inline kernels::HeadArray head_array(const Heads& array) {
-  return {array.data, array.batch_stride, array.head_stride, array.row_stride, array.column_stride};
-}
 
 /// Room for float32 partial results of a problem's shape, stacked along the batch.
 class StackedParts {

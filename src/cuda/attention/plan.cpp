@@ -16,23 +16,26 @@ class AttentionCandidates {
     if (is_half(dtype) && dtype == problem.k.dtype && dtype == problem.v.dtype) {
       if (gpu.hopper) add_hopper({.loop = Loop::hopper, .element = dtype});
       add_halves({.element = dtype});
-    } else if (problem.precision == Precision::tf32) {
-      add_floats({.arithmetic = Arithmetic::tf32});
     } else {
-      add_floats({.arithmetic = gpu.is_consumer() ? Arithmetic::fma : Arithmetic::split});
+      add_floats({.arithmetic = float_arithmetic(problem, gpu)});
     }
   }
 
   std::vector<AttentionPlan> plans;
 
  private:
-  bool tma_reads(int block_keys) const {
+  bool tma_reads(const AttentionPlan& plan) const {
     const AttentionProblem& p = problem_;
-    const MappedCache k(p, p.k, p.depth, block_keys);
-    const MappedCache v(p, p.v, p.value_depth, block_keys);
+    const HeadsMap k = cache_map(p, p.k, p.depth, plan.keys);
     return p.keys > 0 && k.box_rows >= 8 && k.stack.fits_tensor_map() &&
-           v.stack.fits_tensor_map() &&
-           head_stack(p.q, p.batch, p.query_heads, p.queries, p.depth).fits_tensor_map();
+           cache_map(p, p.v, p.value_depth, plan.keys).stack.fits_tensor_map() &&
+           query_map(p, plan).stack.fits_tensor_map() && (!p.is_packed() || p.q.row_stride > 0);
+  }
+
+  /// As many as divide `most`, if the rows can still be counted.
+  int heads_to_pack(std::int64_t most) const {
+    const std::int64_t pack = std::gcd(problem_.group(), most);
+    return problem_.queries * pack < (1 << 30) ? static_cast<int>(pack) : 1;
   }
 
   void add_hopper(AttentionPlan plan) {
@@ -40,12 +43,13 @@ class AttentionCandidates {
     // A sequence's tail would not lie under its own columns.
     const bool names_keys = problem_.mask.data != nullptr || problem_.score_mod != nullptr;
     if (names_keys && problem_.lengths.data != nullptr) return;
-    constexpr std::array widths{32, 64, 80, 96, 112, 128, 160, 192, 256};
+    // A packed sequence may have few queries, and then its heads share a tile and its keys.
+    if (problem_.is_packed()) plan.pack = heads_to_pack(64);
     plan.depth = round_up(problem_.depth, 16);
-    plan.value_depth = *std::ranges::lower_bound(widths, problem_.value_depth);
+    plan.value_depth = *std::ranges::lower_bound(hopper_head_sizes, problem_.value_depth);
     const int query_bytes = 2 * round_up(plan.depth, 64);
     const int key_bytes = query_bytes + 2 * round_up(plan.value_depth, 64);
-    const bool is_plain = !names_keys && problem_.scores.only_scales();
+    const bool is_plain = !names_keys && problem_.scores.only_scales() && !problem_.dropout.drops();
     for (const int rows : {128, 192}) {
       for (const int keys : {64, 80, 112, 128, 160}) {
         // Scores, weights and accumulators, beside what addresses and masks take.
@@ -60,7 +64,7 @@ class AttentionCandidates {
         const int queries_bytes = plan.query_stages * rows * query_bytes;
         plan.stages = std::min((room - queries_bytes) / (keys * key_bytes), 4);
         plan.shared_bytes = 1024 + queries_bytes + plan.stages * keys * key_bytes;
-        if (plan.stages >= 2 && tma_reads(keys)) add_splits(plan, 1);
+        if (plan.stages >= 2 && tma_reads(plan)) add_splits(plan, 1);
       }
     }
   }
@@ -68,8 +72,8 @@ class AttentionCandidates {
   /// Whether the scores need registers that the largest tiles do not have.
   bool has_extras() const {
     return problem_.score_mod != nullptr || problem_.page_table.data != nullptr ||
-           !problem_.scores.only_scales() ||
-           (problem_.mask.data != nullptr && problem_.mask.dtype != DType::boolean);
+           !problem_.scores.only_scales() || problem_.adds_mask() || problem_.dropout.drops() ||
+           problem_.is_packed();
   }
 
   void add_halves(AttentionPlan plan) {
@@ -106,16 +110,15 @@ class AttentionCandidates {
     const int wanted = problem_.queries * problem_.group() <= 64 ? 5 : plan.width == 64 ? 3 : 2;
     plan.stages = std::min((consumer_shared_bytes - other_bytes) / (plan.keys * row_bytes), wanted);
     plan.shared_bytes = other_bytes + plan.stages * plan.keys * row_bytes;
-    const std::int64_t group = problem_.group();
-    plan.pack = problem_.queries * group < (1 << 30) ? static_cast<int>(group) : 1;
+    plan.pack = heads_to_pack(problem_.group());
     if (plan.stages >= 2) add_splits(plan, 2);
   }
 
   void add_splits(AttentionPlan plan, int resident) {
     const AttentionGrid grid(problem_, plan);
-    const auto [sequences, units, row_tiles, blocks] = grid.kinds;
-    if (grid.tiles > grid_limit || sequences * units * row_tiles * blocks > grid_limit) return;
+    if (grid.tiles > grid_limit || grid.kinds.count() > grid_limit) return;
     plans.push_back(plan);
+    if (problem_.is_packed()) return;
     // Sequences of unknown lengths need many small tiles to balance.
     for (const double waves : {0.5, 1.0, 2.0, 3.0, 4.0, 8.0}) {
       const auto target =
@@ -139,60 +142,38 @@ Block AttentionPlan::block() const {
 }
 
 AttentionGrid::AttentionGrid(const AttentionProblem& problem, const AttentionPlan& plan)
-    : units(problem.batch * problem.query_heads / plan.pack),
-      row_tiles(ceil_div<std::int64_t>(problem.queries * plan.pack, plan.rows)),
+    : units(problem.entries() * problem.query_heads / plan.pack),
+      row_tiles(most_tiles(problem, problem.queries * plan.pack, plan.rows)),
       value_tiles(ceil_div(problem.value_depth, plan.value_depth)),
       blocks(ceil_div<std::int64_t>(problem.keys, plan.keys)),
       tiles(static_cast<double>(units * row_tiles) *
-            static_cast<double>(value_tiles * plan.splits)) {
-  const Heads& mask = problem.mask;
-  if (mask.data == nullptr) return;
-  kinds = {mask.batch_stride == 0 ? 1 : problem.batch,
-           mask.head_stride == 0 ? 1 : units / problem.batch, mask.row_stride == 0 ? 1 : row_tiles,
-           blocks};
+            static_cast<double>(value_tiles * plan.splits)),
+      kinds(problem, {plan.rows, plan.keys, plan.pack}) {}
+
+Arithmetic float_arithmetic(const AttentionProblem& problem, const GpuProperties& gpu) {
+  if (problem.precision == Precision::tf32) return Arithmetic::tf32;
+  return gpu.is_consumer() ? Arithmetic::fma : Arithmetic::split;
 }
 
-MappedCache::MappedCache(const AttentionProblem& problem, const Heads& array, int columns,
-                         int block_keys)
-    : box_rows(block_keys),
-      slides(problem.lengths.data != nullptr),
-      stack(head_stack(array, problem.batch, problem.key_heads, problem.keys, columns)) {
-  if (!slides) return;
-  const bool is_paged = problem.page_table.data != nullptr;
+HeadsMap query_map(const AttentionProblem& p, const AttentionPlan& plan) {
+  if (!p.is_packed()) return {p.q, {p.batch, p.query_heads, p.queries, p.depth}, plan.rows, false};
+  // A box then holds a pack of heads for each of its layers, which are queries.
+  const Heads layers{p.q.data, p.q.dtype, p.q.row_stride, 0, p.q.head_stride, p.q.column_stride};
+  return {layers, {p.queries, 1, p.query_heads, p.depth}, plan.pack, false};
+}
+
+HeadsMap cache_map(const AttentionProblem& p, const Heads& array, int columns, int block_keys) {
+  if (p.page_table.data == nullptr) {
+    return {array, {p.entries(), p.key_heads, p.keys, columns}, block_keys, has_own_lengths(p)};
+  }
   // A box lies within a page, and its rows are then a power of two.
-  if (is_paged) box_rows = static_cast<int>(std::gcd(problem.page_size, block_keys & -block_keys));
-  const Matrices windows{array.data,
-                         array.dtype,
-                         array.row_stride,
-                         array.column_stride,
-                         {array.batch_stride, array.head_stride, array.row_stride}};
-  stack = {windows,
-           box_rows,
-           columns,
-           {is_paged ? problem.pages : problem.batch, problem.key_heads,
-            is_paged ? problem.page_size : problem.keys}};
-}
-
-Stack head_stack(const Heads& array, std::int64_t batch, std::int64_t heads, std::int64_t rows,
-                 std::int64_t columns) {
-  const Matrices matrices{array.data,
-                          array.dtype,
-                          array.row_stride,
-                          array.column_stride,
-                          {array.batch_stride, array.head_stride}};
-  return {matrices, rows, columns, {batch, heads}};
-}
-
-bool has_aligned_runs(const Heads& array, std::int64_t columns, std::int64_t elements) {
-  return array.column_stride == 1 &&
-         in_whole_units(array.data, array.dtype,
-                        {columns, array.batch_stride, array.head_stride, array.row_stride},
-                        elements);
+  const auto box_rows = static_cast<int>(std::gcd(p.page_size, block_keys & -block_keys));
+  return {array, {p.pages, p.key_heads, p.page_size, columns}, box_rows, true};
 }
 
 bool is_uneven(const AttentionProblem& problem) {
-  return problem.mask.data != nullptr || problem.lengths.data != nullptr ||
-         problem.visibility(problem.keys).hides_any();
+  return problem.mask.data != nullptr || has_own_lengths(problem) ||
+         problem.visibility(problem.mean_sequence()).hides_any();
 }
 
 std::string to_string(const AttentionPlan& plan) {

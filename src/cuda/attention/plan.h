@@ -2,9 +2,8 @@
 
 #include <vector>
 
+#include "cuda/attention/tables.h"
 #include "cuda/planning/plans.h"
-#include "cuda/planning/stack.h"
-#include "ops/attention_problem.h"
 
 namespace wootz::detail::cuda {
 
@@ -38,27 +37,19 @@ struct AttentionGrid {
   std::int64_t value_tiles;
   std::int64_t blocks;
   double tiles;  ///< With the splits.
-  /// The axes of the table of block kinds, which lacks those that the mask is broadcast along.
-  std::array<std::int64_t, 4> kinds = {};
-
-  std::int64_t kind_count() const { return kinds[0] * kinds[1] * kinds[2] * kinds[3]; }
+  KindTable kinds;
 };
 
-/// As a batch of matrices, one for each sequence and head.
-Stack head_stack(const Heads& array, std::int64_t batch, std::int64_t heads, std::int64_t rows,
-                 std::int64_t columns);
+/// The widths of wgmma that a head is rounded up to.
+inline constexpr std::array hopper_head_sizes{32, 64, 80, 96, 112, 128, 160, 192, 256};
 
-/// K or V as TMA reads it. See kernels::MappedHeads.
-struct MappedCache {
-  MappedCache(const AttentionProblem& problem, const Heads& array, int columns, int block_keys);
+/// For tiles of float32.
+Arithmetic float_arithmetic(const AttentionProblem& problem, const GpuProperties& gpu);
 
-  int box_rows;
-  bool slides;
-  Stack stack;
-};
-
-/// Whether rows of that many columns are contiguous, and whole aligned runs of `elements`.
-bool has_aligned_runs(const Heads& array, std::int64_t columns, std::int64_t elements);
+HeadsMap query_map(const AttentionProblem& problem, const AttentionPlan& plan);
+/// Of K or V.
+HeadsMap cache_map(const AttentionProblem& problem, const Heads& array, int columns,
+                   int block_keys);
 
 /// Whether tiles may differ widely in their steps.
 bool is_uneven(const AttentionProblem& problem);
@@ -73,7 +64,8 @@ double estimate_microseconds(const AttentionProblem& problem, const AttentionPla
 
 inline void outline(AttentionProblem& p, Outline& outliner) {
   outliner.arrays(16, p.q, p.k, p.v, p.out, p.mask);
-  outliner.arrays(1, p.lse, p.sinks, p.lengths, p.page_table);
+  outliner.arrays(1, p.lse, p.sinks, p.lengths, p.page_table, p.q_offsets, p.kv_offsets, p.dropout);
+  p.dropout.seed = 0;
   outliner.sizes(p.batch, p.query_heads, p.queries, p.keys, p.depth, p.left, p.k.head_stride,
                  p.pages);
   p.score_mod = first_with_its_source(p.score_mod);

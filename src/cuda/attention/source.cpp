@@ -3,19 +3,11 @@
 namespace wootz::detail::cuda {
 namespace {
 
-const char* mask_type(const Heads& mask) {
-  return mask.data == nullptr || mask.dtype == DType::boolean ? "unsigned char" : spell(mask.dtype);
-}
-
 void add_portable_options(KernelText& text, const AttentionProblem& problem,
                           const AttentionPlan& plan) {
-  const auto copies_vectors = [&](const Heads& array, int columns) {
-    return array.dtype == plan.element &&
-           has_aligned_runs(array, columns, 16 / size_of(plan.element));
-  };
-  const bool vectors = copies_vectors(problem.q, problem.depth) &&
-                       copies_vectors(problem.k, problem.depth) &&
-                       copies_vectors(problem.v, problem.value_depth);
+  const bool vectors = has_vectors(problem.q, problem.depth, plan.element) &&
+                       has_vectors(problem.k, problem.depth, plan.element) &&
+                       has_vectors(problem.v, problem.value_depth, plan.element);
   text.type("Q", problem.q.dtype)
       .type("K", problem.k.dtype)
       .type("V", problem.v.dtype)
@@ -27,26 +19,15 @@ void add_portable_options(KernelText& text, const AttentionProblem& problem,
 
 }  // namespace
 
-KernelText classify_text(const AttentionProblem& problem, const AttentionPlan& plan) {
-  const Heads& mask = problem.mask;
-  const bool has_mask = mask.data != nullptr;
-  const std::int64_t vector = 16 / size_of(mask.dtype);
-  const auto run =
-      static_cast<int>(has_mask && has_aligned_runs(mask, problem.keys, vector) ? vector : 1);
-  return KernelText({"ClassifyBlocks", "kernels/attention/classify_blocks.cuh"})
-      .type("Mask", mask_type(mask))
-      .constant("rows", has_mask ? plan.rows : 1)
-      .constant("keys", has_mask ? plan.keys : 1)
-      .constant("run", run);
+bool scales_first(const AttentionProblem& problem, DType element) {
+  return !problem.scores.only_scales() || !(problem.scores.scale > 0x1p-100F) ||
+         !is_half(element) || problem.score_mod != nullptr || problem.adds_mask();
 }
 
 KernelText loop_text(const AttentionProblem& problem, const AttentionPlan& plan) {
   const bool is_hopper = plan.loop == Loop::hopper;
   const bool has_parts = plan.splits > 1;
   const bool has_mask = problem.mask.data != nullptr;
-  const bool scales_first = !problem.scores.only_scales() || !(problem.scores.scale > 0x1p-100F) ||
-                            !is_half(plan.element) || problem.score_mod != nullptr ||
-                            (has_mask && problem.mask.dtype != DType::boolean);
   KernelText text(is_hopper
                       ? Part{"HopperAttention", "kernels/attention/hopper_attention.cuh"}
                       : Part{"PortableAttention", "kernels/attention/portable_attention.cuh"});
@@ -63,15 +44,17 @@ KernelText loop_text(const AttentionProblem& problem, const AttentionPlan& plan)
       .constant("depth", plan.depth)
       .constant("value_depth", plan.value_depth)
       .constant("stages", plan.stages)
-      .constant("packs", !is_hopper)
-      .constant("shifts_tail", is_hopper && problem.lengths.data != nullptr)
+      .constant("is_packed", problem.is_packed())
+      .constant("packs", !is_hopper || problem.is_packed())
+      .constant("shifts_tail", is_hopper && has_own_lengths(problem))
       .constant("has_mask", has_mask)
       .constant("mask_pairs", has_mask && has_aligned_runs(problem.mask, problem.keys, 2))
       .constant("has_spare_registers",
                 plan.accumulators_per_thread() <= 160 && is_half(plan.element))
       .constant("is_paged", problem.page_table.data != nullptr)
       .constant("only_scales", problem.scores.only_scales())
-      .constant("scales_first", scales_first)
+      .constant("scales_first", scales_first(problem, plan.element))
+      .constant("drops", problem.dropout.drops())
       .constant("writes_parts", has_parts)
       .constant("aligned", has_parts || has_aligned_runs(problem.out, problem.value_depth, 4));
 }

@@ -4,7 +4,9 @@
 
 namespace wootz::detail::cuda {
 
-KernelText classify_text(const AttentionProblem& problem, const AttentionPlan& plan);
+/// Whether scores are scaled before the exponential, with which that would else be free.
+bool scales_first(const AttentionProblem& problem, DType element);
+
 KernelText loop_text(const AttentionProblem& problem, const AttentionPlan& plan);
 
 }  // namespace wootz::detail::cuda

@@ -200,35 +200,6 @@ struct AttentionReference {
   }
 };
 
-/// Returns the values as the array holds them.
-std::vector<double> upload_factors(std::optional<Array>& array,
-                                   const std::optional<MaskInput>& input) {
-  upload(input, array);
-  if (!input || !array) return {};
-  return input->layout.dtype == DType::boolean ? input->values : array->values();
-}
-
-std::string describe(const AttentionCase& call) {
-  std::ostringstream text;
-  text << describe("q", call.q) << describe("k", call.k) << describe("v", call.v)
-       << describe("out", call.out);
-  if (call.lse) text << describe("lse", *call.lse);
-  if (call.mask) text << describe("mask", call.mask->layout);
-  if (call.sinks) text << describe("sinks", call.sinks->layout);
-  if (call.page_table) text << describe("page_table", call.page_table->layout);
-  text << "\n ";
-  for (Index batch = 0; call.kv_lengths && batch < std::min<Index>(call.size.batch, 8); ++batch) {
-    text << " length " << call.kv_lengths->values[batch];
-  }
-  const AttentionOptions& options = call.options;
-  if (options.causal) text << " causal";
-  if (options.window.left) text << " left " << *options.window.left;
-  if (options.window.right) text << " right " << *options.window.right;
-  if (options.scale) text << " scale " << *options.scale;
-  if (options.softcap) text << " softcap " << *options.softcap;
-  return text.str();
-}
-
 DType any_float_type(Random& random) {
   return random.pick({DType::float32, DType::float16, DType::bfloat16});
 }
@@ -424,6 +395,34 @@ AttentionCase random_attention_case(Random& random, Index work, bool has_special
     *array = random_layout(random, array->dtype, array->shape, may_repeat);
   }
   return call;
+}
+
+std::vector<double> upload_factors(std::optional<Array>& array,
+                                   const std::optional<MaskInput>& input) {
+  upload(input, array);
+  if (!input || !array) return {};
+  return input->layout.dtype == DType::boolean ? input->values : array->values();
+}
+
+std::string describe(const AttentionCase& call) {
+  std::ostringstream text;
+  text << describe("q", call.q) << describe("k", call.k) << describe("v", call.v)
+       << describe("out", call.out);
+  if (call.lse) text << describe("lse", *call.lse);
+  if (call.mask) text << describe("mask", call.mask->layout);
+  if (call.sinks) text << describe("sinks", call.sinks->layout);
+  if (call.page_table) text << describe("page_table", call.page_table->layout);
+  text << "\n ";
+  for (Index batch = 0; call.kv_lengths && batch < std::min<Index>(call.size.batch, 8); ++batch) {
+    text << " length " << call.kv_lengths->values[batch];
+  }
+  const AttentionOptions& options = call.options;
+  if (options.causal) text << " causal";
+  if (options.window.left) text << " left " << *options.window.left;
+  if (options.window.right) text << " right " << *options.window.right;
+  if (options.scale) text << " scale " << *options.scale;
+  if (options.softcap) text << " softcap " << *options.softcap;
+  return text.str();
 }
 
 void Bounded::add(double value, double error) {

@@ -60,6 +60,12 @@ void add_random_options(Random& random, AttentionCase& call);
 /// Any sizes, types, layouts and options, with at most about `work` multiplications.
 AttentionCase random_attention_case(Random& random, Index work, bool has_special_values);
 
+std::string describe(const AttentionCase& call);
+
+/// Returns the values as the array holds them.
+std::vector<double> upload_factors(std::optional<Array>& array,
+                                   const std::optional<MaskInput>& input);
+
 /// Float64 values, and how far results may be from them.
 struct Bounded {
   std::vector<double> values = {};

@@ -9,11 +9,12 @@
 #include "operators/attention_case.h"
 #include "operators/conv_case.h"
 #include "operators/segmented_case.h"
+#include "operators/training_case.h"
 
 namespace wootz::test {
 namespace {
 
-constexpr Index fuzzed_operators = 6;
+constexpr Index fuzzed_operators = 7;
 
 Index setting(const char* name, Index usual) {
   const char* text = std::getenv(name);
@@ -164,6 +165,13 @@ TEST(fuzzed_attention_matches_the_reference) {
                                                : random_attention_case(draw.random, 3 * draw.work,
                                                                        draw.has_special_values);
     PreparedAttention(draw.random, call).check(run_attention, draw.label);
+  });
+}
+
+TEST(fuzzed_training_matches_the_reference) {
+  fuzz(6, 100, 8, [](Draw& draw) {
+    const TrainingCase training = random_training_case(draw.random, 3 * draw.work, draw.is_regular);
+    PreparedTraining(draw.random, training).check(run_backward, draw.label);
   });
 }
 

@@ -46,7 +46,8 @@ TEST(visibility_agrees_with_a_brute_force_mask) {
     const auto problem = detail::attention_problem(array(1, queries), array(2, 24), array(3, 24),
                                                    array(4, queries), options);
     if (!problem) fail("the problem is empty");
-    const kernels::Visibility visibility = problem->visibility(length);
+    const kernels::Visibility visibility =
+        problem->visibility({.queries = queries, .keys = length});
 
     const auto sees = [&](int query, int key) {
       const Index ahead = key - (query + length - queries);

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "check.h"
-#include "cuda/attention/plan.h"
+#include "cuda/attention/gradient_plan.h"
 #include "cuda/conv/planner.h"
 #include "cuda/gather/plan.h"
 #include "cuda/masked/plan.h"
@@ -105,6 +105,23 @@ NamedRunners<AttentionRunner> every_plan(const ConstView& q, const ConstView& k,
                                          const View& out, const AttentionOptions& options) {
   return runners_for<AttentionRunner, detail::AttentionProblem, detail::attention_problem>(
       q, k, v, out, options);
+}
+
+NamedRunners<VarlenRunner> every_plan(const ConstView& q, const ConstView& k, const ConstView& v,
+                                      const AttentionOffsets& offsets, const View& out,
+                                      const AttentionOptions& options) {
+  return runners_for<VarlenRunner, detail::AttentionProblem, detail::varlen_problem>(
+      q, k, v, offsets, out, options);
+}
+
+NamedRunners<BackwardRunner> every_plan(const ConstView& q, const ConstView& k, const ConstView& v,
+                                        const AttentionOffsets* offsets,
+                                        const AttentionResults& results,
+                                        const AttentionGradients& gradients,
+                                        const AttentionOptions& options) {
+  return runners_for<BackwardRunner, detail::AttentionBackwardProblem,
+                     detail::attention_backward_problem>(q, k, v, offsets, results, gradients,
+                                                         options);
 }
 
 NamedRunners<ConvRunner> every_plan(const ConstView& input, const ConstView& weight,

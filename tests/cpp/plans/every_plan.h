@@ -6,6 +6,7 @@
 #include "operators/attention_case.h"
 #include "operators/conv_case.h"
 #include "operators/segmented_case.h"
+#include "operators/training_case.h"
 
 namespace wootz::test {
 
@@ -24,6 +25,15 @@ NamedRunners<MaskedRunner> every_plan(const ConstView& a, const ConstView& b, co
 
 NamedRunners<AttentionRunner> every_plan(const ConstView& q, const ConstView& k, const ConstView& v,
                                          const View& out, const AttentionOptions& options);
+
+NamedRunners<VarlenRunner> every_plan(const ConstView& q, const ConstView& k, const ConstView& v,
+                                      const AttentionOffsets& offsets, const View& out,
+                                      const AttentionOptions& options);
+NamedRunners<BackwardRunner> every_plan(const ConstView& q, const ConstView& k, const ConstView& v,
+                                        const AttentionOffsets* offsets,
+                                        const AttentionResults& results,
+                                        const AttentionGradients& gradients,
+                                        const AttentionOptions& options);
 
 NamedRunners<ConvRunner> every_plan(const ConstView& input, const ConstView& weight,
                                     const View& out, const ConvGeneralOptions& options);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "wootz/kernels/attention/scheduler.cuh"
+#include "wootz/kernels/attention/params.h"
 #include "wootz/tile/online_softmax.cuh"
 #include "wootz/tile/vector.cuh"
 
@@ -25,9 +25,8 @@ class ClassifyBlocks {
   struct Shared {};
 
   WOOTZ_DEVICE static void run(const Params& params) {
-    const AttentionSchedule& schedule = params.schedule;
     ptx::wait_for_prior_grids();
-    if (blockIdx.x == 0 && threadIdx.x == 0) *schedule.claimed_tiles = 0;
+    if (blockIdx.x == 0 && threadIdx.x == 0) *params.claimed_tiles = 0;
     const uint32* extents = params.extents;
     uint32 rest = blockIdx.x * (threads / 32) + ptx::warp_index();
     if (rest >= extents[0] * extents[1] * extents[2] * extents[3]) return;
@@ -37,27 +36,25 @@ class ClassifyBlocks {
       at[axis] = rest % extents[axis];
       rest /= extents[axis];
     }
-    const AttentionPlace place{at[0], static_cast<int>(at[1] * schedule.pack.value),
-                               at[2] * Config::rows};
-    const BlockKind kind = classify(params, place, at[3] * Config::keys);
-    if (ptx::lane_index() == 0) *schedule.kinds.at<BlockKind>(at[0], at[1], at[2], at[3]) = kind;
+    const BlockKind kind = classify(params, at[0], at[1] * params.pack.value, at[2] * Config::rows,
+                                    at[3] * Config::keys);
+    if (ptx::lane_index() == 0) *params.kinds.at<BlockKind>(at[0], at[1], at[2], at[3]) = kind;
   }
 
  private:
-  WOOTZ_DEVICE static BlockKind classify(const Params& params, const AttentionPlace& place,
-                                         int begin) {
-    const AttentionSchedule& schedule = params.schedule;
+  WOOTZ_DEVICE static BlockKind classify(const Params& params, int sequence, int first_head,
+                                         uint32 row, int begin) {
     const HeadArray& mask = params.mask;
-    const int first = place.locate<true>(schedule, 0).query;
-    const int last =
-        min(place.locate<true>(schedule, Config::rows - 1).query, schedule.queries - 1);
+    const auto query_of = [&](uint32 tile_row) -> int { return params.pack.divide(tile_row); };
+    const int first = query_of(row);
+    const int last = min(query_of(row + Config::rows - 1), params.queries - 1);
     const int runs = (mask.row_stride == 0 ? 1 : last + 1 - first) * row_runs;
-    const int heads = mask.head_stride == 0 ? 1 : schedule.pack.value;
-    const int last_column = min(schedule.keys - begin, Config::keys) - Config::run;
+    const int heads = mask.head_stride == 0 ? 1 : params.pack.value;
+    const int last_column = min(params.keys - begin, Config::keys) - Config::run;
     bool shows = false;
     bool changes = false;
     for (int head = 0; head < heads; ++head) {
-      const Mask* origin = mask.at<Mask>(place.batch, place.head + head, first, begin);
+      const Mask* origin = mask.at<Mask>(sequence, first_head + head, first, begin);
 #pragma unroll 1
       for (int done = 0; done < runs; done += 32 * batch) {
         Run loaded[batch];

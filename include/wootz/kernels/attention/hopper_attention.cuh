@@ -33,6 +33,7 @@ class HopperAttention {
     }
     __syncthreads();
     ptx::wait_for_prior_grids();
+    if (Config::is_packed && blockIdx.x >= params.attention.schedule.tile_count<true>()) return;
     if (warp >= 4 * warpgroups) {
       ptx::shrink_registers<warpgroups == 2 ? 40 : 32>();
       if (warp < 4 * warpgroups + 2) shared.produce(params, warp % 2 == 0);
@@ -112,6 +113,7 @@ class HopperAttention {
         rules.apply(scores, block);
         if (gaps << (32 - Config::keys / 8) != 0) hide_gaps(scores, gaps);
         const auto corrections = softmax.update(scores);
+        rules.drop(scores, block);
         scores.pin();
 
         // This returns at once, but keeps the assembler from moving the next wait into the softmax.

@@ -61,7 +61,7 @@ struct AttentionStages {
     tile::RingPosition<Config::query_stages> q_position;
     tile::RingPosition<Config::stages> position;
     uint32 round = 0;
-    for (uint32 index = blockIdx.x; index < schedule.count; ++round) {
+    for (uint32 index = blockIdx.x; index < schedule.tile_count<Config::is_packed>(); ++round) {
       AttentionTile<Config> tile(schedule, index);
       const PageTable table(params.attention.paging, tile);
       if (Config::is_paged && has_keys) {
@@ -73,8 +73,9 @@ struct AttentionStages {
       tile.take_a_step();
       if constexpr (Config::shifts_tail) {
         const int box_rows = Config::is_paged ? params.k.box_rows : Config::keys;
-        const int tail = Config::is_paged ? tile.length & (box_rows - 1) : tile.length % box_rows;
-        tile.tail_begin = tile.length - tail;
+        const int length = tile.sequence.keys;
+        const int tail = Config::is_paged ? length & (box_rows - 1) : length % box_rows;
+        tile.tail_begin = length - tail;
         tile.tail_shift = box_rows - tail;
       }
 #pragma unroll 1
@@ -99,8 +100,7 @@ struct AttentionStages {
         if (step > 0) continue;
         q_ring.wait_empty(q_position);
         if (ptx::elect_one()) places[round % place_slots] = tile;
-        load(q[q_position.stage], q_ring.full[q_position.stage], params.q,
-             {tile.row, tile.batch * params.q.batch_step + tile.head * params.q.head_step});
+        load(q[q_position.stage], q_ring.full[q_position.stage], params.q, query_box(params, tile));
         q_position.advance();
       }
       index = has_keys ? tiles.claim(schedule, index, round) : tiles.follow(index, round);
@@ -118,16 +118,25 @@ struct AttentionStages {
     bool is_bad = false;
   };
 
+  WOOTZ_DEVICE static Box query_box(const HopperAttentionParams& params,
+                                    const AttentionPlace& tile) {
+    if constexpr (!Config::is_packed) {
+      return {tile.row, tile.batch * params.q.batch_step + tile.head * params.q.head_step};
+    }
+    return {tile.head, tile.row_of<Config>(tile.locate<true>(params.attention.schedule, 0).query)};
+  }
+
   /// With pages, each lane gets the box that holds one more eight keys of the block.
   WOOTZ_DEVICE static Box find_box(const MappedHeads& heads, const AttentionTile<Config>& tile,
                                    const PageTable& table, int key) {
     if constexpr (Config::is_paged) key += 8 * ptx::lane_index() & -heads.box_rows;
     const uint64 entry = Config::is_paged ? table.entry_of(key) : 0;
     const int source = Config::is_paged ? table.page_in(entry, key) : tile.batch;
-    const int slot = Config::is_paged ? table.slot_of(key) : key;
+    const int first_key = Config::is_packed ? tile.sequence.first_key : 0;
+    const int slot = Config::is_paged ? table.slot_of(key) : first_key + key;
     const int z = max(source, 0) * heads.batch_step + tile.key_head * heads.head_step;
     if constexpr (!Config::shifts_tail) return {slot, z};
-    const int rows = source < 0 ? 0 : min(max(tile.length - key, 0), heads.box_rows);
+    const int rows = source < 0 ? 0 : min(max(tile.sequence.keys - key, 0), heads.box_rows);
     return {rows - heads.box_rows, z + slot * heads.row_step, table.is_bad(entry, key)};
   }
 

@@ -102,10 +102,11 @@ class KeyValueLoader {
       Rows::template load<Source>(to, array, offset, column, columns);
     } else {
       const int64 stride = Config::vectors ? 1 : array.column_stride;
+      const int row = first_row_ + (Config::is_packed ? tile_.sequence.first_key : 0);
       const tile::BlockLoader<Chunk, threads, Source> loader(
-          {array.at<Source>(tile_.batch, tile_.key_head, first_row_) + column * stride,
-           array.row_stride, 0, stride});
-      const int rows = tile_.length - first_row_;
+          {array.at<Source>(tile_.batch, tile_.key_head, row) + column * stride, array.row_stride,
+           0, stride});
+      const int rows = tile_.sequence.keys - first_row_;
       if constexpr (Config::vectors) {
         loader.load_vectors(to, rows, columns - column);
       } else {

@@ -8,7 +8,7 @@ namespace wootz::kernels {
 class PageTable {
  public:
   WOOTZ_DEVICE PageTable(const Paging& paging, const AttentionPlace& place)
-      : paging_(paging), batch_(place.batch), length_(place.length) {}
+      : paging_(paging), batch_(place.batch), length_(place.sequence.keys) {}
 
   /// Starts reading a key's entry. Nothing waits for it before `page_in`.
   WOOTZ_DEVICE uint64 entry_of(int key) const { return key < length_ ? read(index_of(key)) : 0; }

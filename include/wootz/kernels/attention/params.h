@@ -2,6 +2,7 @@
 
 // What the host passes to the attention kernels.
 
+#include "wootz/kernels/attention/dropout.h"
 #include "wootz/kernels/attention/score_options.h"
 #include "wootz/kernels/attention/visibility.h"
 #include "wootz/kernels/loops/scheduler.h"
@@ -36,19 +37,67 @@ struct IntegerArray : HeadArray {
 /// What an array mask does to a tile's block of keys.
 enum class BlockKind : unsigned char { hidden, whole, partial };
 
-/// How the work divides into tiles. A tile's rows are `pack` query heads of one query after
-/// another, and a unit is such a pack of heads in one sequence. Tiles go through sections of units
-/// whose keys fit in L2, and within each from the last rows, which under a causal mask take
-/// longest.
-struct AttentionSchedule {
+/// One of the tiles that packed sequences are cut into.
+struct ListedTile {
+  int batch;
+  int index;  ///< In its sequence.
+  Sequence sequence;
+};
+
+/// Its `count` tiles follow it, those of the longest sequences first.
+struct TileList {
   uint32 count;
-  uint32 row_tiles;
+  uint32 claimed_tiles;
+  Interval queries;  ///< The rows that lie in any sequence.
+
+  WOOTZ_HOST_DEVICE ListedTile* tiles() { return reinterpret_cast<ListedTile*>(this + 1); }
+};
+
+/// Each unit, which is some heads of a batch entry, has the same tiles. The work goes through
+/// sections of units whose keys fit in L2, and within each from the tiles that take longest.
+struct TileOrder {
+  uint32 units;
+  uint32 unit_tiles;  ///< For packed sequences, the most that there can be.
   uint32 full_sections;
-  FastDivisor splits;  ///< Of the keys.
-  FastDivisor value_tiles;
   FastDivisor per_section;
   FastDivisor section_units;
   FastDivisor last_section_units;
+  TileList* list;  ///< Of packed sequences.
+
+  struct Turn {
+    uint32 unit;
+    uint32 rank;
+  };
+
+  template <bool IsPacked>
+  WOOTZ_HOST_DEVICE uint32 count() const {
+    return units * (IsPacked ? list->count : unit_tiles);
+  }
+
+  template <bool IsPacked>
+  WOOTZ_HOST_DEVICE Turn turn(uint32 index) const {
+    uint32 section = 0;
+    if constexpr (IsPacked) {
+      const uint32 size = section_units.value * list->count;
+      section = index / size;
+      index -= section * size;
+    } else {
+      section = per_section.divide(index);
+    }
+    const uint32 rank =
+        section < full_sections ? section_units.divide(index) : last_section_units.divide(index);
+    return {section * section_units.value + index, rank};
+  }
+};
+
+/// How the forward pass divides into tiles. A tile's rows are `pack` query heads of one query after
+/// another, and a unit is such a pack of heads. The last rows come first, since under a causal mask
+/// they take longest.
+struct AttentionSchedule {
+  TileOrder order;
+  uint32 count;        ///< With the splits and value tiles. For packed sequences, the most.
+  FastDivisor splits;  ///< Of the keys.
+  FastDivisor value_tiles;
   FastDivisor sequence_units;
   FastDivisor pack;
   FastDivisor group;
@@ -63,8 +112,9 @@ struct AttentionSchedule {
   HeadArray kinds;        ///< Of (sequence, unit in it, row tile, block). Null without a mask.
   uint32* claimed_tiles;  ///< Null if blocks take fixed turns.
 
-  WOOTZ_HOST_DEVICE Visibility visibility(int length) const {
-    return {queries, length, left, right};
+  template <bool IsPacked>
+  WOOTZ_HOST_DEVICE uint32 tile_count() const {
+    return IsPacked ? order.count<true>() * value_tiles.value : count;
   }
 };
 
@@ -88,12 +138,14 @@ struct AttentionParams {
   int depth;
   int value_depth;
   ScoreOptions scores;
+  Dropout dropout;
   UserValues user;
 };
 
 /// Slots past a sequence's length may hold NaN, so with lengths the map slides: its second axis is
 /// a window of one box, which the third moves to any row. A sequence's tail, which is less than a
-/// box, starts before the window. So it lands at the end of its box, after zeros.
+/// box, starts before the window. So it lands at the end of its box, after zeros. The same keeps
+/// packed sequences apart.
 struct MappedHeads {
   ptx::TensorMap map;
   int batch_step;  ///< Along the map's third axis.
@@ -103,7 +155,7 @@ struct MappedHeads {
 };
 
 struct HopperAttentionParams {
-  MappedHeads q, k, v;
+  MappedHeads q, k, v;  ///< The axes of a packed Q are its columns, its heads and its queries.
   AttentionParams attention;
 };
 
@@ -113,9 +165,35 @@ struct PortableAttentionParams {
 };
 
 struct ClassifyParams {
-  AttentionSchedule schedule;
   HeadArray mask;
+  HeadArray kinds;
   uint32 extents[4];  ///< Of `kinds`. All 0 without a mask.
+  FastDivisor pack;
+  int queries;
+  int keys;
+  uint32* claimed_tiles;
+};
+
+/// An array of packed rows, of any type.
+struct PackedRows {
+  HeadArray array;
+  int64 heads;
+  int columns;
+  int bytes;
+};
+
+struct ListParams {
+  IntegerArray q_offsets;
+  IntegerArray kv_offsets;  ///< Null with pages.
+  IntegerArray lengths;     ///< With pages.
+  int sequences;
+  int queries;
+  int keys;
+  bool cuts_keys;  ///< Else the tiles are of queries, with `pack` rows each.
+  int pack;
+  FastDivisor tile_rows;
+  TileList* list;
+  PackedRows cleared[2];  ///< Their rows outside every sequence get zeros.
 };
 
 struct MergePart {
@@ -137,6 +215,8 @@ struct MergeParams {
 };
 
 inline constexpr int classify_threads = 128;
+inline constexpr int list_threads = 1024;
+inline constexpr int list_shared_bytes = 4096;
 inline constexpr int merge_threads = 256;
 inline constexpr int merge_columns = 128;  ///< Of a warp.
 inline constexpr int merge_shared_bytes = merge_threads * 4 * (merge_columns / 32 + 2);

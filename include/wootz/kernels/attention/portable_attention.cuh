@@ -41,10 +41,13 @@ class PortableAttention {
     const int warp = ptx::warp_index();
     const int warp_row = warp * C::warp_rows;
     // A tile that depends on no array is found while the kernel before this one ends.
-    if (Config::has_mask || attention.schedule.lengths.data != nullptr) ptx::wait_for_prior_grids();
+    if (Config::has_mask || Config::is_packed || attention.schedule.lengths.data != nullptr) {
+      ptx::wait_for_prior_grids();
+    }
+    if (Config::is_packed && blockIdx.x >= attention.schedule.tile_count<true>()) return;
     AttentionTile<Config> tile(attention.schedule, blockIdx.x);
-    const bool has_rows =
-        tile.template locate<true>(attention.schedule, warp_row).query < attention.schedule.queries;
+    const bool has_rows = tile.template locate<true>(attention.schedule, warp_row).query <
+                          tile.template visibility<Config>(attention.schedule).queries;
 
     KeyValueLoader<Config, typename C::Keys, key_chunks> loader(params, tile);
     ptx::wait_for_prior_grids();
@@ -82,6 +85,7 @@ class PortableAttention {
         if (survey.has_gaps) hide_absent_pages(scores, table, block.begin);
         accumulators.row_apply(softmax.update(scores),
                                [](float sum, float factor) { return sum * factor; });
+        rules.drop(scores, block);
       }
       products.set_weights(scores);
 #pragma unroll
@@ -107,8 +111,9 @@ class PortableAttention {
     using Rows = ScatteredRows<Config, typename C::Queries>;
     const AttentionSchedule& schedule = params.attention.schedule;
     const auto [query, head] = place.locate<true>(schedule, Rows::lane_row());
-    const int64 offset =
-        query < schedule.queries ? params.q.offset(place.batch, head, query) : no_row;
+    const int64 offset = query < place.visibility<Config>(schedule).queries
+                             ? params.q.offset(place.batch, head, place.row_of<Config>(query))
+                             : no_row;
 #pragma unroll 1
     for (int chunk = 0; chunk < key_chunks; ++chunk) {
       Rows::template load<typename Config::Q>(shared.q[chunk], params.q, offset,

@@ -1,15 +1,9 @@
 #pragma once
 
-#include "wootz/kernels/attention/params.h"
-#include "wootz/kernels/loops/any_number.cuh"
+#include "wootz/kernels/attention/sequences.cuh"
 #include "wootz/kernels/loops/live_steps.cuh"
 
 namespace wootz::kernels {
-
-WOOTZ_DEVICE int64 read_integer(const IntegerArray& array, int batch, int column = 0) {
-  const uint64 bits = read_bits(array.data, array.bytes, array.offset(batch, 0, 0, column));
-  return integer_of(bits, array.bytes, array.is_signed);
-}
 
 /// Where a tile's rows and results are, and all else that its products need to know.
 struct AttentionPlace {
@@ -18,12 +12,24 @@ struct AttentionPlace {
   int row;
   int split;
   int value_tile;
-  int length;  ///< Of its sequence.
+  Sequence sequence;  ///< Unless `Config::is_packed`, only its `keys` are read.
   int steps;
   int tail_begin;  ///< If `Config::shifts_tail`, the keys from here on lie `tail_shift` columns
                    ///< later.
   int tail_shift;
   bool is_broken;  ///< Whether the page table names a page that does not exist.
+
+  template <class Config>
+  WOOTZ_DEVICE Visibility visibility(const AttentionSchedule& schedule) const {
+    return {Config::is_packed ? sequence.queries : schedule.queries, sequence.keys, schedule.left,
+            schedule.right};
+  }
+
+  /// The row of Q and of the results.
+  template <class Config>
+  WOOTZ_DEVICE int row_of(int query) const {
+    return Config::is_packed ? sequence.first_query + query : query;
+  }
 
   struct Row {
     int query;  ///< May be past the last.
@@ -46,7 +52,8 @@ struct KeyBlock {
 };
 
 /// Some rows, and the blocks of keys that any of them sees. Whole warps make and use it.
-/// `Config` gives the `rows` and `keys` of a tile, and whether it `packs` heads and `has_mask`.
+/// `Config` gives the `rows` and `keys` of a tile, and whether it `packs` heads, `has_mask` and
+/// `is_packed`.
 template <class Config>
 class AttentionTile : public AttentionPlace {
  public:
@@ -61,28 +68,28 @@ class AttentionTile : public AttentionPlace {
       rest = schedule.value_tiles.divide(outer);
       value_tile = outer;
     }
-    const uint32 section = schedule.per_section.divide(rest);
-    const uint32 rank = section < schedule.full_sections ? schedule.section_units.divide(rest)
-                                                         : schedule.last_section_units.divide(rest);
-    const int row_tile = schedule.row_tiles - 1 - rank;
-    uint32 unit = section * schedule.section_units.value + rest;
-    if (Config::has_mask && schedule.shares_mask) {
-      uint32 sequence = unit;
-      unit = schedule.batch.divide(sequence);
-      batch = sequence;
+    auto [unit, rank] = schedule.order.turn<Config::is_packed>(rest);
+    int row_tile = schedule.order.unit_tiles - 1 - rank;
+    if constexpr (Config::is_packed) {
+      const ListedTile listed = listed_tile(schedule.order, rank);
+      batch = listed.batch;
+      row_tile = listed.index;
+      sequence = listed.sequence;
     } else {
-      batch = schedule.sequence_units.divide(unit);
+      if (Config::has_mask && schedule.shares_mask) {
+        uint32 entry = unit;
+        unit = schedule.batch.divide(entry);
+        batch = entry;
+      } else {
+        batch = schedule.sequence_units.divide(unit);
+      }
+      sequence.keys = sequence_length(schedule.lengths, batch, schedule.keys);
     }
     head = unit * schedule.pack.value;
     row = row_tile * Config::rows;
     uint32 query_head = head;
     key_head = schedule.group.divide(query_head);
 
-    length = schedule.keys;
-    if (schedule.lengths.data != nullptr) {
-      const int64 given = min(max(read_integer(schedule.lengths, batch), int64{0}), int64{length});
-      length = __shfl_sync(~0U, static_cast<int>(given), 0);
-    }
     find_blocks(schedule);
     if constexpr (Config::has_mask) {
       kinds_ = schedule.kinds.at<BlockKind>(batch, unit, row_tile, first_block_);
@@ -113,7 +120,7 @@ class AttentionTile : public AttentionPlace {
   WOOTZ_DEVICE void take_a_step() {
     if (steps > 0) return;
     steps = 1;
-    length = all_see_.end = first_block_ = 0;
+    sequence.keys = all_see_.end = first_block_ = 0;
   }
 
   int key_head;
@@ -124,13 +131,13 @@ class AttentionTile : public AttentionPlace {
  private:
   WOOTZ_DEVICE void find_blocks(const AttentionSchedule& schedule) {
     const int last = locate<Config::packs>(schedule, Config::rows - 1).query;
-    const Interval queries{locate<Config::packs>(schedule, 0).query,
-                           min(last + 1, schedule.queries)};
-    all_see_ = schedule.visibility(length).keys_of_all(queries);
-    const Interval blocks = schedule.visibility(length).keys_of_any(queries).blocks(Config::keys);
+    const Visibility seen = visibility<Config>(schedule);
+    const Interval queries{locate<Config::packs>(schedule, 0).query, min(last + 1, seen.queries)};
+    all_see_ = seen.keys_of_all(queries);
+    const Interval blocks = seen.keys_of_any(queries).blocks(Config::keys);
     first_block_ = blocks.begin;
     blocks_ = blocks.end - blocks.begin;
-    owned_end = length;
+    owned_end = sequence.keys;
     if (schedule.splits.value > 1) {
       uint32 rest = blocks_ + schedule.splits.value - 1;
       const int share = max(int(schedule.splits.divide(rest)), schedule.least_split_blocks);

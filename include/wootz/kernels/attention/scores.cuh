@@ -3,8 +3,7 @@
 // From q.k to what the softmax takes. A hidden key's score becomes -inf, whatever it was.
 
 #include "wootz/kernels/attention/scheduler.cuh"
-#include "wootz/tile/mma_tile.cuh"
-#include "wootz/tile/online_softmax.cuh"
+#include "wootz/kernels/attention/soft_cap.cuh"
 
 namespace wootz::kernels {
 
@@ -35,7 +34,9 @@ class ScoreRules {
     const ScoreOptions& options = params_.scores;
     if constexpr (!Config::only_scales) {
       const float factor = options.scale / options.softcap;
-      scores.transform([&](float x, int, int) { return options.softcap * tanh(factor * x); });
+      scores.transform([&](float x, int, int) {
+        return options.softcap * hyperbolic_tangent<typename Config::Element>(factor * x);
+      });
     } else if constexpr (Config::scales_first) {
       scores.transform([&](float x, int, int) { return options.scale * x; });
     }
@@ -46,14 +47,29 @@ class ScoreRules {
     if (block.is_cut) apply_window(scores, block.begin);
   }
 
- private:
-  // The tanh instruction has only 11 bits.
-  WOOTZ_DEVICE static float tanh(float x) {
-    if constexpr (sizeof(typename Config::Element) == 4) return tanhf(x);
-    const float near_zero = fmaf(x * x, x * (-1.0F / 3.0F), x);
-    const float far = fmaf(-2.0F, ptx::reciprocal(1.0F + ptx::exp2(2.0F * tile::log2_e * x)), 1.0F);
-    return fabsf(x) < 0.05F ? near_zero : far;
+  /// Zeroes the weights that dropout drops. The results scale the rest.
+  WOOTZ_DEVICE void drop(Scores& weights, KeyBlock block) const {
+    if constexpr (Config::drops) {
+#pragma unroll
+      for (int i = 0; i < Scores::rows / 8; ++i) {
+        const AttentionPlace::Row at = row(i);
+        const uint32 first = params_.dropout.first_counter(tile_.batch, at.head, at.query);
+#pragma unroll
+        for (int j = 0; j < blocks; ++j) {
+          const auto kept = [&](float weight, int column) {
+            int key = block.begin + tile::lane_column() + column;
+            if (Config::shifts_tail && key >= tile_.tail_begin) key -= tile_.tail_shift;
+            return params_.dropout.keeps(first, static_cast<uint32>(key)) ? weight : 0.0F;
+          };
+          tile::Pair<float>& pair = weights.pairs[i][j];
+          pair = {kept(pair.x, 8 * j), kept(pair.y, 8 * j + 1)};
+        }
+      }
+    }
   }
+
+ private:
+  WOOTZ_DEVICE Visibility visibility() const { return tile_.visibility<Config>(params_.schedule); }
 
   WOOTZ_DEVICE AttentionPlace::Row row(int i) const {
     const AttentionSchedule& schedule = params_.schedule;
@@ -61,18 +77,18 @@ class ScoreRules {
     if constexpr (Config::packs) ptx::pin_register(first);  // Or each row would keep registers.
     const auto at =
         tile_.template locate<Config::packs>(schedule, first + 8 * i + tile::lane_row());
-    return {min(at.query, schedule.queries - 1), at.head};
+    return {min(at.query, visibility().queries - 1), at.head};
   }
 
   /// Keys past the end count as the last, so that the user's loads stay inside their arrays.
   WOOTZ_DEVICE void modify(Scores& scores, int begin) const {
     static_assert(Config::scales_first && !Config::shifts_tail);
     const auto& modifier = reinterpret_cast<const typename Config::Modifier&>(params_.user);
-    const int length = max(tile_.length, 1);
+    const int length = max(tile_.sequence.keys, 1);
 #pragma unroll
     for (int i = 0; i < Scores::rows / 8; ++i) {
       const AttentionPlace::Row at = row(i);
-      const int position = params_.schedule.visibility(tile_.length).position(at.query);
+      const int position = visibility().position(at.query);
       const auto modified = [&](float score, int column) {
         const int key = min(begin + tile::lane_column() + column, length - 1);
         return modifier(score, tile_.batch, at.head, at.query, position, key);
@@ -97,9 +113,8 @@ class ScoreRules {
 #pragma unroll
     for (int i = 0; i < Scores::rows / 8; ++i) {
       const int query = row(i).query;
-      const Interval keys =
-          params_.schedule.visibility(tile_.length).keys_of_any({query, query + 1});
-      const int low = min(keys.begin, tile_.length);  // So that no difference overflows.
+      const Interval keys = visibility().keys_of_any({query, query + 1});
+      const int low = min(keys.begin, tile_.sequence.keys);  // So that no difference overflows.
       const int high = max(keys.end, 0);
       const auto between = [&](int first, int end) {
         return before(end - begin) & ~before(first - begin);

@@ -21,6 +21,14 @@ struct Interval {
   }
 };
 
+/// Where a sequence's rows lie. Unless sequences are packed, each starts a batch entry of its own.
+struct Sequence {
+  int first_query = 0;
+  int queries = 0;
+  int first_key = 0;
+  int keys = 0;
+};
+
 /// A window's side that hides nothing, since lengths are below it. Sums of it and a position fit.
 inline constexpr int open_side = 1 << 30;
 

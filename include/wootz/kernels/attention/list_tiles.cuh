@@ -1,0 +1,155 @@
+#pragma once
+
+#include "wootz/kernels/attention/sequences.cuh"
+#include "wootz/ptx/grid.cuh"
+#include "wootz/tile/shared_tile.cuh"
+
+namespace wootz::kernels {
+
+/// Turns offsets into a TileList in its first block, and clears the rows outside every sequence in
+/// the others. An offset is clipped to its array and raised to the largest before it, so that no
+/// two sequences overlap.
+template <class Config>
+class ListTiles {
+  static constexpr int warps = list_threads / 32;
+  static constexpr int ranks = 256;
+
+ public:
+  using Params = ListParams;
+  static constexpr int threads = list_threads;
+
+  struct Shared {
+    int query_ends[warps + 1];  ///< The first offset, and then the largest in each warp's share.
+    int key_ends[warps + 1];
+    uint32 counts[ranks];
+    uint32 places[ranks];
+  };
+
+  WOOTZ_DEVICE static void run(const Params& params) {
+    Shared& shared = tile::dynamic_shared<Shared>();
+    const int warp = ptx::warp_index();
+    const int share = ceil_div(params.sequences, warps);
+    const Interval own = Interval{warp * share, (warp + 1) * share}.within(params.sequences);
+    if (threadIdx.x < ranks) shared.counts[threadIdx.x] = 0;
+    ptx::wait_for_prior_grids();
+    find_ends(params.q_offsets, params.queries, own, shared.query_ends);
+    find_ends(params.kv_offsets, params.keys, own, shared.key_ends);
+    __syncthreads();
+    if (blockIdx.x > 0) {
+      const int* ends = params.cuts_keys ? shared.key_ends : shared.query_ends;
+      return clear_outside(params, {ends[0], largest(ends, warps + 1)});
+    }
+
+    const Sequence before{largest(shared.query_ends, warp + 1), 0,
+                          largest(shared.key_ends, warp + 1), 0};
+    each_sequence(params, own, before, [&](int /*batch*/, const Sequence& sequence) {
+      atomicAdd(&shared.counts[rank_of(params, sequence)], tiles_of(params, sequence));
+    });
+    __syncthreads();
+    if (threadIdx.x < ranks) {
+      uint32 place = 0;
+      for (uint32 rank = 0; rank < threadIdx.x; ++rank) place += shared.counts[rank];
+      shared.places[threadIdx.x] = place;
+      if (threadIdx.x == ranks - 1) {
+        const Interval queries{shared.query_ends[0], largest(shared.query_ends, warps + 1)};
+        *params.list = {place + shared.counts[ranks - 1], 0, queries};
+      }
+    }
+    __syncthreads();
+    each_sequence(params, own, before, [&](int batch, const Sequence& sequence) {
+      const int count = tiles_of(params, sequence);
+      ListedTile* tiles =
+          params.list->tiles() + atomicAdd(&shared.places[rank_of(params, sequence)], count);
+      // Under a causal mask, the first keys and the last queries take longest.
+      for (int i = 0; i < count; ++i) {
+        tiles[i] = {batch, params.cuts_keys ? i : count - 1 - i, sequence};
+      }
+    });
+  }
+
+ private:
+  WOOTZ_DEVICE static int offset_at(const IntegerArray& offsets, int index, int rows) {
+    return offsets.data != nullptr ? read_clipped(offsets, index, rows) : 0;
+  }
+
+  WOOTZ_DEVICE static void find_ends(const IntegerArray& offsets, int rows, Interval own,
+                                     int* ends) {
+    int end = 0;
+    for (int batch = own.begin + ptx::lane_index(); batch < own.end; batch += 32) {
+      end = max(end, offset_at(offsets, batch + 1, rows));
+    }
+    end = __reduce_max_sync(~0U, end);
+    if (ptx::lane_index() == 0) ends[threadIdx.x / 32 + 1] = end;
+    if (threadIdx.x == 0) ends[0] = offset_at(offsets, 0, rows);
+  }
+
+  WOOTZ_DEVICE static int largest(const int* values, int count) {
+    int most = 0;
+    for (int i = 0; i < count; ++i) most = max(most, values[i]);
+    return most;
+  }
+
+  /// Each lane's rows, from its offset. `start` moves past those of the warp.
+  WOOTZ_DEVICE static Interval next_rows(int& start, int end) {
+    end = max(end, start);
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) {
+      end = max(end, __shfl_up_sync(~0U, end, distance));
+    }
+    const int before = __shfl_up_sync(~0U, end, 1);
+    const Interval rows{ptx::lane_index() == 0 ? start : before, end};
+    start = __shfl_sync(~0U, end, 31);
+    return rows;
+  }
+
+  /// A lane calls `visit(batch, sequence)` for each of the warp's sequences.
+  template <class Visit>
+  WOOTZ_DEVICE static void each_sequence(const Params& params, Interval own, Sequence before,
+                                         Visit visit) {
+    for (int first = own.begin; first < own.end; first += 32) {
+      const int batch = min(first + ptx::lane_index(), own.end - 1);
+      const Interval queries =
+          next_rows(before.first_query, offset_at(params.q_offsets, batch + 1, params.queries));
+      Interval keys =
+          next_rows(before.first_key, offset_at(params.kv_offsets, batch + 1, params.keys));
+      if (params.lengths.data != nullptr)
+        keys.end = read_clipped(params.lengths, batch, params.keys);
+      if (first + ptx::lane_index() >= own.end) continue;
+      visit(batch, {queries.begin, queries.end - queries.begin, keys.begin, keys.end - keys.begin});
+    }
+  }
+
+  WOOTZ_DEVICE static uint32 tiles_of(const Params& params, const Sequence& sequence) {
+    uint32 rows = params.cuts_keys ? sequence.keys : sequence.queries * params.pack;
+    rows += params.tile_rows.value - 1;
+    return params.tile_rows.divide(rows);
+  }
+
+  /// Eight to each doubling of what its tiles walk over.
+  WOOTZ_DEVICE static int rank_of(const Params& params, const Sequence& sequence) {
+    const float length = 1 + (params.cuts_keys ? sequence.queries : sequence.keys);
+    return ranks - 1 - (__float_as_uint(length) - __float_as_uint(1.0F) >> 20);
+  }
+
+  WOOTZ_DEVICE static void clear_outside(const Params& params, Interval inside) {
+    const int kept = inside.end - inside.begin;
+    const int64 rows = (params.cuts_keys ? params.keys : params.queries) - kept;
+#pragma unroll 1
+    for (const PackedRows& target : params.cleared) {
+      const int64 count = target.array.data != nullptr ? rows * target.heads : 0;
+#pragma unroll 1
+      for (int64 item = (blockIdx.x - 1) * warps + threadIdx.x / 32; item < count;
+           item += (gridDim.x - 1) * warps) {
+        const int head = item % target.heads;
+        int row = item / target.heads;
+        if (row >= inside.begin) row += kept;
+        for (int column = ptx::lane_index(); column < target.columns; column += 32) {
+          if (target.bytes == 4) *target.array.at<uint32>(0, head, row, column) = 0;
+          if (target.bytes == 2) *target.array.at<uint16>(0, head, row, column) = 0;
+        }
+      }
+    }
+  }
+};
+
+}  // namespace wootz::kernels
