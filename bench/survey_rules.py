@@ -161,7 +161,9 @@ def convolutions(device: str) -> Iterator[Case]:
             yield convolution(layer, batch, last)
 
 
-def attention(batch: int, heads: int, queries: int, keys: int, size: int, mask: str) -> Case:
+def attention(
+    batch: int, heads: int, queries: int, keys: int, size: int, mask: str, backward: bool
+) -> Case:
     def make(randn: Any) -> Any:
         q, k, v = (randn(batch, n, heads, size).transpose(1, 2) for n in (queries, keys, keys))
         options = {
@@ -170,20 +172,34 @@ def attention(batch: int, heads: int, queries: int, keys: int, size: int, mask: 
             "padding": {"attn_mask": randn(batch, 1, queries, keys).clamp(max=0)},
             "bias": {"attn_mask": randn(1, heads, queries, keys)},
         }
-        return partial(torch.nn.functional.scaled_dot_product_attention, q, k, v, **options[mask])
+        attend = partial(torch.nn.functional.scaled_dot_product_attention, **options[mask])
+        if not backward:
+            return partial(attend, q, k, v)
+        g = torch.randn_like(q)
+
+        def train() -> Any:
+            leaves = [x.detach().requires_grad_() for x in (q, k, v)]
+            with torch.enable_grad():
+                return torch.autograd.grad(attend(*leaves), leaves, g)
+
+        return partial(train)
 
     sizes = {"batch": batch, "heads": heads, "queries": queries, "keys": keys, "size": size}
-    return Case(sizes | {"mask": mask}, 4 * batch * heads * queries * keys * size, make)
+    return Case(
+        sizes | {"mask": mask},
+        (14 if backward else 4) * batch * heads * queries * keys * size,
+        make,
+    )
 
 
-def attentions(device: str) -> Iterator[Case]:
+def attentions(device: str, backward: bool = False) -> Iterator[Case]:
     lengths = [(n, n) for n in (16, 49, 128, 197, 512, 1500, 4096)]
     lengths += [(1, 64), (1, 512), (1, 4096), (64, 1500), (4096, 77)]
     for batch, (queries, keys), size, mask in itertools.product(
         (1, 8, 64), lengths, (32, 40, 64, 128, 256, 512), ("none", "causal", "padding", "bias")
     ):
-        if mask != "causal" or queries == keys:
-            yield attention(batch, 12 if size < 512 else 1, queries, keys, size, mask)
+        if (mask != "causal" or queries == keys) and not (backward and queries == 1):
+            yield attention(batch, 12 if size < 512 else 1, queries, keys, size, mask, backward)
 
 
 KINDS = {
@@ -191,6 +207,7 @@ KINDS = {
     "grouped": grouped_products,
     "convolution": convolutions,
     "attention": attentions,
+    "attention-training": partial(attentions, backward=True),
 }
 CONTENDERS = {"pytorch": nullcontext, "wootz": ignoring_speed}
 
@@ -259,7 +276,7 @@ def summarise(title: str, rows: list[dict[str, Any]]) -> None:
     for name in sorted({row["verdict"] for row in rows}):
         ratios = sorted(row["ratio"] for row in rows if row["verdict"] == name)
         print(
-            f"{title:<17} {len(ratios):>4} calls  mean {geometric_mean(ratios):5.2f}  "
+            f"{title:<23} {len(ratios):>4} calls  mean {geometric_mean(ratios):5.2f}  "
             f"tenth {ratios[len(ratios) // 10]:5.2f}  worst {ratios[0]:5.2f}  {name}",
             flush=True,
         )

@@ -1,4 +1,4 @@
-"""An expert-parallel layer and sequence-parallel attention, checked against one rank's result.
+"""An expert-parallel layer, and ring attention with its gradients, checked against one rank's.
 
     torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 examples/distributed.py
 
@@ -10,6 +10,9 @@ synchronisation with the collectives.
 import argparse
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -34,9 +37,9 @@ def gathered(x: Tensor, dim: int = 0) -> Tensor:
     return torch.cat(slices, dim)
 
 
-def sent_to_owners(x: Tensor, dim: int = 0) -> Tensor:
+def sent_to_owners(x: Tensor) -> Tensor:
     """Takes this rank's results for all tokens, and stacks all ranks' results for its tokens."""
-    outgoing = torch.stack(x.chunk(dist.get_world_size(), dim)).contiguous()
+    outgoing = torch.stack(x.chunk(dist.get_world_size())).contiguous()
     incoming = torch.empty_like(outgoing)
     dist.all_to_all_single(incoming, outgoing)
     return incoming
@@ -59,15 +62,49 @@ def causal_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return wootz.scaled_dot_product_attention(q, k, v, mask="causal")
 
 
-def sequence_parallel(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """Causal attention for this rank's tokens. Keys and values never leave their rank."""
-    # A causal mask would align these keys with the last queries, so move it past the later keys.
-    later_keys = (dist.get_world_size() - 1 - dist.get_rank()) * k.shape[2]
-    output, lse = wootz.scaled_dot_product_attention(
-        gathered(q, 2), k, v, window=(None, later_keys), return_lse=True
-    )
-    parts, lses = sent_to_owners(output, 2), sent_to_owners(lse, 2)
-    return wootz.merge_attention(parts.unbind(), lses.unbind())[0]
+def shifted(x: Tensor, places: int) -> Tensor:
+    """Sends `x` that many ranks on round the ring, and returns what arrives."""
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    arrived = x.new_empty(x.shape)
+    send = dist.P2POp(dist.isend, x.contiguous(), (rank + places) % ranks)
+    receive = dist.P2POp(dist.irecv, arrived, (rank - places) % ranks)
+    for request in dist.batch_isend_irecv([send, receive]):
+        request.wait()
+    return arrived
+
+
+class PassOn(torch.autograd.Function):
+    """Gradients go round the ring the other way."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return shifted(x, 1)
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor) -> Tensor:
+        return shifted(g, -1)
+
+
+def ring_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Causal attention for this rank's tokens, as every rank's keys and values come by."""
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    visitors, outputs, lses = torch.stack([k, v]), [], []
+    for turn in range(ranks):
+        visitors = PassOn.apply(visitors) if turn > 0 else visitors  # type: ignore[no-untyped-call]
+        # This shows all of an earlier rank's keys, and none of a later one's.
+        window = None, (rank - (rank - turn) % ranks) * k.shape[2]
+        output, lse = wootz.scaled_dot_product_attention(
+            q, *visitors.unbind(), window=window, return_lse=True
+        )
+        outputs.append(output)
+        lses.append(lse)
+    return wootz.merge_attention(outputs, lses)[0]
+
+
+def gradients_of(attention: Callable[..., Tensor], g: Tensor, *qkv: Tensor) -> Tensor:
+    """Those of q, k and v, side by side as heads."""
+    leaves = [x.detach().requires_grad_() for x in qkv]
+    return torch.cat(torch.autograd.grad(attention(*leaves), leaves, g), 1)
 
 
 def compare(device: torch.device) -> bool:
@@ -82,12 +119,16 @@ def compare(device: torch.device) -> bool:
     down = normal(EXPERTS, HIDDEN, WIDTH, scale=HIDDEN**-0.5)
     layer = normal(TOKENS, WIDTH), logits.softmax(dim=-1), experts, up, down
     qkv = [normal(1, heads, TOKENS, HEAD_SIZE) for heads in (QUERY_HEADS, KEY_HEADS, KEY_HEADS)]
+    g = normal(*qkv[0].shape)
+    ring_gradients = partial(gradients_of, ring_attention)
+    whole_gradients = partial(gradients_of, causal_attention)
 
     lines = [f"{dist.get_backend()}, {dtype}, ranks: {dist.get_world_size()}"]
     errors = []
     for name, parallel, whole, inputs, dim in (
         ("Expert-parallel layer", expert_parallel, expert_layer, layer, 0),
-        ("Sequence-parallel attention", sequence_parallel, causal_attention, qkv, 2),
+        ("Ring attention", ring_attention, causal_attention, qkv, 2),
+        ("Its gradients", ring_gradients, whole_gradients, [g, *qkv], 2),
     ):
         result = gathered(parallel(*(own_slice(x, dim) for x in inputs)), dim)
         expected = whole(*inputs).float()

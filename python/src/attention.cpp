@@ -3,36 +3,91 @@
 #include <deque>
 
 #include "invocation.h"
+#include "ops/attention_inputs.h"
 #include "wootz/error.h"
 
 namespace wootz::python {
 namespace {
 
 View new_lse(Call& call, const Dims& result) {
-  return call.output({result[0], result[1], result[2]}, DType::float32, nb::none(), nb::none());
+  return call.output(detail::lse_shape(result), DType::float32, nb::none(), nb::none());
 }
 
+/// What every call of attention takes, forward or backward.
+struct AttentionArguments {
+  explicit AttentionArguments(Invocation& call)
+      : causal(parse_causal(call["mask"])),
+        q(call.input("q")),
+        k(call.input("k")),
+        v(call.input("v")),
+        options{.scale = parse_optional_number(call["scale"]),
+                .causal = causal,
+                .mask = causal ? std::nullopt : call.optional_input("mask"),
+                .sinks = call.optional_input("sinks"),
+                .window = parse_window(call["window"]),
+                .softcap = parse_optional_number(call["softcap"]),
+                .kv_lengths = call.optional_input("kv_lengths"),
+                .page_table = call.optional_input("page_table"),
+                .precision = parse_precision(call["precision"]),
+                .dropout = parse_real(call["dropout"]),
+                .seed = parse_seed(call["seed"])},
+        deterministic(parse_optional_flag(call["deterministic"]).value_or(false)) {
+    if (!options.seed) options.seed_array = call.optional_input("seed");
+  }
+
+  /// Also sets the lse, if that is wanted.
+  View results(Invocation& call, const Dims& shape) {
+    const bool returns_lse = parse_flag(call["return_lse"]);
+    const View out = call.output(shape, promote(q.dtype, promote(k.dtype, v.dtype)));
+    if (returns_lse) options.lse = new_lse(call.call, shape);
+    return out;
+  }
+
+  bool causal;
+  ConstView q, k, v;
+  AttentionOptions options;
+  bool deterministic;
+};
+
 nb::object call_attention(Invocation& call) {
-  const bool causal = parse_causal(call["mask"]);
-  const bool returns_lse = parse_flag(call["return_lse"]);
-  const ConstView q = call.input("q");
-  const ConstView k = call.input("k");
-  const ConstView v = call.input("v");
-  AttentionOptions options{.scale = parse_optional_number(call["scale"]),
-                           .causal = causal,
-                           .mask = causal ? std::nullopt : call.optional_input("mask"),
-                           .sinks = call.optional_input("sinks"),
-                           .window = parse_window(call["window"]),
-                           .softcap = parse_optional_number(call["softcap"]),
-                           .kv_lengths = call.optional_input("kv_lengths"),
-                           .page_table = call.optional_input("page_table"),
-                           .precision = parse_precision(call["precision"]),
-                           .score_mod = call.function("score_mod")};
-  const Dims shape = scaled_dot_product_attention_shape(q, k, v, options);
-  const View result = call.output(shape, promote(q.dtype, promote(k.dtype, v.dtype)));
-  if (returns_lse) options.lse = new_lse(call.call, shape);
+  AttentionArguments x(call);
+  x.options.score_mod = call.function("score_mod");
+  const View out = x.results(call, scaled_dot_product_attention_shape(x.q, x.k, x.v, x.options));
   return call.run([&](const Context& context) {
-    scaled_dot_product_attention(q, k, v, result, options, context);
+    scaled_dot_product_attention(x.q, x.k, x.v, out, x.options, context);
+  });
+}
+
+nb::object call_varlen_attention(Invocation& call) {
+  AttentionArguments x(call);
+  const AttentionOffsets offsets{call.input("q_offsets"), call.optional_input("kv_offsets")};
+  const View out = x.results(call, varlen_attention_shape(x.q, x.k, x.v, offsets, x.options));
+  return call.run([&](const Context& context) {
+    varlen_attention(x.q, x.k, x.v, offsets, out, x.options, context);
+  });
+}
+
+/// Writes the gradients into the arrays that it is given for them.
+nb::object call_attention_backward(Invocation& call) {
+  const AttentionArguments x(call);
+  const std::optional<ConstView> q_offsets = call.optional_input("q_offsets");
+  const std::optional<ConstView> kv_offsets = call.optional_input("kv_offsets");
+  const AttentionResults results{call.input("output"), call.input("lse"), call.input("d_output"),
+                                 call.optional_input("d_lse")};
+  const auto wanted = [&](const char* name) -> std::optional<View> {
+    const nb::handle array = call[name].value;
+    if (array.is_none()) return std::nullopt;
+    return call.call.output({}, DType::float32, array, nb::none());
+  };
+  const AttentionGradients gradients{wanted("d_q"),    wanted("d_k"),     wanted("d_v"),
+                                     wanted("d_mask"), wanted("d_sinks"), x.deterministic};
+  return call.run([&](const Context& context) {
+    if (q_offsets) {
+      varlen_attention_backward(x.q, x.k, x.v, {*q_offsets, kv_offsets}, results, gradients,
+                                x.options, context);
+    } else {
+      scaled_dot_product_attention_backward(x.q, x.k, x.v, results, gradients, x.options, context);
+    }
   });
 }
 
@@ -68,6 +123,8 @@ nb::object call_merge_attention(Invocation& call) {
 
 void add_attention() {
   add_operator("scaled_dot_product_attention", call_attention);
+  add_operator("varlen_attention", call_varlen_attention);
+  add_operator("attention_backward", call_attention_backward);
   add_operator("merge_attention", call_merge_attention);
 }
 

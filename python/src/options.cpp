@@ -42,7 +42,7 @@ int parse_integer(Given given) {
   return number;
 }
 
-float parse_number(Given given) {
+double parse_real(Given given) {
   // Arrays convert to float too, but that would wait for the GPU and drop their gradient.
   const bool is_real = nb::isinstance<nb::float_>(given.value) ||
                        nb::isinstance<nb::int_>(given.value) ||
@@ -51,7 +51,7 @@ float parse_number(Given given) {
   if (!is_real || !nb::try_cast(given.value, number)) {
     refuse<TypeError>(given, "pass a Python float");
   }
-  return static_cast<float>(number);
+  return number;
 }
 
 Activation parse_activation(Given given) {
@@ -129,6 +129,18 @@ nb::tuple parse_arrays(Given given) {
 std::optional<float> parse_optional_number(Given given) {
   if (given.value.is_none()) return std::nullopt;
   return parse_number(given);
+}
+
+std::optional<bool> parse_optional_flag(Given given) {
+  if (given.value.is_none()) return std::nullopt;
+  return parse_flag(given);
+}
+
+std::optional<std::int64_t> parse_seed(Given given) {
+  if (!is_integer(given.value)) return std::nullopt;
+  if (std::int64_t seed = 0; nb::try_cast(given.value, seed)) return seed;
+  if (std::uint64_t seed = 0; nb::try_cast(given.value, seed)) return seed;
+  refuse<ValueError>(given, "it must fit in 64 bits");
 }
 
 std::optional<DType> parse_out_dtype(Given given) {

@@ -14,7 +14,8 @@ struct Given {
 
 bool parse_flag(Given given);
 int parse_integer(Given given);
-float parse_number(Given given);
+double parse_real(Given given);
+inline float parse_number(Given given) { return static_cast<float>(parse_real(given)); }
 Activation parse_activation(Given given);
 Precision parse_precision(Given given);
 AttentionWindow parse_window(Given given);
@@ -29,6 +30,9 @@ nb::tuple parse_arrays(Given given);
 
 // These are empty for None.
 std::optional<float> parse_optional_number(Given given);
+std::optional<bool> parse_optional_flag(Given given);
+/// Also for what may be an array. Any 64 bits serve, signed or not.
+std::optional<std::int64_t> parse_seed(Given given);
 std::optional<DType> parse_out_dtype(Given given);
 std::optional<Stream> parse_stream(Given given);
 

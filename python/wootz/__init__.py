@@ -2,7 +2,7 @@
 
 from wootz import _nvrtc
 from wootz._arrays.plain import Array
-from wootz._attention import merge_attention, scaled_dot_product_attention
+from wootz._attention import merge_attention, scaled_dot_product_attention, varlen_attention
 from wootz._block_masked_mm import block_masked_mm
 from wootz._conv import (
     conv1d,
@@ -39,6 +39,7 @@ __all__ = [
     "merge_attention",
     "scaled_dot_product_attention",
     "segmented_mm",
+    "varlen_attention",
     "warm",
 ]
 

@@ -4,11 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from wootz._declaration import AnyArray, Arrays, DType, Mask, Operand, Precision, Window, operator
+from wootz._declaration import (
+    AnyArray,
+    Arrays,
+    DType,
+    Mask,
+    Operand,
+    Precision,
+    Seed,
+    Window,
+    operator,
+)
 from wootz._device_code import DeviceFunction
 
 
-@operator("q")
+@operator("q", "k", "v", "mask", "sinks")
 def scaled_dot_product_attention(
     q: Operand,
     k: Operand,
@@ -27,6 +37,9 @@ def scaled_dot_product_attention(
     precision: Precision = "float32",
     stream: object = None,
     score_mod: DeviceFunction | None = None,
+    dropout: float = 0.0,
+    seed: Seed = None,
+    deterministic: bool | None = None,
 ) -> Any:
     """Returns `softmax(scale * q @ k^T + mask) @ v`, of shape `(B, Hq, Lq, Dv)`.
 
@@ -53,10 +66,58 @@ def scaled_dot_product_attention(
             softmax's denominator, of shape `(B, Hq, Lq)`.
         score_mod: CUDA code that gives each score, after `softcap` and before the masks, from its
             `score`, `batch`, `head`, `query`, that query's `position`, and `key`.
+        dropout: The chance, below 1, that a probability is zeroed. The rest are scaled up.
+        seed: An integer, or an int64 array of one element. With the sequence, head, query and key,
+            it alone decides what is dropped. For PyTorch tensors, None draws from its generator.
+        deterministic: Whether the gradients have the same bits every time. None follows
+            `torch.use_deterministic_algorithms`.
     """
 
 
-@operator("outputs")
+@operator("q", "k", "v", "sinks")
+def varlen_attention(
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    q_offsets: AnyArray,
+    kv_offsets: AnyArray = None,
+    *,
+    scale: float | None = None,
+    mask: Mask = None,
+    sinks: AnyArray = None,
+    window: Window = None,
+    softcap: float | None = None,
+    kv_lengths: AnyArray = None,
+    page_table: AnyArray = None,
+    return_lse: bool = False,
+    dropout: float = 0.0,
+    seed: Seed = None,
+    deterministic: bool | None = None,
+    out: object = None,
+    out_dtype: DType = None,
+    precision: Precision = "float32",
+    stream: object = None,
+) -> Any:
+    """Returns the attention of packed sequences, of shape `(total_q, Hq, Dv)`.
+
+    Each sequence is treated as `scaled_dot_product_attention` treats a batch entry, whose arguments
+    those not listed here are. Rows outside every sequence get zeros.
+
+    Args:
+        q: `(total_q, Hq, D)`.
+        k: `(total_k, Hkv, D)`, or a pool of pages.
+        v: `(total_k, Hkv, Dv)`, or a pool of pages.
+        q_offsets: `(B + 1,)` integers. Sequence `i` has the rows from `q_offsets[i]` to
+            `q_offsets[i + 1]`. Offsets that fall or leave the array raise IndexError on the CPU,
+            and are clipped on a GPU.
+        kv_offsets: The same for `k` and `v`. The default is `q_offsets`.
+        mask: None or "causal".
+        kv_lengths: With `page_table`, in place of `kv_offsets`.
+        return_lse: Return `(output, lse)`, where `lse` is `(Hq, total_q)`.
+    """
+
+
+@operator("outputs", "lses")
 def merge_attention(  # type: ignore[empty-body]
     outputs: Arrays,
     lses: Arrays,

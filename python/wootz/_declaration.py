@@ -15,6 +15,7 @@ AnyArray = Any
 Operand = Any  # An array that autocast converts.
 Arrays = Sequence[Any]
 Mask = Any  # An array, or "causal".
+Seed = Any  # An integer or an array.
 Size = int  # It may be symbolic when a call is traced.
 PerAxis = int | Sequence[int]
 Padding = PerAxis | tuple[Sequence[int], Sequence[int]]
@@ -49,13 +50,18 @@ def operator(*routed_by: str) -> Callable[[_Function], _Function]:
             {each.name: each.default for each in parameters if each.default is not each.empty},
             "return_lse" in signature.parameters or signature.return_annotation != "Any",
         )
-        arrays = [f"first_of({x})" if declaration.kinds[x] == "Arrays" else x for x in routed_by]
+        arrays = [f"*items_of({x})" if declaration.kinds[x] == "Arrays" else x for x in routed_by]
         route = f"implementation({', '.join(arrays)})"
         for function in declaration.named("DeviceFunction | None"):
             route = f"({route} if {function} is None else _core)"
         # Generated, since Python binds arguments many times faster than `inspect` does.
         bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
-        entries = ", ".join(f"{each!r}: {each}" for each in declaration.kinds)
+        values = {each: each for each in declaration.kinds}
+        for seed in declaration.named("Seed"):
+            values[seed] = (
+                f"seed_for({routed_by[0]}, dropout, stream) if {seed} is None else {seed}"
+            )
+        entries = ", ".join(f"{each!r}: {value}" for each, value in values.items())
         source = f"def {name}{bare}: return {route}.call({name!r}, {{{entries}}})"
         made: dict[str, Any] = {}
         exec(compile(source, f"<wootz.{name}>", "exec"), vars(_routing), made)

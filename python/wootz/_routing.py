@@ -40,8 +40,18 @@ def implementation(first: Any, *others: Any) -> Any:
     return _eager()
 
 
-def first_of(arrays: Any) -> Any:
-    return arrays[0] if isinstance(arrays, (list, tuple)) and arrays else None
+def items_of(arrays: Any) -> Any:
+    return arrays if isinstance(arrays, (list, tuple)) and arrays else (None,)
+
+
+def seed_for(first: Any, dropout: Any, stream: Any) -> Any:
+    """Only PyTorch has a generator to draw from."""
+    is_off = isinstance(dropout, (float, int)) and dropout == 0
+    if is_off or not hasattr(type(first), "__torch_dispatch__"):
+        return None
+    from wootz._arrays.torch import draw_seed
+
+    return draw_seed(first.device, stream)
 
 
 @cache

@@ -158,6 +158,16 @@ def image_features(inputs, model):
     return [x for x in tree_leaves(model.get_image_features(**inputs)) if torch.is_tensor(x)]
 
 
+def train(run, model):
+    """The gradients of the parameters, end to end. Dropout is off, since each draws its own."""
+    with torch.enable_grad():
+        results = [x for x in run(model) if x.requires_grad]
+        loss = sum((x.where(x.abs() < 1e30, 0) * torch.randn(x.shape)).sum() for x in results)
+        parameters = [x for x in model.parameters() if x.requires_grad]
+        found = torch.autograd.grad(loss, parameters, materialize_grads=True)
+    return [torch.cat([x.flatten() for x in found])]
+
+
 def runs(model):
     """Pairs of a name and a function of the model."""
     takes = inspect.signature(model.forward).parameters
@@ -167,6 +177,7 @@ def runs(model):
     others = [x for name in takes for x in modality_inputs(model, name)]
     for index, inputs in enumerate(others):
         yield f"input {index}", partial(forward, inputs | decoder, None)
+        yield f"input {index}, training", partial(train, partial(forward, inputs | decoder, None))
         if "pixel_values" in inputs and hasattr(model, "get_image_features"):
             yield f"image {index}", partial(image_features, inputs)
     if "input_ids" not in takes:
@@ -177,6 +188,8 @@ def runs(model):
         valid = valid if model.can_generate() else valid.flip(1)
         text = {"input_ids": ids} | ({"attention_mask": valid.long()} if padding else {})
         yield name, partial(forward, text | decoder, valid)
+        if length == LENGTHS[1]:
+            yield f"{name}, training", partial(train, partial(forward, text | decoder, valid))
         if others and length == LENGTHS[0]:
             yield f"{name}, with more", partial(forward, text | decoder | others[0], valid)
         if "logits_to_keep" in takes and not padding:

@@ -6,7 +6,7 @@ import pytest
 # Workers share one GPU, and JAX would take most of its memory at the first use.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-pytest.register_assert_rewrite("beneath", "harness")
+pytest.register_assert_rewrite("attention_formula", "beneath", "harness")
 
 
 def pytest_runtest_setup(item):

@@ -162,14 +162,6 @@ def test_merged_parts_equal_the_whole(device, qkv):
     assert_matches(wootz.merge_attention(*zip(*parts, strict=True)), exact(sinks=SINKS))
 
 
-def test_a_gradient_is_never_dropped(qkv):
-    qkv["v"].requires_grad_()
-    output, lse = attention(**qkv, return_lse=True)
-    for result in (output, lse, wootz.merge_attention([output], [lse])[0]):
-        with pytest.raises(NotImplementedError, match="attention has no backward pass"):
-            result.sum().backward()
-
-
 def zeros(*shape, dtype="float32"):
     return np.zeros(shape, dtype)
 

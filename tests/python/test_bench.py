@@ -22,6 +22,7 @@ from wootz._bench.matmul import LAYOUTS, Matmul
 from wootz._bench.measure import Result, count_input_sets, measure, too_slow_to_time
 from wootz._bench.sparse_peers import MlxProduct
 from wootz._bench.timers import CuPyClock, time_on_cpu, time_on_gpu, turns
+from wootz._bench.varlen_attention import VarlenAttention
 
 ROW = {"op": "matmul", "m": 8, "n": 8, "k": 8}
 LAYER = {"tokens": 9, "top_k": 2, "experts": 12, "n": 24, "k": 40}
@@ -39,6 +40,7 @@ MASKED = [
     Masked(m=64, n=128, k=192, block=32, density={"rhs": 0.5}, peer="wootz-dense"),
 ]
 HEADS = {"b": 2, "hq": 4, "hkv": 2, "lq": 96, "lk": 96, "d": 64}
+PACKED = {"op": "varlen_attention", "hq": 4, "hkv": 2, "d": 64}
 ATTENTION = [
     Attention(**HEADS, causal=True),
     Attention(**HEADS | {"lq": 1}),
@@ -48,6 +50,9 @@ ATTENTION = [
     Attention(**HEADS, causal=True, bias=True),
     Attention(**HEADS | {"lq": 1}, uneven=True),
     Attention(**HEADS | {"lq": 2}, uneven=True, causal=True, page_size=16),
+    VarlenAttention(hq=4, hkv=2, d=64, q_lengths=(30, 1, 9), kv_lengths=(30, 70, 40)),
+    VarlenAttention(hq=4, hkv=2, d=64, q_lengths=(50, 21), backward=True),
+    Attention(**HEADS, causal=True, backward=True),
 ]
 IMAGE = {"n": 2, "hw": 9, "c": 16, "o": 24, "r": 3}
 CONV = [
@@ -106,6 +111,9 @@ def test_a_file_is_read_and_unknown_operators_are_left_out(tmp_path, encoding):
         ([HEADS | {"op": "attention", "hq": 3}], "hq must be a multiple of hkv"),
         ([HEADS | {"op": "attention", "page_size": 7}], "lk must be a multiple of page_size"),
         ([HEADS | {"op": "attention", "window": 0}], "window must be an integer"),
+        ([HEADS | {"op": "attention", "page_size": 8, "backward": True}], "pages have no backward"),
+        ([PACKED | {"q_lengths": [4, 0]}], "q_lengths must be positive integers"),
+        ([PACKED | {"q_lengths": [4, 5], "kv_lengths": [4, 4]}], "a length at least as large"),
         ([IMAGE | {"op": "conv3d", "hw": [4, 4]}], "hw must be one size or a list of 3"),
         ([IMAGE | {"op": "conv2d", "groups": 3}], "c and o must be multiples of groups"),
         ([IMAGE | {"op": "conv2d", "r": 10}], "leave no output"),
@@ -281,11 +289,11 @@ def test_attention_contenders_pass_the_check_and_other_values_do_not(cpu, worklo
     q, k, v, *rest = workload.all_inputs(torch := Torch("cpu"), torch.normal)
     is_right = workload.checker((q, k, v, *rest), torch)
     assert is_right(workload.wootz_call()(q, k, v, *rest), torch)
-    assert not is_right(workload.attend(q, k, v.roll(1, 2), *rest), torch)
+    assert not is_right(workload.wootz_call()(q, k, v.roll(1, -2), *rest), torch)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("workload", ATTENTION[:2] + ATTENTION[-2:], ids=lambda each: each.shape)
+@pytest.mark.parametrize("workload", ATTENTION[:2] + ATTENTION[6:], ids=lambda each: each.shape)
 def test_attention_can_be_timed_in_a_graph(workload):
     result = measure(workload, replace(open_machine("gpu"), cache_bytes=0))
     assert result.ratio is not None

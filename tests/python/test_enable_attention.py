@@ -2,13 +2,16 @@
 
 import random
 from contextlib import nullcontext
+from functools import partial
 
 import pytest
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
+from torch.nn.attention.varlen import AuxRequest, varlen_attn
 from torch.nn.functional import scaled_dot_product_attention as attend
 
+from attention_formula import assert_all_near, packed_formula, with_gradients
 from beneath import assert_near, check, check_left_to_pytorch, layout, on_wootz, scattered
 
 NAME = "scaled_dot_product_attention"
@@ -58,12 +61,17 @@ def draw(rng, device, kernel, dtype, masks):
     return [scattered(rng, (batch, *s), dtype, device, last_is_dense=True) for s in shapes], options
 
 
-def check_gradients(operands, options, *expected_on_wootz):
+def check_gradients(operands, options, forward, backward):
+    """Each pass runs on Wootz, or else on stock PyTorch."""
     operands = [x.detach().requires_grad_() for x in operands]
     exact = formula(*operands, **options)
     g = torch.randn_like(exact).to(operands[0].dtype)
-    with on_wootz(*expected_on_wootz):
-        gradients = torch.autograd.grad(attend(*operands, **options), operands, g)
+    with on_wootz(NAME) if forward else nullcontext():
+        output = attend(*operands, **options)
+    stock = torch.autograd.grad(output, operands, g, retain_graph=True)
+    with on_wootz(NAME + "_backward") if backward else nullcontext():
+        gradients = torch.autograd.grad(output, operands, g)
+    assert list(map(layout, gradients)) == list(map(layout, stock))
     for found, wanted in zip(gradients, torch.autograd.grad(exact, operands, g), strict=True):
         assert_near(found, wanted, slack=3)
 
@@ -78,11 +86,13 @@ def test_any_shape_layout_and_mask(device, kernel, dtype):
 
 
 @each_kernel
-def test_pytorchs_backward_pass_follows_wootzs_forward_pass(device, kernel, dtype):
+@pytest.mark.parametrize(("forward", "backward"), [(True, False), (False, True), (True, True)])
+def test_either_backward_pass_follows_either_forward_pass(device, kernel, dtype, forward, backward):
     rng = random.Random(1)
-    for _ in range(6 if device == "cuda" else 30):
+    for _ in range(5 if device == "cuda" else 20):
+        drawn = draw(rng, device, kernel, dtype, masks=device == "cpu")
         with sdpa_kernel(kernel):
-            check_gradients(*draw(rng, device, kernel, dtype, masks=device == "cpu"), NAME)
+            check_gradients(*drawn, forward, backward)
 
 
 @pytest.mark.parametrize("hidden", [-torch.inf, torch.finfo(torch.float32).min])
@@ -95,8 +105,14 @@ def test_a_query_that_sees_no_key(device, hidden):
         with context:
             out = attend(*operands, attn_mask=mask)
             found.append([out, *torch.autograd.grad(out.square().sum(), operands)])
-    for ours, stock in zip(found[1], found[0], strict=True):
-        assert_near(ours, stock)
+    # PyTorch's CPU kernel gives each key of a row of the lowest value a weight of 1.
+    exact = formula(*operands, mask)
+    gradients = torch.autograd.grad(exact.square().sum(), operands)
+    assert_near(found[1][0], found[0][0])
+    for ours, expected in zip(
+        found[1][1:], gradients if device == "cpu" else found[0][1:], strict=True
+    ):
+        assert_near(ours, expected)
     with on_wootz(NAME):
         inferred = attend(*(x.detach() for x in operands), attn_mask=mask)
     assert_near(inferred, formula(*operands, mask))
@@ -110,6 +126,35 @@ def test_a_causal_mask_that_ends_at_the_last_key():
         ours = attend(q, k, v, causal_lower_right(5, 40))
     assert layout(ours) == layout(stock)
     assert_near(ours, formula(q, k, v, torch.ones(5, 40, device="cuda").tril(35).bool()))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("window", [(-1, -1), (-1, 0), (20, 0)])
+def test_packed_sequences(window):
+    offsets = torch.tensor([0, 150, 151, 230], dtype=torch.int32, device="cuda")
+    x = {name: torch.randn(230, 4, 64, device="cuda").bfloat16() for name in "qkv"}
+
+    def packed(q, k, v):
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            return varlen_attn(
+                q,
+                k,
+                v,
+                offsets,
+                offsets,
+                150,
+                150,
+                window_size=window,
+                return_aux=AuxRequest(lse=True),
+            )
+
+    sides = tuple(None if side < 0 else side for side in window)
+    reference = partial(packed_formula, q_offsets=offsets, window=sides)
+    with on_wootz("varlen_attention", "varlen_attention_backward"):
+        found = with_gradients(packed, x, through_lse=False)
+    assert_all_near(
+        found, with_gradients(reference, x, torch.float64, through_lse=False), torch.bfloat16
+    )
 
 
 @pytest.mark.gpu

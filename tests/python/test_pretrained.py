@@ -1,6 +1,9 @@
 """Pretrained models give the same answers on the CPU with Wootz as without it."""
 
+import runpy
+import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,3 +100,12 @@ def test_whisper_hears_the_same_in_a_melody():
     expected = transcribe()
     with moved_to_wootz(model):
         assert_close(transcribe(), expected, rtol=0, atol=2e-3)
+
+
+def test_fine_tuning_on_packed_text_follows_stock(tmp_path, monkeypatch, capsys):
+    folder, plot = download("HuggingFaceTB/SmolLM2-135M-Instruct"), tmp_path / "loss.svg"
+    options = ["--model", folder, "--steps", "2", "--tokens", "160", "--plot", str(plot)]
+    monkeypatch.setattr(sys, "argv", ["finetune.py", *options])
+    assert runpy.run_path(str(Path(__file__).parents[2] / "examples/finetune.py"))["main"]() == 0
+    assert "Losses agree" in capsys.readouterr().out
+    assert plot.read_text().startswith("<?xml")

@@ -55,6 +55,10 @@ CALLS = {
         attention_operands(),
         {"mask": "causal", "window": (1, 3), "sinks": randn(4), "return_lse": True},
     ),
+    "varlen_attention": lambda: (
+        (randn(7, 4, 8), randn(7, 2, 8), randn(7, 2, 6), torch.tensor([0, 3, 7])),
+        {"mask": "causal", "dropout": 0.5, "seed": 3, "return_lse": True},
+    ),
     "merge_attention": lambda: (
         ([randn(2, 4, 3, 6), randn(2, 4, 3, 6)], [randn(2, 4, 3), randn(2, 4, 3)]),
         {},
@@ -137,15 +141,13 @@ def test_training_under_autocast(device):
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, compiled], ids=["eager", "compiled"])
-@pytest.mark.parametrize("name", ["conv2d", "scaled_dot_product_attention", "merge_attention"])
-def test_only_the_backward_pass_says_that_there_is_none(name, wrap):
-    operands, options = CALLS[name]()
-    op = getattr(wootz, name)
-    expected = op(*operands, **options)
-    (operands[0][0] if name == "merge_attention" else operands[0]).requires_grad_()
-    result = wrap(lambda: op(*operands, **options))()
+def test_only_the_backward_pass_says_that_there_is_none(wrap):
+    operands, options = CALLS["conv2d"]()
+    expected = wootz.conv2d(*operands, **options)
+    operands[0].requires_grad_()
+    result = wrap(lambda: wootz.conv2d(*operands, **options))()
     assert_close(result, expected, rtol=0, atol=0)
-    with pytest.raises(NotImplementedError, match=f"wootz.{name} has no backward pass yet, so"):
+    with pytest.raises(NotImplementedError, match="conv2d has no backward pass yet, so"):
         result[0].sum().backward()
 
 

@@ -202,8 +202,5 @@ def test_asking_for_weights_warns(monkeypatch):
 
 
 def test_what_attention_cannot_do_is_refused():
-    _, dropping = pair("gemma2", **SIZES, attention_dropout=0.1)
-    with pytest.raises(ValueError, match=r"no dropout, and got 0.1; call model.eval"):
-        dropping.train()(prompts(False)[0])
     with pytest.raises(ValueError, match=r"BloomForCausalLM does not use.*wootz\.torch\.enable"):
         pair("bloom", vocab_size=64, hidden_size=16, n_layer=1, n_head=2)

@@ -37,6 +37,12 @@ const std::map<std::string, Operator> operators{
     {"_scaled_dot_product_cudnn_attention", cudnn_attention},
     {"_scaled_dot_product_efficient_attention", efficient_attention},
     {"_scaled_dot_product_flash_attention", flash_attention},
+    {"_scaled_dot_product_flash_attention_for_cpu_backward", cpu_attention_backward},
+    {"_scaled_dot_product_cudnn_attention_backward", cudnn_attention_backward},
+    {"_scaled_dot_product_efficient_attention_backward", efficient_attention_backward},
+    {"_scaled_dot_product_flash_attention_backward", flash_attention_backward},
+    {"_flash_attention_forward", packed_attention},
+    {"_flash_attention_backward", packed_attention_backward},
 };
 
 // The GIL guards all of this state.

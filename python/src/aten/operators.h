@@ -25,5 +25,12 @@ nb::object cpu_attention(Request& request);
 nb::object cudnn_attention(Request& request);
 nb::object efficient_attention(Request& request);
 nb::object flash_attention(Request& request);
+nb::object cpu_attention_backward(Request& request);
+nb::object cudnn_attention_backward(Request& request);
+nb::object efficient_attention_backward(Request& request);
+nb::object flash_attention_backward(Request& request);
+
+nb::object packed_attention(Request& request);
+nb::object packed_attention_backward(Request& request);
 
 }  // namespace wootz::python::aten

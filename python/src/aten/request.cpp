@@ -78,6 +78,15 @@ View Request::aligned_floats(nb::handle tensor) {
   return is_aligned(given) ? given : floats(held_.emplace_back(tensor.attr("clone")()));
 }
 
+View Request::readable_gradient(nb::handle tensor) {
+  const View given = floats(tensor);
+  const int rank = given.shape.size();
+  if (rank == 0 || (given.strides[rank - 1] == 1 && std::ranges::count(given.strides, 0) == 0)) {
+    return given;
+  }
+  return floats(held_.emplace_back(tensor.attr("contiguous")()));
+}
+
 bool Request::require(bool condition, Reason otherwise) {
   if (reason_ == nullptr && !condition) reason_ = otherwise;
   return reason_ == nullptr;

@@ -32,6 +32,8 @@ class Request final : private ScratchAllocator {
   View view(nb::handle tensor);
   View floats(nb::handle tensor);
   View aligned_floats(nb::handle tensor);  ///< Of a copy, if need be.
+  /// Of a copy if it is broadcast or strided along its rows, as the gradient of a sum is.
+  View readable_gradient(nb::handle tensor);
 
   /// The first reason stays. Each returns whether the call can still be taken.
   bool require(bool condition, Reason otherwise);

@@ -162,6 +162,9 @@ double scores(const Attention& a) { return 1.0 * a.heads * a.queries * a.keys; }
 
 constexpr Rule<Attention> gpu_attention_calls[] = {
     {untimed, [](const Attention& a) { return a.processor == other_gpu && a.is_cudnn; }},
+    {untimed, [](const Attention& a) { return a.processor == other_gpu && a.is_backward; }},
+    {"slower: a backward pass in float32",
+     [](const Attention& a) { return is_float32(a) && a.is_backward; }},
     {"slower: float32 with heads over 128",
      [](const Attention& a) { return is_float32(a) && a.head_size > 128; }},
     {"slower: many queries on a few keys",
@@ -173,6 +176,9 @@ constexpr Rule<Attention> gpu_attention_calls[] = {
 
 constexpr Rule<Attention> cpu_attention_calls[] = {
     {untimed, [](const Attention& a) { return is_untimed_cpu(a); }},
+    {untimed, [](const Attention& a) { return a.is_backward && is_float32(a) && a.is_intel; }},
+    {"slower: a backward pass in float32 on a few keys",
+     [](const Attention& a) { return a.is_backward && is_float32(a) && a.keys < 64; }},
     {"slower: bfloat16 beside AMX",
      [](const Attention& a) { return a.processor == amx && !is_float32(a); }},
     {"slower: float32 with a few queries for each head of keys",

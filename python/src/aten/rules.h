@@ -57,6 +57,7 @@ struct Attention : Setting {
   std::int64_t head_size;
   bool shares_keys;  ///< Between several heads of queries.
   bool is_cudnn;     ///< Whether that is the kernel that PyTorch chose.
+  bool is_backward;
 };
 
 Reason why_slower(const Product& product);

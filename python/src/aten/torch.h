@@ -30,6 +30,8 @@ class Torch {
   /// A number that changes with each setting by which PyTorch chooses a library for a convolution.
   std::int64_t convolution_settings() const;
 
+  bool is_deterministic() const { return nb::cast<bool>(deterministic_algorithms_()); }
+
   nb::module_ module = nb::module_::import_("torch");
   nb::object internals = module.attr("_C");
   nb::object empty_like = module.attr("empty_like");
@@ -47,9 +49,10 @@ class Torch {
   nb::object empty_on_gpu_ = internals.attr("_dynamo").attr("guards").attr("_empty_strided_cuda");
   nb::object enter_gpu_ = nb::getattr(internals, "_cuda_exchangeDevice", nb::none());
   nb::object leave_gpu_ = nb::getattr(internals, "_cuda_maybeExchangeDevice", nb::none());
+  nb::object deterministic_algorithms_ = internals.attr("_get_deterministic_algorithms");
   std::array<nb::object, 4> convolution_flags_{cudnn_enabled, internals.attr("_get_mkldnn_enabled"),
                                                internals.attr("_get_cudnn_deterministic"),
-                                               internals.attr("_get_deterministic_algorithms")};
+                                               deterministic_algorithms_};
   const dlpack::ExchangeApi* api_ = dlpack::exchange_api(tensor_type_());
   std::array<nb::object, all_dtypes.size()> dtypes_;
 };

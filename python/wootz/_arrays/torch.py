@@ -8,6 +8,7 @@ import torch
 from torch.autograd import forward_ad
 
 from wootz._arrays.library import Description, Library
+from wootz._arrays.streams import stream_handle
 
 
 def _using_stream(device: torch.device, handle: int | None) -> AbstractContextManager[None]:
@@ -18,12 +19,19 @@ def _using_stream(device: torch.device, handle: int | None) -> AbstractContextMa
     return torch.cuda.stream(torch.cuda.ExternalStream(handle, device))
 
 
+def draw_seed(device: torch.device, stream: Any) -> torch.Tensor:
+    """On the device, so that the replay of a graph draws anew."""
+    with nullcontext() if stream is None else _using_stream(device, stream_handle(stream)):
+        return torch.randint(2**63 - 1, (1,), device=device)
+
+
 def no_backward_message(op: str, operands: Iterable[str]) -> str:
     start = f"wootz.{op} has no backward pass"
     end = f"so {' and '.join(operands)} cannot get a gradient"
-    if op.startswith("conv") or op.endswith("attention"):
+    if op.startswith("conv"):
         return f"{start} yet, {end}; detach its operands, or use PyTorch's operator where you train"
-    return f"{start} in this call, {end}; pass only tensors, and none of out, stream and epilogue"
+    code = "score_mod" if op.endswith("attention") else "epilogue"
+    return f"{start} in this call, {end}; pass only tensors, and none of out, stream and {code}"
 
 
 class _NoGradient(torch.autograd.Function):

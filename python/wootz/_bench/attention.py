@@ -10,7 +10,8 @@ import numpy as np
 import wootz
 from wootz._bench import BenchError, attention_peers
 from wootz._bench.libraries import Array, Library, Shape
-from wootz._bench.matmul import SKINNY, TOLERANCE, shrink, spread
+from wootz._bench.matmul import SKINNY, shrink, spread
+from wootz._bench.training import ATTENTION_PASSES, attention_sample, with_backward
 from wootz._bench.workload import Call, Check, Inputs, Workload
 
 LONGEST_OVER_SHORTEST = 64  # Of uneven lengths.
@@ -47,13 +48,14 @@ class Attention(Workload):
     bias: bool = False
     uneven: bool = False
     page_size: int | None = None
+    backward: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_sizes("b", "hq", "hkv", "lq", "lk", "d")
         optional = ("dv", "window", "documents", "page_size")
         self.require_sizes(*(name for name in optional if getattr(self, name) is not None))
-        for flag in ("causal", "bias", "uneven"):
+        for flag in ("causal", "bias", "uneven", "backward"):
             self.require_choice(flag, (False, True))
         if self.hq % self.hkv:
             raise BenchError(f"hq must be a multiple of hkv, {self.hkv}, not {self.hq}")
@@ -63,6 +65,8 @@ class Attention(Workload):
             raise BenchError(f"causal attention needs lq to be at most lk, {self.lk}")
         if self.documents and (self.bias or self.uneven):
             raise BenchError("documents do not go with bias or uneven")
+        if self.backward and self.page_size:
+            raise BenchError("pages have no backward pass")
 
     @property
     def value_size(self) -> int:
@@ -112,17 +116,20 @@ class Attention(Workload):
 
     @property
     def flops(self) -> int:
-        return 2 * self.hq * self.useful[0] * (self.d + self.value_size)
+        forward = 2 * self.hq * self.useful[0] * (self.d + self.value_size)
+        return int(ATTENTION_PASSES * forward) if self.backward else forward
 
     @property
     def input_bytes(self) -> int:
         cache = self.hkv * self.useful[1] * (self.d + self.value_size)
         elements = self.hq * self.lq * (self.b * self.d + self.bias * self.lk) + cache
+        elements += self.backward * self.b * self.hq * self.lq * self.value_size
         return elements * self.element_bytes + bool(self.documents) * self.lq * self.lk
 
     @property
     def output_bytes(self) -> int:
-        return self.b * self.hq * self.lq * self.value_size * self.element_bytes
+        result = self.b * self.hq * self.lq * self.value_size * self.element_bytes
+        return self.input_bytes if self.backward else result
 
     @property
     def bytes_held(self) -> int:
@@ -134,7 +141,7 @@ class Attention(Workload):
     @property
     def shape(self) -> str:
         head = f"{self.d}/{self.dv}" if self.dv else self.d
-        flags = [name for name in ("causal", "bias", "uneven") if getattr(self, name)]
+        flags = [name for name in ("causal", "bias", "uneven", "backward") if getattr(self, name)]
         sizes = {"window": self.window, "documents": self.documents, "pages of": self.page_size}
         options = flags + [f"{name} {size}" for name, size in sizes.items() if size]
         return " ".join([f"{self.b}x{self.hq}/{self.hkv} {self.lq}x{self.lk}x{head}", *options])
@@ -196,6 +203,8 @@ class Attention(Workload):
             table = library.from_numpy(order.reshape(self.b, -1).astype(np.int32))
             k_pool, v_pool = (self.pool(library, cache, table) for cache in (x.k, x.v))
             x = x._replace(page_table=table, k_pool=k_pool, v_pool=v_pool)
+        if self.backward:
+            return *x, new_array((self.b, self.hq, self.lq, self.value_size), self.dtype)
         return x
 
     def attend(self, *inputs: Array, paged: bool = False, even: bool = False) -> Array:
@@ -211,10 +220,16 @@ class Attention(Workload):
             page_table=x.page_table if paged else None,
         )
 
+    def with_passes(self, call: Call) -> Call:
+        return with_backward(call) if self.backward else call
+
     def wootz_call(self) -> Call:
-        return partial(self.attend, paged=bool(self.page_size))
+        return self.with_passes(partial(self.attend, paged=bool(self.page_size)))
 
     def peers(self, library: Library) -> dict[str, Call]:
+        return {name: self.with_passes(x) for name, x in self.forward_peers(library).items()}
+
+    def forward_peers(self, library: Library) -> dict[str, Call]:
         if self.page_size:
             return {"wootz-contiguous": self.attend}
         if self.uneven:
@@ -238,11 +253,13 @@ class Attention(Workload):
             peers["flex"] = attention_peers.CausalFlex(self.window, self.documents)
         elif self.d == self.value_size <= 256:
             peers["flash"] = sdpa("FLASH_ATTENTION")
+        if attention_peers.has_flash4() and not (self.bias or self.documents):
+            peers["flash4"] = partial(attention_peers.flash4, self.is_causal, self.window)
         return peers
 
     def checker_for(self, lengths: Array, inputs: Inputs, library: Library) -> Check:
         """Samples the first head of the first sequence, and the last of the last."""
-        x, rows = Arrays(*inputs), spread(self.lq)
+        x, rows = Arrays(*inputs[: len(Arrays._fields)]), spread(self.lq)
         samples = []
         for batch, head in ((0, 0), (self.b - 1, self.hq - 1)):
             q = library.to_float64(x.q[batch, head][rows, :])
@@ -252,15 +269,12 @@ class Attention(Workload):
                 scores += library.to_float64(x.mask[0, head][rows, :])
             first, end = (bound[rows, None] for bound in self.seen(int(lengths[batch])))
             keys = np.arange(self.lk)
-            weights = np.where((first <= keys) & (keys < end), np.exp(scores), 0)
-            weights /= weights.sum(1, keepdims=True)
-            expected, typical = weights @ v, np.linalg.norm(weights, axis=1, keepdims=True)
-            samples.append(
-                (batch, head, expected, TOLERANCE[self.dtype] * (abs(expected) + typical))
-            )
+            scores = np.where((first <= keys) & (keys < end), scores, -np.inf)
+            d_out = library.to_float64(inputs[-1][batch, head][rows, :]) if self.backward else None
+            samples.append((batch, head, attention_sample(scores, k, v, d_out, self.dtype)))
         return lambda result, owner: all(
-            (abs(owner.to_float64(result[batch, head][rows, :]) - expected) <= tolerance).all()
-            for batch, head, expected, tolerance in samples
+            agrees(owner.to_float64(result[batch, head][rows, :]))
+            for batch, head, agrees in samples
         )
 
     def checker(self, inputs: Inputs, library: Library) -> Check:

@@ -1,8 +1,9 @@
-"""PyTorch's kernels for attention."""
+"""PyTorch's kernels for attention, and FlashAttention-4 where that is installed."""
 
 from contextlib import nullcontext
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from wootz._bench.libraries import Array
@@ -23,6 +24,51 @@ def sdpa(backend: str | None, is_causal: bool, q: Array, k: Array, v: Array, mas
             q, k, v, attn_mask=mask, is_causal=is_causal, enable_gqa=q.shape[1] != k.shape[1]
         )
     return result.reshape(shape)
+
+
+@cache
+def has_flash4() -> bool:
+    return bool(find_spec("flash_attn") and find_spec("flash_attn.cute"))
+
+
+def flash4(
+    is_causal: bool, window: int | None, q: Array, k: Array, v: Array, *_others: Array
+) -> Array:
+    """Its causal mask is aligned as Wootz's is."""
+    result, _ = import_module("flash_attn.cute").flash_attn_func(
+        *(x.transpose(1, 2) for x in (q, k, v)),
+        causal=is_causal,
+        window_size=(None, None) if window is None else (window - 1, 0),
+    )
+    return result.transpose(1, 2)
+
+
+Lengths = tuple[tuple[int, ...], tuple[int, ...]]  # Of the queries, and of the keys.
+
+
+def packed_flash4(lengths: Lengths, q: Array, k: Array, v: Array, *offsets: Array) -> Array:
+    names = "cu_seqlens_q", "cu_seqlens_k", "max_seqlen_q", "max_seqlen_k"
+    given = dict(zip(names, (*offsets, *map(max, lengths)), strict=True))
+    return import_module("flash_attn.cute").flash_attn_varlen_func(q, k, v, causal=True, **given)[0]
+
+
+def packed_flash(lengths: Lengths, *arrays: Array) -> Array:
+    """The kernel of `torch.nn.attention.varlen`, whose own arguments differ between versions."""
+    kernel = import_module("torch").ops.aten._flash_attention_forward
+    return kernel(*arrays, *map(max, lengths), 0.0, True, False)[0]
+
+
+def each_sequence(lengths: Lengths, q: Array, k: Array, v: Array, *_offsets: Array) -> Array:
+    torch, results = import_module("torch"), []
+    splits = (x.split(sizes) for x, sizes in zip((q, k, v), (*lengths, lengths[1]), strict=True))
+    for arrays in zip(*splits, strict=True):
+        queries, keys = len(arrays[0]), len(arrays[1])
+        mask = None
+        if 1 < queries < keys:
+            mask = torch.ones(queries, keys, dtype=torch.bool, device=q.device).tril(keys - queries)
+        x, y, z = (each.transpose(0, 1)[None] for each in arrays)
+        results.append(sdpa(None, queries == keys, x, y, z, mask)[0].transpose(0, 1))
+    return torch.cat(results)
 
 
 @cache

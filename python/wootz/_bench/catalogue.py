@@ -16,12 +16,21 @@ from wootz._bench.experts import Projection, WeightGradient
 from wootz._bench.gathered_matrices import GatheredMatrices
 from wootz._bench.masked import Masked
 from wootz._bench.matmul import LAYOUTS, Matmul
+from wootz._bench.varlen_attention import VarlenAttention
 from wootz._bench.workload import Workload
 
 BUILT_IN = Path(__file__).with_name("workloads.json")
 OPERATORS: dict[str, type[Workload]] = {
     kind.op: kind
-    for kind in (Matmul, Projection, GatheredMatrices, WeightGradient, Masked, Attention)
+    for kind in (
+        Matmul,
+        Projection,
+        GatheredMatrices,
+        WeightGradient,
+        Masked,
+        Attention,
+        VarlenAttention,
+    )
 }
 OPERATORS |= dict.fromkeys(CONV_OPS, Conv)
 

@@ -68,6 +68,16 @@ class NumPy(Library):
         return array.astype(np.float64)
 
 
+def tensor_of(array: Array) -> Array:
+    """PyTorch's view of a NumPy array. Anything else stays as it is."""
+    if not isinstance(array, np.ndarray):
+        return array
+    torch = import_module("torch")
+    if array.dtype == ml_dtypes.bfloat16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
 class Torch(Library):
     name = "torch"
 
@@ -97,11 +107,7 @@ class Torch(Library):
         return array.double().cpu().numpy()
 
     def adopt(self, array: Array) -> Array:
-        if not isinstance(array, np.ndarray):
-            return array
-        if array.dtype == ml_dtypes.bfloat16:
-            return self.module.from_numpy(array.view(np.int16)).view(self.module.bfloat16)
-        return self.module.from_numpy(array)
+        return tensor_of(array)
 
     def free_memory(self) -> None:
         self.module.cuda.empty_cache()

@@ -8,7 +8,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from wootz._declaration import DECLARATIONS
+from wootz._torch import attention_gradients, gradients
 from wootz._torch.gradients import Gradients
+
+# Each is its operator's namesake. `merge_attention` takes lists, and saves them itself.
+RULES: dict[str, Callable[..., Gradients]] = {
+    name: getattr(module, name)
+    for module in (gradients, attention_gradients)
+    for name in DECLARATIONS
+    if hasattr(module, name)
+}
 
 
 class _Unsaved(NamedTuple):
@@ -29,8 +39,11 @@ def _is_read(name: str, wanted: set[str], has_activation: bool) -> bool:
     return name != "c" and not wanted <= {name, "c"}
 
 
-def save(ctx: Any, arguments: dict[str, Any]) -> None:
+def save(ctx: Any, arguments: dict[str, Any], result: Any) -> None:
     """Takes over `arguments`, which are in the order of the call's inputs."""
+    if "return_lse" in arguments:
+        arguments["output"], arguments["lse"] = result
+        ctx.set_materialize_grads(False)
     wanted = set(compress(arguments, ctx.needs_input_grad))
     has_activation = arguments.get("activation") is not None
     saved = {}
@@ -44,15 +57,19 @@ def save(ctx: Any, arguments: dict[str, Any]) -> None:
     ctx.saved_names, ctx.arguments = list(saved), arguments
 
 
-def differentiate(rule: Callable[..., Gradients], ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
+def differentiate(
+    rule: Callable[..., Gradients], ctx: Any, *g: Tensor
+) -> tuple[Tensor | None, ...]:
+    """`g` has the gradient of each result."""
     arguments = {
         name: x.stand_in() if isinstance(x, _Unsaved) else x for name, x in ctx.arguments.items()
     }
     arguments.update(zip(ctx.saved_names, ctx.saved_tensors, strict=True))
     needs = dict(zip(arguments, ctx.needs_input_grad, strict=False))
-    is_cast = torch._C._is_any_autocast_enabled() and not g.is_meta
-    with torch.autocast(g.device.type, enabled=False) if is_cast else nullcontext():
-        found = rule(lambda name: needs.get(name, False), g, **arguments)
+    device = (arguments["output"] if g[0] is None else g[0]).device.type
+    is_cast = torch._C._is_any_autocast_enabled() and device != "meta"
+    with torch.autocast(device, enabled=False) if is_cast else nullcontext():
+        found = rule(lambda name: needs.get(name, False), *g, **arguments)
     return tuple(
         found[name].reshape(arguments[name].shape).to(arguments[name].dtype) if needed else None
         for name, needed in needs.items()

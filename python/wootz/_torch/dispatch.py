@@ -27,8 +27,13 @@ def call(name: str, arguments: Arguments) -> Any:
     given["out_dtype"] = _parse_dtype(name, given["out_dtype"])
     if not is_compiling:
         _check(name, given)
-    result = _OPERATORS[name](*given.values())
-    return result if given.get("return_lse", True) else result[0]
+    if given.get("return_lse", True):
+        return _OPERATORS[name](*given.values())
+    # The backward pass needs the lse.
+    given["return_lse"] = torch.is_grad_enabled() and any(
+        isinstance(x, Tensor) and x.requires_grad for x in given.values()
+    )
+    return _OPERATORS[name](*given.values())[0]
 
 
 def _check(name: str, given: Arguments) -> None:

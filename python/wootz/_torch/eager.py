@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 
 from wootz import _core
 from wootz._declaration import DECLARATIONS
-from wootz._torch import backward, gradients
+from wootz._torch import backward, merge_gradients
 from wootz._torch.operators import autocast_operand
 from wootz._torch.schemas import ARRAY_KINDS, Arguments, unpassed
 
@@ -31,17 +31,20 @@ def call(name: str, arguments: Arguments) -> Any:
 
 
 def _with_gradients(name: str) -> Callable[[Arguments], Any]:
-    rule, others = getattr(gradients, name), unpassed(name)
+    rule, others = backward.RULES[name], unpassed(name)
     names = [each for each in DECLARATIONS[name].kinds if each not in others]
 
     def forward(ctx: Any, *values: Any) -> Any:
         arguments = dict(zip(names, values, strict=False))
+        hides_lse = arguments.get("return_lse") is False  # The backward pass needs it anyway.
+        if hides_lse:
+            arguments["return_lse"] = True
         result = _core.call(name, arguments | others)
-        backward.save(ctx, arguments)
-        return result
+        backward.save(ctx, arguments, result)
+        return result[0] if hides_lse else result
 
-    def differentiate(ctx: Any, g: Tensor) -> Any:
-        return backward.differentiate(rule, ctx, g)
+    def differentiate(ctx: Any, *g: Tensor) -> Any:
+        return backward.differentiate(rule, ctx, *g)
 
     members = {"forward": staticmethod(forward), "backward": staticmethod(differentiate)}
     function: Any = type(f"wootz_{name}", (torch.autograd.Function,), members)
@@ -81,4 +84,5 @@ def _is_foreign(arguments: Any) -> bool:
 
 _OPERANDS = {name: each.named("Operand") for name, each in DECLARATIONS.items()}
 _ARRAYS_OF = {name: itemgetter(*each.named(*ARRAY_KINDS)) for name, each in DECLARATIONS.items()}
-_WITH_GRADIENTS = {name: _with_gradients(name) for name in DECLARATIONS if hasattr(gradients, name)}
+_WITH_GRADIENTS = {name: _with_gradients(name) for name in backward.RULES}
+_WITH_GRADIENTS["merge_attention"] = merge_gradients.call_eagerly

@@ -11,7 +11,7 @@ from torch import Tensor
 from wootz import _core
 from wootz._arrays.torch import no_backward_message
 from wootz._declaration import DECLARATIONS
-from wootz._torch import backward, gradients, shapes
+from wootz._torch import attention_gradients, backward, merge_gradients, shapes
 from wootz._torch.schemas import from_schema, schema
 
 ops = torch.ops.wootz
@@ -21,7 +21,7 @@ _AUTOCAST_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
 
 
 def _define(name: str) -> None:
-    """Its shape, and its gradients if it has any, are its namesakes in those modules."""
+    """Its shape is its namesake in `shapes`."""
     _library.define(schema(name), tags=[torch.Tag.pt2_compliant_tag])
     op = getattr(ops, name).default
     defaults = {argument.name: argument.default_value for argument in op._schema.arguments}
@@ -38,8 +38,11 @@ def _define(name: str) -> None:
     for device, key in _AUTOCAST_KEYS.items():
         _library.impl(name, partial(_autocast, op, device, cast), key)
     setup: Callable[..., None]
-    if rule := getattr(gradients, name, None):
+    differentiate: Callable[..., Any]
+    if rule := backward.RULES.get(name):
         setup, differentiate = partial(_save, names), partial(backward.differentiate, rule)
+    elif name == "merge_attention":
+        setup, differentiate = merge_gradients.save, merge_gradients.differentiate
     else:
         setup, differentiate = _remember_inputs, partial(_refuse_backward, name, names)
     torch.library.register_autograd(op, differentiate, setup_context=setup, lib=_library)
@@ -67,7 +70,7 @@ def _autocast(op: Any, device: str, cast: Sequence[int], *arguments: Any) -> Any
 
 
 def _save(names: Sequence[str], ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-    backward.save(ctx, dict(zip(names, inputs, strict=True)))
+    backward.save(ctx, dict(zip(names, inputs, strict=True)), output)
 
 
 def _remember_inputs(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -103,6 +106,13 @@ torch.library.register_fake(
     "wootz::_no_backward",
     lambda g, message, shape, dtype: g[0].new_empty(shape, dtype=dtype),
     lib=_library,
+)
+
+_library.define(attention_gradients.SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
+_library.impl("_attention_backward", attention_gradients.run, "CompositeExplicitAutograd")
+torch.library.register_fake("wootz::_attention_backward", attention_gradients.empty, lib=_library)
+torch.library.register_autograd(
+    "wootz::_attention_backward", attention_gradients.refuse_second_order, lib=_library
 )
 
 for _name in DECLARATIONS:

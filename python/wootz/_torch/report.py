@@ -34,7 +34,10 @@ class Report:
 
 def _public_name(name: str) -> str:
     """Which of its attention kernels PyTorch would have called is of no interest."""
-    return "scaled_dot_product_attention" if "attention" in name else name
+    if "attention" not in name:
+        return name
+    family = "scaled_dot_product_attention" if "scaled" in name else "varlen_attention"
+    return family + "_backward" * name.endswith("backward")
 
 
 def collect(clear: bool) -> Report:

@@ -1,6 +1,9 @@
 """An operator's arguments as PyTorch's dispatcher takes them, which knows no unions or tuples."""
 
+from numbers import Integral
 from typing import Any
+
+import torch
 
 from wootz._declaration import DECLARATIONS
 
@@ -11,8 +14,10 @@ _TYPES = {
     "AnyArray": "Tensor",
     "Operand": "Tensor",
     "Mask": "Tensor",
+    "Seed": "Tensor",
     "Arrays": "Tensor[]",
     "bool": "bool",
+    "bool | None": "bool",
     "int": "int",
     "Size": "SymInt",
     "PerAxis": "SymInt[]",
@@ -38,6 +43,8 @@ def schema(name: str) -> str:
         type = _TYPES[kind] + "?" * (default is None)
         value = "" if default is ... else f"={[default] if type == 'SymInt[]' else default!r}"
         arguments += [f"{type} {argument}{side}{value}" for side in _SIDES.get(kind, [""])]
+        if kind == "Seed":
+            arguments.append(f"SymInt? {argument}_number=None")
     return f"{name}({', '.join(arguments)}) -> {'(Tensor, Tensor)' if returns_pair else 'Tensor'}"
 
 
@@ -67,6 +74,13 @@ def to_schema(name: str, arguments: Arguments) -> Arguments:
                 is_pair = sides and isinstance(sides[0], (list, tuple))
                 sides = [listed(side) for side in sides] if is_pair else [sides, sides]
             given[argument + _SIDES[kind][0]], given[argument + _SIDES[kind][1]] = sides
+        elif kind == "Seed":
+            is_number = isinstance(value, (int, Integral, torch.SymInt))
+            if is_number and 2**63 <= value < 2**64:
+                value -= 2**64
+            given[argument], given[argument + "_number"] = (
+                (None, value) if is_number else (value, None)
+            )
         elif kind in _TYPES:
             given[argument] = listed(value) if kind == "PerAxis" else value
     if isinstance(mask := given.get("mask"), str):
@@ -84,6 +98,8 @@ def from_schema(name: str, given: Arguments) -> Arguments:
             low, high = (given[argument + side] for side in _SIDES[kind])
             is_even = kind == "Padding" and low == high
             arguments[argument] = _unlisted(low) if is_even else (low, high)
+        elif kind == "Seed" and given[argument] is None:
+            arguments[argument] = given[argument + "_number"]
         else:
             value = given.get(argument)
             arguments[argument] = _unlisted(given[argument]) if kind == "PerAxis" else value

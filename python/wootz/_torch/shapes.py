@@ -99,6 +99,15 @@ def scaled_dot_product_attention(
     return output, q.new_empty(q.shape[:-1] if return_lse else (0,), dtype=torch.float32)
 
 
+def varlen_attention(
+    q: Tensor, k: Tensor, v: Tensor, return_lse: bool, out_dtype: Any, **_: Any
+) -> tuple[Tensor, Tensor]:
+    output = _result((*q.shape[:-1], v.shape[-1]), out_dtype, q, k, v)
+    return output, q.new_empty(
+        (q.shape[1], q.shape[0]) if return_lse else (0,), dtype=torch.float32
+    )
+
+
 def merge_attention(outputs: Sequence[Tensor], out_dtype: Any, **_: Any) -> tuple[Tensor, Tensor]:
     output = _result(outputs[0].shape, out_dtype, *outputs)
     return output, output.new_empty(output.shape[:-1], dtype=torch.float32)

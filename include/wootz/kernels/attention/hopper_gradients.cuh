@@ -31,13 +31,13 @@ class HopperGradients {
     ptx::wait_for_prior_grids();
     if (!GradientTile<Config>::exist(params.loop)) return;
     if (warp >= 8) {
-      ptx::shrink_registers<40>();
+      ptx::shrink_registers<Config::has_mask ? 40 : 24>();
       if (warp >= (Config::owns_keys ? 10 : 9)) return;
       GradientTile<Config> tile(params.loop);
       if (warp == 8) return shared.load_tiles(params, tile);
       if constexpr (Config::owns_keys) shared.load_column_terms(params.loop.rules, tile);
     } else {
-      ptx::grow_registers<232>();
+      ptx::grow_registers<Config::has_mask ? 232 : 240>();
       consume(params.loop, shared, warp);
     }
   }

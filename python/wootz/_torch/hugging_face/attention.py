@@ -1,26 +1,21 @@
 """`attn_implementation="wootz"`."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from transformers.utils import logging
 
-from wootz import _core, scaled_dot_product_attention
+from wootz import _core, scaled_dot_product_attention, varlen_attention
 from wootz._routing import implementation
-from wootz._torch.hugging_face import masks
+from wootz._torch.hugging_face import masks, packing
 from wootz._torch.hugging_face.support import takes_short_masks
 
 _logger: Any = logging.get_logger("transformers.wootz")
 
 
-def _check(module: Any, dropout: float, others: dict[str, Any]) -> None:
-    if dropout:
-        raise ValueError(
-            f"Wootz's attention has no dropout, and got {dropout}; call model.eval(), "
-            'or train with attn_implementation="sdpa"'
-        )
+def _check(module: Any, others: dict[str, Any]) -> None:
     if others.get("cache") is not None:
         raise ValueError(
             f"{type(module).__name__} passes a paged cache to its attention, which Wootz's does "
@@ -31,6 +26,47 @@ def _check(module: Any, dropout: float, others: dict[str, Any]) -> None:
             "`wootz` attention returns no weights for `output_attentions=True`; "
             'use attn_implementation="eager" to get them.'
         )
+
+
+class _Visible(NamedTuple):
+    mask: Tensor | None
+    window: tuple[int | None, int] | None = None
+    lengths: Tensor | None = None
+    offsets: packing.Offsets | None = None
+
+
+def _meaning_of(
+    module: Any, mask: Tensor | None, queries: int, keys: int, is_causal: Any
+) -> _Visible:
+    """As much of a mask as Wootz can take in other terms."""
+    if mask is None:
+        hides = queries > 1 and is_causal and takes_short_masks(getattr(module, "config", None))
+        return _Visible(None, (None, 0) if hides else None)
+    if isinstance(mask, packing.PatternMask):
+        if mask.pattern is None or mask.shape[2:] != (queries, keys):
+            return _Visible(mask.dense)
+        size = mask.pattern.window
+        return _Visible(None, (None if size is None else size - 1, 0), None, mask.pattern.offsets)
+    if note := masks.causal_note(mask):
+        return _Visible(mask if note.is_padded else None, (None, 0), note.lengths)
+    return _Visible(mask)
+
+
+def _with_packing(
+    module: Any, visible: _Visible, query: Tensor, is_causal: Any, others: dict[str, Any]
+) -> _Visible:
+    batch, _, length, _ = query.shape
+    if visible.lengths is not None or (visible.mask is not None and batch > 1):
+        return visible  # Offsets would count neither a cache's slots nor padding.
+    offsets = packing.given_offsets(others, batch * length, bool(is_causal)) or visible.offsets
+    if (
+        not offsets
+        and visible.mask is None
+        and visible.window
+        and getattr(module, "training", False)
+    ):
+        offsets = packing.restarts(others.get("position_ids"), batch, length)
+    return _Visible(*visible[:3], offsets)
 
 
 def attention(
@@ -51,18 +87,16 @@ def attention(
     **others: Any,
 ) -> tuple[Tensor, None]:
     """Returns `(B, Lq, Hq, Dv)`, and no weights."""
-    _check(module, dropout, others)
+    _check(module, others)
     batch, heads, length, _ = query.shape
     if batch == 1 and key.shape[0] != 1:  # Learned queries, which every sequence shares.
         batch = key.shape[0]
         query = query.expand(batch, -1, -1, -1)
-    mask, window, lengths = attention_mask, None, None
-    if mask is None:
-        is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-        if length > 1 and is_causal and takes_short_masks(getattr(module, "config", None)):
-            window = None, 0
-    elif note := masks.causal_note(mask):
-        mask, window, lengths = mask if note.is_padded else None, (None, 0), note.lengths
+    is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+    visible = _meaning_of(module, attention_mask, length, key.shape[2], is_causal)
+    if length == key.shape[2] > 1:
+        visible = _with_packing(module, visible, query, is_causal, others)
+    mask, window, lengths, offsets = visible
     if indices is not None:
         mask = masks.both(mask, masks.selected_keys(indices, heads, key.shape[2]))
     if block_indices is not None:
@@ -74,23 +108,30 @@ def attention(
         mask = masks.both(mask, position_bias)
 
     sinks = sinks if s_aux is None else s_aux
+    has_query_sinks = sinks is not None and sinks.dim() == 4
+    options: dict[str, Any] = {
+        "scale": scaling,
+        "window": window,
+        "softcap": softcap,
+        "dropout": dropout,
+    }
+    if offsets and mask is None and not has_query_sinks:
+        q, k, v = (x.transpose(1, 2).flatten(0, 1) for x in (query, key, value))
+        packed = varlen_attention(q, k, v, *offsets, sinks=sinks, **options)
+        return packed.unflatten(0, (batch, length)), None
+    if offsets:
+        mask = masks.both(mask, packing.same_sequence(offsets, batch, length, key.shape[2]))
+
     attend = partial(
-        scaled_dot_product_attention,
-        query,
-        key,
-        value,
-        scale=scaling,
-        mask=mask,
-        window=window,
-        softcap=softcap,
-        kv_lengths=lengths,
+        scaled_dot_product_attention, query, key, value, mask=mask, kv_lengths=lengths, **options
     )
-    if sinks is not None and sinks.dim() == 4:  # One for each query takes its share afterwards.
+    if has_query_sinks:  # Each takes its share afterwards.
         result, lse = attend(return_lse=True, out_dtype="float32")
         result = (result * (lse[..., None] - sinks).sigmoid()).to(query.dtype)
     else:
         out = None
-        if length > 1 and implementation(query) is _core:  # In the returned order, to save a copy.
+        if length > 1 and implementation(query, key, value, mask, sinks) is _core:
+            # In the returned order, to save a copy.
             out = query.new_empty(batch, length, heads, value.shape[3]).transpose(1, 2)
         result = attend(sinks=sinks, out=out)
     return result.transpose(1, 2).contiguous(), None

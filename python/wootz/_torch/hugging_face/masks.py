@@ -1,11 +1,13 @@
 """The masks of `attn_implementation="wootz"`."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from transformers.masking_utils import causal_mask_function, eager_mask, sdpa_mask
 
+from wootz._torch.hugging_face.packing import PatternMask, pattern_of
 from wootz._torch.hugging_face.support import takes_short_masks
 
 
@@ -25,6 +27,14 @@ def causal_note(mask: Tensor) -> Causal | None:
     return note if note and owner == id(mask) and note.version == mask._version else None
 
 
+def _is_eager() -> bool:
+    return not (
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
 def make_mask(batch_size: int, q_length: int, kv_length: int, **options: Any) -> Any:
     """The mask of "sdpa" for a model that can handle it, and else that of "eager".
 
@@ -37,11 +47,18 @@ def make_mask(batch_size: int, q_length: int, kv_length: int, **options: Any) ->
     is_static = isinstance(length, Tensor)
     if is_static or length != kv_length:
         options["allow_is_causal_skip"] = False
-    is_causal = options.get("mask_function", causal_mask_function) is causal_mask_function
-    if torch.compiler.is_compiling() or not is_causal:
+    function = options.get("mask_function", causal_mask_function)
+    if torch.compiler.is_compiling():
         return sdpa_mask(batch_size, q_length, kv_length, **options)
 
     is_padded = options.get("attention_mask") is not None
+    if function is not causal_mask_function:
+        make = partial(sdpa_mask, batch_size, q_length, kv_length, **options)
+        is_square = not is_static and length == q_length == kv_length > 1
+        if is_square and not is_padded and _is_eager() and (pattern := pattern_of(function)):
+            make = partial(make, allow_is_causal_skip=False)
+            return PatternMask.of(pattern, make, batch_size, q_length, options.get("device", "cpu"))
+        return make()
     if not is_padded and options.get("allow_is_causal_skip", True) and kv_length == q_length:
         return None  # Some versions of sdpa_mask never say so while a graph is captured.
     with torch.inference_mode(False):  # An inference tensor has no version.
