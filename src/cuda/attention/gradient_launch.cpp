@@ -17,7 +17,8 @@ class GradientCall {
         !plan_.passes.empty() && plan_.passes[0].sums_queries ? plan_.passes.data() : nullptr;
     if (summing != nullptr) reserve_query_sums(*summing);
     // Without a pass over the queries, the sinks still need to know which lie in a sequence.
-    const GradientPass rounding{.rows = summing != nullptr ? summing->streamed : 128};
+    const int rows = summing != nullptr ? summing->streamed : 128;
+    const GradientPass rounding{.rows = rows, .streamed = rows};
     const bool lists = summing != nullptr || b_.d_sinks.data != nullptr;
     kernels::TileList* const list =
         lists ? list_for(rounding, summing ? b_.d_q : Heads{}, {}) : nullptr;

@@ -211,7 +211,7 @@ std::vector<GradientPlan> candidate_plans(const AttentionBackwardProblem& proble
   const AttentionProblem& p = problem.forward;
   std::vector<GradientPlan> plans = GradientCandidates(problem, gpu).plans;
   const double row_tiles = real(p.entries() * p.query_heads) * std::ceil(real(p.queries) / 32);
-  const double mask_tiles = problem.d_mask.data ? row_tiles * std::ceil(real(p.keys) / 64) : 0;
+  const double mask_tiles = problem.d_mask.data ? row_tiles * std::ceil(real(p.keys) / 32) : 0;
   if (!plans.empty() && std::max(row_tiles, mask_tiles) < grid_limit) return plans;
   throw ValueError(
       "attention's backward pass: on a GPU, each gradient and the mask must have under 2^31 tiles; "

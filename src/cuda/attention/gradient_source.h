@@ -14,7 +14,7 @@ KernelText round_query_sums_text(const AttentionBackwardProblem& problem, int ro
 
 /// Of a tile of the mask's gradient.
 inline constexpr int mask_gradient_rows = 64;
-inline constexpr int mask_gradient_keys = 64;
+inline constexpr int mask_gradient_keys = 32;
 
 KernelText mask_gradient_text(const AttentionBackwardProblem& problem, const GradientPlan& plan,
                               DType out, bool is_aligned);

@@ -1,7 +1,7 @@
 // What holds for every plan of attention, whatever the cost model prefers.
 
 #include "check.h"
-#include "cuda/attention/plan.h"
+#include "cuda/attention/gradient_plan.h"
 #include "cuda/problems.h"
 
 using namespace wootz;
@@ -23,6 +23,15 @@ TEST(every_head_size_has_plans_that_fit_every_card) {
         CHECK(plan.shared_bytes <= (is_hopper ? gpu.shared_bytes : consumer_shared_bytes));
         CHECK(plan.arithmetic != Arithmetic::tf32);
       }
+      const GradientPlan backward = fastest_plan(backward_of(problem), gpu);
+      const bool suits_hopper = gpu.hopper && dtype == DType::bfloat16 &&
+                                std::max(depth, value_depth) <= 256 &&
+                                (depth | value_depth) % 8 == 0;
+      CHECK((backward.loop == Loop::hopper) == suits_hopper || problem.queries < 2048);
+      for (const GradientPass& pass : backward.passes) {
+        CHECK(pass.shared_bytes <=
+              (backward.loop == Loop::hopper ? gpu.shared_bytes : consumer_shared_bytes));
+      }
     }
   }
 }
@@ -32,4 +41,20 @@ TEST(only_few_queries_split_their_keys) {
     CHECK(fastest_plan(plain_attention(1, 128, 128, DType::bfloat16), gpu).splits > 1);
     CHECK(fastest_plan(plain_attention(2048, 128, 128, DType::bfloat16), gpu).splits == 1);
   }
+}
+
+TEST(only_a_call_that_may_vary_adds_to_shared_sums) {
+  auto problem = backward_of(plain_attention(2048, 128, 128, DType::bfloat16));
+  CHECK(fastest_plan(problem, h100).passes.at(0).sums_queries);
+  problem.deterministic = true;
+  for (const GradientPlan& plan : candidate_plans(problem, h100)) {
+    CHECK(std::ranges::none_of(plan.passes, &GradientPass::sums_queries));
+  }
+}
+
+TEST(a_few_key_heads_split_their_steps) {
+  auto problem = backward_of(plain_attention(2048, 128, 128, DType::bfloat16));
+  CHECK(fastest_plan(problem, h100).splits == 1);
+  problem.forward.batch = problem.forward.key_heads = 1;
+  CHECK(fastest_plan(problem, h100).splits > 1);
 }

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "cuda/attention/plan.h"
+#include "check.h"
+#include "cuda/attention/gradient_plan.h"
 #include "cuda/conv/planner.h"
 
 namespace wootz::test {
@@ -156,6 +157,29 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::AttentionPr
   }
   // Ties go to the first, which should be the larger tile.
   std::ranges::reverse(variants);
+  return variants;
+}
+
+std::vector<KernelVariant> kernel_variants(
+    const std::vector<detail::AttentionBackwardProblem>& problems, const GpuProperties& gpu,
+    Coverage coverage) {
+  std::vector<KernelVariant> variants;
+  for (const detail::AttentionBackwardProblem& problem : problems) {
+    const std::string sample = numbered("sample", &problem - problems.data());
+    for (const GradientPlan& plan : candidate_plans(problem, gpu)) {
+      const bool is_usual = gpu.hopper == (plan.loop == Loop::hopper) && plan.splits == 1;
+      for (const KernelSource& source : kernel_sources(problem, plan, gpu)) {
+        Traits traits{source.name};
+        if (source.name.ends_with("gradients")) {
+          traits.insert(source.name + numbered("arithmetic", plan.arithmetic));
+          // A pass that owns keys has the fewest registers to spare.
+          if (coverage != Coverage::sample && is_usual && contains(source.text, "owns_keys = true"))
+            traits.insert(sample + numbered("passes", plan.passes.size()));
+        }
+        variants.push_back({to_string(plan) + " of gradients" + sample, source.text, traits});
+      }
+    }
+  }
   return variants;
 }
 

@@ -40,6 +40,10 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::MaskedProbl
 std::vector<KernelVariant> kernel_variants(const std::vector<detail::AttentionProblem>& problems,
                                            const GpuProperties& gpu, Coverage coverage);
 
+std::vector<KernelVariant> kernel_variants(
+    const std::vector<detail::AttentionBackwardProblem>& problems, const GpuProperties& gpu,
+    Coverage coverage);
+
 std::vector<KernelVariant> kernel_variants(const std::vector<detail::ConvProblem>& problems,
                                            const GpuProperties& gpu, Coverage coverage);
 

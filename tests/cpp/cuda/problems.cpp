@@ -93,6 +93,25 @@ detail::AttentionProblem plain_attention(Index queries, int depth, int value_dep
           .out = array(16, queries, value_depth)};
 }
 
+detail::AttentionProblem packed(detail::AttentionProblem problem, Index sequences) {
+  problem.batch = sequences;
+  problem.q_offsets = problem.kv_offsets = {problem.q.data, DType::int32, 1};
+  for (detail::Heads* array : {&problem.q, &problem.k, &problem.v, &problem.out}) {
+    array->batch_stride = 0;
+  }
+  return problem;
+}
+
+detail::AttentionBackwardProblem backward_of(const detail::AttentionProblem& problem) {
+  return {.forward = problem,
+          .d_out = problem.out,
+          .d_q = problem.q,
+          .d_k = problem.k,
+          .d_v = problem.v,
+          .d_mask = problem.adds_mask() ? problem.mask : detail::Heads{},
+          .d_sinks = problem.sinks};
+}
+
 detail::ConvProblem plain_conv(const Dims& shape, Index filters, Index taps, Index groups,
                                DType dtype) {
   const auto view = [&](const Dims& extents, std::uint64_t place) {

@@ -33,6 +33,10 @@ GemmProblem random_problem(Random& random);
 
 /// Two sequences of 2048 keys in row-major arrays, with 16 query heads and 4 key heads.
 detail::AttentionProblem plain_attention(Index queries, int depth, int value_depth, DType dtype);
+/// The same rows, as that many packed sequences.
+detail::AttentionProblem packed(detail::AttentionProblem problem, Index sequences);
+/// With the gradients of Q, K and V, and of any sinks and float mask.
+detail::AttentionBackwardProblem backward_of(const detail::AttentionProblem& problem);
 
 /// A layer on dense `(N, H, W, C)` images, with square filters and padding that keeps their size.
 detail::ConvProblem plain_conv(const Dims& shape, Index filters, Index taps, Index groups = 1,

@@ -106,6 +106,16 @@ std::vector<detail::AttentionProblem> attention_problems() {
   auto& paged = add(2048, 128, 128);
   paged.lengths = paged.page_table = {anywhere, DType::int32, 1};
   paged.pages = paged.page_size = 16;
+  problems.push_back(packed(plain_attention(2048, 128, 128, DType::bfloat16), 5));
+  add(2048, 128, 128).dropout.threshold = 1;
+  return problems;
+}
+
+std::vector<detail::AttentionBackwardProblem> backward_problems() {
+  std::vector<detail::AttentionBackwardProblem> problems;
+  for (const detail::AttentionProblem& problem : attention_problems()) {
+    if (problem.page_table.data == nullptr) problems.push_back(backward_of(problem));
+  }
   return problems;
 }
 
@@ -136,6 +146,8 @@ std::vector<KernelVariant> covering_kernels(const GpuProperties& gpu, Coverage c
   std::ranges::copy(covering_subset(kernel_variants(masked_problems(), gpu, coverage)),
                     std::back_inserter(variants));
   std::ranges::copy(covering_subset(kernel_variants(attention_problems(), gpu, coverage)),
+                    std::back_inserter(variants));
+  std::ranges::copy(covering_subset(kernel_variants(backward_problems(), gpu, coverage)),
                     std::back_inserter(variants));
   std::ranges::copy(covering_subset(kernel_variants(conv_problems(), gpu, coverage)),
                     std::back_inserter(variants));

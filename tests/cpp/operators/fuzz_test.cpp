@@ -170,7 +170,8 @@ TEST(fuzzed_attention_matches_the_reference) {
 
 TEST(fuzzed_training_matches_the_reference) {
   fuzz(6, 100, 8, [](Draw& draw) {
-    const TrainingCase training = random_training_case(draw.random, 3 * draw.work, draw.is_regular);
+    const bool is_regular = draw.is_regular || draw.random.one_in(2);
+    const TrainingCase training = random_training_case(draw.random, 3 * draw.work, is_regular);
     PreparedTraining(draw.random, training).check(run_backward, draw.label);
   });
 }

@@ -39,7 +39,7 @@ TEST(training_masks_that_hide_whole_tiles) {
   const auto documents = [](Index query, Index key) {
     return query / 200 == key / 200 && query / 200 != 1 ? 1.0 : 0.0;
   };
-  check_backward(AttentionCase({1, 2, 1, 600, 600, 128}, DType::bfloat16)
+  check_backward(AttentionCase({1, 2, 1, 600, 600, 96}, DType::bfloat16)
                      .with_mask({DType::boolean, {600, 600}}, documents));
 }
 
