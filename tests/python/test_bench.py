@@ -289,7 +289,7 @@ def test_attention_contenders_pass_the_check_and_other_values_do_not(cpu, worklo
     q, k, v, *rest = workload.all_inputs(torch := Torch("cpu"), torch.normal)
     is_right = workload.checker((q, k, v, *rest), torch)
     assert is_right(workload.wootz_call()(q, k, v, *rest), torch)
-    assert not is_right(workload.wootz_call()(q, k, v.roll(1, -2), *rest), torch)
+    assert not is_right(workload.wootz_call()(q.roll(1, -1), k, v, *rest), torch)
 
 
 @pytest.mark.gpu
