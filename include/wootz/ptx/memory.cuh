@@ -38,6 +38,11 @@ WOOTZ_DEVICE void store_global_if(bool wanted, float* global, float x, float y) 
       "f"(x), "f"(y), "r"(int{wanted}));
 }
 
+/// Adds atomically, without waiting for the old value.
+WOOTZ_DEVICE void add_float(float* global, float value) {
+  asm volatile("red.global.add.f32 [%0], %1;" ::"l"(global), "f"(value));
+}
+
 WOOTZ_DEVICE void store_shared(void* shared, uint4 words) {
   asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(shared)),
                "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)

@@ -13,22 +13,21 @@ class GradientCall {
       : b_(problem), plan_(plan), queue_(queue) {}
 
   void enqueue() {
-    const GradientPass* const summing =
-        !plan_.passes.empty() && plan_.passes[0].sums_queries ? plan_.passes.data() : nullptr;
-    if (summing != nullptr) reserve_query_sums(*summing);
+    const bool sums = std::ranges::any_of(plan_.passes, &GradientPass::sums_queries);
+    if (sums) reserve_query_sums();
     // Without a pass over the queries, the sinks still need to know which lie in a sequence.
-    const int rows = summing != nullptr ? summing->streamed : 128;
+    const int rows = sums ? plan_.summed_queries() : 128;
     const GradientPass rounding{.rows = rows, .streamed = rows};
-    const bool lists = summing != nullptr || b_.d_sinks.data != nullptr;
+    const bool lists = sums || b_.d_sinks.data != nullptr;
     kernels::TileList* const list =
-        lists ? list_for(rounding, summing ? b_.d_q : Heads{}, {}) : nullptr;
+        lists ? list_for(rounding, sums ? b_.d_q : Heads{}, {}) : nullptr;
     find_terms(list);
     for (const GradientPass& pass : plan_.passes) run_pass(pass);
-    if (summing != nullptr) {
+    if (sums) {
       const GradientGrid grid(b_, plan_, rounding);
       const kernels::GradientParams params{
           rules_, schedule_of(rounding, grid, list), {head_array(b_.d_q), {}}, query_sums_};
-      queue_.launch([&] { return round_query_sums_text(b_, rounding.rows); }, {256},
+      queue_.launch([&] { return round_query_sums_text(b_, plan_); }, {256},
                     grid.units * grid.row_tiles, params);
     }
     if (b_.d_mask.data != nullptr) find_mask_gradient();
@@ -52,8 +51,8 @@ class GradientCall {
             .dropout = p_.dropout};
   }
 
-  void reserve_query_sums(const GradientPass& pass) {
-    const std::int64_t head = query_sum_blocks(p_, pass) * kernels::query_sum_floats;
+  void reserve_query_sums() {
+    const std::int64_t head = query_sum_blocks(p_, plan_) * kernels::query_sum_floats;
     query_sum_floats_ = p_.entries() * p_.query_heads * head;
     query_sums_ = {queue_.scratch(4 * query_sum_floats_),
                    p_.is_packed() ? 0 : p_.query_heads * head, head, kernels::query_sum_floats, 1};

@@ -102,13 +102,17 @@ class GradientCandidates {
       if (!std::ranges::any_of(std::array{128, 64, 48, 32}, fits)) return;
     }
     add_splits(plan);
+    if (fuse(plan) && fit_hopper(plan, plan.passes[0], plan.summed_queries())) add_splits(plan);
+  }
+
+  /// Lets the pass over the keys add up dQ too, in whatever order its blocks come, if it may.
+  bool fuse(GradientPlan& plan) const {
     if (b_.deterministic || b_.d_q.data == nullptr || b_.d_k.data == nullptr || plan.depth > 128) {
-      return;
+      return false;
     }
     plan.passes.pop_back();
     plan.passes[0].sums_queries = true;
-    const int streamed = kernels::query_sum_floats / round_up(plan.depth, 64);
-    if (fit_hopper(plan, plan.passes[0], streamed)) add_splits(plan);
+    return true;
   }
 
   bool fit_portable(const GradientPlan& plan, GradientPass& pass, int rows, int streamed) const {
@@ -117,8 +121,12 @@ class GradientCandidates {
     const int row_bytes = 2 * plan.width * static_cast<int>(size_of(plan.element));
     const int chunks = ceil_div(std::max(plan.depth, plan.value_depth), plan.width);
     const int rooms = is_half(plan.element) ? 8 : 4 * rows * streamed;
-    const int fixed = rows * chunks * row_bytes + round_up(rooms + 2 * terms_bytes(pass), 1024);
-    pass.stages = std::min((consumer_shared_bytes - fixed) / (streamed * row_bytes), 3);
+    const int exchange_bytes = pass.sums_queries ? 2 * rows * streamed : 0;
+    const int fixed =
+        rows * chunks * row_bytes + exchange_bytes + round_up(rooms + 2 * terms_bytes(pass), 1024);
+    // A block of eight warps has the multiprocessor to itself.
+    const int room = rows > 64 ? gpu_.shared_bytes : consumer_shared_bytes;
+    pass.stages = std::min((room - fixed) / (streamed * row_bytes), 3);
     pass.shared_bytes = fixed + pass.stages * streamed * row_bytes;
     return pass.stages >= 2;
   }
@@ -137,6 +145,17 @@ class GradientCandidates {
       if (!std::ranges::any_of(std::array{64, 32, 16}, fits)) return;
     }
     add_splits(plan);
+    const bool is_one_chunk =
+        round_up(plan.depth, 64) == plan.width && plan.value_depth <= plan.width;
+    if (!is_half(plan.element) || !is_one_chunk || !fuse(plan)) return;
+    GradientPass& pass = plan.passes[0];
+    for (const int rows : {128, 64}) {
+      // A warp's part of dQ is at least 32 by 16.
+      if ((is_plain() && fit_portable(plan, pass, rows, 64)) ||
+          (rows <= plan.width && fit_portable(plan, pass, rows, 32))) {
+        add_splits(plan);
+      }
+    }
   }
 
   /// A few key heads, or a few keys for many queries, have too few tiles to fill the card.
@@ -164,7 +183,8 @@ class GradientCandidates {
 }  // namespace
 
 Block GradientPlan::block(const GradientPass& pass) const {
-  return loop == Loop::hopper ? Block{384, pass.shared_bytes} : Block{128, pass.shared_bytes, 2};
+  if (loop == Loop::hopper) return {384, pass.shared_bytes};
+  return pass.rows > 64 ? Block{256, pass.shared_bytes} : Block{128, pass.shared_bytes, 2};
 }
 
 GradientSide::GradientSide(const AttentionBackwardProblem& problem, bool is_keys)
@@ -232,9 +252,11 @@ double estimate_microseconds(const AttentionBackwardProblem& problem, const Grad
     const GradientGrid grid(problem, plan, pass);
     const int own_columns =
         (pass.finds_scoring ? plan.depth : 0) + (pass.finds_values ? plan.value_depth : 0);
+    // Atomic additions cost the same for each step, however many keys it has.
+    const double query_columns = plan.depth * (is_hopper ? 1 : 1 + 64.0 / pass.rows);
     const double columns = plan.depth + (pass.finds_scoring ? plan.value_depth : 0) +
                            own_columns / real(grid.column_parts) +
-                           (pass.sums_queries ? plan.depth : 0);
+                           (pass.sums_queries ? query_columns : 0);
     const double step = pass.rows * pass.streamed * (columns + 40) / multiplications;
     const double tile = (is_hopper ? 3 : 1) + step * mean_gradient_steps(p, pass) / pass.splits;
     const double waves = grid.tiles() / gpu.multiprocessors;
@@ -243,7 +265,7 @@ double estimate_microseconds(const AttentionBackwardProblem& problem, const Grad
     double floats = pass.splits > 1 ? grid.tiles() * pass.rows * own_columns : 0;
     if (pass.sums_queries) {
       floats +=
-          real(p.entries() * p.query_heads * query_sum_blocks(p, pass)) * kernels::query_sum_floats;
+          real(p.entries() * p.query_heads * query_sum_blocks(p, plan)) * kernels::query_sum_floats;
     }
     time += (floats > 0 ? 4 : 0) + 12 * floats / gpu.memory_bytes_per_microsecond;
   }

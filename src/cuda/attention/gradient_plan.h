@@ -29,6 +29,8 @@ struct GradientPlan {
   int splits = 1;  ///< The most of any pass.
 
   Block block(const GradientPass& pass) const;
+  /// In a block of the sums of dQ.
+  int summed_queries() const { return depth > 64 ? 64 : 128; }
 };
 
 /// The operands of one side of the scores.
@@ -56,9 +58,9 @@ struct GradientGrid {
 };
 
 /// For each batch entry and head, the blocks of queries that a pass which sums them has room for.
-inline std::int64_t query_sum_blocks(const AttentionProblem& p, const GradientPass& pass) {
-  return p.is_packed() ? p.queries / pass.streamed + p.batch
-                       : ceil_div<std::int64_t>(p.queries, pass.streamed);
+inline std::int64_t query_sum_blocks(const AttentionProblem& p, const GradientPlan& plan) {
+  return p.is_packed() ? p.queries / plan.summed_queries() + p.batch
+                       : ceil_div<std::int64_t>(p.queries, plan.summed_queries());
 }
 
 HeadsMap side_map(const AttentionProblem& problem, const GradientSide& side, bool is_scoring,

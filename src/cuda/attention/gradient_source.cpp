@@ -63,11 +63,11 @@ KernelText gradient_loop_text(const AttentionBackwardProblem& problem, const Gra
                       ? Part{"HopperGradients", "kernels/attention/hopper_gradients.cuh"}
                       : Part{"PortableGradients", "kernels/attention/portable_gradients.cuh"});
   add_gradient_rules(text, p, plan, pass);
-  if (is_hopper) text.constant("sums_queries", pass.sums_queries);
   if (!is_hopper) add_gradient_chunks(text, problem, plan);
   return text.type("DScoring", scoring.dtype)
       .type("DValues", values.dtype)
       .constant("finds_values", pass.finds_values)
+      .constant("sums_queries", pass.sums_queries)
       .constant("stages", pass.stages)
       .constant("is_packed", p.is_packed())
       .constant("aligns_ends", GradientGrid(problem, plan, pass).aligns_ends)
@@ -75,14 +75,16 @@ KernelText gradient_loop_text(const AttentionBackwardProblem& problem, const Gra
                                (!pass.finds_values || has_aligned_runs(values, p.value_depth, 4)));
 }
 
-KernelText round_query_sums_text(const AttentionBackwardProblem& problem, int rows) {
+KernelText round_query_sums_text(const AttentionBackwardProblem& problem,
+                                 const GradientPlan& plan) {
   const AttentionProblem& p = problem.forward;
   return KernelText({"RoundQuerySums", "kernels/attention/round_query_sums.cuh"})
       .type("DScoring", problem.d_q.dtype)
       .constant("owns_keys", false)
-      .constant("rows", rows)
+      .constant("rows", plan.summed_queries())
+      .constant("added_singly", plan.loop == Loop::portable)
       .constant("is_packed", p.is_packed())
-      .constant("aligns_ends", has_own_lengths(p))
+      .constant("aligns_ends", plan.loop == Loop::hopper && has_own_lengths(p))
       .constant("aligned", has_aligned_runs(problem.d_q, p.depth, 4));
 }
 

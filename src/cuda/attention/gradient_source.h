@@ -10,7 +10,7 @@ KernelText find_terms_text(const AttentionBackwardProblem& problem);
 KernelText gradient_loop_text(const AttentionBackwardProblem& problem, const GradientPlan& plan,
                               const GradientPass& pass, const Heads& scoring, const Heads& values);
 
-KernelText round_query_sums_text(const AttentionBackwardProblem& problem, int rows);
+KernelText round_query_sums_text(const AttentionBackwardProblem& problem, const GradientPlan& plan);
 
 /// Of a tile of the mask's gradient.
 inline constexpr int mask_gradient_rows = 64;

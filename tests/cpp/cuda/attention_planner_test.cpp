@@ -29,8 +29,7 @@ TEST(every_head_size_has_plans_that_fit_every_card) {
                                 (depth | value_depth) % 8 == 0;
       CHECK((backward.loop == Loop::hopper) == suits_hopper || problem.queries < 2048);
       for (const GradientPass& pass : backward.passes) {
-        CHECK(pass.shared_bytes <=
-              (backward.loop == Loop::hopper ? gpu.shared_bytes : consumer_shared_bytes));
+        CHECK(pass.shared_bytes <= (pass.rows > 64 ? gpu.shared_bytes : consumer_shared_bytes));
       }
     }
   }
@@ -44,11 +43,13 @@ TEST(only_few_queries_split_their_keys) {
 }
 
 TEST(only_a_call_that_may_vary_adds_to_shared_sums) {
-  auto problem = backward_of(plain_attention(2048, 128, 128, DType::bfloat16));
-  CHECK(fastest_plan(problem, h100).passes.at(0).sums_queries);
-  problem.deterministic = true;
-  for (const GradientPlan& plan : candidate_plans(problem, h100)) {
-    CHECK(std::ranges::none_of(plan.passes, &GradientPass::sums_queries));
+  for (const GpuProperties& gpu : {h100, a100, rtx_4090}) {
+    auto problem = backward_of(plain_attention(2048, 128, 128, DType::bfloat16));
+    CHECK(fastest_plan(problem, gpu).passes.at(0).sums_queries);
+    problem.deterministic = true;
+    for (const GradientPlan& plan : candidate_plans(problem, gpu)) {
+      CHECK(std::ranges::none_of(plan.passes, &GradientPass::sums_queries));
+    }
   }
 }
 

@@ -13,7 +13,7 @@ namespace wootz::kernels {
 template <class Config>
 struct GradientChunks {
   using T = typename Config::Element;
-  static constexpr int threads = 128;
+  static constexpr int threads = Config::rows > 64 ? 2 * Config::rows : 128;
   static constexpr int widest =
       Config::depth > Config::value_depth ? Config::depth : Config::value_depth;
   static constexpr int count = ceil_div(widest, Config::width);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "wootz/kernels/attention/gradient_chunks.cuh"
+#include "wootz/kernels/attention/query_sums.cuh"
 #include "wootz/tile/pipeline.cuh"
 
 namespace wootz::kernels {
@@ -19,18 +20,20 @@ class PortableGradients {
   using Params = GradientLoopParams<HeadArray>;
   static constexpr int threads = C::threads;
 
+  struct Unused {};
   struct Shared {
     typename C::Own own[C::count];
     typename C::Streamed ring[Config::stages];
     typename C::Products::Room rooms[warps];
     ColumnTerms<Config> terms[2];
+    Choose<Config::sums_queries, PortableQuerySums<Config>, Unused> query_sums;
   };
 
   WOOTZ_DEVICE static void run(const Params& params) {
     Shared& shared = tile::dynamic_shared<Shared>();
     const GradientRules& rules = params.loop.rules;
     const int warp = ptx::warp_index();
-    const bool has_rows = warps == 4 || warp < warps;
+    const bool has_rows = warps >= 4 || warp < warps;
     ptx::wait_for_prior_grids();
     if (!GradientTile<Config>::exist(params.loop)) return;
     GradientTile<Config> tile(params.loop);
@@ -81,7 +84,14 @@ class PortableGradients {
       }
       if constexpr (Config::finds_scoring) {
         gradients.differentiate(d_weights, scores, terms);
+        if constexpr (Config::sums_queries) {
+          shared.query_sums.set(d_weights.template cast<typename C::T>(), warp);
+        }
         C::add_product(products, d_scoring, d_weights, streamed->scoring);
+      }
+      if constexpr (Config::sums_queries) {
+        shared.query_sums.add(params.loop, tile, step.query_head, step.begin, shared.own[0].scoring,
+                              warp);
       }
     }
     if (has_rows)

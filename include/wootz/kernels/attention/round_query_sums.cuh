@@ -5,7 +5,7 @@
 
 namespace wootz::kernels {
 
-/// Turns the sums that QuerySums left into dQ, with a block for each step's queries.
+/// Turns the sums that QuerySums or PortableQuerySums left into dQ, a block at a time.
 template <class Config>
 class RoundQuerySums {
  public:
@@ -23,9 +23,15 @@ class RoundQuerySums {
     QuerySquares::Sums sums;
 #pragma unroll
     for (int j = 0; j < sums.columns / 8; ++j) {
-      const auto four = tile::Vector<float>::load(from + QuerySquares::place(j));
-      sums.pairs[0][j] = {four.values[0], four.values[1]};
-      sums.pairs[1][j] = {four.values[2], four.values[3]};
+      if constexpr (Config::added_singly) {
+        const float* const first = from + QuerySquares::single_place(j);
+        sums.pairs[0][j] = {first[0], first[32]};
+        sums.pairs[1][j] = {first[64], first[96]};
+      } else {
+        const auto four = tile::Vector<float>::load(from + QuerySquares::place(j));
+        sums.pairs[0][j] = {four.values[0], four.values[1]};
+        sums.pairs[1][j] = {four.values[2], four.values[3]};
+      }
     }
     const int row = 64 * QuerySquares::row_square(Config::rows, warp) + warp % 4 * 16;
     const int column = 64 * QuerySquares::column_square(Config::rows, warp);
