@@ -203,9 +203,11 @@ def test_seeds(device):
     assert not torch.equal(attention(**x), attention(**x))
     x["q"].requires_grad_()
     found = []
+    # A checkpoint restores the generators of its positional arguments' devices.
     for call in attention, partial(checkpoint, attention, use_reentrant=False):
         torch.manual_seed(3)
-        found.append(torch.autograd.grad(call(**x, deterministic=True).sum(), x["q"]))
+        output = call(x["q"], x["k"], x["v"], dropout=0.5, deterministic=True)
+        found.append(torch.autograd.grad(output.sum(), x["q"]))
     assert_close(*found, rtol=0, atol=0)
 
 
