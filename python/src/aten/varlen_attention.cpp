@@ -39,11 +39,10 @@ struct VarlenCall {
     options.window = {side("window_size_left"), side("window_size_right")};
     if (const nb::handle scale = request.keyword("scale")) options.scale = request.number(scale, 1);
     const std::int64_t sequences = offsets.q.shape[0] - 1;
+    const bool shares_keys = k.shape[1] < q.shape[1];
     request.require_speed(Attention{request.setting(q.dtype, "matmul"), sequences * q.shape[1],
                                     q.shape[0] / sequences, k.shape[0] / sequences, q.shape[2],
-                                    /*shares_keys=*/
-                                    k.shape[1]<q.shape[1], /*is_cudnn=*/false,
-                                               /*is_backward=*/at.q> 0});
+                                    shares_keys, /*is_cudnn=*/false, /*is_backward=*/at.q != 0});
   }
 
   /// As PyTorch's kernel needs it.

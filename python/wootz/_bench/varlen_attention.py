@@ -106,9 +106,11 @@ class VarlenAttention(Workload):
     def peers(self, library: Library) -> dict[str, Call]:
         if library.name != "torch":
             return {}
-        peers: dict[str, Call] = {"torch": attention_peers.each_sequence}
-        if library.device == "gpu" and self.dtype != "f32":
-            peers = {"flash": attention_peers.packed_flash}
+        peers: dict[str, Call] = {}
+        if library.device == "cpu" or self.dtype == "f32":
+            peers["torch"] = attention_peers.each_sequence
+        else:
+            peers["flash"] = attention_peers.packed_flash
             if attention_peers.has_flash4():
                 peers["flash4"] = attention_peers.packed_flash4
         return {name: self.with_passes(partial(x, self.lengths)) for name, x in peers.items()}

@@ -45,4 +45,4 @@ class _Merge(torch.autograd.Function):
 
 def call_eagerly(arguments: dict[str, Any]) -> Any:
     lists = [x for x in (arguments["outputs"], arguments["lses"]) if isinstance(x, list | tuple)]
-    return _Merge.apply(arguments, *(x for arrays in lists for x in arrays))  # type: ignore[no-untyped-call]
+    return _Merge.apply(arguments, *(x for arrays in lists for x in arrays))

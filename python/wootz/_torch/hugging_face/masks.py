@@ -53,7 +53,7 @@ def make_mask(batch_size: int, q_length: int, kv_length: int, **options: Any) ->
 
     is_padded = options.get("attention_mask") is not None
     if function is not causal_mask_function:
-        make = partial(sdpa_mask, batch_size, q_length, kv_length, **options)
+        make: Any = partial(sdpa_mask, batch_size, q_length, kv_length, **options)
         is_square = not is_static and length == q_length == kv_length > 1
         if is_square and not is_padded and _is_eager() and (pattern := pattern_of(function)):
             make = partial(make, allow_is_causal_skip=False)
