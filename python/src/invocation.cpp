@@ -60,6 +60,7 @@ void bind_operators(nb::module_& module) {
   module.def("call", [](std::string_view name, const nb::dict& arguments) {
     const auto binding = operator_bindings.find(name);
     if (binding == operator_bindings.end()) throw nb::key_error("no such operator");
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): each key is a whole C string.
     Invocation invocation(binding->first.data(), arguments);
     return binding->second(invocation);
   });

@@ -1,6 +1,9 @@
 // A task takes the blocks of one key head in turn, and leads its strips of queries past each. No
 // two tasks add to the same sum, so the gradients are the same every time.
 
+#include <cmath>
+#include <utility>
+
 #include "cpu/attention.h"
 #include "cpu/attention_mask_gradient.h"
 #include "cpu/scratch.h"
@@ -52,7 +55,7 @@ class GradientRun {
     for (Index batch = 0; batch < p_.batch && p_.key_heads > 0; ++batch) {
       const Sequence sequence = sequence_of(p_, batch);
       const Index count = strip_count(sequence);
-      const auto wanted = static_cast<Index>(cost_of(sequence) / limit + 0.5);
+      const Index wanted = std::lround(cost_of(sequence) / limit);
       const Index parts = std::clamp<Index>(std::min(wanted, count), 1, strips_.workers);
       if (b_.d_q.data != nullptr) most_strips_ = std::max(most_strips_, ceil_div(count, parts));
       for (Index task = 0; task < p_.key_heads * parts; ++task) {

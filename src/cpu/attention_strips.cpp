@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "cpu/attention_plan.h"
 #include "cpu/threads.h"

@@ -88,7 +88,7 @@ nb::object packed_attention_backward(Request& request) {
   const auto like = [&](std::size_t operand) {
     return Torch::get().empty_like(request.argument(operand));
   };
-  const nb::tuple found = nb::make_tuple(like(1), like(2), like(3));
+  nb::tuple found = nb::make_tuple(like(1), like(2), like(3));
   const AttentionGradients gradients{.q = request.floats(found[0]),
                                      .k = request.floats(found[1]),
                                      .v = request.floats(found[2]),

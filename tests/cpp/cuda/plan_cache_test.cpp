@@ -1,6 +1,7 @@
 // Which calls share a plan.
 
 #include <cmath>
+#include <utility>
 
 #include "check.h"
 #include "cuda/attention/plan.h"

@@ -10,7 +10,7 @@ struct TrainingCase {
   TrainingCase(const AttentionCase& call);
 
   /// The call's one batch entry then holds all the sequences.
-  TrainingCase& packed(const std::vector<Index>& q_offsets, const std::vector<Index>& kv_offsets);
+  TrainingCase& packed(const std::vector<Index>& queries, const std::vector<Index>& keys);
   TrainingCase& dropout(double chance);
   TrainingCase& through_lse();
   /// Some of the letters in "qkvms", for the mask and the sinks too.
