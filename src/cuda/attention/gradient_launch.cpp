@@ -23,8 +23,7 @@ class GradientCall {
         lists ? list_for(rounding, sums ? b_.d_q : Heads{}, {}) : nullptr;
     find_terms(list);
     for (const GradientPass& pass : plan_.passes) run_pass(pass);
-    if (sums) {
-      const GradientGrid grid(b_, plan_, rounding);
+    if (const GradientGrid grid(b_, plan_, rounding); sums && grid.tiles() > 0) {
       const kernels::GradientParams params{
           rules_, schedule_of(rounding, grid, list), {head_array(b_.d_q), {}}, query_sums_};
       queue_.launch([&] { return round_query_sums_text(b_, plan_); }, {256},

@@ -59,3 +59,19 @@ TEST(a_few_key_heads_split_their_steps) {
   problem.forward.batch = problem.forward.key_heads = 1;
   CHECK(fastest_plan(problem, h100).splits > 1);
 }
+
+TEST(no_backward_plan_rounds_the_sums_of_no_queries) {
+  using Problem = detail::AttentionProblem;
+  for (const auto axis : {&Problem::batch, &Problem::query_heads, &Problem::queries}) {
+    for (const bool is_packed : {false, true}) {
+      Problem p = plain_attention(9, 64, 64, DType::bfloat16);
+      p.*axis = 0;
+      if (is_packed) p.q_offsets.data = p.kv_offsets.data = p.q.data;
+      for (const GradientPlan& plan : candidate_plans(backward_of(p), h100)) {
+        for (const KernelSource& source : kernel_sources(backward_of(p), plan, h100)) {
+          CHECK(!contains(source.text, "RoundQuerySums<"));
+        }
+      }
+    }
+  }
+}
