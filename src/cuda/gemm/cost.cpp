@@ -49,7 +49,8 @@ class LoopEstimate {
     const double epilogue = hopper_epilogue();
     // The time from one tile's start to the next one's.
     double period = model_.hopper_tile + loop + epilogue;
-    if (tile_.pingpong) period = std::max(loop, period / 2);
+    if (tile_.pingpong)
+      period = std::max(loop + epilogue * model_.pingpong_store_ratio, period / 2);
     if (setup_.deferred_store && plan_.splits == 1) {
       period =
           model_.hopper_tile + std::max(loop + epilogue * model_.deferred_store_ratio, epilogue);
@@ -120,11 +121,12 @@ class LoopEstimate {
         thousands_ *
         (model_.wgmma_products + (plan_.makes_pieces() ? model_.wgmma_pieces_totals : 0) +
          (tile_.columns <= 128 ? model_.wgmma_narrow_products : 0));
+    const double operands = tile_.rows / 64.0 * (64 + tile_.columns) * model_.wgmma_operand_row;
     const double latency =
         model_.hopper_load_latency + (is_cluster_ ? model_.cluster_load_latency : 0);
     const double own_loads = tile_.rows * setup_.needs.a_row_microseconds;
     const double active_share = real(setup_.work.tiles()) / rounds_ / setup_.gpu.multiprocessors;
-    return longest(model_.hopper_step_overlap, products, model_.hopper_least_step,
+    return longest(model_.hopper_step_overlap, products, operands, model_.hopper_least_step,
                    latency / (setup_.stages - 1), own_loads > 0 ? own_loads : rows * model_.tma_row,
                    rows * active_share * model_.l2_row);
   }

@@ -12,7 +12,7 @@ struct CostModel {
   /// How nearly the longest of several concurrent times hides the others. 1 would add them.
   double overlap = 2.19;
   double hopper_overlap = 7.61;
-  double hopper_step_overlap = 4.56;
+  double hopper_step_overlap = 4.08;
 
   // The helper kernels.
   double repack_tile = 0.733;
@@ -66,27 +66,29 @@ struct CostModel {
   double few_stages_stall_ratio = 0.76;
   double unshared_stall_ratio = 0.249;
   double cluster_launch = 0.296;
-  double cluster_load_latency = 0.818;
-  double hopper_load_latency = 0.794;
+  double cluster_load_latency = 0.799;
+  double hopper_load_latency = 0.803;
   double first_stage_row = 0.00113;
-  double wgmma_products = 0.0167;
+  double wgmma_products = 0.0157;
+  double wgmma_operand_row = 9.62e-05;      ///< Read from shared memory. A wide tile reads fewer.
   double wgmma_narrow_products = 0.000665;  ///< More, for tiles of up to 128 columns.
   double wgmma_pieces_totals = 0.00974;
-  double hopper_least_step = 0.139;
-  double tma_row = 0.000755;
-  double l2_row = 0.00153;  ///< While all multiprocessors load.
+  double hopper_least_step = 0.152;
+  double tma_row = 0.000783;
+  double l2_row = 0.00158;  ///< While all multiprocessors load.
   double multicast_row_ratio = 0.0994;
-  double across_row_ratio = 1.21;
+  double across_row_ratio = 1.26;
   double straddled_line_ratio = 0.607;
   double straddled_sector_ratio = 1.36;
-  double hopper_tile = 0.817;
-  double hopper_piece = 0.348;
+  double hopper_tile = 0.79;
+  double hopper_piece = 0.343;
   double hopper_unaligned_piece = 0.806;
   double hopper_transposed_piece = 2.89;
   double hopper_part_piece = 1.27;
   double hopper_activation_piece = 0.221;
-  double second_warpgroup_store_ratio = 0.873;  ///< Two hide each other's waits.
-  double deferred_store_ratio = 0.682;  ///< The share of a deferred store that is not hidden.
+  double second_warpgroup_store_ratio = 0.858;  ///< Two hide each other's waits.
+  double deferred_store_ratio = 0.654;   ///< The share of a deferred store that is not hidden.
+  double pingpong_store_ratio = 0.0297;  ///< The same where two warpgroups take turns.
 };
 
 }  // namespace wootz::detail::cuda
