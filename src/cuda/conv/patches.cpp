@@ -156,10 +156,11 @@ double Patches::microseconds(const GemmSetup& setup) const {
   const double blocks = std::ceil(static_cast<double>(setup.work.tiles()) / gpu.multiprocessors);
   const double waves =
       std::ceil(blocks / gpu.blocks_fitting(setup.block.shared_bytes, setup.block.resident_blocks));
-  const auto groups = static_cast<double>(problem_.groups);
+  // The fit counts whole samples for each row of a tile, so rows past the image cost a little.
+  const double rows = real(setup.problem.m);
+  const double samples = std::ceil(real(setup.a.given.rows * setup.a.given.columns) / rows) * rows;
   const double bytes =
-      groups * (setup.a.given.bytes() / static_cast<double>(setup.problem.batch_count()) +
-                2 * static_cast<double>(problem_.pixels() * problem_.filters));
+      2 * real(problem_.groups) * (samples + real(problem_.pixels() * problem_.filters));
   return 3 + longest(3, 1.5 * bytes / gpu.memory_bytes_per_microsecond, blocks * work, 4 * waves);
 }
 
