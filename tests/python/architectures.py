@@ -50,8 +50,9 @@ KEPT = (
     "", "unset", "head_dim kv_lora_rank", "num_hidden_layers unset", "vocab_size",
     "head_dim kv_lora_rank num_hidden_layers num_key_value_heads sliding_window index_topk",
 )  # fmt: skip
-# Here "eager" is at fault: it sees the future without a mask, or takes its mask for a boolean one.
-JUDGED_BY_SDPA = "moshi", "nemotron_asr_streaming", "nemotron3_5_asr"
+# Here "eager" is at fault: it sees the future without a mask, takes its mask for a boolean one, or
+# makes NaN of padding.
+JUDGED_BY_SDPA = "moshi", "nemotron_asr_streaming", "nemotron3_5_asr", "parakeet"
 SPARSE = "minimax_m3_sparse" if transformers.__version__.startswith("5.17") else "indexed_attention"
 PARTICULAR = {
     "minimax_m3_vl_text": {"layer_types": ["full_attention", SPARSE]},
