@@ -2,8 +2,6 @@
 
 #include <nanobind/stl/string_view.h>
 
-#include <cstring>
-#include <span>
 #include <unordered_map>
 
 namespace wootz::python {
@@ -21,26 +19,16 @@ nb::handle Invocation::start(const nb::dict& arguments) {
   PyObject* name = nullptr;
   PyObject* value = nullptr;
   for (Py_ssize_t at = 0; PyDict_Next(arguments.ptr(), &at, &name, &value) != 0;) {
-    const char* text = PyUnicode_AsUTF8(name);
+    Py_ssize_t length = 0;
+    const char* text = PyUnicode_AsUTF8AndSize(name, &length);
     if (text == nullptr) throw nb::python_error();
-    entries_.at(count_++) = {text, value, false};
+    entries_.at(count_++) = {text, length, value, false};
   }
   return (*this)["stream"].value;
 }
 
-Given Invocation::operator[](const char* name) {
-  for (Entry& entry : std::span(entries_).first(count_)) {
-    if (entry.name[0] != name[0] || entry.name[1] != name[1] || std::strcmp(entry.name, name) != 0)
-      continue;
-    entry.is_read = true;
-    return {{op_, name}, entry.value};
-  }
+void Invocation::refuse_undeclared(const char* name) const {
   throw std::logic_error(Name{op_, name}.text() + " is not declared");
-}
-
-std::optional<ConstView> Invocation::optional_input(const char* name) {
-  const nb::handle array = (*this)[name].value;
-  return array.is_none() ? std::nullopt : std::optional(call.input(name, array));
 }
 
 void Invocation::check_all_read() const {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <span>
+#include <string_view>
 
 #include "device_code.h"
 #include "options.h"
@@ -13,10 +15,21 @@ class Invocation {
  public:
   Invocation(const char* op, const nb::dict& arguments);
 
-  Given operator[](const char* name);
+  /// Inline, so that a literal name is compared as a constant.
+  [[gnu::always_inline]] Given operator[](const char* name) {
+    for (Entry& entry : std::span(entries_).first(count_)) {
+      if (std::string_view(entry.name, entry.length) != name) continue;
+      entry.is_read = true;
+      return {{op_, name}, entry.value};
+    }
+    refuse_undeclared(name);
+  }
 
   ConstView input(const char* name) { return call.input(name, (*this)[name].value); }
-  std::optional<ConstView> optional_input(const char* name);
+  [[gnu::always_inline]] std::optional<ConstView> optional_input(const char* name) {
+    const nb::handle array = (*this)[name].value;
+    return array.is_none() ? std::nullopt : std::optional(call.input(name, array));
+  }
   const DeviceFunction* function(const char* name) { return function_.parse(call, (*this)[name]); }
 
   /// `out`, or a new array of the type `out_dtype` or else `dtype`.
@@ -32,12 +45,14 @@ class Invocation {
  private:
   struct Entry {
     const char* name;
+    Py_ssize_t length;
     nb::handle value;
     bool is_read;
   };
 
   static constexpr std::size_t most_arguments = 32;
 
+  [[noreturn]] void refuse_undeclared(const char* name) const;
   void check_all_read() const;
   nb::handle start(const nb::dict& arguments);
 

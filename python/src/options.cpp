@@ -19,6 +19,7 @@ std::string_view text_of(nb::handle value) {
   return nb::try_cast(value, text) ? text : "";
 }
 
+/// Slow for what is no `int`.
 bool is_integer(nb::handle value) {
   return nb::isinstance<nb::int_>(value) ||
          nb::isinstance(value, nb::module_::import_("numbers").attr("Integral"));
@@ -137,7 +138,7 @@ std::optional<bool> parse_optional_flag(Given given) {
 }
 
 std::optional<std::int64_t> parse_seed(Given given) {
-  if (!is_integer(given.value)) return std::nullopt;
+  if (given.value.is_none() || !is_integer(given.value)) return std::nullopt;
   if (std::int64_t seed = 0; nb::try_cast(given.value, seed)) return seed;
   if (std::uint64_t seed = 0; nb::try_cast(given.value, seed)) return seed;
   refuse<ValueError>(given, "it must fit in 64 bits");

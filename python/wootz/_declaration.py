@@ -58,9 +58,8 @@ def operator(*routed_by: str) -> Callable[[_Function], _Function]:
         bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
         values = {each: each for each in declaration.kinds}
         for seed in declaration.named("Seed"):
-            values[seed] = (
-                f"seed_for({routed_by[0]}, dropout, stream) if {seed} is None else {seed}"
-            )
+            is_settled = f"{seed} is not None or (type(dropout) is float and dropout == 0)"
+            values[seed] = f"{seed} if {is_settled} else seed_for({routed_by[0]}, dropout, stream)"
         entries = ", ".join(f"{each!r}: {value}" for each, value in values.items())
         source = f"def {name}{bare}: return {route}.call({name!r}, {{{entries}}})"
         made: dict[str, Any] = {}
