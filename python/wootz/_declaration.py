@@ -58,6 +58,7 @@ def operator(*routed_by: str) -> Callable[[_Function], _Function]:
         bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
         values = {each: each for each in declaration.kinds}
         for seed in declaration.named("Seed"):
+            # It spares the usual call, without dropout, a call of `seed_for`.
             is_settled = f"{seed} is not None or (type(dropout) is float and dropout == 0)"
             values[seed] = f"{seed} if {is_settled} else seed_for({routed_by[0]}, dropout, stream)"
         entries = ", ".join(f"{each!r}: {value}" for each, value in values.items())

@@ -157,8 +157,8 @@ double Patches::microseconds(const GemmSetup& setup) const {
   const double waves =
       std::ceil(blocks / gpu.blocks_fitting(setup.block.shared_bytes, setup.block.resident_blocks));
   // The fit counts whole samples for each row of a tile, so rows past the image cost a little.
-  const double rows = real(setup.problem.m);
-  const double samples = std::ceil(real(setup.a.given.rows * setup.a.given.columns) / rows) * rows;
+  const double samples =
+      real(round_up(setup.a.given.rows * setup.a.given.columns, setup.problem.m));
   const double bytes =
       2 * real(problem_.groups) * (samples + real(problem_.pixels() * problem_.filters));
   return 3 + longest(3, 1.5 * bytes / gpu.memory_bytes_per_microsecond, blocks * work, 4 * waves);
