@@ -30,12 +30,23 @@ void run(const std::optional<detail::GemmProblem>& problem, const Context& conte
 }
 
 void run(const detail::ConvCall& call, const View& out, const Context& context) {
-  const std::vector<detail::ConvProblem> phases = detail::conv_phases(call, out);
-  if (phases.empty()) return;
-  if (on_cpu(phases.front())) {
-    detail::cpu::convolve(phases);
+  const auto problem = detail::conv_problem(call, out);
+  if (!problem) return;
+  if (on_cpu(*problem)) {
+    detail::cpu::convolve(*problem);
   } else {
-    detail::cuda::convolve(phases, context);
+    detail::cuda::convolve(*problem, context);
+  }
+}
+
+void run(const detail::ConvCall& call, const ConstView& d_out, const ConvGradients& gradients,
+         const Context& context) {
+  const auto problem = detail::conv_backward_problem(call, d_out, gradients);
+  if (!problem) return;
+  if (on_cpu(problem->forward)) {
+    detail::cpu::convolve_backward(*problem);
+  } else {
+    detail::cuda::convolve_backward(*problem, context);
   }
 }
 
@@ -143,6 +154,25 @@ void conv_transpose3d(const ConstView& input, const ConstView& weight, const Vie
 void conv_general(const ConstView& input, const ConstView& weight, const View& out,
                   const ConvGeneralOptions& options, const Context& context) {
   run(detail::conv_call(input, weight, options), out, context);
+}
+
+void conv_backward(const ConstView& input, const ConstView& weight, const ConstView& d_out,
+                   const ConvGradients& gradients, const ConvOptions& options,
+                   const Context& context) {
+  run(detail::conv_call(detail::any_axes, input, weight, options), d_out, gradients, context);
+}
+
+void conv_transpose_backward(const ConstView& input, const ConstView& weight,
+                             const ConstView& d_out, const ConvGradients& gradients,
+                             const ConvTransposeOptions& options, const Context& context) {
+  run(detail::conv_call(detail::any_axes, input, weight, options), d_out, gradients, context);
+}
+
+void conv_general_backward(const ConstView& input, const ConstView& weight, const ConstView& d_out,
+                           const ConvGradients& gradients, const ConvGeneralOptions& options,
+                           const Context& context) {
+  run(detail::conv_call(input, weight, options, "conv_general_backward"), d_out, gradients,
+      context);
 }
 
 void scaled_dot_product_attention(const ConstView& q, const ConstView& k, const ConstView& v,

@@ -46,6 +46,13 @@ struct ConvGeneralOptions {
   Precision precision = Precision::float32;
 };
 
+/// The wanted gradients. Each has the shape of its input, and any of the three float types.
+struct ConvGradients {
+  std::optional<View> input = {};
+  std::optional<View> weight = {};
+  std::optional<View> bias = {};  ///< (O,). It needs no `bias` in the options.
+};
+
 /// out = activation(the cross-correlation of `input` with `weight` + bias). A filter that is larger
 /// than the padded input throws ValueError.
 void conv1d(const ConstView& input, const ConstView& weight, const View& out,
@@ -66,6 +73,19 @@ void conv_transpose3d(const ConstView& input, const ConstView& weight, const Vie
 /// All of the above are cases of this one.
 void conv_general(const ConstView& input, const ConstView& weight, const View& out,
                   const ConvGeneralOptions& options = {}, const Context& context = {});
+
+/// The backward passes, for any number of axes. The inputs and `options` are those of the forward
+/// call, and `d_out` is its result's gradient. An activation makes them repeat the forward pass.
+/// Without one, `d_input` reads nothing of `input`, and `d_weight` nothing of `weight`.
+void conv_backward(const ConstView& input, const ConstView& weight, const ConstView& d_out,
+                   const ConvGradients& gradients, const ConvOptions& options = {},
+                   const Context& context = {});
+void conv_transpose_backward(const ConstView& input, const ConstView& weight,
+                             const ConstView& d_out, const ConvGradients& gradients,
+                             const ConvTransposeOptions& options = {}, const Context& context = {});
+void conv_general_backward(const ConstView& input, const ConstView& weight, const ConstView& d_out,
+                           const ConvGradients& gradients, const ConvGeneralOptions& options = {},
+                           const Context& context = {});
 
 /// The result's shape. These check the inputs as the operators do, so call them before allocating.
 Dims conv1d_shape(const ConstView& input, const ConstView& weight, const ConvOptions& options = {});

@@ -2,7 +2,9 @@
 
 #include <optional>
 #include <ranges>
+#include <span>
 #include <utility>
+#include <vector>
 
 #include "cpu/conv_blocks.h"
 #include "cpu/conv_kernels.h"
@@ -13,6 +15,8 @@
 #include "cpu/scratch.h"
 #include "cpu/threads.h"
 #include "ops/broadcast.h"
+#include "ops/conv_phases.h"
+#include "wootz/error.h"
 
 namespace wootz::detail::cpu {
 namespace {
@@ -210,7 +214,16 @@ void run(ConvProblem problem, const Machine& machine) {
 
 }  // namespace
 
-void convolve(std::span<const ConvProblem> phases, const Machine& machine) {
+void convolve_backward(const ConvBackwardProblem& /*problem*/, const Machine& /*machine*/) {
+  throw ValueError("convolution: the CPU has no backward pass");
+}
+
+void convolve(const ConvProblem& problem, const Machine& machine) {
+  std::vector<ConvProblem> phases;
+  for_each_phase(problem, [&](ConvProblem phase) {
+    phase.weight.outer_stride = filter_stride(phase).value();
+    phases.push_back(phase);
+  });
   if (phases.size() == 1) {
     if (const auto product = product_by_images(phases.front())) return gemm(*product, machine);
   }

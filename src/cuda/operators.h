@@ -2,8 +2,6 @@
 
 // Each queues its problem on the context's stream. Only a variant's first use compiles or waits.
 
-#include <span>
-
 #include "ops/attention_problem.h"
 #include "ops/conv_problem.h"
 #include "ops/gather_problem.h"
@@ -16,7 +14,8 @@ void gemm(const GemmProblem& problem, const Context& context);
 void gather_mm(const GatherProblem& problem, const Context& context);
 void segmented_mm(const SegmentedProblem& problem, const Context& context);
 void block_masked_mm(const MaskedProblem& problem, const Context& context);
-void convolve(std::span<const ConvProblem> phases, const Context& context);
+void convolve(const ConvProblem& problem, const Context& context);
+void convolve_backward(const ConvBackwardProblem& problem, const Context& context);
 void attention(const AttentionProblem& problem, const Context& context);
 void attention_backward(const AttentionBackwardProblem& problem, const Context& context);
 void merge_attention(const MergeProblem& problem, const Context& context);

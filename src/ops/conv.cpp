@@ -13,8 +13,6 @@ using std::string;
 constexpr int64_t largest_option = (int64_t{1} << 31) - 1;
 constexpr int64_t largest_extent = int64_t{1} << 60;
 
-constexpr int any_axes = 0;
-
 string counted(int64_t count, const char* one, const char* many) {
   return std::to_string(count) + " " + (count == 1 ? one : many);
 }
@@ -142,8 +140,8 @@ class ConvChecks {
 
 ConvCall conv_call(int axes, const ConstView& input, const ConstView& weight,
                    const ConvOptions& options) {
-  static constexpr std::array names{"conv1d", "conv2d", "conv3d"};
-  const ConvChecks checks(names[axes - 1], axes, input, weight, options);
+  static constexpr std::array names{"conv_backward", "conv1d", "conv2d", "conv3d"};
+  const ConvChecks checks(names.at(axes), axes, input, weight, options);
   const Dims padding = checks.per_axis("padding", options.padding);
   return checks.call({.stride = checks.per_axis("stride", options.stride, 1),
                       .padding = padding,
@@ -158,8 +156,9 @@ ConvCall conv_call(int axes, const ConstView& input, const ConstView& weight,
 
 ConvCall conv_call(int axes, const ConstView& input, const ConstView& weight,
                    const ConvTransposeOptions& options) {
-  static constexpr std::array names{"conv_transpose1d", "conv_transpose2d", "conv_transpose3d"};
-  const ConvChecks checks(names[axes - 1], axes, input, weight, options);
+  static constexpr std::array names{"conv_transpose_backward", "conv_transpose1d",
+                                    "conv_transpose2d", "conv_transpose3d"};
+  const ConvChecks checks(names.at(axes), axes, input, weight, options);
   const Dims padding = checks.per_axis("padding", options.padding);
   const Dims output_padding = checks.per_axis("output_padding", options.output_padding, 0);
   ConvGeneralOptions general{.stride = checks.per_axis("stride", {1}),
@@ -171,7 +170,7 @@ ConvCall conv_call(int axes, const ConstView& input, const ConstView& weight,
                              .bias = options.bias,
                              .activation = options.activation,
                              .precision = options.precision};
-  for (int axis = 0; axis < axes; ++axis) {
+  for (int axis = 0; axis < padding.size(); ++axis) {
     const int64_t reach = checks.filter_extent(axis, general.kernel_dilation) - 1;
     const int64_t outputs =
         checks.input_extent(axis, general.input_dilation) + reach + output_padding[axis];
@@ -187,8 +186,8 @@ ConvCall conv_call(int axes, const ConstView& input, const ConstView& weight,
 }
 
 ConvCall conv_call(const ConstView& input, const ConstView& weight,
-                   const ConvGeneralOptions& options) {
-  const ConvChecks checks("conv_general", any_axes, input, weight, options);
+                   const ConvGeneralOptions& options, const char* name) {
+  const ConvChecks checks(name, any_axes, input, weight, options);
   ConvGeneralOptions full = options;
   full.stride = checks.per_axis("stride", options.stride, 1);
   full.padding = checks.per_axis("padding", options.padding);

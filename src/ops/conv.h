@@ -1,6 +1,6 @@
 #pragma once
 
-#include <vector>
+#include <optional>
 
 #include "ops/checks.h"
 #include "ops/conv_problem.h"
@@ -17,15 +17,21 @@ struct ConvCall {
   Dims shape = {};             ///< Of the result.
 };
 
-// `axes` counts the spatial axes, as the operator's name does.
+// `axes` counts the spatial axes, as the operator's name does. A backward pass takes any.
+inline constexpr int any_axes = 0;
 ConvCall conv_call(int axes, const ConstView& input, const ConstView& weight,
                    const ConvOptions& options);
 ConvCall conv_call(int axes, const ConstView& input, const ConstView& weight,
                    const ConvTransposeOptions& options);
 ConvCall conv_call(const ConstView& input, const ConstView& weight,
-                   const ConvGeneralOptions& options);
+                   const ConvGeneralOptions& options, const char* name = "conv_general");
 
-/// Checks `out`, and gives each of its elements to one phase. Empty when the result is.
-std::vector<ConvProblem> conv_phases(const ConvCall& call, const View& out);
+/// Checks `out`. Empty when the result is.
+std::optional<ConvProblem> conv_problem(const ConvCall& call, const View& out);
+
+/// Checks `d_out` and the gradients. Empty when there is nothing to write.
+std::optional<ConvBackwardProblem> conv_backward_problem(const ConvCall& call,
+                                                         const ConstView& d_out,
+                                                         const ConvGradients& gradients);
 
 }  // namespace wootz::detail

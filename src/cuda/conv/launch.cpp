@@ -3,6 +3,8 @@
 #include "cuda/conv/reduce.h"
 #include "cuda/conv/unfolded.h"
 #include "cuda/operators.h"
+#include "ops/conv_phases.h"
+#include "wootz/error.h"
 
 namespace wootz::detail::cuda {
 namespace {
@@ -40,7 +42,16 @@ void enqueue(const ConvProblem& problem, const ConvPlan& plan, Queue& queue, Inp
   enqueue_unfolded(packed, plan, queue);
 }
 
-void convolve(std::span<const ConvProblem> phases, const Context& context) {
+void convolve_backward(const ConvBackwardProblem& /*problem*/, const Context& /*context*/) {
+  throw ValueError("convolution: a GPU has no backward pass");
+}
+
+void convolve(const ConvProblem& problem, const Context& context) {
+  std::vector<ConvProblem> phases;
+  for_each_phase(problem, [&](ConvProblem phase) {
+    phase.weight.outer_stride = filter_stride(phase).value();
+    phases.push_back(phase);
+  });
   for (const ConvProblem& phase : phases) check_limits(phase);
   const DeviceScope scope(phases.front().device.index);
   InputCopy copy;

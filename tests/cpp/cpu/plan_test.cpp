@@ -132,7 +132,8 @@ TEST(convolutions_hold_for_any_cache_size_and_thread_count) {
   check_on_random_machines(
       60, [](Random& random) { return random_conv_case(random, 2'000'000); },
       [](const Machine& machine, auto& input, auto& weight, auto& out, auto& options) {
-        convolve(detail::conv_phases(detail::conv_call(input, weight, options), out), machine);
+        convolve(detail::conv_problem(detail::conv_call(input, weight, options), out).value(),
+                 machine);
       });
 }
 

@@ -120,7 +120,7 @@ detail::ConvProblem plain_conv(const Dims& shape, Index filters, Index taps, Ind
   const detail::ConvCall call =
       detail::conv_call(2, view(shape, 1), view({filters, taps, taps, shape[3] / groups}, 2),
                         ConvOptions{.padding = {taps / 2}, .groups = groups});
-  return detail::conv_phases(call, view(call.shape, 3)).front();
+  return detail::conv_problem(call, view(call.shape, 3)).value();
 }
 
 GemmProblem sample(const std::string& line) {

@@ -261,10 +261,6 @@ std::string PreparedConv::description() const {
 
 void PreparedConv::visit(const ConvRunner& run) const { run(input_, weight_, out_, options()); }
 
-std::vector<detail::ConvProblem> PreparedConv::phases() const {
-  return detail::conv_phases(detail::conv_call(input_, weight_, options()), out_);
-}
-
 void PreparedConv::check(const ConvRunner& run, const std::string& label) {
   if (call_.has_nans) {
     out_.fill(4096);

@@ -61,9 +61,6 @@ class PreparedConv {
   /// Passes the arrays to `run`, and checks nothing.
   void visit(const ConvRunner& run) const;
 
-  /// What a back end gets for these arrays.
-  std::vector<detail::ConvProblem> phases() const;
-
   /// Poisons the output, runs, and compares every result. A failure's message includes `label`.
   void check(const ConvRunner& run, const std::string& label = "");
 

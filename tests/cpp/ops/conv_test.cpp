@@ -4,6 +4,7 @@
 
 #include "check.h"
 #include "ops/conv.h"
+#include "ops/conv_phases.h"
 
 namespace wootz::test {
 namespace {
@@ -95,7 +96,9 @@ std::vector<ConvProblem> phases_of(const Dims& size, const Dims& taps,
   const detail::ConvCall call =
       detail::conv_call(2, {address(1), float32, {1, size[0], size[1], 1}},
                         {address(2), float32, {1, taps[0], taps[1], 1}}, options);
-  std::vector<ConvProblem> phases = detail::conv_phases(call, {address(3), float32, call.shape});
+  std::vector<ConvProblem> phases;
+  detail::for_each_phase(detail::conv_problem(call, {address(3), float32, call.shape}).value(),
+                         [&](const ConvProblem& phase) { phases.push_back(phase); });
   std::int64_t pixels = 0;
   for (const ConvProblem& phase : phases) pixels += phase.pixels();
   CHECK(pixels == element_count(call.shape));

@@ -12,6 +12,7 @@
 #include "cuda/operators.h"
 #include "ops/attention.h"
 #include "ops/block_masked_mm.h"
+#include "ops/conv_phases.h"
 #include "ops/gather_mm.h"
 #include "ops/matmul.h"
 
@@ -26,7 +27,11 @@ struct Phases {
 
   static std::optional<Phases> of(const ConstView& input, const ConstView& weight, const View& out,
                                   const ConvGeneralOptions& options) {
-    return Phases{detail::conv_phases(detail::conv_call(input, weight, options), out)};
+    Phases phases;
+    detail::for_each_phase(
+        detail::conv_problem(detail::conv_call(input, weight, options), out).value(),
+        [&](const detail::ConvProblem& phase) { phases.all.push_back(phase); });
+    return phases;
   }
 };
 
@@ -35,7 +40,7 @@ const detail::ConvProblem& planned(const Phases& phases) { return phases.all.fro
 
 void launch_others(const auto& /*problem*/) {}
 void launch_others(const Phases& phases) {
-  if (phases.all.size() > 1) convolve(std::span(phases.all).subspan(1), {});
+  for (const auto& phase : std::span(phases.all).subspan(1)) convolve(phase, {});
 }
 
 template <class Runner, class Problem, auto Describe>
