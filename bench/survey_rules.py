@@ -7,30 +7,19 @@ over Wootz's, so a good rule has low ratios, and what Wootz takes has none far u
 """
 
 import argparse
-import gc
 import itertools
 import json
 import os
 import random
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean, median
-from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-import transformers
-from torch.utils._python_dispatch import TorchDispatchMode
+from beside_pytorch import DTYPES, Case, summarise, survey
+from survey_convolutions import convolutions
 
-import wootz.torch
-from wootz._bench.timers import gpu_clock, turns
-from wootz._torch.aten import ignoring_speed
-
-DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32, "tf32": torch.float32}
 MOST_OPERATIONS = {"cuda": 6e11, "cpu": 4e9 * os.cpu_count() ** 0.5}
 ROWS = 1, 2, 4, 8, 16, 32, 64, 128, 197, 256, 384, 512, 768, 1024, 1500, 2048, 4096, 12608, 16384
 WIDTHS = (
@@ -39,16 +28,6 @@ WIDTHS = (
     (2048, 16), (2048, 128), (2048, 512), (2048, 2048), (2048, 8192), (2560, 9728), (3584, 512),
     (4096, 4096), (4096, 1024), (4096, 14336), (8192, 16), (768, 50257), (2048, 128256),
 )  # fmt: skip
-IMAGE_MODELS = (
-    "resnet", "convnext", "mobilenet_v2", "mobilenet_v1", "regnet", "segformer", "vit", "swin",
-    "mobilevit", "poolformer", "cvt", "pvt_v2",
-)  # fmt: skip
-
-
-class Case(NamedTuple):
-    sizes: dict[str, Any]
-    operations: float
-    make: Callable[[Callable[..., torch.Tensor]], Callable[[], object]]  # From a `randn`.
 
 
 def product(form: str, batch: int, m: int, n: int, k: int) -> Case:
@@ -96,71 +75,6 @@ def grouped_products(device: str) -> Iterator[Case]:
             yield grouped_product(splits_rows, groups, rows, n, k)
 
 
-class Convolutions(TorchDispatchMode):
-    """Collects (input's shape without its batch, weight's shape, has a bias, other arguments)."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.layers: dict[str, Any] = {}
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if op is torch.ops.aten.convolution.default:
-            layer = tuple(args[0].shape[1:]), tuple(args[1].shape), args[2] is not None, args[3:]
-            self.layers[repr(layer)] = layer
-        return op(*args, **kwargs or {})
-
-
-def layers_of_models() -> list[Any]:
-    def model(name: str) -> Any:
-        return transformers.AutoModel.from_config(transformers.AutoConfig.for_model(name)).eval()
-
-    with torch.device("meta"), Convolutions() as seen:
-        for name in IMAGE_MODELS:
-            model(name)(torch.empty(1, 3, 224, 224))
-        model("wav2vec2").feature_extractor(torch.empty(1, 80000))
-        for channels, filters, stride in (80, 384, 1), (384, 384, 2), (128, 1280, 1), (768, 768, 2):
-            torch.nn.Conv1d(channels, filters, 3, stride, 1)(torch.empty(1, channels, 3000))
-        for channels, side in (320, 64), (640, 32), (1280, 16), (1280, 8), (128, 256), (512, 64):
-            x = torch.empty(1, channels, side, side)
-            torch.nn.Conv2d(channels, channels, 3, padding=1)(x)
-            torch.nn.Conv2d(channels, 4, 3, padding=1)(x)
-            torch.nn.ConvTranspose2d(channels, channels // 2, 4, 2, 1)(x)
-        for channels in 32, 128, 512:
-            x = torch.empty(1, channels, 2**20 // channels)
-            torch.nn.Conv1d(channels, channels, 7, dilation=3, padding=9)(x)
-            torch.nn.Conv1d(channels, channels, 4, groups=channels, padding=3)(x)
-            torch.nn.ConvTranspose1d(channels, channels // 2, 16, 8, 4)(x)
-            torch.nn.Conv3d(channels, channels, 3, padding=1)(x.view(1, channels, 8, 16, -1))
-    return list(seen.layers.values())
-
-
-def convolution(layer: Any, batch: int, channels_last: bool) -> Case:
-    shape, weight_shape, has_bias, options = layer
-    stride, _, dilation, transposed, _, groups = options
-    filters = weight_shape[1] * groups if transposed else weight_shape[0]
-
-    def make(randn: Any) -> Any:
-        x, weight = randn(batch, *shape), randn(*weight_shape)
-        if channels_last:
-            x, weight = (t.movedim(1, -1).contiguous().movedim(-1, 1) for t in (x, weight))
-        return partial(torch.convolution, x, weight, randn(filters) if has_bias else None, *options)
-
-    pixels, weights = batch * torch.Size(shape[1:]).numel(), torch.Size(weight_shape)
-    sizes = {"channels_last": channels_last, "axes": len(shape) - 1, "batch": batch}
-    sizes |= {"pixels": pixels, "channels": shape[0], "filters": filters, "groups": groups}
-    sizes |= {"taps": weights[2:].numel(), "stride": max(stride), "dilation": max(dilation)}
-    sizes |= {"transposed": transposed, "bias": has_bias}
-    steps = pixels if transposed else pixels / max(stride) ** (len(shape) - 1)
-    return Case(sizes, 2 * steps * weights.numel(), make)
-
-
-def convolutions(device: str) -> Iterator[Case]:
-    batches = (1, 8, 64) if device == "cuda" else (1, 8)
-    for layer, batch, last in itertools.product(layers_of_models(), batches, (False, True)):
-        if len(layer[0]) > 2 or not last:
-            yield convolution(layer, batch, last)
-
-
 def attention(
     batch: int, heads: int, queries: int, keys: int, size: int, mask: str, backward: bool
 ) -> Case:
@@ -205,81 +119,11 @@ def attentions(device: str, backward: bool = False) -> Iterator[Case]:
 KINDS = {
     "product": products,
     "grouped": grouped_products,
-    "convolution": convolutions,
+    "convolution": partial(convolutions, directions=["forward"]),
+    "convolution-backward": partial(convolutions, directions=["backward"]),
     "attention": attentions,
     "attention-training": partial(attentions, backward=True),
 }
-CONTENDERS = {"pytorch": nullcontext, "wootz": ignoring_speed}
-
-
-def cpu_seconds(call: Any) -> dict[str, float]:
-    samples = defaultdict(list)
-    for name in turns(CONTENDERS, 2):
-        with CONTENDERS[name]():
-            call()
-            end = perf_counter() + 0.004
-            while (start := perf_counter()) < end:
-                call()
-                samples[name].append(perf_counter() - start)
-    return {name: median(seconds) for name, seconds in samples.items()}
-
-
-def gpu_seconds(call: Any, operations: float) -> dict[str, float]:
-    """In a graph, unless PyTorch's kernel waits for the GPU."""
-    clock, repeats = gpu_clock(), 8 if operations < 1e10 else 2
-    clock.synchronize()
-    with clock.stream():
-        replays = {}
-        for name, context in CONTENDERS.items():
-            with context():
-                call()
-                work = partial(lambda: [call() for _ in range(repeats)] and None)
-                waits = name == "pytorch" and call.func is torch._grouped_mm
-                waits = waits and call.args[0].dtype != torch.bfloat16
-                replays[name] = partial(clock.time, work) if waits else clock.record(work)
-        readings = [(name, replays[name]()) for name in turns(CONTENDERS, 4)][2:]
-        return {
-            name: median(read() for each, read in readings if each == name) / repeats
-            for name in CONTENDERS
-        }
-
-
-def verdict(call: Any) -> str:
-    with wootz.torch.enable():
-        wootz.torch.report(clear=True)
-        call()
-    return wootz.torch.report().rows[-1].reason or "Wootz"
-
-
-def survey(cases: list[Case], device: str, dtype: str) -> Iterator[dict[str, Any]]:
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = dtype == "tf32"
-    normal = torch.randn(2**20 + 7, device=device).to(DTYPES[dtype])
-
-    def randn(*shape: int) -> torch.Tensor:  # A CPU is slow to draw new numbers.
-        count = torch.Size(shape).numel()
-        return normal[:count].repeat(count // len(normal) + 1)[:count].view(shape)
-
-    if device == "cuda":  # Compiles side by side.
-        with ignoring_speed(), ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(lambda case: case.make(randn)() is None, cases))
-    for case in cases:
-        call = case.make(randn)
-        seconds = cpu_seconds(call) if device == "cpu" else gpu_seconds(call, case.operations)
-        if device == "cuda" and torch.cuda.memory_reserved() > 2**34:
-            gc.collect()  # Graphs keep their memory until then.
-            torch.cuda.empty_cache()
-        ratio = seconds["pytorch"] / seconds["wootz"]
-        yield case.sizes | seconds | {"dtype": dtype, "ratio": ratio, "verdict": verdict(call)}
-
-
-def summarise(title: str, rows: list[dict[str, Any]]) -> None:
-    for name in sorted({row["verdict"] for row in rows}):
-        ratios = sorted(row["ratio"] for row in rows if row["verdict"] == name)
-        print(
-            f"{title:<23} {len(ratios):>4} calls  mean {geometric_mean(ratios):5.2f}  "
-            f"tenth {ratios[len(ratios) // 10]:5.2f}  worst {ratios[0]:5.2f}  {name}",
-            flush=True,
-        )
 
 
 def main() -> None:
@@ -291,8 +135,6 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--json", type=Path, help="gets every call's sizes and times")
     args = parser.parse_args()
-    if args.device == "cuda":
-        gpu_clock()  # Its first call sets PyTorch's precision.
     draw, everything = random.Random(args.seed), []
     for kind in args.kind:
         cases = [c for c in KINDS[kind](args.device) if c.operations < MOST_OPERATIONS[args.device]]

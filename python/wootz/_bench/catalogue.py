@@ -12,6 +12,7 @@ from typing import Any
 from wootz._bench import BenchError
 from wootz._bench.attention import Attention
 from wootz._bench.conv import CONV_OPS, Conv
+from wootz._bench.conv_first import ConvFirst
 from wootz._bench.experts import Projection, WeightGradient
 from wootz._bench.gathered_matrices import GatheredMatrices
 from wootz._bench.masked import Masked
@@ -28,6 +29,7 @@ OPERATORS: dict[str, type[Workload]] = {
         GatheredMatrices,
         WeightGradient,
         Masked,
+        ConvFirst,
         Attention,
         VarlenAttention,
     )

@@ -1,6 +1,6 @@
 """Turns a forward call into both passes, through PyTorch's autograd."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 
 import ml_dtypes
@@ -10,28 +10,36 @@ from wootz._bench.libraries import Array, tensor_of
 from wootz._bench.matmul import TOLERANCE
 from wootz._bench.workload import Call
 
-ATTENTION_PASSES = 3.5  # The work of both, in forward passes.
+# The work of both, in forward passes.
+ATTENTION_PASSES = 3.5
+CONV_PASSES = 3
 
 
-def with_backward(call: Call, operands: int = 3) -> Call:
-    """The first inputs get their gradients, and the last one is the result's. The new call returns
-    the gradient of the first."""
+def _array_of(tensor: Array) -> Array:
+    torch = import_module("torch")
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return tensor.numpy()
+
+
+def gradients_of(call: Call, operands: Sequence[int]) -> Call:
+    """The new call takes the result's gradient last, and returns those of the numbered inputs."""
 
     def train(*inputs: Array) -> Array:
-        torch = import_module("torch")
         *arrays, g = map(tensor_of, inputs)
-        leaves = [x.detach().requires_grad_() for x in arrays[:operands]]
-        found = torch.autograd.grad(call(*leaves, *arrays[operands:]), leaves, g)[0]
-        if not isinstance(inputs[0], np.ndarray):
-            return found
-        is_bfloat16 = found.dtype == torch.bfloat16
-        return (
-            found.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-            if is_bfloat16
-            else found.numpy()
-        )
+        for i in operands:
+            arrays[i] = arrays[i].detach().requires_grad_()
+        leaves = [arrays[i] for i in operands]
+        found = import_module("torch").autograd.grad(call(*arrays), leaves, g)
+        return tuple(map(_array_of, found)) if isinstance(inputs[0], np.ndarray) else found
 
     return train
+
+
+def with_backward(call: Call) -> Call:
+    """Of attention: finds the gradients of q, k and v, and returns the first."""
+    train = gradients_of(call, range(3))
+    return lambda *inputs: train(*inputs)[0]
 
 
 def attention_sample(
