@@ -16,7 +16,6 @@
 #include "cpu/threads.h"
 #include "ops/broadcast.h"
 #include "ops/conv_phases.h"
-#include "wootz/error.h"
 
 namespace wootz::detail::cpu {
 namespace {
@@ -214,16 +213,22 @@ void run(ConvProblem problem, const Machine& machine) {
 
 }  // namespace
 
-void convolve_backward(const ConvBackwardProblem& /*problem*/, const Machine& /*machine*/) {
-  throw ValueError("convolution: the CPU has no backward pass");
-}
-
 void convolve(const ConvProblem& problem, const Machine& machine) {
   std::vector<ConvProblem> phases;
   for_each_phase(problem, [&](ConvProblem phase) {
-    phase.weight.outer_stride = filter_stride(phase).value();
-    phases.push_back(phase);
+    if (const auto stride = filter_stride(phase)) {
+      phase.weight.outer_stride = *stride;
+      return phases.push_back(phase);
+    }
+    for (Index groups = std::exchange(phase.groups, 1); groups > 0; --groups) {
+      run(with_long_rows(phase), machine);
+      move(phase.input, phase.channels * phase.input.channel_stride);
+      move(phase.weight, phase.weight_group_stride);
+      move(phase.out, phase.filters * phase.out.channel_stride);
+      move(phase.bias, phase.filters * phase.bias.channel_stride);
+    }
   });
+  if (phases.empty()) return;
   if (phases.size() == 1) {
     if (const auto product = product_by_images(phases.front())) return gemm(*product, machine);
   }

@@ -164,6 +164,7 @@ struct Kernels {
   MainLoop dot_loop = nullptr;
   MainLoop stream_loop = nullptr;
   void (*finish)(const Epilogue&, Accumulators, Index rows, Index columns);
+  void (*apply_slopes)(const Epilogue&, const float* sums, Index count) = nullptr;
   const AttentionKernels* attention = nullptr;
   const DepthwiseKernels* depthwise = nullptr;
 };

@@ -66,4 +66,21 @@ WOOTZ_INLINE Floats activate(Floats x) {
   return x;
 }
 
+/// The derivative of x * sigmoid(u), where `rise` is x times the derivative of u.
+WOOTZ_INLINE Floats slope_of_gated(Floats u, Floats rise) {
+  const Floats gate = sigmoid(u);
+  return gate + gated(rise, gate * sigmoid(-u));
+}
+
+/// The gradient of `activate`'s argument x, given that of its result.
+WOOTZ_INLINE Floats before_activation(Activation kind, Floats x, Floats gradient) {
+  if (kind == Activation::relu) return x <= 0.0F ? Floats{} : gradient;
+  if (kind == Activation::silu) return gradient * slope_of_gated(x, x);
+  if (kind == Activation::gelu) {
+    return gradient * (normal_cdf(x) + gated(x, 0.39894228F * exp_of_negative(-0.5F * x * x)));
+  }
+  const Floats cubic = 0.0713548163F * x * x;
+  return gradient * slope_of_gated(x * (1.59576912F + cubic), x * (1.59576912F + 3.0F * cubic));
+}
+
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

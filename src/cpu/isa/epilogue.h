@@ -76,6 +76,20 @@ inline void finish_by_rows(const Epilogue& epilogue, Accumulators accumulators, 
   store_accumulators(epilogue.out, accumulators, rows, columns);
 }
 
+/// A row of `c` times the activation's slope at `sums`. `out` is contiguous, and of the same type.
+inline void apply_slopes(const Epilogue& epilogue, const float* sums, Index count) {
+  const Block& c = epilogue.c;
+  with_elements(c, [&]<class T>(T* gradients) {
+    for (Index i = 0; i < count; i += lanes) {
+      const Floats x =
+          before_activation(epilogue.activation, load_some(sums + i, 1, count - i),
+                            load_some(gradients + i * c.column_stride, c.column_stride, count - i));
+      T* const target = static_cast<T*>(epilogue.out.data) + i;
+      i + lanes <= count ? store(target, x) : store_some(target, 1, count - i, x);
+    }
+  });
+}
+
 /// Whether `finish` transposes, and so does best with a whole strip of rows.
 WOOTZ_INLINE bool finishes_by_columns(const Epilogue& epilogue) {
   return epilogue.out.row_stride == 1 && epilogue.out.column_stride != 1;

@@ -28,6 +28,7 @@ extern constinit const Kernels kernels{.lanes = lanes,
                                        .dot_loop = dot_loop,
                                        .stream_loop = stream_loop,
                                        .finish = finish,
+                                       .apply_slopes = apply_slopes,
                                        .attention = &attention_kernels,
                                        .depthwise = &depthwise_kernels};
 

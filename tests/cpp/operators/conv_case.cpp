@@ -45,52 +45,6 @@ Dims shape_of(Index outer, const Dims& size, Index channels) {
   return joined(joined({outer}, size), {channels});
 }
 
-Layout layout_of(Random& random, Storage storage, DType dtype, const Dims& shape, bool is_input) {
-  if (storage == Storage::random) return random_layout(random, dtype, shape, is_input);
-  Layout layout{dtype, shape, shape, storage == Storage::odd ? 67 : is_input ? 0 : 64};
-  const int last = shape.size() - 1;
-  std::vector<int> fastest_first;
-  for (int axis = last; axis >= 0; --axis) fastest_first.push_back(axis);
-  if (storage == Storage::channels_first && last > 0) {
-    std::rotate(fastest_first.begin(), fastest_first.begin() + 1, fastest_first.end() - 1);
-  }
-  Index stride = 1;
-  for (const int axis : fastest_first) {
-    layout.strides[axis] = storage == Storage::reversed ? -stride : stride;
-    stride *= std::max<Index>(shape[axis], 1);
-    if (storage == Storage::odd) stride += 1 + stride % 2;
-    if (storage == Storage::sliced) stride = (stride + 15) / 8 * 8;
-  }
-  return layout;
-}
-
-/// A tap and the pixel of an image that it meets, by their row-major positions.
-struct Term {
-  Index tap, pixel;
-};
-
-/// The terms of an output pixel, straight from the definition.
-std::vector<Term> terms_of(const ConvCase& call, const Dims& outputs, Index position) {
-  std::vector<Term> terms{{0, 0}};
-  const Dims strides = row_major_strides(outputs);
-  for (int axis = 0; axis < outputs.size(); ++axis) {
-    const Index output = position / strides[axis] % outputs[axis];
-    const Index taps = call.taps[axis];
-    const Index spacing = call.input_dilation[axis];
-    std::vector<Term> longer;
-    for (Index tap = 0; tap < taps; ++tap) {
-      const Index at = output * call.stride[axis] + tap * call.dilation[axis] - call.padding[axis];
-      if (at < 0 || at % spacing != 0 || at / spacing >= call.size[axis]) continue;
-      for (const Term& term : terms) {
-        longer.push_back({term.tap * taps + (call.flip ? taps - 1 - tap : tap),
-                          term.pixel * call.size[axis] + at / spacing});
-      }
-    }
-    terms = std::move(longer);
-  }
-  return terms;
-}
-
 ConvCase random_geometry(Random& random) {
   ConvCase call{.batch = random.pick({1, 1, 2, 3, 5}),
                 .taps = {},
@@ -121,6 +75,25 @@ ConvCase random_geometry(Random& random) {
 }
 
 }  // namespace
+
+Layout layout_of(Random& random, Storage storage, DType dtype, const Dims& shape, bool is_input) {
+  if (storage == Storage::random) return random_layout(random, dtype, shape, is_input);
+  Layout layout{dtype, shape, shape, storage == Storage::odd ? 67 : is_input ? 0 : 64};
+  const int last = shape.size() - 1;
+  std::vector<int> fastest_first;
+  for (int axis = last; axis >= 0; --axis) fastest_first.push_back(axis);
+  if (storage == Storage::channels_first && last > 0) {
+    std::rotate(fastest_first.begin(), fastest_first.begin() + 1, fastest_first.end() - 1);
+  }
+  Index stride = 1;
+  for (const int axis : fastest_first) {
+    layout.strides[axis] = storage == Storage::reversed ? -stride : stride;
+    stride *= std::max<Index>(shape[axis], 1);
+    if (storage == Storage::odd) stride += 1 + stride % 2;
+    if (storage == Storage::sliced) stride = (stride + 15) / 8 * 8;
+  }
+  return layout;
+}
 
 ConvCase transposed(ConvCase call, const Dims& output_padding) {
   call = spelled_out(call);
@@ -189,15 +162,37 @@ PreparedConv::PreparedConv(Random& random, const ConvCase& call)
     bias_.emplace(layout_of(random, call.weight_storage, dtype, {call.filters}, true));
     bias_->randomize(random);
   }
-  compute_expected();
+  compute_sums();
 }
 
-void PreparedConv::compute_expected() {
+std::vector<PreparedConv::Term> PreparedConv::terms_of(Index position) const {
+  const Dims outputs = output_size(call_);
+  std::vector<Term> terms{{0, 0}};
+  const Dims strides = row_major_strides(outputs);
+  for (int axis = 0; axis < outputs.size(); ++axis) {
+    const Index output = position / strides[axis] % outputs[axis];
+    const Index taps = call_.taps[axis];
+    const Index spacing = call_.input_dilation[axis];
+    std::vector<Term> longer;
+    for (Index tap = 0; tap < taps; ++tap) {
+      const Index at =
+          output * call_.stride[axis] + tap * call_.dilation[axis] - call_.padding[axis];
+      if (at < 0 || at % spacing != 0 || at / spacing >= call_.size[axis]) continue;
+      for (const Term& term : terms) {
+        longer.push_back({term.tap * taps + (call_.flip ? taps - 1 - tap : tap),
+                          term.pixel * call_.size[axis] + at / spacing});
+      }
+    }
+    terms = std::move(longer);
+  }
+  return terms;
+}
+
+void PreparedConv::compute_sums() {
   const std::vector<double> input = input_.values();
   const std::vector<double> weight = weight_.values();
   const std::vector<double> bias = bias_ ? bias_->values() : std::vector<double>(call_.filters);
-  const Dims outputs = output_size(call_);
-  const Index pixels = element_count(outputs);
+  const Index pixels = element_count(output_size(call_));
   const Index input_pixels = element_count(call_.size);
   const Index taps = element_count(call_.taps);
   const Index depth = call_.channels / call_.groups;
@@ -205,10 +200,10 @@ void PreparedConv::compute_expected() {
   // The rounding errors of equal terms add up, where others cancel.
   if (std::ranges::count(weight_layout_.strides, 0) > 0) unit += 0x1p-24 * taps * depth;
 
-  expected_.resize(element_count(out_layout_.shape));
-  tolerances_.resize(expected_.size());
+  sums_.resize(element_count(out_layout_.shape));
+  errors_.resize(sums_.size());
   for (Index pixel = 0; pixel < pixels; ++pixel) {
-    const std::vector<Term> terms = terms_of(call_, outputs, pixel);
+    const std::vector<Term> terms = terms_of(pixel);
     for (Index i = 0; i < call_.batch * call_.filters; ++i) {
       const Index image = i / call_.filters;
       const Index filter = i % call_.filters;
@@ -226,10 +221,8 @@ void PreparedConv::compute_expected() {
         }
       }
       const Index result = (image * pixels + pixel) * call_.filters + filter;
-      const double error = unit * magnitude;
-      expected_[result] = activate(call_.activation, sum);
-      tolerances_[result] =
-          error + spacing(out_layout_.dtype, std::abs(expected_[result]) + error) / 2;
+      sums_[result] = sum;
+      errors_[result] = unit * magnitude;
     }
   }
 }
@@ -247,16 +240,22 @@ ConvGeneralOptions PreparedConv::options() const {
           .precision = call_.precision};
 }
 
-std::string PreparedConv::description() const {
+void PreparedConv::fail_at(const std::string& name, const Dims& shape, Index position,
+                           double result, double expected, const std::string& label) const {
+  Dims place = row_major_strides(shape);
+  for (int axis = 0; axis < place.size(); ++axis)
+    place[axis] = position / place[axis] % shape[axis];
   std::ostringstream text;
-  text << describe("input", input_layout_) << describe("weight", weight_layout_)
+  text.precision(9);
+  text << name << " at " << to_string(place) << " is " << result << ", not " << expected
+       << describe("input", input_layout_) << describe("weight", weight_layout_)
        << describe("out", out_layout_) << "\n  stride " << to_string(call_.stride) << ", padding "
        << to_string(call_.padding) << " and " << to_string(call_.padding_high) << ", dilation "
        << to_string(call_.dilation) << ", input dilation " << to_string(call_.input_dilation)
        << "\n  groups " << call_.groups << ", flip " << call_.flip << ", bias "
        << (bias_ ? to_string(ConstView(*bias_).dtype) : "none") << ", activation "
-       << static_cast<int>(call_.activation);
-  return text.str();
+       << static_cast<int>(call_.activation) << "\n  " << label;
+  fail(text.str());
 }
 
 void PreparedConv::visit(const ConvRunner& run) const { run(input_, weight_, out_, options()); }
@@ -269,27 +268,41 @@ void PreparedConv::check(const ConvRunner& run, const std::string& label) {
   }
   visit(run);
   const std::vector<double> results = out_.values();
-  // A GPU runs narrow 16-bit groups as one, so a NaN may reach the others at the same pixel.
-  const Index depth = call_.channels / call_.groups;
-  const bool may_join = on_gpu() && call_.dtype != DType::float32 && depth > 1 && depth <= 32;
   for (Index i = 0; i < std::ssize(results); ++i) {
-    if (std::abs(results[i] - expected_[i]) <= tolerances_[i]) continue;
-    const auto pixel = std::span(expected_).subspan(i - i % call_.filters, call_.filters);
-    const auto is_nan = [](double value) { return std::isnan(value); };
-    if (is_nan(results[i]) &&
-        (may_join ? std::ranges::any_of(pixel, is_nan) : is_nan(expected_[i]))) {
-      continue;
-    }
-    Dims place = row_major_strides(out_layout_.shape);
-    for (int axis = 0; axis < place.size(); ++axis) {
-      place[axis] = i / place[axis] % out_layout_.shape[axis];
-    }
-    std::ostringstream text;
-    text.precision(9);
-    text << "the result at " << to_string(place) << " is " << results[i] << ", not " << expected_[i]
-         << description() << "\n  " << label;
-    fail(text.str());
+    const double expected = activate(call_.activation, sums_[i]);
+    const double tolerance =
+        errors_[i] + spacing(out_layout_.dtype, std::abs(expected) + errors_[i]) / 2;
+    if (std::abs(results[i] - expected) <= tolerance) continue;
+    if (std::isnan(results[i]) && may_be_nan(i)) continue;
+    fail_at("the result", out_layout_.shape, i, results[i], expected, label);
   }
+}
+
+bool PreparedConv::may_be_nan(Index position) const {
+  if (std::isnan(sums_[position])) return true;
+  if (!on_gpu() || call_.dtype == DType::float32) return false;
+  // A GPU runs narrow 16-bit groups as one, so a NaN may reach the others at the same pixel. It
+  // also pads the filter of a transposed layer to a multiple of the stride.
+  const Dims& shape = out_layout_.shape;
+  const Index depth = call_.channels / call_.groups;
+  Dims reach{0};
+  for (int axis = 0; axis < call_.size.size(); ++axis) {
+    const Index stride = call_.input_dilation[axis];
+    reach.push_back(call_.taps[axis] % stride != 0 ? stride : 0);
+  }
+  reach.push_back(depth > 1 && depth <= 32 ? call_.filters : 0);
+  const Dims strides = row_major_strides(shape);
+  std::vector<Index> near{0};
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    const Index middle = position / strides[axis] % shape[axis];
+    const Index last = std::min(middle + reach[axis], shape[axis] - 1);
+    std::vector<Index> wider;
+    for (Index at = std::max<Index>(middle - reach[axis], 0); at <= last; ++at) {
+      for (const Index other : near) wider.push_back(other + at * strides[axis]);
+    }
+    near = std::move(wider);
+  }
+  return std::ranges::any_of(near, [&](Index other) { return std::isnan(sums_[other]); });
 }
 
 void run_conv_general(const ConstView& input, const ConstView& weight, const View& out,

@@ -16,6 +16,8 @@ enum class Storage {
   random,          ///< As `random_layout` draws it.
 };
 
+Layout layout_of(Random& random, Storage storage, DType dtype, const Dims& shape, bool is_input);
+
 /// A call of `conv_general`. An option holds one value for all axes, or one for each.
 struct ConvCase {
   Index batch = 1;
@@ -64,16 +66,27 @@ class PreparedConv {
   /// Poisons the output, runs, and compares every result. A failure's message includes `label`.
   void check(const ConvRunner& run, const std::string& label = "");
 
- private:
+ protected:
+  /// A tap and the pixel of an image that it meets, by their row-major positions.
+  struct Term {
+    Index tap, pixel;
+  };
+
+  /// The terms of an output pixel, straight from the definition.
+  std::vector<Term> terms_of(Index position) const;
   ConvGeneralOptions options() const;
-  void compute_expected();
-  std::string description() const;
+  [[noreturn]] void fail_at(const std::string& name, const Dims& shape, Index position,
+                            double result, double expected, const std::string& label) const;
 
   ConvCase call_;  ///< With a value for each axis.
   Layout input_layout_, weight_layout_, out_layout_;
   Array input_, weight_, out_;
   std::optional<Array> bias_;
-  std::vector<double> expected_, tolerances_;
+  std::vector<double> sums_, errors_;  ///< Before the activation.
+
+ private:
+  void compute_sums();
+  bool may_be_nan(Index position) const;
 };
 
 void run_conv_general(const ConstView& input, const ConstView& weight, const View& out,

@@ -267,6 +267,79 @@ TEST(conv_channels_first_inputs_match) {
 TEST(conv_a_channels_first_output_matches) {
   check_storage(Storage::dense, Storage::dense, Storage::channels_first);
 }
+
+/// With all arrays channels last, and then channels first.
+void check_both_layouts(ConvCase call) {
+  call.has_bias = true;
+  check(call);
+  call.input_storage = call.weight_storage = call.out_storage = Storage::channels_first;
+  check(call);
+}
+
+TEST(conv_channels_first_in_and_out_match) {
+  check_storage(Storage::channels_first, Storage::channels_first, Storage::channels_first);
+  for (ConvCase call : {layer(16, 24), layer(3, 16), layer(20, 20, 20)}) {
+    call.size = {9, 40};
+    for (const auto& [taps, stride] : {std::pair(1, 1), {1, 2}, {3, 1}, {3, 2}, {4, 4}}) {
+      call.taps = {taps};
+      call.stride = {stride};
+      call.padding = {(taps - 1) / 2};
+      check_both_layouts(call);
+    }
+  }
+}
+
+TEST(conv_audio_layers_match) {
+  check_both_layouts({.size = {900}, .channels = 1, .filters = 16, .taps = {10}, .stride = {5}});
+  check_both_layouts({.size = {700}, .channels = 16, .filters = 1, .taps = {7}, .padding = {3}});
+  check_both_layouts(
+      {.size = {600}, .channels = 8, .filters = 8, .taps = {3}, .padding = {27}, .dilation = {27}});
+}
+
+TEST(conv_blurs_and_few_filters_match) {
+  for (const Index channels : {1, 3}) {
+    ConvCase call = layer(channels, channels, channels);
+    call.size = {12, 70};
+    call.taps = {5};
+    call.padding = {2};
+    check_both_layouts(call);
+  }
+  check_both_layouts(layer(32, 3));
+}
+
+TEST(conv_dilations_near_the_size_of_the_image_match) {
+  for (ConvCase call : {layer(16, 16), layer(16, 16, 16)}) {
+    call.size = {11, 14};
+    call.padding = call.dilation = {6, 12};
+    check_both_layouts(call);
+    call.padding = call.dilation = {18};
+    check_both_layouts(call);
+  }
+}
+
+TEST(conv_decoders_match) {
+  for (const ConvCase& call : std::initializer_list<ConvCase>{
+           {.size = {37},
+            .channels = 24,
+            .filters = 8,
+            .taps = {16},
+            .stride = {8},
+            .padding = {4}},
+           {.batch = 2, .size = {21}, .channels = 18, .filters = 1, .taps = {64}, .stride = {16}},
+           {.size = {5, 19},
+           .channels = 16,
+           .filters = 3,
+           .taps = {4},
+           .stride = {2},
+           .padding = {1}},
+           {.size = {5, 19}, .channels = 16, .filters = 16, .taps = {3}, .stride = {2}},
+           {.size = {2, 3, 5}, .channels = 16, .filters = 8, .taps = {2}, .stride = {2}},
+           {.size = {3, 4}, .channels = 8, .filters = 8, .taps = {16}, .stride = {8}, .groups = 8},
+           {.size = {1, 1}, .taps = {48}, .stride = {48}, .dilation = {1, 5}}}) {
+    check_both_layouts(transposed(call));
+  }
+}
+
 TEST(conv_slices_match) { check_storage(Storage::sliced, Storage::sliced, Storage::sliced); }
 TEST(conv_odd_addresses_match) { check_storage(Storage::odd, Storage::odd, Storage::odd); }
 TEST(conv_negative_strides_match) {

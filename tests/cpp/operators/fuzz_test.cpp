@@ -7,14 +7,14 @@
 
 #include "check.h"
 #include "operators/attention_case.h"
-#include "operators/conv_case.h"
+#include "operators/conv_backward_case.h"
 #include "operators/segmented_case.h"
 #include "operators/training_case.h"
 
 namespace wootz::test {
 namespace {
 
-constexpr Index fuzzed_operators = 7;
+constexpr Index fuzzed_operators = 8;
 
 Index setting(const char* name, Index usual) {
   const char* text = std::getenv(name);
@@ -155,6 +155,13 @@ TEST(fuzzed_convolutions_match_the_reference) {
   fuzz(4, 320, 14, [](Draw& draw) {
     const ConvCase call = random_conv_case(draw.random, draw.work);
     PreparedConv(draw.random, call).check(run_conv_general, draw.label);
+  });
+}
+
+TEST(conv_backward_matches_the_reference_when_fuzzed) {
+  fuzz(7, 240, 10, [](Draw& draw) {
+    const ConvBackwardCase call = random_conv_backward_case(draw.random, draw.work);
+    PreparedConvBackward(draw.random, call).check(run_conv_general_backward, draw.label);
   });
 }
 

@@ -89,6 +89,23 @@ TEST(conv_transposed_and_general_name_their_own_options) {
   CHECK(contains(general({x.input.data, float32, {2, 2}}, {}), "1 to 3 spatial axes"));
 }
 
+TEST(conv_backward_refuses_bad_gradients) {
+  Call x;
+  const View d_input{&x.memory[700], float32, x.input.shape};
+  const auto message = [&](const ConstView& d_out, const ConvGradients& gradients) {
+    return thrown_message<ValueError>([&] { conv_backward(x.input, x.weight, d_out, gradients); });
+  };
+  CHECK(message(x.input, {d_input}).starts_with("conv_backward: d_out has shape (2, 5, 6, 4)"));
+  CHECK(contains(message(x.out, {.weight = d_input}), "d_weight has shape (2, 5, 6, 4)"));
+  CHECK(contains(message(x.out, {.bias = d_input}), "d_bias has shape (2, 5, 6, 4)"));
+  const auto bias_at = [&](int first) { return View{&x.memory[first], float32, {6}}; };
+  CHECK(contains(message(x.out, {.bias = bias_at(0)}), "d_bias overlaps input"));
+  CHECK(contains(message(x.out, {.bias = bias_at(256)}), "d_bias overlaps weight"));
+  CHECK(contains(message(x.out, {.bias = bias_at(512)}), "d_bias overlaps d_out"));
+  CHECK(contains(message(x.out, {d_input, {}, bias_at(700)}), "d_bias overlaps d_input"));
+  CHECK(x.memory == Call().memory);
+}
+
 /// Nothing is read or written, so the arrays only need addresses that are far apart.
 std::vector<ConvProblem> phases_of(const Dims& size, const Dims& taps,
                                    const ConvTransposeOptions& options) {
