@@ -1,114 +1,124 @@
 #include "ops/conv_backward.h"
 
-#include <vector>
+#include <cstdlib>
+#include <utility>
 
 #include "cpu/conv.h"
-#include "cpu/gemm.h"
-#include "cpu/scheduler.h"
-#include "cpu/scratch.h"
+#include "cpu/conv_products.h"
+#include "cpu/depthwise.h"
+#include "cpu/threads.h"
+#include "ops/broadcast.h"
 
 namespace wootz::detail::cpu {
 namespace {
 
-/// Each row of the output adds a product to the sums of each tap.
-void sum_over_pixels(const WeightGradientProblem& p, const Machine& machine) {
-  const auto& [z, y, x] = p.axes;
-  const Index size = p.filters * p.channels;
-  for (Index tap = 0; tap < p.taps(); ++tap) {
-    const Index taps[] = {tap / x.taps / y.taps, tap / x.taps % y.taps, tap % x.taps};
-    std::vector<float> sums(p.groups * size);
-    const Matrices total{sums.data(), DType::float32, p.channels, 1, {size}};
-    GemmProblem product{.batch = {p.groups},
-                        .m = p.filters,
-                        .n = p.channels,
-                        .a = total,
-                        .b = total,
-                        .c = total,
-                        .out = total,
-                        .beta = 1.0F};
-    const Index start = x.origin + taps[2] * x.dilation;
-    const Index first = std::max<Index>(ceil_div(-start, x.stride), 0);
-    product.k = std::min(ceil_div(x.input - start, x.stride), x.output) - first;
-    for (Index row = 0; product.k > 0 && row < p.pixels() / x.output; ++row) {
-      const Index place[] = {row / y.output % z.output, row % y.output, first};
-      ConvArray input = p.input;
-      ConvArray out = p.out;
-      move(input, row / y.output / z.output * input.outer_stride);
-      move(out, row / y.output / z.output * out.outer_stride);
-      bool is_inside = true;
-      for (int i = 0; i < 3 && is_inside; ++i) {
-        const ConvAxis& axis = p.axes[i];
-        const Index at = axis.origin + place[i] * axis.stride + taps[i] * axis.dilation;
-        is_inside = at >= 0 && at < axis.input;
-        if (is_inside) move(input, at * axis.input_stride);
-        move(out, place[i] * axis.out_stride);
-      }
-      product.a = {
-          out.data, out.dtype, out.channel_stride, x.out_stride, {p.filters * out.channel_stride}};
-      product.b = {input.data,
-                   input.dtype,
-                   x.stride * x.input_stride,
-                   input.channel_stride,
-                   {p.channels * input.channel_stride}};
-      if (is_inside) gemm(product, machine);
-    }
-    ConvArray weight = p.weight;
-    for (int i = 0; i < 3; ++i) move(weight, taps[i] * p.axes[i].weight_stride);
-    product.k = 0;
-    product.out = {weight.data,
-                   weight.dtype,
-                   weight.outer_stride,
-                   weight.channel_stride,
-                   {p.weight_group_stride}};
-    gemm(product, machine);
-  }
+/// A row for each filter and a column for each step, with K running over the pixels.
+void add_weight_gradient(Passes& passes, const WeightGradientProblem& p, const Machine& machine) {
+  if (has_narrow_groups(p, machine)) return add_depthwise(passes, p, machine);
+  const Unfolded input = unfold(p);
+  const Unfolded d_out = unfold(with_out_as_input(p));
+  ConvProduct product{{.batch = {p.groups},
+                       .m = p.filters,
+                       .n = input.steps.count(),
+                       .k = p.pixels(),
+                       .a = d_out.matrices.transposed(),
+                       .b = input.matrices,
+                       .c = {.batch_strides = {0}},
+                       .out = {p.weight.data, p.weight.dtype, 0, 0, {p.weight_group_stride}}},
+                      {.a = d_out.windows, .b = input.windows, .sums_pixels = true}};
+  product.set_out_axes({{p.filters}, {p.weight.outer_stride}}, input.steps);
+  add_products(passes, {product}, machine);
 }
 
 /// The bias is the weight of a channel of ones.
 WeightGradientProblem bias_gradient(const ConvBackwardProblem& problem) {
   static float one = 1.0F;
-  const ConvProblem& forward = problem.forward;
-  WeightGradientProblem ones{
-      {.batch = forward.batch,
-       .channels = 1,
-       .filters = forward.groups * forward.filters,
-       .input = {&one},
-       .weight = {problem.d_bias.data, problem.d_bias.dtype, problem.d_bias.channel_stride},
-       .out = forward.out}};
-  for (int i = 0; i < 3; ++i) {
-    const ConvAxis& axis = forward.axes[i];
-    ones.axes[i] = {.input = axis.output, .output = axis.output, .out_stride = axis.out_stride};
+  static std::uint16_t bfloat16_one = 0x3F80;
+  ConvProblem ones = with_out_as_input(problem.forward);
+  ones.filters *= std::exchange(ones.groups, 1);
+  ones.channels = 1;
+  ones.input = ones.out.dtype == DType::bfloat16 ? ConvArray{&bfloat16_one, DType::bfloat16}
+                                                 : ConvArray{&one};
+  for (ConvAxis& axis : ones.axes) axis.input_stride = 0;
+  set_weight(ones, {{problem.d_bias.data, problem.d_bias.dtype, problem.d_bias.channel_stride}});
+  return {ones};
+}
+
+/// Returns the problem without its activation, and with the gradient of the sums as its `out`.
+ConvProblem add_activation_gradient(Passes& passes, const ConvProblem& forward,
+                                    const Machine& machine) {
+  Axes given{along_axes(forward.batch, forward, &ConvAxis::output),
+             along_axes(forward.out.outer_stride, forward, &ConvAxis::out_stride)};
+  given.shape.push_back(forward.groups * forward.filters);
+  given.strides.push_back(forward.out.channel_stride);
+  const Index count = given.count();
+  // The sums and their gradient are dense, with their axes in the order of the given gradient's.
+  std::array<int, 5> order{0, 1, 2, 3, 4};
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](int i) { return std::abs(given.strides[i]); });
+  Axes walk;
+  for (const int i : order) {
+    walk.shape.push_back(given.shape[i]);
+    walk.strides.push_back(given.strides[i]);
   }
-  return ones;
+  const Dims sorted = strides_of({.shape = walk.shape});
+  std::array<Index, 5> dense{};
+  for (int i = 0; i < 5; ++i) dense[order[i]] = sorted[i];
+  const auto with_dense_out = [&](DType dtype) {
+    ConvProblem problem = forward;
+    problem.out = {passes.make<Allocation>(count * size_of(dtype)).memory.get(), dtype, dense[0],
+                   dense[4]};
+    for (int i = 0; i < 3; ++i) problem.axes[i].out_stride = dense[i + 1];
+    problem.activation = Activation::none;
+    return problem;
+  };
+  const ConvProblem sums = with_dense_out(DType::float32);
+  const ConvProblem gradient =
+      forward.out.dtype == DType::float32 ? sums : with_dense_out(forward.out.dtype);
+  add_convolution(passes, sums, machine);
+
+  join_axes(walk.shape, {&walk.strides});
+  if (walk.shape.empty()) walk = {{1}, {0}};
+  const int last = walk.shape.size() - 1;
+  const Index length = walk.shape[last];
+  const Epilogue epilogue{.out = {gradient.out.data, gradient.out.dtype},
+                          .c = {forward.out.data, forward.out.dtype, 0, walk.strides[last]},
+                          .activation = forward.activation};
+  const float* const first_sum = static_cast<float*>(sums.out.data);
+  passes.add(0, [=](float* /*memory*/) {
+    constexpr Index piece = 4096;
+    const Index pieces = ceil_div(length, piece);
+    parallel_for(count / length * pieces, useful_workers(count, machine),
+                 [&](Index task, int /*worker*/) {
+                   const Index done = take_coordinate(task, pieces) * piece;
+                   const Index first = task * length + done;
+                   Epilogue part = epilogue;
+                   part.out = part.out.moved(first);
+                   part.c = part.c.moved(offset_of(walk.shape, walk.strides, first));
+                   machine.isa.kernels->apply_slopes(part, first_sum + first,
+                                                     std::min(piece, length - done));
+                 });
+  });
+  return gradient;
 }
 
 }  // namespace
 
 void convolve_backward(const ConvBackwardProblem& whole, const Machine& machine) {
+  Passes passes;
   ConvBackwardProblem problem = whole;
-  const ConvProblem& forward = whole.forward;
-  const Index filters = forward.groups * forward.filters;
-  Allocation gradient;
-  if (forward.activation != Activation::none && forward.pixels() * filters > 0) {
-    std::vector<float> sums(forward.pixels() * filters);
-    convolve(sums_of(forward, sums.data(), DType::float32), machine);
-    gradient = Allocation(std::ssize(sums) * size_of(forward.out.dtype));
-    problem.forward = sums_of(forward, gradient.memory.get(), forward.out.dtype);
-    const Dims shape = along_axes(forward.batch, forward, &ConvAxis::output);
-    const Dims strides = along_axes(forward.out.outer_stride, forward, &ConvAxis::out_stride);
-    const Block d_out{forward.out.data, forward.out.dtype, 0, forward.out.channel_stride};
-    const Block target{gradient.memory.get(), d_out.dtype, filters, 1};
-    for (Index pixel = 0; pixel < forward.pixels(); ++pixel) {
-      machine.isa.kernels->apply_slopes({.out = target.at(pixel, 0),
-                                         .c = d_out.moved(offset_of(shape, strides, pixel)),
-                                         .activation = forward.activation},
-                                        &sums[pixel * filters], filters);
-    }
+  ConvProblem& forward = problem.forward;
+  if (forward.activation != Activation::none && forward.pixels() * forward.filters > 0) {
+    forward = add_activation_gradient(passes, forward, machine);
   }
-  if (problem.d_input.array.data != nullptr) convolve(input_gradient(problem), machine);
-  const auto sum = [&](const WeightGradientProblem& part) { sum_over_pixels(part, machine); };
-  if (problem.d_weight.array.data != nullptr) for_each_weight_gradient(problem, sum);
-  if (problem.d_bias.data != nullptr) sum(bias_gradient(problem));
+  if (problem.d_input.array.data != nullptr)
+    add_convolution(passes, input_gradient(problem), machine);
+  const auto add = [&](const WeightGradientProblem& part) {
+    add_weight_gradient(passes, part, machine);
+  };
+  if (problem.d_weight.array.data != nullptr) for_each_weight_gradient(problem, add);
+  if (problem.d_bias.data != nullptr) add(bias_gradient(problem));
+  passes.run();
 }
 
 }  // namespace wootz::detail::cpu

@@ -7,16 +7,39 @@
 
 namespace wootz::detail::cpu {
 
-/// A convolution's input as a matrix that is never stored. A row is the window of one output
-/// pixel, with K running over the taps and then, fastest, over the channels of a group.
+/// A convolution's input as a matrix that is never stored: for each output pixel, a step for each
+/// tap and channel of a group. It is read in lines that follow the input's memory.
 struct Windows {
   ConvAxis axes[3];
-  Index input_image_stride;
-  Index out_image_stride;
+  Index image_stride;
   Index channels;
   Index channel_stride;
+  /// If so, a line holds one step of many pixels, and the taps of a channel are neighbouring steps.
+  /// Otherwise a line is the window of one pixel, and the channels of a tap are neighbours.
+  bool along_pixels;
   /// How many taps of the innermost axis continue each other in memory: all of them, or 1.
   Index line_taps;
+  /// Whether a tap's samples for one row of the output run on into those for the next.
+  bool rows_continue;
+};
+
+/// Axes of an array that count as one, innermost first.
+struct Nest {
+  Index extents[4] = {1, 1, 1, 1};
+  Index strides[4] = {};
+};
+
+/// What a convolution adds to a tile. A block that it describes starts at the corner of its whole
+/// matrix, and has strides that are only good for prefetching.
+struct ConvTile {
+  const Windows* a = nullptr;  ///< Null for an operand that is a matrix.
+  const Windows* b = nullptr;
+  bool sums_pixels = false;    ///< Whether K runs over the pixels, or else over the steps.
+  const Nest* rows = nullptr;  ///< Of the output. Both are null if that is a matrix.
+  const Nest* columns = nullptr;
+  Index first_row = 0;
+  Index first_column = 0;
+  Index first_k = 0;
 };
 
 /// The positions along an axis that a tile of the depthwise loop reads. They are ordered so that
@@ -56,12 +79,21 @@ struct DepthwiseTile {
   Epilogue epilogue;  ///< At the tile's first pixel, with rows along the innermost axis.
 };
 
+/// A tile, and the memory in which to stage its input.
+struct DepthwiseSource {
+  const DepthwiseLayout& layout;
+  const DepthwiseTile& tile;
+  float* staged;  ///< Holds a vector for each slot, and one more.
+};
+
 struct DepthwiseKernels {
   /// Packs at most a vector of filters, whose rows are `k` long, as a vector for each word.
   void (*pack_filters)(const Block& filters, Index count, Index k, float* packed);
-  /// Computes `tile` and prefetches `next`. `staged` holds a vector for each slot, and one more.
-  void (*convolve)(const DepthwiseLayout&, const DepthwiseTile& tile, const DepthwiseTile& next,
-                   float* staged);
+  /// Computes a tile and prefetches `next`.
+  void (*convolve)(const DepthwiseSource& input, const DepthwiseTile& next);
+  /// Adds the tile's part of the weight's gradient to `sums`, which lie as packed filters do.
+  void (*add_gradient)(const DepthwiseSource& input, const DepthwiseSource& d_out,
+                       const DepthwiseTile& next, float* sums);
 };
 
 }  // namespace wootz::detail::cpu

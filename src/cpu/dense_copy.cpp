@@ -1,6 +1,7 @@
 #include "cpu/dense_copy.h"
 
 #include <cstring>
+#include <utility>
 
 #include "cpu/plan.h"
 #include "cpu/threads.h"
@@ -45,11 +46,11 @@ void transpose_square(const T* source, Index source_stride, T* target, Index tar
 }
 
 template <class T>
-void copy_band(const Block& band, Index rows, Index columns, T* target) {
+void copy_band(const Block& band, Index rows, Index columns, T* target, Index stride) {
   const T* const source = static_cast<const T*>(band.data);
   if (band.column_stride == 1) {
     for (Index row = 0; row < rows; ++row) {
-      std::memcpy(target + row * columns, source + row * band.row_stride, columns * sizeof(T));
+      std::memcpy(target + row * stride, source + row * band.row_stride, columns * sizeof(T));
     }
     return;
   }
@@ -61,16 +62,37 @@ void copy_band(const Block& band, Index rows, Index columns, T* target) {
       for (Index next_row = 0; next_row < rows; next_row += side) {
         const Index row = std::min(next_row, rows - side);
         transpose_square(source + row + column * band.column_stride, band.column_stride,
-                         target + row * columns + column, columns);
+                         target + row * stride + column, stride);
       }
     }
     return;
   }
-  for (Index column = 0; column < columns; ++column) {
-    for (Index row = 0; row < rows; ++row) {
-      target[row * columns + column] = source[row * band.row_stride + column * band.column_stride];
+  const auto copy = [&](Index row, Index column) {
+    target[row * stride + column] = source[row * band.row_stride + column * band.column_stride];
+  };
+  if (columns < side) {
+    for (Index column = 0; column < columns; ++column) {
+      for (Index row = 0; row < rows; ++row) copy(row, column);
     }
+    return;
   }
+  for (Index row = 0; row < rows; ++row) {
+    for (Index column = 0; column < columns; ++column) copy(row, column);
+  }
+}
+
+/// The axis whose rows make a band with the last one: one that can be transposed, or else the
+/// innermost that fills a band, or else the longest.
+int axis_of_rows(const Dims& shape, const Dims& strides) {
+  const int last = shape.size() - 1;
+  const auto merit = [&](int axis) {
+    return strides[axis] == 1 && shape[axis] >= 8
+               ? 2 * band_rows
+               : std::min(shape[axis] * shape[last], 8 * band_rows) / 8;
+  };
+  int best = last - 1;
+  for (int axis = best - 1; axis >= 0; --axis) best = merit(axis) > merit(best) ? axis : best;
+  return best;
 }
 
 }  // namespace
@@ -80,28 +102,31 @@ DenseCopy::DenseCopy(const ConstView& source, const Machine& machine)
   Dims shape = source.shape;
   Dims strides = source.strides;
   join_axes(shape, {&strides});
-  const auto take_last_axis = [&] {
-    if (shape.empty()) return std::pair<Index, Index>(1, 0);
-    const int last = shape.size() - 1;
-    const std::pair axis(shape[last], strides[last]);
-    shape.erase(last);
-    strides.erase(last);
-    return axis;
-  };
-  const auto columns = take_last_axis();
-  const auto rows = take_last_axis();
-  const Block matrix{const_cast<void*>(source.data), source.dtype, rows.second, columns.second};
-  const Index bands = ceil_div(rows.first, band_rows);
+  while (shape.size() < 2) {
+    shape = shape.empty() ? Dims{1} : Dims{1, shape[0]};
+    strides = strides.empty() ? Dims{0} : Dims{0, strides[0]};
+  }
+  Dims target_strides = row_major_strides(shape);
+  const int last = shape.size() - 1;
+  const int axis = axis_of_rows(shape, strides);
+  const Index rows = shape[axis];
+  const Index columns = std::exchange(shape[last], 1);
+  const Index stride = target_strides[axis];
+  const Block matrix{const_cast<void*>(source.data), source.dtype, strides[axis], strides[last]};
+  // What remains counts the bands.
+  shape[axis] = ceil_div(rows, band_rows);
+  strides[axis] *= band_rows;
+  target_strides[axis] *= band_rows;
+  const Index bands_inside = row_major_strides(shape)[axis];
   const int workers = useful_workers(element_count(source.shape), machine);
-  parallel_for(element_count(shape) * bands, workers, [&](Index task, int /*worker*/) {
-    const Index row = take_coordinate(task, bands) * band_rows;
-    const Block band = matrix.moved(offset_of(shape, strides, task)).at(row, 0);
-    const Index count = std::min(band_rows, rows.first - row);
-    const Index done = (task * rows.first + row) * columns.first;
+  parallel_for(element_count(shape), workers, [&](Index task, int /*worker*/) {
+    const Block band = matrix.moved(offset_of(shape, strides, task));
+    const Index count = std::min(band_rows, rows - task / bands_inside % shape[axis] * band_rows);
+    const Index done = offset_of(shape, target_strides, task);
     if (size_of(source.dtype) == 4) {
-      copy_band(band, count, columns.first, static_cast<std::uint32_t*>(data()) + done);
+      copy_band(band, count, columns, static_cast<std::uint32_t*>(data()) + done, stride);
     } else {
-      copy_band(band, count, columns.first, static_cast<std::uint16_t*>(data()) + done);
+      copy_band(band, count, columns, static_cast<std::uint16_t*>(data()) + done, stride);
     }
   });
 }

@@ -1,208 +1,164 @@
 #include "cpu/depthwise.h"
 
-#include <numeric>
-#include <vector>
+#include <functional>
 
-#include "cpu/conv_blocks.h"
-#include "cpu/conv_kernels.h"
-#include "cpu/plan.h"
-#include "cpu/scratch.h"
+#include "cpu/conv_operands.h"
+#include "cpu/depthwise_tiles.h"
+#include "cpu/scheduler.h"
 #include "cpu/threads.h"
 
 namespace wootz::detail::cpu {
 namespace {
 
-const Kernels& choose_kernels(const ConvProblem& problem, const Machine& machine) {
+const Kernels& depthwise_kernels_for(const ConvProblem& problem, const Machine& machine) {
   const Kernels& fastest = machine.kernels_for(problem.input.dtype, problem.weight.dtype);
   // A word must not hold channels of two groups.
   return problem.channels % fastest.word_depth == 0 ? fastest : *machine.isa.kernels;
 }
 
-Index groups_per_vector(const ConvProblem& problem, const Kernels& kernels) {
-  const Index words = std::max(problem.filters, problem.channels / kernels.word_depth);
-  return std::min(kernels.lanes / words, problem.groups);
+bool fits_vectors(const ConvProblem& problem, const Kernels& kernels) {
+  return problem.groups > 1 && problem.has_terms() && groups_per_vector(problem, kernels) > 0;
 }
 
-/// Lays out the input of a run of outputs. Taps that are whole strides apart share their slots.
-class SlotLayout {
- public:
-  SlotLayout(const ConvAxis& axis, Index outputs) : axis_(axis), outputs_(outputs) {}
+Axes all_filters(const ConvProblem& problem) {
+  return {{problem.groups, problem.filters},
+          {problem.weight_group_stride, problem.weight.outer_stride}};
+}
 
-  Index slots() const { return classes_ * outputs_ + (axis_.taps - classes_) * shift_; }
-
-  /// Taps that are this far apart read neighbouring slots, if `shares_loads()`.
-  Index tap_step() const { return classes_; }
-  bool shares_loads() const { return shift_ == 1; }
-
-  /// Where the first output reads a tap.
-  Index slot_of(Index tap) const {
-    const Index kind = tap % classes_;
-    const Index taps_before =
-        kind * (axis_.taps / classes_) + std::min(kind, axis_.taps % classes_);
-    return kind * outputs_ + (taps_before - kind + tap / classes_) * shift_;
-  }
-
-  std::vector<Index> positions() const {
-    std::vector<Index> positions(slots());
-    for (Index tap = 0; tap < axis_.taps; ++tap) {
-      Index* const first = &positions[slot_of(tap)];
-      for (Index i = 0; i < outputs_; ++i) first[i] = tap * axis_.dilation + i * axis_.stride;
-    }
-    return positions;
-  }
-
- private:
-  const ConvAxis& axis_;
-  Index outputs_;
-  Index common_ = std::gcd(axis_.stride, axis_.dilation);
-  Index classes_ = std::min(axis_.taps, axis_.stride / common_);
-  Index shift_ = std::min(axis_.dilation / common_, outputs_);  ///< Between the taps of a class.
-};
-
-using Box = std::array<Index, 3>;
-
-class DepthwiseScheduler {
- public:
-  DepthwiseScheduler(const ConvProblem& problem, const Machine& machine)
-      : p_(problem), kernels_(choose_kernels(problem, machine)) {
-    layout_ = {.axes = {p_.axes[0], p_.axes[1], p_.axes[2]},
-               .staged = {},
-               .channels = p_.channels,
-               .filters = p_.filters,
-               .depths = depths_,
-               .tap_step = 0,
-               .runs = {}};
-    constexpr double cycles_per_vector = 20;
-    workers_ =
-        useful_workers((filter_words_ + cycles_per_vector) * p_.pixels() * vectors_, machine);
-    choose_tile(machine.l2_bytes / 8);
-    lay_out_tile();
-  }
-
-  void run(const Block& filters) const {
-    const Index vector_words = filter_words_ * kernels_.lanes;
-    const Index worker_words =
-        round_up(static_cast<Index>(staged_words()), line_words) + line_words;
-    float* const staged = scratch(workers_ * worker_words + vectors_ * vector_words);
-    float* const packed = staged + workers_ * worker_words;
-    parallel_for(vectors_, workers_, [&](Index vector, int /*worker*/) {
-      kernels_.depthwise->pack_filters(filters.at(vector * groups_ * p_.filters, 0),
-                                       groups_in(vector) * p_.filters, p_.taps() * p_.channels,
-                                       packed + vector * vector_words);
-    });
-    // Neighbouring vectors share cache lines, so a worker takes several where it can.
-    const Index tasks = tiles() * vectors_;
-    const Index chunk = tiles() >= 4 * workers_ ? vectors_ : 2;
-    const auto tile_of = [&](Index task) {
-      const Index vector = take_coordinate(task, vectors_);
-      return tile(task, vector, packed + vector * vector_words);
-    };
-    parallel_for(tasks, workers_, round_up(ceil_div(tasks, Index{32} * workers_), chunk),
-                 [&](Index task, int worker) {
-                   kernels_.depthwise->convolve(layout_, tile_of(task),
-                                                tile_of(std::min(task + 1, tasks - 1)),
-                                                staged + worker * worker_words);
-                 });
-  }
-
- private:
-  Index groups_in(Index vector) const { return std::min(groups_, p_.groups - vector * groups_); }
-  Index tiles() const { return p_.batch * grid_[0] * grid_[1] * grid_[2]; }
-
-  double staged_words() const {
-    double words = kernels_.lanes;
-    for (int i = 0; i < 3; ++i) words *= SlotLayout(p_.axes[i], extents_[i]).slots();
-    return words;
-  }
-
-  /// Halves the longest side until the staged input is small, and every worker has a task.
-  void choose_tile(Index most_bytes) {
-    // Rows count as shorter, because each must still fill the registers.
-    constexpr Index row_unit = 16;
-    for (int i = 0; i < 3; ++i) extents_[i] = p_.axes[i].output;
-    while (staged_words() * sizeof(float) > most_bytes || tiles() * vectors_ < workers_) {
-      const Box lengths{extents_[0], extents_[1], ceil_div(extents_[2], row_unit)};
-      const Index i = std::ranges::max_element(lengths) - lengths.begin();
-      if (lengths[i] == 1) return;
-      extents_[i] = ceil_div(extents_[i], 2);
-      grid_[i] = ceil_div(p_.axes[i].output, extents_[i]);
-    }
-  }
-
-  void lay_out_tile() {
-    const std::array slots{SlotLayout(p_.axes[0], extents_[0]), SlotLayout(p_.axes[1], extents_[1]),
-                           SlotLayout(p_.axes[2], extents_[2])};
-    for (int i = 0; i < 3; ++i) {
-      positions_[i] = slots[i].positions();
-      layout_.staged[i] = {positions_[i].data(), slots[i].slots()};
-    }
-    layout_.tap_step = slots[2].tap_step();
-    runs_.reserve(p_.taps());  // So that the pointers last.
-    layout_.runs[0] = runs_.data();
-    for (int length = 1; length <= longest_tap_run; ++length) {
-      add_runs(slots, length);
-      layout_.runs[length] = runs_.data() + runs_.size();
-    }
-  }
-
-  void add_runs(const std::array<SlotLayout, 3>& slots, Index length) {
-    const auto& [z, y, x] = slots;
-    const Index longest = x.shares_loads() ? longest_tap_run : 1;
-    const Index height = p_.axes[1].taps;
-    const Index width = p_.axes[2].taps;
-    for (Index row = 0; row < p_.axes[0].taps * height; ++row) {
-      const Index row_slot =
-          (z.slot_of(row / height) * y.slots() + y.slot_of(row % height)) * x.slots();
-      for (Index tap = 0; tap < width; ++tap) {
-        const bool starts_run = tap / x.tap_step() % longest == 0;
-        if (starts_run && std::min(ceil_div(width - tap, x.tap_step()), longest) == length) {
-          runs_.push_back({row_slot + x.slot_of(tap), row * width + tap});
-        }
-      }
-    }
-  }
-
-  DepthwiseTile tile(Index position, Index vector, const float* packed_filters) const {
-    DepthwiseTile tile{{}, {}, groups_in(vector), input_, packed_filters, epilogue_};
-    Index out_offset = 0;
-    for (int i = 2; i >= 0; --i) {
-      tile.first[i] = take_coordinate(position, grid_[i]) * extents_[i];
-      tile.outputs[i] = std::min(extents_[i], p_.axes[i].output - tile.first[i]);
-      out_offset += tile.first[i] * p_.axes[i].out_stride;
-    }
-    const Index group = vector * groups_;
-    tile.input = input_.moved(position * p_.input.outer_stride).at(0, group * p_.channels);
-    tile.epilogue = epilogue_.at(0, group * p_.filters);
-    tile.epilogue.out = tile.epilogue.out.moved(position * p_.out.outer_stride + out_offset);
+void convolve_tiles(const DepthwiseTiles& tiles, const Block& filters, const Kernels& kernels,
+                    float* memory) {
+  const int workers = tiles.workers();
+  const Index vectors = tiles.vectors();
+  const Index vector_words = tiles.filter_words() * kernels.lanes;
+  const Index staged_words = tiles.staged_words();
+  float* const packed = memory + workers * staged_words;
+  parallel_for(vectors, workers, [&](Index vector, int /*worker*/) {
+    kernels.depthwise->pack_filters(
+        filters.at(tiles.first_filter(vector), 0), tiles.filters_in(vector),
+        tiles.filter_words() * kernels.word_depth, packed + vector * vector_words);
+  });
+  // Neighbouring vectors share cache lines, so a worker takes several where it can.
+  const Index tasks = tiles.count() * vectors;
+  const Index chunk = tiles.count() >= 4 * workers ? vectors : 2;
+  const auto tile_of = [&](Index task) {
+    const Index vector = take_coordinate(task, vectors);
+    DepthwiseTile tile = tiles.tile(task, vector);
+    tile.packed_filters = packed + vector * vector_words;
     return tile;
+  };
+  parallel_for(tasks, workers, round_up(ceil_div(tasks, Index{32} * workers), chunk),
+               [&](Index task, int worker) {
+                 kernels.depthwise->convolve(
+                     {tiles.layout(), tile_of(task), memory + worker * staged_words},
+                     tile_of(std::min(task + 1, tasks - 1)));
+               });
+}
+
+/// A task sums a fixed part of the tiles for a few vectors, and the parts are added in order.
+class DepthwiseGradient {
+ public:
+  DepthwiseGradient(const ConvProblem& problem, const Machine& machine)
+      : kernels_(*machine.isa.kernels),
+        tiles_(problem, kernels_, machine),
+        d_out_(with_out_as_input(problem), tiles_),
+        steps_(nest_of(steps_by_taps(problem))),
+        filters_(nest_of(all_filters(problem))),
+        d_weight_{problem.weight.data, problem.weight.dtype} {}
+
+  Index words() const {
+    return tiles_.workers() * worker_words_ + parts_ * tiles_.vectors() * vector_words_ +
+           line_words;
   }
 
-  const ConvProblem& p_;
+  void run(float* memory) const {
+    float* const sums = memory + tiles_.workers() * worker_words_;
+    parallel_for(parts_ * bundles_, tiles_.workers(), 1, [&](Index task, int worker) {
+      sum_part(task / bundles_, task % bundles_, memory + worker * worker_words_, sums);
+    });
+    parallel_for(tiles_.vectors(), tiles_.workers(),
+                 [&](Index vector, int /*worker*/) { join(vector, sums); });
+  }
+
+ private:
+  float* sums_at(float* sums, Index part, Index vector) const {
+    return sums + (vector * parts_ + part) * vector_words_;
+  }
+
+  void sum_part(Index part, Index bundle, float* staged, float* sums) const {
+    const Index first = bundle * bundle_vectors_;
+    const Index vectors = std::min(bundle_vectors_, tiles_.vectors() - first);
+    for (Index i = 0; i < vectors; ++i)
+      std::fill_n(sums_at(sums, part, first + i), vector_words_, 0.0F);
+    const Index end = (part + 1) * tiles_.count() / parts_ * vectors;
+    for (Index i = part * tiles_.count() / parts_ * vectors; i < end; ++i) {
+      const Index vector = first + i % vectors;
+      const Index next = std::min(i + 1, end - 1);
+      kernels_.depthwise->add_gradient(
+          {tiles_.layout(), tiles_.tile(i / vectors, vector), staged},
+          {d_out_.layout(), d_out_.tile(i / vectors, vector), staged + staged_words_},
+          tiles_.tile(next / vectors, first + next % vectors), sums_at(sums, part, vector));
+    }
+  }
+
+  void join(Index vector, float* sums) const {
+    const Accumulators total{sums_at(sums, 0, vector), kernels_.lanes};
+    for (Index part = 1; part < parts_; ++part) {
+      std::transform(total.data, total.data + vector_words_, sums_at(sums, part, vector),
+                     total.data, std::plus());
+    }
+    const ConvTile place{
+        .rows = &steps_, .columns = &filters_, .first_column = tiles_.first_filter(vector)};
+    const Tile tile{.m = tiles_.filter_words(),
+                    .n = tiles_.filters_in(vector),
+                    .epilogue = {d_weight_},
+                    .conv = &place};
+    for (Index row = 0; row < tile.m; row += strip_rows) {
+      kernels_.finish_rows(tile, row, std::min(strip_rows, tile.m - row), total.at(row, 0));
+    }
+  }
+
   const Kernels& kernels_;
-  Block input_ = input_of(p_);
-  Epilogue epilogue_ = epilogue_of(p_);
-  Index groups_ = groups_per_vector(p_, kernels_);
-  Index vectors_ = ceil_div(p_.groups, groups_);
-  Index depths_ = p_.channels / kernels_.word_depth;
-  Index filter_words_ = p_.taps() * depths_;
-  int workers_ = 1;
-  Box extents_ = {};
-  Box grid_ = {1, 1, 1};
-  std::array<std::vector<Index>, 3> positions_;
-  std::vector<TapRun> runs_;
-  DepthwiseLayout layout_ = {};
+  DepthwiseTiles tiles_;
+  DepthwiseTiles d_out_;
+  Nest steps_;
+  Nest filters_;
+  Block d_weight_;
+  Index wanted_tasks_ = tiles_.workers() > 1 ? 4 * tiles_.workers() : 1;
+  /// Neighbouring vectors share cache lines, so a task takes several where it can.
+  Index bundle_vectors_ =
+      std::clamp<Index>(tiles_.count() * tiles_.vectors() / wanted_tasks_, 1, 4);
+  Index bundles_ = ceil_div(tiles_.vectors(), bundle_vectors_);
+  Index parts_ = std::min(tiles_.count(), ceil_div(wanted_tasks_, bundles_));
+  Index vector_words_ = tiles_.filter_words() * kernels_.lanes;
+  Index staged_words_ = tiles_.staged_words();
+  Index worker_words_ = staged_words_ + d_out_.staged_words();
 };
 
 }  // namespace
 
-bool has_narrow_groups(const ConvProblem& problem, const Machine& machine) {
-  return problem.groups > 1 && problem.taps() * problem.channels > 0 &&
-         groups_per_vector(problem, choose_kernels(problem, machine)) > 0;
+bool has_narrow_groups(const ConvProblem& phase, const Machine& machine) {
+  return fits_vectors(phase, depthwise_kernels_for(phase, machine));
 }
 
-void convolve_narrow_groups(const ConvProblem& problem, const Block& filters,
-                            const Machine& machine) {
-  DepthwiseScheduler(problem, machine).run(filters);
+bool has_narrow_groups(const WeightGradientProblem& problem, const Machine& machine) {
+  return fits_vectors(problem, *machine.isa.kernels);
+}
+
+void add_depthwise(Passes& passes, const ConvProblem& phase, const Machine& machine) {
+  const Kernels& kernels = depthwise_kernels_for(phase, machine);
+  const auto& tiles = passes.make<DepthwiseTiles>(with_long_rows(phase), kernels, machine);
+  const Block filters = corner_of(
+      as_matrices(passes, phase.weight, {}, all_filters(phase), steps_by_taps(phase), machine));
+  passes.add(tiles.workers() * tiles.staged_words() +
+                 tiles.vectors() * tiles.filter_words() * kernels.lanes,
+             [&tiles, filters, &kernels](float* memory) {
+               convolve_tiles(tiles, filters, kernels, memory);
+             });
+}
+
+void add_depthwise(Passes& passes, const WeightGradientProblem& problem, const Machine& machine) {
+  const auto& gradient = passes.make<DepthwiseGradient>(with_long_rows(problem), machine);
+  passes.add(gradient.words(), [&gradient](float* memory) { gradient.run(memory); });
 }
 
 }  // namespace wootz::detail::cpu

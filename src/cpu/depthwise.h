@@ -1,15 +1,17 @@
 #pragma once
 
+// Convolutions that have terms and several groups, each of which fits a vector.
+
 #include "cpu/machine.h"
+#include "cpu/passes.h"
 #include "ops/conv_problem.h"
 
 namespace wootz::detail::cpu {
 
-/// Whether the problem has terms and several groups, each of which fits a vector.
-bool has_narrow_groups(const ConvProblem& problem, const Machine& machine);
+bool has_narrow_groups(const ConvProblem& phase, const Machine& machine);
+bool has_narrow_groups(const WeightGradientProblem& problem, const Machine& machine);
 
-/// Computes such a problem. `filters` is its weight, with a row for each filter.
-void convolve_narrow_groups(const ConvProblem& problem, const Block& filters,
-                            const Machine& machine);
+void add_depthwise(Passes& passes, const ConvProblem& phase, const Machine& machine);
+void add_depthwise(Passes& passes, const WeightGradientProblem& problem, const Machine& machine);
 
 }  // namespace wootz::detail::cpu

@@ -92,7 +92,7 @@ struct TileMask {
   const float* result_scales = nullptr;  ///< With `along_n`, a factor for each block of columns.
 };
 
-struct Windows;
+struct ConvTile;
 
 /// One thread's task: an m x k by k x n product and what becomes of it.
 struct Tile {
@@ -105,10 +105,7 @@ struct Tile {
   Stack row_stack = {};
   Stack column_stack = {};  ///< The row stack of the transpose. Only the packed loop takes one.
   TileMask mask = {};
-  /// If not null, a row is the window of an output pixel, and `a` and the output start at pixel 0.
-  /// Only the packed loop takes them, and not transposed.
-  const Windows* windows = nullptr;
-  Index first_pixel = 0;
+  const ConvTile* conv = nullptr;  ///< Only the packed loop takes one, and not transposed.
 
   [[gnu::always_inline]] Tile transposed() const {
     return {n,         m,   k, b.transposed(), a.transposed(), epilogue.transposed(), column_stack,
@@ -154,7 +151,7 @@ using MainLoop = void (*)(const Tile&, const Workspace&);
 struct AttentionKernels;
 struct DepthwiseKernels;
 
-/// All that one instruction set's object exports. AMX has only `packed_loop` and `finish`.
+/// All that one instruction set's object exports. AMX has the packed loop and its epilogue.
 struct Kernels {
   Index lanes;         ///< Words in a vector.
   Index word_depth;    ///< Elements in a word.
@@ -164,6 +161,7 @@ struct Kernels {
   MainLoop dot_loop = nullptr;
   MainLoop stream_loop = nullptr;
   void (*finish)(const Epilogue&, Accumulators, Index rows, Index columns);
+  void (*finish_rows)(const Tile&, Index first_row, Index rows, Accumulators) = nullptr;
   void (*apply_slopes)(const Epilogue&, const float* sums, Index count) = nullptr;
   const AttentionKernels* attention = nullptr;
   const DepthwiseKernels* depthwise = nullptr;

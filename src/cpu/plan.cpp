@@ -272,10 +272,19 @@ Plan plan_masked(const MaskedProblem& problem, const Machine& machine) {
   return plan;
 }
 
-Plan plan_windows(const GemmProblem& problem, const Machine& machine) {
-  const Planner planner = Planner(problem, choose_kernels(problem, machine), machine).packed();
-  const int workers = useful_workers(planner.best_tiles(1, false).cycles, machine);
-  return planner.plan(planner.best_tiles(workers, false), false, workers);
+Plan plan_packed(const GemmProblem& problem, const Machine& machine, int workers,
+                 bool may_split_k) {
+  const Kernels& kernels = choose_kernels(problem, machine);
+  const GemmProblem transposed = problem.transposed();
+  const Planner straight = Planner(problem, kernels, machine).packed();
+  const Planner swapped = Planner(transposed, kernels, machine).packed();
+  workers = std::min(
+      workers, useful_workers(std::min(straight.best_tiles(1).cycles, swapped.best_tiles(1).cycles),
+                              machine));
+  const Candidate first = straight.best_tiles(workers, may_split_k);
+  const Candidate second = swapped.best_tiles(workers, may_split_k);
+  return second.cycles < first.cycles ? swapped.plan(second, true, workers)
+                                      : straight.plan(first, false, workers);
 }
 
 int useful_workers(double cycles, const Machine& machine) {

@@ -42,9 +42,8 @@ Plan plan_group(const GemmProblem& problem, const Machine& machine, int workers)
 /// workspace holds, in whole blocks, and the time is one worker's if every block is kept.
 Plan plan_masked(const MaskedProblem& problem, const Machine& machine);
 
-/// Plans a product whose rows are a convolution's windows: the packed loop, as it stands, with K
-/// whole.
-Plan plan_windows(const GemmProblem& problem, const Machine& machine);
+/// Plans a product for the packed loop, and for at most that many workers.
+Plan plan_packed(const GemmProblem& problem, const Machine& machine, int workers, bool may_split_k);
 
 /// How many workers pay for themselves on work that takes one of them `cycles`.
 int useful_workers(double cycles, const Machine& machine);

@@ -19,7 +19,7 @@ class Feed {
 
   /// Whether the register tile at `row` reads A where it lies. That takes whole, aligned squares.
   bool reads_in_place(Index row) const {
-    if (tile_.windows != nullptr || tile_.mask.along_k != nullptr) return false;
+    if (unfolds_a(tile_) || tile_.mask.along_k != nullptr) return false;
     const Index rows = rows_at(row);
     const Run run = run_at(tile_, row, rows);
     const Block a = run.a(tile_).at(0, first_k_);
@@ -62,9 +62,12 @@ class Feed {
  private:
   Index rows_at(Index row) const { return std::min<Index>(tile_rows, tile_.m - row); }
   bool is_last_block() const { return first_k_ + k_ == tile_.k; }
+  bool has_plain_columns() const {
+    return tile_.column_stack.matrices == nullptr && !scatters(tile_);
+  }
 
   bool only_rounds(const Epilogue& epilogue) const {
-    return tile_.column_stack.matrices == nullptr && epilogue.out.dtype == DType::bfloat16 &&
+    return has_plain_columns() && epilogue.out.dtype == DType::bfloat16 &&
            epilogue.out.column_stride == 1 && epilogue.c.data == nullptr &&
            epilogue.alpha == 1.0F && epilogue.activation == Activation::none;
   }
@@ -72,7 +75,7 @@ class Feed {
   void list_memory_of(Index row, PrefetchList& list) const {
     const Index rows = rows_at(row);
     // Windows move along the rows of an image, which the hardware predicts.
-    if (tile_.windows == nullptr) {
+    if (!unfolds_a(tile_)) {
       each_piece_of_a(tile_, row, rows, first_k_, k_,
                       [&](const Block& a, Index count, const Span& span, Index, Index) {
                         list.add(a, count, span.length);
@@ -82,7 +85,7 @@ class Feed {
       const Accumulators accumulators = space_.accumulators.at(row, 0);
       list.add({accumulators.data, DType::float32, accumulators.stride, 1}, rows, tile_.n);
     }
-    if (!is_last_block() || tile_.column_stack.matrices != nullptr) return;
+    if (!is_last_block() || !has_plain_columns()) return;
     each_run(tile_, row, rows, [&](const Run& run, Index /*done*/) {
       list.add(run.epilogue(tile_).out, run.rows, tile_.n);
     });

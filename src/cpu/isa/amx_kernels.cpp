@@ -10,6 +10,7 @@ extern constinit const Kernels kernels{.lanes = lanes,
                                        .tile_rows = tile_rows,
                                        .tile_columns = tile_columns,
                                        .packed_loop = packed_loop,
-                                       .finish = finish};
+                                       .finish = finish,
+                                       .finish_rows = finish_rows};
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

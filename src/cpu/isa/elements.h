@@ -136,6 +136,16 @@ template <class T>
     else
       return _mm256_mask_storeu_epi16(target, mask, load_bytes<__m256i>(elements));
   }
+  if (stride == 2 && count > 0) {
+    const std::uint32_t mask = 0x55555555U >> 2 * (count < lanes ? lanes - count : 0);
+    if constexpr (sizeof(T) == 4) {
+      _mm512_mask_storeu_ps(target, mask, zip<1, lanes, 0>(x, x, each_lane));
+      return _mm512_mask_storeu_ps(target + lanes, mask >> lanes,
+                                   zip<1, lanes, 1>(x, x, each_lane));
+    } else {
+      return _mm512_mask_storeu_epi16(target, mask, __m512i(widen(load_bytes<Halves>(elements))));
+    }
+  }
 #endif
   WOOTZ_UNROLL
   for (int lane = 0; lane < lanes; ++lane) {

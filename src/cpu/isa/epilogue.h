@@ -31,11 +31,18 @@ WOOTZ_INLINE void scale_and_add(const Epilogue epilogue, Accumulators accumulato
                   [&](Floats x, Index, Index) { return epilogue.alpha * x; });
   }
   with_elements(c, [&](const auto* data) {
+    if (c.column_stride == 0) {
+      for (Index row = 0; row < rows; ++row) {
+        const Floats addend = broadcast(load_some(data + row * c.row_stride, 1, 1)[0]);
+        update(accumulators.at(row, 0), 1, columns,
+               [&](Floats x, Index, Index) { return epilogue.alpha * x + epilogue.beta * addend; });
+      }
+      return;
+    }
     update(accumulators, rows, columns, [&](Floats x, Index row, Index column) {
       const auto* source = data + row * c.row_stride + column * c.column_stride;
-      const Floats addend = c.column_stride == 1 && column + lanes <= columns ? load(source)
-                            : c.column_stride == 0
-                                ? broadcast(load_some(source, 0, 1)[0])
+      const Floats addend = c.column_stride == 1 && column + lanes <= columns
+                                ? load(source)
                                 : load_some(source, c.column_stride, columns - column);
       return epilogue.alpha * x + epilogue.beta * addend;
     });
@@ -66,13 +73,19 @@ WOOTZ_INLINE void store_accumulators(const Block out, Accumulators accumulators,
   });
 }
 
-inline void finish_by_rows(const Epilogue& epilogue, Accumulators accumulators, Index rows,
-                           Index columns) {
+/// All of the epilogue but the store.
+WOOTZ_INLINE void add_and_activate(const Epilogue& epilogue, Accumulators accumulators, Index rows,
+                                   Index columns) {
   scale_and_add(epilogue, accumulators, rows, columns);
   activate_if<Activation::relu>(epilogue.activation, accumulators, rows, columns);
   activate_if<Activation::gelu>(epilogue.activation, accumulators, rows, columns);
   activate_if<Activation::gelu_tanh>(epilogue.activation, accumulators, rows, columns);
   activate_if<Activation::silu>(epilogue.activation, accumulators, rows, columns);
+}
+
+inline void finish_by_rows(const Epilogue& epilogue, Accumulators accumulators, Index rows,
+                           Index columns) {
+  add_and_activate(epilogue, accumulators, rows, columns);
   store_accumulators(epilogue.out, accumulators, rows, columns);
 }
 
@@ -91,8 +104,8 @@ inline void apply_slopes(const Epilogue& epilogue, const float* sums, Index coun
 }
 
 /// Whether `finish` transposes, and so does best with a whole strip of rows.
-WOOTZ_INLINE bool finishes_by_columns(const Epilogue& epilogue) {
-  return epilogue.out.row_stride == 1 && epilogue.out.column_stride != 1;
+WOOTZ_INLINE bool finishes_by_columns(const Block& out) {
+  return out.column_stride != 1 && (out.row_stride == 1 || out.row_stride == 2);
 }
 
 /// Transposes a square of one vector a side. Rows past the first `rows` count as zeros.
@@ -121,7 +134,7 @@ WOOTZ_INLINE void each_transposed(Accumulators accumulators, Index rows, Index c
 
 /// Applies the epilogue to at most `strip_rows` rows of accumulators, which it overwrites.
 inline void finish(const Epilogue& epilogue, Accumulators accumulators, Index rows, Index columns) {
-  if (rows == 1 || !finishes_by_columns(epilogue)) {
+  if (rows == 1 || !finishes_by_columns(epilogue.out)) {
     return finish_by_rows(epilogue, accumulators, rows, columns);
   }
   each_transposed(accumulators, rows, columns,

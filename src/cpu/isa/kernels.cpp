@@ -1,5 +1,6 @@
 #include "cpu/isa/attention_gradients.h"
 #include "cpu/isa/attention_steps.h"
+#include "cpu/isa/depthwise_gradient.h"
 #include "cpu/isa/depthwise_loop.h"
 #include "cpu/isa/dot_loop.h"
 #include "cpu/isa/packed_loop.h"
@@ -17,7 +18,8 @@ constexpr AttentionKernels attention_kernels{.pack_query = pack_query,
                                              .add_mask_gradients = add_mask_gradients};
 
 constexpr DepthwiseKernels depthwise_kernels{.pack_filters = pack_filters,
-                                             .convolve = depthwise_loop};
+                                             .convolve = depthwise_loop,
+                                             .add_gradient = add_depthwise_gradient};
 
 // Constant, because no code of this object may run before the processor has been checked.
 extern constinit const Kernels kernels{.lanes = lanes,
@@ -28,6 +30,7 @@ extern constinit const Kernels kernels{.lanes = lanes,
                                        .dot_loop = dot_loop,
                                        .stream_loop = stream_loop,
                                        .finish = finish,
+                                       .finish_rows = finish_rows,
                                        .apply_slopes = apply_slopes,
                                        .attention = &attention_kernels,
                                        .depthwise = &depthwise_kernels};

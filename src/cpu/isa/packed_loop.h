@@ -18,11 +18,12 @@ inline void multiply_block(const Tile& tile, Index first_k, Index k, PackedB b,
   // Windows take longer to find, which is worth more of L1.
   constexpr Index short_row = 64;
   constexpr Index short_window_words = 96;
-  const bool is_short =
-      tile.windows != nullptr ? words_in(k) <= short_window_words : k <= short_row;
+  const bool is_short = !unfolds_a(tile)
+                            ? k <= short_row
+                            : window_rows(tile) == nullptr || words_in(k) <= short_window_words;
   const Index pack_group = reads_across_k(tile.a) || is_short ? tiled_strip_rows : tile_rows;
   const Index finish_group =
-      finishes_by_columns(tile.epilogue) || tile.n <= short_row ? tiled_strip_rows : tile_rows;
+      finishes_by_columns(tile.epilogue.out) || tile.n <= short_row ? tiled_strip_rows : tile_rows;
   const bool is_last_block = first_k + k == tile.k;
   const Feed feed(tile, first_k, k, b, space);
 

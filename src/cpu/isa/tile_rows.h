@@ -1,12 +1,12 @@
 #pragma once
 
 // A tile's way into a main loop and out of it. The rows or columns of a stack are gathered by the
-// packers and scattered by the epilogue. The packers also gather the kept blocks along K,
-// and the windows of a convolution.
+// packers and scattered by the epilogue. The packers also gather the kept blocks along K.
 
 #include "cpu/isa/epilogue.h"
 #include "cpu/isa/pack.h"
-#include "cpu/isa/windows.h"
+#include "cpu/isa/scatter.h"
+#include "cpu/isa/unfold.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
@@ -27,15 +27,8 @@ struct Run {
   }
 };
 
-/// Output pixels along the innermost axis. Their place in `a` is only good for prefetching.
-[[gnu::noinline]] inline Run run_of_pixels(const Tile& tile, Index row, Index rows) {
-  const Pixel pixel(*tile.windows, tile.first_pixel + row);
-  return {{pixel.nearest_input(), 0, pixel.output()}, 0, std::min(rows, pixel.left_in_row())};
-}
-
 /// The longest run that starts at a row of the tile and has at most `rows` rows.
 WOOTZ_INLINE Run run_at(const Tile& tile, Index row, Index rows) {
-  if (tile.windows != nullptr) return run_of_pixels(tile, row, rows);
   const Stack& stack = tile.row_stack;
   if (stack.matrices == nullptr) return {{}, row, rows};
   const Index position = stack.first_row + row;
@@ -107,7 +100,7 @@ WOOTZ_INLINE void each_piece_of_a(const Tile& tile, Index first_row, Index rows,
 /// `pack_a` for rows of a tile. Each run overwrites the padding that the last one left.
 inline void pack_a(const Tile& tile, Index first_row, Index rows, Index first_k, Index k,
                    float* packed) {
-  if (tile.windows != nullptr) return pack_windows(tile, first_row, rows, first_k, k, packed);
+  if (unfolds_a(tile)) return unfold_a(tile, first_row, rows, first_k, k, packed);
   each_piece_of_a(tile, first_row, rows, first_k, k,
                   [=](const Block& a, Index count, const Span& span, Index row, Index word) {
                     pack_a(a, count, span.length, packed + row * packed_a_stride + word);
@@ -130,6 +123,7 @@ inline void pack_b(const Block& b, const Span& span, Index columns, PackedB pack
 
 /// `pack_b` for a tile. Stacked columns pass through `staging`, packed as rows of the transpose.
 inline void pack_b(const Tile& tile, Index first_k, Index k, PackedB packed, float* staging) {
+  if (unfolds_b(tile)) return unfold_b(tile, first_k, k, packed);
   if (tile.column_stack.matrices == nullptr) {
     if (tile.mask.along_k == nullptr) return pack_b(tile.b.at(first_k, 0), k, tile.n, packed);
     return each_span(tile, first_k, k, [&](const Span& span, Index word) {
@@ -160,9 +154,10 @@ inline void finish_stacked_columns(const Tile& tile, Index first_row, Index rows
 
 /// `finish` for rows of a tile.
 inline void finish_rows(const Tile& tile, Index first_row, Index rows, Accumulators accumulators) {
+  if (scatters(tile)) return finish_scattered(tile, first_row, rows, accumulators);
   if (tile.column_stack.matrices != nullptr)
     return finish_stacked_columns(tile, first_row, rows, accumulators);
-  if (tile.row_stack.matrices == nullptr && tile.windows == nullptr)
+  if (tile.row_stack.matrices == nullptr)
     return finish(tile.epilogue.at(first_row, 0), accumulators, rows, tile.n);
   each_run(tile, first_row, rows, [&](const Run& run, Index done) {
     finish(run.epilogue(tile), accumulators.at(done, 0), run.rows, tile.n);

@@ -11,10 +11,11 @@ class RowPath {
  public:
   RowPath(const Tile& tile, Index first_k, Index k) {
     const Index bytes = tile.a.element_bytes();
-    if (tile.windows != nullptr) {
-      each_window_span(*tile.windows, first_k, k, [&](const WindowSpan& span, Index /*done*/) {
-        visit(span.offset * bytes, span.length * bytes);
-      });
+    if (const Windows* const windows = window_rows(tile)) {
+      each_window_span(*windows, tile.conv->first_k + first_k, k,
+                       [&](const WindowSpan& span, Index /*done*/) {
+                         visit(span.offset * bytes, span.length * bytes);
+                       });
       return;
     }
     if (tile.mask.along_k == nullptr) {
@@ -75,17 +76,23 @@ class Feed {
                          .accumulators = accumulators,
                          .accumulates = first_k_ > 0,
                          .next_a = tile_.a.column_stride == 1 && next_row < tile_.m
-                                       ? path_.along(run_at(tile_, next_row, 1).a(tile_))
+                                       ? path_.along(a_at(next_row))
                                        : JumpingLookahead{idle_},
                          .out = out.column_stride == 1 && first_k_ + k_ == tile_.k
-                                    ? Lookahead::along(run_at(tile_, row, 1).epilogue(tile_).out,
-                                                       lanes * out.element_bytes())
+                                    ? Lookahead::along(out_at(row), lanes * out.element_bytes())
                                     : idle_};
     multiply(product, std::min<Index>(tile_rows, tile_.m - row), tile_.n);
     return false;
   }
 
  private:
+  WOOTZ_INLINE Block a_at(Index row) const {
+    return unfolds_a(tile_) ? near_window(tile_, row) : run_at(tile_, row, 1).a(tile_);
+  }
+  WOOTZ_INLINE Block out_at(Index row) const {
+    return scatters(tile_) ? scattered_row(tile_, row) : run_at(tile_, row, 1).epilogue(tile_).out;
+  }
+
   const Tile& tile_;
   Index first_k_;
   Index k_;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Packs the windows of a convolution as rows of A, straight from the image.
+// Reads the windows of a convolution as lines of words, straight from the image.
 
 #include <algorithm>
 
@@ -49,16 +49,10 @@ struct Pixel {
 
   /// The offset of the input pixel that is nearest to the window's start.
   WOOTZ_INLINE Index nearest_input() const {
-    Index offset = image * windows.input_image_stride;
+    Index offset = image * windows.image_stride;
     for (int i = 0; i < 3; ++i) {
       offset += clamped(start(i), 0, windows.axes[i].input - 1) * windows.axes[i].input_stride;
     }
-    return offset;
-  }
-
-  WOOTZ_INLINE Index output() const {
-    Index offset = image * windows.out_image_stride;
-    for (int i = 0; i < 3; ++i) offset += place[i] * windows.axes[i].out_stride;
     return offset;
   }
 };
@@ -107,14 +101,26 @@ WOOTZ_INLINE void clear_elements(WordElement* target, Index count) {
   for (Index i = 0; i < count; i += vector_elements) store_bytes(target + i, Floats{});
 }
 
-/// Copies `count` elements to each of `rows` rows of packed A.
+/// Lines of elements that are ready to be words.
+struct Lines {
+  WordElement* data;
+  Index stride;
+
+  WOOTZ_INLINE Lines at(Index line, Index element) const {
+    return {data + line * stride + element, stride};
+  }
+  WOOTZ_INLINE void clear(Index lines, Index count) const {
+    for (Index line = 0; line < lines; ++line) clear_elements(data + line * stride, count);
+  }
+};
+
+/// Copies `count` elements to each of `rows` lines.
 template <class T>
-WOOTZ_INLINE void copy_elements(WordElement* target, const T* source, Index row_stride, Index rows,
+WOOTZ_INLINE void copy_elements(Lines target, const T* source, Index row_stride, Index rows,
                                 Index stride, Index count) {
   const auto each_row = [&](Index i, const auto& read) {
     for (Index row = 0; row < rows; ++row) {
-      store_bytes(target + row * packed_a_stride * word_depth + i,
-                  read(source + row * row_stride + i * stride));
+      store_bytes(target.at(row, i).data, read(source + row * row_stride + i * stride));
     }
   };
   if (stride == 1 && count >= vector_elements) {
@@ -132,63 +138,52 @@ WOOTZ_INLINE void copy_elements(WordElement* target, const T* source, Index row_
 /// Packs a span for `rows` pixels of one row of the output.
 template <class T>
 WOOTZ_INLINE void pack_span(const T* input, const Pixel& pixel, Index rows, const WindowSpan& span,
-                            WordElement* target) {
-  constexpr Index target_stride = packed_a_stride * word_depth;
+                            Lines target) {
   const Windows& windows = pixel.windows;
   const ConvAxis& axis = windows.axes[2];
-  Index line = pixel.image * windows.input_image_stride;
+  Index line = pixel.image * windows.image_stride;
   for (int i = 0; i < 2; ++i) {
     const Index position = pixel.start(i) + span.reach[i];
-    if (!is_inside(windows.axes[i], position)) {
-      for (Index row = 0; row < rows; ++row)
-        clear_elements(target + row * target_stride, span.length);
-      return;
-    }
+    if (!is_inside(windows.axes[i], position)) return target.clear(rows, span.length);
     line += position * windows.axes[i].input_stride;
   }
   const auto source = [&](Index x, Index element) {
     return input + (line + x * axis.input_stride + (span.first + element) * windows.channel_stride);
   };
-  const auto pack_edge = [&](Index x, WordElement* row) {
+  const auto pack_edge = [&](Index x, Lines row) {
     x = clamped(x, -windows.line_taps, axis.input);
     const Index begin = clamped(-x * windows.channels - span.first, 0, span.length);
     const Index end = clamped((axis.input - x) * windows.channels - span.first, begin, span.length);
-    clear_elements(row, begin);
+    row.clear(1, begin);
     if (begin < end) {
-      copy_elements(row + begin, source(x, begin), 0, 1, windows.channel_stride, end - begin);
+      copy_elements(row.at(0, begin), source(x, begin), 0, 1, windows.channel_stride, end - begin);
     }
-    clear_elements(row + end, span.length - end);
+    row.at(0, end).clear(1, span.length - end);
   };
   Index x = pixel.start(2) + span.reach[2];
-  for (; rows > 0 && x < 0; --rows, x += axis.stride, target += target_stride) pack_edge(x, target);
+  for (; rows > 0 && x < 0; --rows, x += axis.stride, target = target.at(1, 0))
+    pack_edge(x, target);
   for (; rows > 0 && x + (rows - 1) * axis.stride + windows.line_taps > axis.input; --rows) {
-    pack_edge(x + (rows - 1) * axis.stride, target + (rows - 1) * target_stride);
+    pack_edge(x + (rows - 1) * axis.stride, target.at(rows - 1, 0));
   }
   if (rows == 0) return;
   copy_elements(target, source(x, 0), rows > 1 ? axis.stride * axis.input_stride : 0, rows,
                 windows.channel_stride, span.length);
 }
 
-/// `pack_a` for a tile whose rows are windows.
-[[gnu::noinline]] inline void pack_windows(const Tile& tile, Index first_row, Index rows,
-                                           Index first_k, Index k, float* packed) {
-  // A copy that the stores cannot alias.
-  const Windows windows = *tile.windows;
-  Pixel pixel(windows, tile.first_pixel + first_row);
-  while (rows > 0) {
-    const Index count = std::min(rows, pixel.left_in_row());
-    auto* const target = reinterpret_cast<WordElement*>(packed);
-    with_operand(tile.a, [&]<class T>(const T* data) {
-      each_window_span(windows, first_k, k, [&](const WindowSpan& span, Index done) {
-        pack_span(data, pixel, count, span, target + done);
-      });
+/// Reads some steps of some pixels, with a line for each pixel.
+template <class T>
+[[gnu::noinline]] void read_windows(const Windows windows, const T* input, Index first_pixel,
+                                    Index pixels, Index first_step, Index steps, Lines target) {
+  Pixel pixel(windows, first_pixel);
+  while (pixels > 0) {
+    const Index count = std::min(pixels, pixel.left_in_row());
+    each_window_span(windows, first_step, steps, [&](const WindowSpan& span, Index done) {
+      pack_span(input, pixel, count, span, target.at(0, done));
     });
-    for (Index row = 0; row < count && k % (step_words * word_depth) != 0; ++row) {
-      clear_elements(target + row * packed_a_stride * word_depth + k, 1);
-    }
     pixel.advance(count);
-    rows -= count;
-    packed += count * packed_a_stride;
+    pixels -= count;
+    target = target.at(count, 0);
   }
 }
 

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "cpu/conv_blocks.h"
+#include "cpu/conv_kernels.h"
+#include "cpu/machine.h"
+
+namespace wootz::detail::cpu {
+
+/// 0 if a group does not fit a vector.
+Index groups_per_vector(const ConvProblem& problem, const Kernels& kernels);
+
+/// Cuts the outputs of a phase into boxes, and its groups into vectors.
+class DepthwiseTiles {
+ public:
+  DepthwiseTiles(const ConvProblem& problem, const Kernels& kernels, const Machine& machine);
+  /// Cuts a problem with the same outputs as `model` does.
+  DepthwiseTiles(const ConvProblem& problem, const DepthwiseTiles& model);
+  DepthwiseTiles(const DepthwiseTiles&) = delete;
+
+  const DepthwiseLayout& layout() const { return layout_; }
+  int workers() const { return workers_; }
+  Index count() const { return p_.batch * grid_[0] * grid_[1] * grid_[2]; }
+  Index vectors() const { return ceil_div(p_.groups, groups_); }
+  Index first_filter(Index vector) const { return vector * groups_ * p_.filters; }
+  Index filters_in(Index vector) const { return groups_in(vector) * p_.filters; }
+  Index filter_words() const { return p_.taps() * p_.channels / kernels_.word_depth; }
+  Index staged_words() const {
+    return round_up(static_cast<Index>(slot_words()), line_words) + line_words;
+  }
+
+  /// It has no packed filters yet.
+  DepthwiseTile tile(Index position, Index vector) const;
+
+ private:
+  using Box = std::array<Index, 3>;
+
+  Index groups_in(Index vector) const { return std::min(groups_, p_.groups - vector * groups_); }
+  double slot_words() const;
+  void choose_tile(Index most_bytes);
+  void lay_out_tile();
+  void add_runs(Index length);
+
+  ConvProblem p_;
+  const Kernels& kernels_;
+  Index groups_;  ///< Of a vector.
+  Block input_ = input_of(p_);
+  Epilogue epilogue_ = epilogue_of(p_);
+  int workers_ = 1;
+  Box extents_ = {};
+  Box grid_ = {1, 1, 1};
+  std::array<std::vector<Index>, 3> positions_;
+  std::vector<TapRun> runs_;
+  DepthwiseLayout layout_ = {};
+};
+
+}  // namespace wootz::detail::cpu

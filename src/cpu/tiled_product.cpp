@@ -1,0 +1,77 @@
+#include "cpu/tiled_product.h"
+
+#include "cpu/threads.h"
+
+namespace wootz::detail::cpu {
+
+void TiledProduct::multiply(Index task, float* partial, const Workspace& space) const {
+  const TilePlace place = scheduler_.place(task);
+  Tile tile = scheduler_.tile(place);
+  std::optional<ConvTile> conv;
+  if (conv_ != nullptr) attach(conv.emplace(), tile, place);
+  if (scheduler_.parts() > 1) {
+    tile.epilogue = {.out = {sums_at(partial, place).data, DType::float32, stride_, 1}};
+    if (conv) conv->rows = conv->columns = nullptr;
+  }
+  plan_.main_loop(tile, space);
+}
+
+void TiledProduct::join(float* partial) const {
+  if (scheduler_.parts() == 1) return;
+  // Rows that are neighbours in the output are transposed together.
+  const Index height = problem_.out.row_stride == 1 ? line_words : 1;
+  const Index strips = ceil_div(problem_.m, height);
+  parallel_for(problem_.batch_count() * strips, plan_.workers, [&](Index task, int /*worker*/) {
+    const TilePlace place{task / strips, task % strips * height, 0, 0};
+    const Index rows = std::min(height, problem_.m - place.row);
+    const Accumulators total = sums_at(partial, place);
+    for (Index part = 1; part < scheduler_.parts(); ++part) {
+      for (Index row = 0; row < rows; ++row) {
+        const float* addend = sums_at(partial, {place.batch_index, place.row + row, 0, part}).data;
+        float* const sum = total.at(row, 0).data;
+        for (Index column = 0; column < problem_.n; ++column) sum[column] += addend[column];
+      }
+    }
+    Tile tile{.m = rows,
+              .n = problem_.n,
+              .epilogue = epilogue_of(problem_, place.batch_index).at(place.row, 0)};
+    ConvTile conv;
+    if (conv_ != nullptr) attach(conv, tile, place);
+    plan_.kernels->finish_rows(tile, 0, rows, total);
+  });
+}
+
+Accumulators TiledProduct::sums_at(float* partial, const TilePlace& place) const {
+  const Index matrix = place.batch_index * scheduler_.parts() + place.part;
+  return Accumulators{partial, stride_}.at(matrix * problem_.m + place.row, place.column);
+}
+
+void TiledProduct::attach(ConvTile& conv, Tile& tile, const TilePlace& place) const {
+  conv = {.sums_pixels = conv_->sums_pixels,
+          .first_row = place.row,
+          .first_column = place.column,
+          .first_k = place.part * plan_.tile.k};
+  tile.conv = &conv;
+  const Tile whole = whole_tile(problem_, place.batch_index);
+  if (conv_->a) {
+    conv.a = &*conv_->a;
+    tile.a = {whole.a.data, whole.a.dtype};
+    if (!conv.a->along_pixels && !conv.sums_pixels) {
+      const ConvAxis& x = conv.a->axes[2];
+      tile.a.row_stride = std::min(x.stride, x.input) * x.input_stride;
+      tile.a.column_stride = conv.a->channel_stride;
+    }
+  }
+  if (conv_->b) {
+    conv.b = &*conv_->b;
+    tile.b = whole.b;
+  }
+  if (conv_->rows) {
+    conv.rows = &*conv_->rows;
+    conv.columns = &*conv_->columns;
+    const Block& out = whole.epilogue.out;
+    tile.epilogue.out = {out.data, out.dtype, conv.rows->strides[0], conv.columns->strides[0]};
+  }
+}
+
+}  // namespace wootz::detail::cpu

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+
+#include "cpu/conv_kernels.h"
+#include "cpu/plan.h"
+
+namespace wootz::detail::cpu {
+
+/// What a convolution adds to a product, for ConvTile to point at.
+struct ConvParts {
+  std::optional<Windows> a = {};
+  std::optional<Windows> b = {};
+  bool sums_pixels = false;
+  std::optional<Nest> rows = {};
+  std::optional<Nest> columns = {};
+
+  ConvParts transposed() const { return {b, a, sums_pixels, columns, rows}; }
+};
+
+/// The tasks of a planned product, which lies as its plan wants. It refers to its arguments.
+class TiledProduct {
+ public:
+  TiledProduct(const GemmProblem& problem, const Plan& plan, const ConvParts* conv = nullptr)
+      : problem_(problem), plan_(plan), conv_(conv), scheduler_(problem, plan.tile) {}
+
+  Index tasks() const { return scheduler_.tasks(); }
+
+  /// If K is split, a float32 matrix for each batch index and part.
+  Index partial_words() const {
+    return scheduler_.parts() > 1
+               ? problem_.batch_count() * scheduler_.parts() * problem_.m * stride_
+               : 0;
+  }
+
+  void multiply(Index task, float* partial, const Workspace& space) const;
+
+  /// Follows all tasks. Parts are added in a fixed order, whichever thread came first.
+  void join(float* partial) const;
+
+ private:
+  Accumulators sums_at(float* partial, const TilePlace& place) const;
+  void attach(ConvTile& conv, Tile& tile, const TilePlace& place) const;
+
+  const GemmProblem& problem_;
+  const Plan& plan_;
+  const ConvParts* conv_;
+  DenseScheduler scheduler_;
+  Index stride_ = round_up(problem_.n, line_words);
+};
+
+}  // namespace wootz::detail::cpu
