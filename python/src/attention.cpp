@@ -74,11 +74,7 @@ nb::object call_attention_backward(Invocation& call) {
   const std::optional<ConstView> kv_offsets = call.optional_input("kv_offsets");
   const AttentionResults results{call.input("output"), call.input("lse"), call.input("d_output"),
                                  call.optional_input("d_lse")};
-  const auto wanted = [&](const char* name) -> std::optional<View> {
-    const nb::handle array = call[name].value;
-    if (array.is_none()) return std::nullopt;
-    return call.call.output({}, DType::float32, array, nb::none());
-  };
+  const auto wanted = [&](const char* name) { return call.optional_output(name); };
   const AttentionGradients gradients{wanted("d_q"),    wanted("d_k"),     wanted("d_v"),
                                      wanted("d_mask"), wanted("d_sinks"), x.deterministic};
   return call.run([&](const Context& context) {

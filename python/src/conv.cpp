@@ -28,12 +28,17 @@ ConvGeneralOptions general_geometry(Invocation& call) {
           .flip = parse_flag(call["flip"])};
 }
 
-template <auto Geometry, auto Shape, auto Convolve>
-nb::object call_conv(Invocation& call) {
-  auto options = Geometry(call);
+template <class Options>
+Options with_shared_options(Invocation& call, Options options) {
   options.groups = parse_integer(call["groups"]);
   options.activation = parse_activation(call["activation"]);
   options.precision = parse_precision(call["precision"]);
+  return options;
+}
+
+template <auto Geometry, auto Shape, auto Convolve>
+nb::object call_conv(Invocation& call) {
+  auto options = with_shared_options(call, Geometry(call));
   const ConstView input = call.input("input");
   const ConstView weight = call.input("weight");
   options.bias = call.optional_input("bias");
@@ -41,6 +46,20 @@ nb::object call_conv(Invocation& call) {
       call.output(Shape(input, weight, options), promote(input.dtype, weight.dtype));
   return call.run(
       [&](const Context& context) { Convolve(input, weight, result, options, context); });
+}
+
+/// Writes the gradients into the arrays that it is given for them.
+nb::object call_conv_general_backward(Invocation& call) {
+  ConvGeneralOptions options = with_shared_options(call, general_geometry(call));
+  const ConstView input = call.input("input");
+  const ConstView weight = call.input("weight");
+  options.bias = call.optional_input("bias");
+  const ConstView d_out = call.input("d_output");
+  const ConvGradients gradients{call.optional_output("d_input"), call.optional_output("d_weight"),
+                                call.optional_output("d_bias")};
+  return call.run([&](const Context& context) {
+    conv_general_backward(input, weight, d_out, gradients, options, context);
+  });
 }
 
 }  // namespace
@@ -56,6 +75,7 @@ void add_convolutions() {
   add_operator("conv_transpose3d",
                call_conv<transposed_geometry, conv_transpose3d_shape, conv_transpose3d>);
   add_operator("conv_general", call_conv<general_geometry, conv_general_shape, conv_general>);
+  add_operator("conv_general_backward", call_conv_general_backward);
 }
 
 }  // namespace wootz::python

@@ -37,6 +37,13 @@ class Invocation {
     return call.output(shape, dtype, (*this)["out"].value, (*this)["out_dtype"].value);
   }
 
+  /// An array that the caller gives to be written, such as a wanted gradient.
+  std::optional<View> optional_output(const char* name) {
+    const nb::handle array = (*this)[name].value;
+    if (array.is_none()) return std::nullopt;
+    return call.output({}, DType::float32, array, nb::none());
+  }
+
   nb::object run(const auto& op) {
     check_all_read();
     return call.run(op);

@@ -17,7 +17,7 @@ from wootz._declaration import (
 )
 
 
-@operator("input")
+@operator("input", "weight", "bias")
 def conv1d(
     input: Operand,
     weight: Operand,
@@ -36,7 +36,7 @@ def conv1d(
     """`conv2d` along one axis: `input` is `(N, L, C)`, and `weight` `(O, KL, C / groups)`."""
 
 
-@operator("input")
+@operator("input", "weight", "bias")
 def conv2d(
     input: Operand,
     weight: Operand,
@@ -70,7 +70,7 @@ def conv2d(
     """
 
 
-@operator("input")
+@operator("input", "weight", "bias")
 def conv3d(
     input: Operand,
     weight: Operand,
@@ -89,7 +89,7 @@ def conv3d(
     """`conv2d` on volumes: `input` is `(N, D, H, W, C)`, `weight` `(O, KD, KH, KW, C / groups)`."""
 
 
-@operator("input")
+@operator("input", "weight", "bias")
 def conv_transpose1d(
     input: Operand,
     weight: Operand,
@@ -109,7 +109,7 @@ def conv_transpose1d(
     """`conv_transpose2d` along one axis: `input` is `(N, L, C)`."""
 
 
-@operator("input")
+@operator("input", "weight", "bias")
 def conv_transpose2d(
     input: Operand,
     weight: Operand,
@@ -138,7 +138,7 @@ def conv_transpose2d(
     """
 
 
-@operator("input")
+@operator("input", "weight", "bias")
 def conv_transpose3d(
     input: Operand,
     weight: Operand,
@@ -158,7 +158,7 @@ def conv_transpose3d(
     """`conv_transpose2d` on volumes: `input` is `(N, D, H, W, C)`."""
 
 
-@operator("input")
+@operator("input", "weight", "bias")
 def conv_general(
     input: Operand,
     weight: Operand,

@@ -158,13 +158,6 @@ def test_a_bad_option_is_named(layer, op, options, kind, message):
         getattr(wootz, op)(**layer, **options)
 
 
-def test_a_weight_that_needs_a_gradient_fails_in_backward(layer):
-    layer["weight"].requires_grad_()
-    result = wootz.conv2d(**layer)
-    with pytest.raises(NotImplementedError, match="conv2d has no backward pass"):
-        result.sum().backward()
-
-
 @pytest.mark.gpu
 def test_a_graph_replays_on_new_values():
     image, weight = make(0 * IMAGE, DTYPE, "cuda"), make(WEIGHT, DTYPE, "cuda")

@@ -86,7 +86,7 @@ def test_opcheck(name):
     assert_close(result, getattr(wootz, name)(*operands, **options), rtol=0, atol=0)
     op, arguments, keywords = recorder.call
     assert op is getattr(torch.ops.wootz, name).default
-    if name.endswith(("mm", "mul")):
+    if name.endswith(("mm", "mul")) or name.startswith("conv"):
         arguments[1].requires_grad_()
     torch.library.opcheck(op, arguments, keywords)
 
@@ -138,17 +138,6 @@ def test_training_under_autocast(device):
     result.sum().backward()
     expected = a.detach().bfloat16().double().sum(0)[:, None].expand(64, 40)
     assert_close(b.grad, expected.float(), rtol=2**-8, atol=1e-5)
-
-
-@pytest.mark.parametrize("wrap", [lambda f: f, compiled], ids=["eager", "compiled"])
-def test_only_the_backward_pass_says_that_there_is_none(wrap):
-    operands, options = CALLS["conv2d"]()
-    expected = wootz.conv2d(*operands, **options)
-    operands[0].requires_grad_()
-    result = wrap(lambda: wootz.conv2d(*operands, **options))()
-    assert_close(result, expected, rtol=0, atol=0)
-    with pytest.raises(NotImplementedError, match="conv2d has no backward pass yet, so"):
-        result[0].sum().backward()
 
 
 def test_eager_calls_bypass_the_dispatcher():

@@ -25,13 +25,13 @@ def draw_seed(device: torch.device, stream: Any) -> torch.Tensor:
         return torch.randint(2**63 - 1, (1,), device=device)
 
 
-def no_backward_message(op: str, operands: Iterable[str]) -> str:
-    start = f"wootz.{op} has no backward pass"
-    end = f"so {' and '.join(operands)} cannot get a gradient"
-    if op.startswith("conv"):
-        return f"{start} yet, {end}; detach its operands, or use PyTorch's operator where you train"
+def _no_backward_message(op: str, operands: Iterable[str]) -> str:
     code = "score_mod" if op.endswith("attention") else "epilogue"
-    return f"{start} in this call, {end}; pass only tensors, and none of out, stream and {code}"
+    keywords = "out and stream" if op.startswith("conv") else f"out, stream and {code}"
+    return (
+        f"wootz.{op} has no backward pass in this call, so {' and '.join(operands)} cannot get a "
+        f"gradient; pass only tensors, and none of {keywords}"
+    )
 
 
 class _NoGradient(torch.autograd.Function):
@@ -125,7 +125,7 @@ class PyTorch(Library):
             )
 
     def attach_gradients(self, op: str, operands: dict[str, Any], result: torch.Tensor) -> Any:
-        return _NoGradient.apply(result, no_backward_message(op, operands), *operands.values())
+        return _NoGradient.apply(result, _no_backward_message(op, operands), *operands.values())
 
 
 def _may_change_in_place(tensor: torch.Tensor) -> bool:

@@ -1,13 +1,12 @@
 """The backward pass of attention, in the manner of `gradients`. One kernel finds them all."""
 
-from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from wootz import _core
-from wootz._torch.gradients import Gradients, Needs
+from wootz._torch.gradients import Gradients, Needs, is_plain_backward
 from wootz._torch.schemas import to_schema, unpassed
 
 _DIFFERENTIABLE = "q", "k", "v", "mask", "sinks"
@@ -58,10 +57,6 @@ def run(*values: Any) -> list[Tensor]:
     return found
 
 
-def refuse_second_order(ctx: Any, g: Sequence[Tensor]) -> NoReturn:
-    raise NotImplementedError("the gradients of Wootz's attention have no gradients of their own")
-
-
 def _gradients(
     op: str, needs: Needs, g: Tensor | None, d_lse: Tensor | None, arguments: dict[str, Any]
 ) -> Gradients:
@@ -72,8 +67,7 @@ def _gradients(
     wanted = [needs(name) for name in _DIFFERENTIABLE]
     g = torch.zeros_like(output) if g is None else g
     given |= {"wanted": wanted, "output": output, "lse": lse, "d_output": g, "d_lse": d_lse}
-    is_traced = torch._C._len_torch_dispatch_stack() or torch.is_grad_enabled()
-    is_plain = not (is_traced or any(map(torch._C._dispatch_isTensorSubclassLike, (g, output))))
+    is_plain = is_plain_backward(g, output)
     found = (run if is_plain else torch.ops.wootz._attention_backward)(*map(given.get, _TYPES))
     return dict(zip(filter(needs, _DIFFERENTIABLE), found, strict=True))
 

@@ -9,16 +9,18 @@ import torch
 from torch import Tensor
 
 from wootz._declaration import DECLARATIONS
-from wootz._torch import attention_gradients, gradients
+from wootz._torch import attention_gradients, conv_gradients, gradients
 from wootz._torch.gradients import Gradients
+from wootz._torch.schemas import family
 
 # Each is its operator's namesake. `merge_attention` takes lists, and saves them itself.
 RULES: dict[str, Callable[..., Gradients]] = {
-    name: getattr(module, name)
-    for module in (gradients, attention_gradients)
+    name: getattr(module, family(name))
+    for module in (gradients, attention_gradients, conv_gradients)
     for name in DECLARATIONS
-    if hasattr(module, name)
+    if hasattr(module, family(name))
 }
+_FACTORS, _ADDENDS = {"a", "b", "input", "weight"}, {"c", "bias"}
 
 
 class _Unsaved(NamedTuple):
@@ -32,11 +34,11 @@ class _Unsaved(NamedTuple):
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="meta")
 
 
-def _is_read(name: str, wanted: set[str], has_activation: bool) -> bool:
-    """A product is linear in each operand, unless an activation has it computed again."""
-    if has_activation or name not in ("a", "b", "c"):
+def _is_read(name: str, wanted: set[str], repeats_forward: bool) -> bool:
+    """A product or a convolution is linear in each of its factors, and in what is added."""
+    if repeats_forward or name not in _FACTORS | _ADDENDS:
         return True
-    return name != "c" and not wanted <= {name, "c"}
+    return name in _FACTORS and not wanted <= {name} | _ADDENDS
 
 
 def save(ctx: Any, arguments: dict[str, Any], result: Any) -> None:
@@ -45,11 +47,13 @@ def save(ctx: Any, arguments: dict[str, Any], result: Any) -> None:
         arguments["output"], arguments["lse"] = result
         ctx.set_materialize_grads(False)
     wanted = set(compress(arguments, ctx.needs_input_grad))
-    has_activation = arguments.get("activation") is not None
+    activation = arguments.get("activation")
+    if activation == "relu" and "weight" in arguments:  # Its result shows where its slope is 0.
+        arguments["output"], activation = result, None
     saved = {}
     for name, x in arguments.items():
         if isinstance(x, Tensor):
-            if _is_read(name, wanted, has_activation):
+            if _is_read(name, wanted, activation is not None):
                 saved[name], arguments[name] = x, None
             else:
                 arguments[name] = _Unsaved(x.shape, x.stride(), x.dtype)

@@ -24,8 +24,7 @@ def call(name: str, arguments: Arguments) -> Any:
         return _core.call(name, arguments)
     if torch._C._is_any_autocast_enabled():
         arguments = arguments | {x: _autocast(arguments[x]) for x in _OPERANDS[name]}
-    # Without a rule, the extension makes the backward pass say so.
-    if name in _WITH_GRADIENTS and torch.is_grad_enabled():
+    if torch.is_grad_enabled():
         return _WITH_GRADIENTS[name](arguments)
     return _core.call(name, arguments)
 

@@ -20,6 +20,12 @@ Needs = Callable[[str], bool]
 Gradients = dict[str, Tensor]
 
 
+def is_plain_backward(*tensors: Tensor) -> bool:
+    """Whether a backward kernel may skip the dispatcher, since nothing traces or records it."""
+    is_traced = torch._C._len_torch_dispatch_stack() or torch.is_grad_enabled()
+    return not (is_traced or any(map(torch._C._dispatch_isTensorSubclassLike, tensors)))
+
+
 class _Vectors(NamedTuple):
     """Which of the result's matrix axes are missing, because an operand is a vector."""
 

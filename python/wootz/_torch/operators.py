@@ -1,18 +1,17 @@
 """Registers `torch.ops.wootz`: each operator's kernel, shapes, autocast rule and backward pass."""
 
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import ModuleType
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from wootz import _core
-from wootz._arrays.torch import no_backward_message
 from wootz._declaration import DECLARATIONS
-from wootz._torch import attention_gradients, backward, merge_gradients, shapes
-from wootz._torch.schemas import from_schema, schema
+from wootz._torch import attention_gradients, backward, conv_gradients, merge_gradients, shapes
+from wootz._torch.schemas import family, from_schema, schema
 
 ops = torch.ops.wootz
 
@@ -32,19 +31,18 @@ def _define(name: str) -> None:
         return lambda *given: function(**defaults | dict(zip(names, given, strict=False)))
 
     _library.impl(name, by_name(partial(_run, name)), "CompositeExplicitAutograd")
-    shape = getattr(shapes, re.sub(r"\dd$", "", name))
+    shape = getattr(shapes, family(name))
     torch.library.register_fake(op, by_name(shape), lib=_library)
     cast = [names.index(each) for each in DECLARATIONS[name].named("Operand")]
     for device, key in _AUTOCAST_KEYS.items():
         _library.impl(name, partial(_autocast, op, device, cast), key)
     setup: Callable[..., None]
     differentiate: Callable[..., Any]
-    if rule := backward.RULES.get(name):
-        setup, differentiate = partial(_save, names), partial(backward.differentiate, rule)
-    elif name == "merge_attention":
+    if name == "merge_attention":
         setup, differentiate = merge_gradients.save, merge_gradients.differentiate
     else:
-        setup, differentiate = _remember_inputs, partial(_refuse_backward, name, names)
+        rule = backward.RULES[name]
+        setup, differentiate = partial(_save, names), partial(backward.differentiate, rule)
     torch.library.register_autograd(op, differentiate, setup_context=setup, lib=_library)
 
 
@@ -73,47 +71,19 @@ def _save(names: Sequence[str], ctx: Any, inputs: Sequence[Any], output: Any) ->
     backward.save(ctx, dict(zip(names, inputs, strict=True)), output)
 
 
-def _remember_inputs(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-    def describe(x: Any) -> Any:
-        if isinstance(x, Tensor):
-            return x.shape, x.dtype
-        return [describe(item) for item in x] if isinstance(x, list) else None
+def _define_backward(name: str, of: str, module: ModuleType) -> None:
+    """A kernel that finds all of an operator's gradients."""
 
-    ctx.descriptions = [describe(x) for x in inputs]
+    def refuse(ctx: Any, g: Sequence[Tensor]) -> NoReturn:
+        raise NotImplementedError(f"the gradients of Wootz's {of} have no gradients of their own")
 
-
-def _refuse_backward(op: str, names: Sequence[str], ctx: Any, *g: Tensor) -> tuple[Any, ...]:
-    """`torch.compile` traces this even for inference, so only running the result may raise."""
-    needs = ctx.needs_input_grad
-    wanted = [n for n, x in zip(names, needs, strict=False) if x is True or (x and any(x))]
-    message = no_backward_message(op, wanted)
-
-    def refuse(need: Any, description: Any) -> Any:
-        if isinstance(need, list | tuple):
-            return [refuse(*item) for item in zip(need, description, strict=True)]
-        return ops._no_backward(g, message, *description) if need else None
-
-    return tuple(refuse(*item) for item in zip(needs, ctx.descriptions, strict=False))
+    _library.define(module.SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
+    _library.impl(name, module.run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"wootz::{name}", module.empty, lib=_library)
+    torch.library.register_autograd(f"wootz::{name}", refuse, lib=_library)
 
 
-def _raise_no_backward(g: Sequence[Tensor], message: str, *description: Any) -> NoReturn:
-    raise NotImplementedError(message)
-
-
-_library.define("_no_backward(Tensor[] g, str message, SymInt[] shape, ScalarType dtype) -> Tensor")
-_library.impl("_no_backward", _raise_no_backward, "CompositeExplicitAutograd")
-torch.library.register_fake(
-    "wootz::_no_backward",
-    lambda g, message, shape, dtype: g[0].new_empty(shape, dtype=dtype),
-    lib=_library,
-)
-
-_library.define(attention_gradients.SCHEMA, tags=[torch.Tag.pt2_compliant_tag])
-_library.impl("_attention_backward", attention_gradients.run, "CompositeExplicitAutograd")
-torch.library.register_fake("wootz::_attention_backward", attention_gradients.empty, lib=_library)
-torch.library.register_autograd(
-    "wootz::_attention_backward", attention_gradients.refuse_second_order, lib=_library
-)
-
+_define_backward("_attention_backward", "attention", attention_gradients)
+_define_backward("_conv_backward", "convolutions", conv_gradients)
 for _name in DECLARATIONS:
     _define(_name)

@@ -1,5 +1,6 @@
 """An operator's arguments as PyTorch's dispatcher takes them, which knows no unions or tuples."""
 
+import re
 from numbers import Integral
 from typing import Any
 
@@ -46,6 +47,11 @@ def schema(name: str) -> str:
         if kind == "Seed":
             arguments.append(f"SymInt? {argument}_number=None")
     return f"{name}({', '.join(arguments)}) -> {'(Tensor, Tensor)' if returns_pair else 'Tensor'}"
+
+
+def family(name: str) -> str:
+    """Operators that differ only in their number of axes share their shapes and gradients."""
+    return re.sub(r"\dd$", "", name)
 
 
 def unpassed(name: str) -> Arguments:

@@ -52,7 +52,7 @@ def block_masked_mm(a: Tensor, b: Tensor, out_dtype: Any, **_: Any) -> Tensor:
     return _result(_product_shape("block_masked_mm", a, b), out_dtype, a, b)
 
 
-def _per_axis(input: Tensor, weight: Tensor, *options: Sequence[int]) -> "zip[tuple[int, ...]]":
+def per_axis(input: Tensor, weight: Tensor, *options: Sequence[int]) -> "zip[tuple[int, ...]]":
     """For each spatial axis: its samples, its taps, and the value of each option."""
     axes = input.dim() - 2
     values = [list(option) * axes if len(option) == 1 else option for option in options]
@@ -63,15 +63,15 @@ def _per_axis(input: Tensor, weight: Tensor, *options: Sequence[int]) -> "zip[tu
     return zip(input.shape[1:-1], weight.shape[1:-1], *values, strict=True)
 
 
-def _span(count: int, dilation: int) -> int:
+def span(count: int, dilation: int) -> int:
     return 0 if count == 0 else (count - 1) * dilation + 1
 
 
 def conv_general(input: Tensor, weight: Tensor, out_dtype: Any, **given: Any) -> Tensor:
     geometry = "stride", "padding_low", "padding_high", "kernel_dilation", "input_dilation"
-    axes = _per_axis(input, weight, *(given[name] for name in geometry))
+    axes = per_axis(input, weight, *(given[name] for name in geometry))
     extents = [
-        (_span(samples, sample_gap) + low + high - _span(taps, tap_gap)) // step + 1
+        (span(samples, sample_gap) + low + high - span(taps, tap_gap)) // step + 1
         for samples, taps, step, low, high, tap_gap, sample_gap in axes
     ]
     return _result((input.shape[0], *extents, weight.shape[0]), out_dtype, input, weight)
@@ -84,9 +84,9 @@ def conv(padding: Sequence[int], dilation: Sequence[int], **given: Any) -> Tenso
 
 def conv_transpose(input: Tensor, weight: Tensor, out_dtype: Any, **given: Any) -> Tensor:
     geometry = "stride", "padding", "dilation", "output_padding"
-    axes = _per_axis(input, weight, *(given[name] for name in geometry))
+    axes = per_axis(input, weight, *(given[name] for name in geometry))
     extents = [
-        _span(samples, step) + _span(taps, tap_gap) - 1 - 2 * dropped + added
+        span(samples, step) + span(taps, tap_gap) - 1 - 2 * dropped + added
         for samples, taps, step, dropped, tap_gap, added in axes
     ]
     return _result((input.shape[0], *extents, weight.shape[0]), out_dtype, input, weight)
