@@ -68,14 +68,14 @@ def test_an_error_leaves_the_block():
     assert not is_enabled()
 
 
-def test_a_slower_call_stays_with_pytorch(device):
-    x, weight = torch.randn(2, 16, 9, 9, device=device), torch.randn(16, 8, 4, 4, device=device)
-    stock = nn.functional.conv_transpose2d(x, weight, stride=2)
+def test_a_slower_call_stays_with_pytorch():
+    a = torch.randn(64, 4, 4)
+    stock = a @ a
     wootz.torch.report(clear=True)
     with wootz.torch.enable():
-        assert_near(nn.functional.conv_transpose2d(x, weight, stride=2), stock)
+        assert (a @ a).equal(stock)
     (row,) = wootz.torch.report().rows
-    assert row.reason.startswith(("slower: a transposed", "not yet timed"))
+    assert row.reason.startswith(("slower: a batch of small matrices", "not yet timed"))
 
 
 def product_without_a_compiler():

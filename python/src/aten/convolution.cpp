@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <array>
+#include <optional>
+#include <utility>
 
 #include "aten/memory_format.h"
 #include "aten/operators.h"
@@ -8,6 +10,7 @@
 namespace wootz::python::aten {
 namespace {
 
+// From the input on. A backward pass has the result's gradient before these.
 enum Argument : std::size_t {
   input_argument,
   weight_argument,
@@ -17,7 +20,8 @@ enum Argument : std::size_t {
   dilation_argument,
   transposed_argument,
   output_padding_argument,
-  groups_argument
+  groups_argument,
+  output_mask_argument
 };
 
 Dims second_to_last(Dims dims) {
@@ -38,7 +42,7 @@ View with_channels_last(View x) {
   return x;
 }
 
-Dims integers(Request& request, Argument position, int axes) {
+Dims integers(Request& request, std::size_t position, int axes) {
   const nb::handle list = request.argument(position);
   const auto count = static_cast<int>(nb::len(list));
   Dims values;
@@ -69,87 +73,182 @@ nb::object filters_first(nb::handle weight, std::int64_t groups) {
   return grouped.attr("transpose")(1, 2).attr("flatten")(0, 1);
 }
 
-using TransposedShape = Dims (*)(const ConstView&, const ConstView&, const ConvTransposeOptions&);
-using Transposed = void (*)(const ConstView&, const ConstView&, const View&,
-                            const ConvTransposeOptions&, const Context&);
-constexpr std::array<TransposedShape, 3> transposed_shapes{
-    conv_transpose1d_shape, conv_transpose2d_shape, conv_transpose3d_shape};
-constexpr std::array<Transposed, 3> transposed_operators{conv_transpose1d, conv_transpose2d,
-                                                         conv_transpose3d};
+// By the number of axes: the result's shape, and the operator.
+constexpr std::array plain_operators{std::pair{&conv1d_shape, &conv1d},
+                                     std::pair{&conv2d_shape, &conv2d},
+                                     std::pair{&conv3d_shape, &conv3d}};
+constexpr std::array transposed_operators{std::pair{&conv_transpose1d_shape, &conv_transpose1d},
+                                          std::pair{&conv_transpose2d_shape, &conv_transpose2d},
+                                          std::pair{&conv_transpose3d_shape, &conv_transpose3d}};
+
+/// What both passes take. The views have PyTorch's order of axes.
+class Layer {
+ public:
+  /// Declines the call unless it is usual and Wootz is known to be fast at it.
+  Layer(Request& request, bool is_backward) : request_(request), first_(is_backward ? 1 : 0) {
+    if (!request.require(axes >= 1 && axes <= 3 && weight.shape.size() == axes + 2 &&
+                             input.dtype == weight.dtype,
+                         odd_arguments)) {
+      return;
+    }
+    // Without cuDNN, PyTorch convolves with products.
+    const bool uses_products = request.on_gpu() && !Torch::get().cudnn_enabled().is(Py_True);
+    const Setting setting = request.setting(input.dtype, uses_products ? "matmul" : "conv");
+    options = {.stride = integers(request, first_ + stride_argument, axes),
+               .padding = integers(request, first_ + padding_argument, axes),
+               .dilation = integers(request, first_ + dilation_argument, axes),
+               .output_padding = integers(request, first_ + output_padding_argument, axes),
+               .groups = nb::cast<std::int64_t>(argument(groups_argument)),
+               .precision = setting.precision};
+    if (!is_backward && argument(bias_argument)) {
+      options.bias = request.aligned_floats(argument(bias_argument));
+    }
+    if (request.reason() == nullptr &&
+        request.require(pytorch_allows(options, transposed) &&
+                            weight.shape[0] % options.groups == 0 &&
+                            (!options.bias || options.bias->dtype == input.dtype),
+                        odd_arguments)) {
+      request.require_speed(problem(setting, is_backward));
+    }
+  }
+
+  nb::handle argument(Argument position) const { return request_.argument(first_ + position); }
+  bool wants_gradient(Argument operand) const {
+    return nb::cast<bool>(argument(output_mask_argument)[static_cast<int>(operand)]);
+  }
+
+  std::int64_t filters() const {
+    return transposed ? weight.shape[1] * options.groups : weight.shape[0];
+  }
+
+  /// Of the layer itself, or of the convolution that it transposes.
+  ConvOptions plain_options() const {
+    return {.stride = options.stride,
+            .padding = options.padding,
+            .dilation = options.dilation,
+            .groups = options.groups,
+            .bias = options.bias,
+            .precision = options.precision};
+  }
+
+  /// With its channels last.
+  View readable_weight() const {
+    return with_channels_last(
+        is_aligned(weight) ? weight : request_.aligned_floats(argument(weight_argument)));
+  }
+
+  /// In the memory format of PyTorch's results.
+  nb::object empty(const Dims& shape) {
+    if (!channels_last_) channels_last_ = gives_channels_last(request_, first_, input, weight);
+    if (!*channels_last_) return request_.empty(shape, input.dtype);
+    return request_.empty(shape, last_to_second(row_major_strides(second_to_last(shape))),
+                          input.dtype);
+  }
+
+ private:
+  Convolution problem(const Setting& setting, bool is_backward) const {
+    const std::int64_t channels = input.shape[1];
+    return {setting,
+            axes,
+            /*images=*/input.shape[0],
+            /*pixels=*/element_count(input.shape) / channels,
+            channels,
+            filters(),
+            options.groups,
+            /*taps=*/element_count(weight.shape) / (weight.shape[0] * weight.shape[1]),
+            /*stride=*/*std::ranges::max_element(options.stride),
+            /*has_bias=*/is_backward ? wants_gradient(bias_argument) : options.bias.has_value(),
+            transposed,
+            /*channels_last=*/axes > 1 && channels > 1 && input.strides[1] == 1,
+            is_backward};
+  }
+
+  Request& request_;
+  std::size_t first_;
+  std::optional<bool> channels_last_;
+
+ public:
+  View input = request_.floats(argument(input_argument));
+  View weight = request_.floats(argument(weight_argument));
+  int axes = input.shape.size() - 2;
+  bool transposed = argument(transposed_argument).is(Py_True);
+  ConvTransposeOptions options;
+};
+
+template <const auto& operators, class Options>
+nb::object forward(Request& request, Layer& layer, const View& weight, const Options& options) {
+  const auto& [shape_of, convolve] = operators.at(layer.axes - 1);
+  const View input = with_channels_last(layer.input);
+  nb::object result = layer.empty(last_to_second(shape_of(input, weight, options)));
+  const View out = with_channels_last(request.floats(result));
+  request.run([&](const Context& context) { convolve(input, weight, out, options, context); });
+  return result;
+}
+
+// PyTorch's transposed weight is the weight of the convolution that leads back from the result to
+// the input, so neither it nor its gradient is copied.
+void transposed_backward(const Layer& layer, const View& input, const View& weight,
+                         const View& d_out, const ConvGradients& gradients,
+                         const Context& context) {
+  // This call also checks the shapes. It reads no weight.
+  View unread = weight;
+  unread.shape[0] = layer.filters();
+  unread.shape[layer.axes + 1] = weight.shape[0] / layer.options.groups;
+  for (int axis = 0; axis < unread.strides.size(); ++axis) unread.strides[axis] = 0;
+  conv_transpose_backward(input, unread, d_out, {.bias = gradients.bias}, layer.options, context);
+
+  const ConvOptions back = layer.plain_options();
+  if (gradients.input) {
+    plain_operators.at(layer.axes - 1).second(d_out, weight, *gradients.input, back, context);
+  }
+  if (gradients.weight) {
+    conv_backward(d_out, weight, input, {.weight = gradients.weight}, back, context);
+  }
+}
 
 }  // namespace
 
 nb::object convolution(Request& request) {
-  const View given_input = request.floats(request.argument(input_argument));
-  const View given_weight = request.floats(request.argument(weight_argument));
-  View input = given_input;
-  View weight = given_weight;
-  const int axes = input.shape.size() - 2;
-  const bool transposed = request.flag(transposed_argument);
-  if (!request.require(
-          axes >= 1 && axes <= 3 && weight.shape.size() == axes + 2 && input.dtype == weight.dtype,
-          odd_arguments)) {
-    return {};
+  Layer layer(request, /*is_backward=*/false);
+  if (request.reason() != nullptr) return {};
+  if (!layer.transposed) {
+    return forward<plain_operators>(request, layer, layer.readable_weight(), layer.plain_options());
   }
-  // Without cuDNN, PyTorch convolves with products.
-  const bool uses_products = request.on_gpu() && !Torch::get().cudnn_enabled().is(Py_True);
-  const Setting setting = request.setting(input.dtype, uses_products ? "matmul" : "conv");
-  ConvTransposeOptions options{.stride = integers(request, stride_argument, axes),
-                               .padding = integers(request, padding_argument, axes),
-                               .dilation = integers(request, dilation_argument, axes),
-                               .output_padding = integers(request, output_padding_argument, axes),
-                               .groups = nb::cast<std::int64_t>(request.argument(groups_argument)),
-                               .precision = setting.precision};
-  if (const nb::handle bias = request.argument(bias_argument)) {
-    options.bias = request.aligned_floats(bias);
-  }
-  if (request.reason() != nullptr ||
-      !request.require(pytorch_allows(options, transposed) &&
-                           weight.shape[0] % options.groups == 0 &&
-                           (!options.bias || options.bias->dtype == input.dtype),
+  const nb::object filters = filters_first(layer.argument(weight_argument), layer.options.groups);
+  const View weight = with_channels_last(request.aligned_floats(filters));
+  return forward<transposed_operators>(request, layer, weight, layer.options);
+}
+
+nb::object convolution_backward(Request& request) {
+  const View given = request.floats(request.argument(0));
+  Layer layer(request, /*is_backward=*/true);
+  if (!request.require(given.dtype == layer.input.dtype && given.shape.size() == layer.axes + 2,
                        odd_arguments)) {
     return {};
   }
-
-  input = with_channels_last(input);
-  const std::int64_t channels = input.shape[axes + 1];
-  const Convolution problem{
-      setting,
-      axes,
-      /*images=*/input.shape[0],
-      /*pixels=*/element_count(input.shape) / channels,
-      channels,
-      /*filters=*/transposed ? weight.shape[1] * options.groups : weight.shape[0],
-      /*groups=*/options.groups,
-      /*taps=*/element_count(weight.shape) / (weight.shape[0] * weight.shape[1]),
-      /*stride=*/*std::ranges::max_element(options.stride),
-      /*has_bias=*/options.bias.has_value(),
-      transposed,
-      /*channels_last=*/axes > 1 && channels > 1 && input.strides[axes + 1] == 1};
-  if (!request.require_speed(problem)) return {};
-
-  const nb::handle given = request.argument(weight_argument);
-  const nb::object filters = transposed ? filters_first(given, options.groups) : nb::borrow(given);
-  weight = with_channels_last(transposed || !is_aligned(weight) ? request.aligned_floats(filters)
-                                                                : weight);
-  const ConvGeneralOptions direct{.stride = options.stride,
-                                  .padding = options.padding,
-                                  .kernel_dilation = options.dilation,
-                                  .groups = options.groups,
-                                  .bias = options.bias,
-                                  .precision = options.precision};
-  const Dims shape = transposed ? transposed_shapes.at(axes - 1)(input, weight, options)
-                                : conv_general_shape(input, weight, direct);
-  nb::object result = gives_channels_last(request, given_input, given_weight)
-                          ? request.empty(last_to_second(shape),
-                                          last_to_second(row_major_strides(shape)), input.dtype)
-                          : request.empty(last_to_second(shape), input.dtype);
-  const View out = request.floats(result);
+  nb::list results;
+  const auto gradient = [&](Argument operand, const Dims& shape) -> std::optional<View> {
+    if (!layer.wants_gradient(operand)) {
+      results.append(nb::none());
+      return std::nullopt;
+    }
+    const bool is_bias = operand == bias_argument;
+    const nb::object tensor = is_bias ? request.empty(shape, given.dtype) : layer.empty(shape);
+    results.append(tensor);
+    return is_bias ? request.floats(tensor) : with_channels_last(request.floats(tensor));
+  };
+  const ConvGradients gradients{gradient(input_argument, layer.input.shape),
+                                gradient(weight_argument, layer.weight.shape),
+                                gradient(bias_argument, {layer.filters()})};
+  const View input = with_channels_last(layer.input);
+  const View weight = layer.readable_weight();
+  const View d_out = with_channels_last(given);
   request.run([&](const Context& context) {
-    if (!transposed) return conv_general(input, weight, with_channels_last(out), direct, context);
-    transposed_operators.at(axes - 1)(input, weight, with_channels_last(out), options, context);
+    if (layer.transposed)
+      return transposed_backward(layer, input, weight, d_out, gradients, context);
+    conv_backward(input, weight, d_out, gradients, layer.plain_options(), context);
   });
-  return result;
+  return nb::tuple(results);
 }
 
 }  // namespace wootz::python::aten

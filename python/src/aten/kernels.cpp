@@ -33,6 +33,7 @@ const std::map<std::string, Operator> operators{
     {"baddbmm_", product_of({.a_rank = 3, .b_rank = 3, .adds = true, .in_place = true})},
     {"_grouped_mm", grouped_product},
     {"convolution", convolution},
+    {"convolution_backward", convolution_backward},
     {"_scaled_dot_product_flash_attention_for_cpu", cpu_attention},
     {"_scaled_dot_product_cudnn_attention", cudnn_attention},
     {"_scaled_dot_product_efficient_attention", efficient_attention},

@@ -6,15 +6,18 @@ namespace wootz::python::aten {
 namespace {
 
 constexpr std::size_t argument_count = 9;
+constexpr std::size_t bias_position = 2;
 constexpr std::size_t most_remembered = 4096;
 
 // The rule depends on the library that PyTorch would call, so PyTorch is asked.
-bool ask_pytorch(const Request& request, bool has_one_axis) {
+bool ask_pytorch(const Request& request, std::size_t first, bool has_one_axis) {
   const Torch& torch = Torch::get();
   nb::list arguments;
   for (std::size_t position = 0; position < argument_count; ++position) {
-    const nb::handle argument = request.argument(position);
-    arguments.append(argument ? argument : nb::handle(Py_None));
+    const nb::handle argument = request.argument(first + position);
+    // In the place of the bias, a backward pass has only its shape.
+    const bool is_absent = !argument || (position == bias_position && !torch.is_tensor(argument));
+    arguments.append(is_absent ? nb::handle(Py_None) : argument);
   }
   nb::object input = arguments[0];
   nb::object weight = arguments[1];
@@ -33,17 +36,18 @@ bool ask_pytorch(const Request& request, bool has_one_axis) {
 }
 
 // All that the answer depends on.
-std::vector<std::int64_t> question(const Request& request, const View& input, const View& weight) {
+std::vector<std::int64_t> question(const Request& request, std::size_t first, const View& input,
+                                   const View& weight) {
   const Torch& torch = Torch::get();
   std::vector<std::int64_t> numbers;
   numbers.reserve(48);
-  numbers = {request.on_gpu(), static_cast<int>(input.dtype), request.argument(2).is_valid(),
-             torch.convolution_settings()};
+  numbers = {request.on_gpu(), static_cast<int>(input.dtype), static_cast<int>(first),
+             request.argument(first + bias_position).is_valid(), torch.convolution_settings()};
   for (const Dims* dims : {&input.shape, &input.strides, &weight.shape, &weight.strides}) {
     numbers.insert(numbers.end(), dims->begin(), dims->end());
   }
-  for (std::size_t position = 3; position < argument_count; ++position) {
-    const nb::handle argument = request.argument(position);
+  for (std::size_t position = bias_position + 1; position < argument_count; ++position) {
+    const nb::handle argument = request.argument(first + position);
     numbers.push_back(-1);
     if (!nb::isinstance<nb::list>(argument)) {
       numbers.push_back(nb::cast<std::int64_t>(argument));
@@ -58,16 +62,17 @@ std::vector<std::int64_t> question(const Request& request, const View& input, co
 
 }  // namespace
 
-bool gives_channels_last(const Request& request, const View& input, const View& weight) {
+bool gives_channels_last(const Request& request, std::size_t first, const View& input,
+                         const View& weight) {
   if (input.strides == row_major_strides(input.shape) &&
       weight.strides == row_major_strides(weight.shape)) {
     return false;
   }
   // Asking takes half as long as the rest of the call.
   thread_local std::map<std::vector<std::int64_t>, bool> answers;
-  std::vector<std::int64_t> key = question(request, input, weight);
+  std::vector<std::int64_t> key = question(request, first, input, weight);
   if (const auto found = answers.find(key); found != answers.end()) return found->second;
-  const bool answer = ask_pytorch(request, input.shape.size() == 3);
+  const bool answer = ask_pytorch(request, first, input.shape.size() == 3);
   if (answers.size() == most_remembered) answers.clear();
   answers.emplace(std::move(key), answer);
   return answer;

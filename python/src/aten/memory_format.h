@@ -4,7 +4,9 @@
 
 namespace wootz::python::aten {
 
-/// Whether PyTorch's kernel for this call of `convolution` would put the result's channels last.
-bool gives_channels_last(const Request& request, const View& input, const View& weight);
+/// Whether PyTorch's kernel for this call of `convolution`, or of its backward pass, would put the
+/// results' channels last. The input is the argument at `first`.
+bool gives_channels_last(const Request& request, std::size_t first, const View& input,
+                         const View& weight);
 
 }  // namespace wootz::python::aten

@@ -19,6 +19,7 @@ struct ProductForm {
 nb::object product(Request& request, ProductForm form);
 nb::object grouped_product(Request& request);
 nb::object convolution(Request& request);
+nb::object convolution_backward(Request& request);
 
 // What `scaled_dot_product_attention` chooses between. Their backward passes need `lse`.
 nb::object cpu_attention(Request& request);

@@ -121,26 +121,13 @@ std::int64_t output_pixels(const Convolution& c) {
   return pixels;
 }
 
-bool is_small(const Convolution& c) {
-  return c.groups == 1 && 1.0 * c.pixels * (c.channels + c.filters) < mega;
-}
-
-bool cuts_patches(const Convolution& c) { return c.axes > 1 && c.stride >= 8; }
-
 constexpr Rule<Convolution> gpu_convolutions[] = {
     {untimed, [](const Convolution& c) { return c.processor == other_gpu; }},
-    {"slower: a transposed convolution", [](const Convolution& c) { return c.transposed; }},
-    {"slower: channels first",
-     [](const Convolution& c) { return !c.channels_last && !is_small(c) && !cuts_patches(c); }},
-    {"slower: a small or float32 depthwise convolution without a bias",
-     [](const Convolution& c) {
-       return c.groups == c.channels && !c.has_bias &&
-              (is_float32(c) || 1.0 * c.pixels * c.channels < mega / 2);
-     }},
 };
 
 constexpr Rule<Convolution> cpu_convolutions[] = {
     {untimed, [](const Convolution& c) { return is_untimed_cpu(c); }},
+    {"slower: a backward pass", [](const Convolution& c) { return c.is_backward; }},
     {"slower: a transposed convolution", [](const Convolution& c) { return c.transposed; }},
     {"slower: groups, or few channels or filters",
      [](const Convolution& c) { return c.groups > 1 || std::min(c.channels, c.filters) < 8; }},

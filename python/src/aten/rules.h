@@ -48,6 +48,7 @@ struct Convolution : Setting {
   bool has_bias;        ///< On a GPU, PyTorch adds it in a pass of its own.
   bool transposed;
   bool channels_last;
+  bool is_backward;
 };
 
 struct Attention : Setting {

@@ -34,6 +34,7 @@ def kernels() -> dict[Any, _core.AtenKernel]:
         op: _core.AtenKernel(name, op._handle.redispatch_boxed)
         for name, packet in packets.items()
         for op in (getattr(packet, each) for each in _OVERLOADS if each in packet.overloads())
+        if torch.Tag.generated not in op.tags  # These call the default one, and copy into `out`.
     }
 
 
