@@ -8,6 +8,7 @@ plain PyTorch's in float32. It needs `pip install torch transformers matplotlib`
 import argparse
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,33 +55,43 @@ def batch_norm(weights: Weights, name: str) -> list[torch.Tensor]:
     return [weights[f"{name}.{x}"] for x in ("running_mean", "running_var", "weight", "bias")]
 
 
-def logits_in_pytorch(weights: Weights, image: torch.Tensor) -> torch.Tensor:
-    def layer(x: torch.Tensor, conv: str, norm: str, stride: int, relu: bool) -> torch.Tensor:
-        weight = weights[f"{conv}.weight"]
-        x = functional.conv2d(x, weight, stride=stride, padding=weight.shape[-1] // 2)
-        x = functional.batch_norm(x, *batch_norm(weights, norm), eps=EPSILON)
-        return x.relu() if relu else x
+def layer_in_pytorch(
+    weights: Weights, x: torch.Tensor, conv: str, norm: str, stride: int, relu: bool
+) -> torch.Tensor:
+    weight = weights[f"{conv}.weight"]
+    x = functional.conv2d(x, weight, stride=stride, padding=weight.shape[-1] // 2)
+    x = functional.batch_norm(x, *batch_norm(weights, norm), eps=EPSILON)
+    return x.relu() if relu else x
 
-    return functional.linear(features(image, layer), weights["fc.weight"], weights["fc.bias"])[0]
+
+def layer_in_wootz(
+    weights: Weights, x: torch.Tensor, conv: str, norm: str, stride: int, relu: bool
+) -> Any:
+    mean, variance, gain, shift = batch_norm(weights, norm)
+    scale = gain / (variance + EPSILON).sqrt()
+    weight = (weights[f"{conv}.weight"] * scale[:, None, None, None]).movedim(1, -1)
+    # Only the views change: in memory, channels stay last from layer to layer.
+    return wootz.conv2d(
+        x.movedim(1, -1),
+        weight.contiguous().to(x),
+        stride,
+        padding=weight.shape[1] // 2,
+        bias=(shift - mean * scale).to(x.device),
+        activation="relu" if relu else None,
+    ).movedim(-1, 1)
+
+
+def logits_in_pytorch(weights: Weights, image: torch.Tensor) -> torch.Tensor:
+    pooled = features(image, partial(layer_in_pytorch, weights))
+    return functional.linear(pooled, weights["fc.weight"], weights["fc.bias"])[0]
 
 
 def logits_in_wootz(weights: Weights, image: torch.Tensor, device: str) -> torch.Tensor:
     fused = []
 
     def layer(x: torch.Tensor, conv: str, norm: str, stride: int, relu: bool) -> Any:
-        mean, variance, gain, shift = batch_norm(weights, norm)
-        scale = gain / (variance + EPSILON).sqrt()
-        weight = (weights[f"{conv}.weight"] * scale[:, None, None, None]).movedim(1, -1)
         fused.append(relu)
-        # Only the views change: in memory, channels stay last from layer to layer.
-        return wootz.conv2d(
-            x.movedim(1, -1),
-            weight.contiguous().to(x),
-            stride,
-            padding=weight.shape[1] // 2,
-            bias=(shift - mean * scale).to(device),
-            activation="relu" if relu else None,
-        ).movedim(-1, 1)
+        return layer_in_wootz(weights, x, conv, norm, stride, relu)
 
     pooled = features(image.to(device, DTYPES[device]), layer)
     print(f"{device}, {DTYPES[device]}: {len(fused)} convolutions, {sum(fused)} with fused ReLU")
@@ -109,20 +120,16 @@ def read_image(path: Path) -> torch.Tensor:
     return torch.tensor(pixels, dtype=torch.float32)[None].movedim(-1, 1)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_sources(parser: argparse.ArgumentParser) -> None:
     portrait = cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)
     add = parser.add_argument
     add("--image", type=Path, default=portrait, help="default: a portrait of Grace Hopper")
     add("--weights", type=Path, help=f"a local copy of the model.safetensors of {MODEL}")
-    add("--device", choices=["cpu", "gpu"], help="default: each one there is")
-    args = parser.parse_args()
-    devices = [] if args.device == "gpu" else ["cpu"]
-    if args.device != "cpu" and torch.cuda.is_available():
-        devices.append("cuda")
-    if not devices:
-        parser.error("PyTorch sees no GPU")
 
+
+def read_sources(
+    parser: argparse.ArgumentParser, args: argparse.Namespace
+) -> tuple[torch.Tensor, Weights]:
     try:
         image = read_image(args.image)
     except OSError as error:
@@ -131,7 +138,21 @@ def main() -> int:
         stored = load_file(args.weights or hf_hub_download(MODEL, "model.safetensors"))
     except (OSError, SafetensorError) as error:
         parser.error(f"cannot load {args.weights or MODEL}: {error}")
-    weights = {name: tensor.float() for name, tensor in stored.items()}
+    return image, {name: tensor.float() for name, tensor in stored.items()}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_sources(parser)
+    parser.add_argument("--device", choices=["cpu", "gpu"], help="default: each one there is")
+    args = parser.parse_args()
+    devices = [] if args.device == "gpu" else ["cpu"]
+    if args.device != "cpu" and torch.cuda.is_available():
+        devices.append("cuda")
+    if not devices:
+        parser.error("PyTorch sees no GPU")
+
+    image, weights = read_sources(parser, args)
     try:
         agreements = [compare(weights, image, device) for device in devices]
     except KeyError as error:

@@ -98,6 +98,30 @@ def test_resnet_names_a_file_of_the_wrong_kind(option, message, monkeypatch, cap
     assert f"cannot {message} {__file__}" in capsys.readouterr().err
 
 
+def finetune_resnet(monkeypatch, weights, device):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    arguments = ["--weights", weights, "--device", device, "--steps", "8", "--batch", "8"]
+    monkeypatch.setattr(sys, "argv", ["finetune_resnet.py", *arguments])
+    return runpy.run_path(str(EXAMPLES / "finetune_resnet.py"))["main"]()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_resnet_learns_with_pytorchs_loss(resnet_weights, device, monkeypatch, capsys):
+    assert finetune_resnet(monkeypatch, resnet_weights, device) == 0
+    losses = [float(line.split()[2]) for line in capsys.readouterr().out.splitlines()[1:-1]]
+    assert len(losses) == 8
+    assert losses[-1] < 0.9 * losses[0]
+
+
+def test_finetuning_notices_a_lost_gradient(resnet_weights, monkeypatch, capsys):
+    import wootz
+
+    conv2d = wootz.conv2d
+    monkeypatch.setattr(wootz, "conv2d", lambda x, *args, **kw: conv2d(x.detach(), *args, **kw))
+    assert finetune_resnet(monkeypatch, resnet_weights, "cpu") == 1
+    assert "DIFFER" in capsys.readouterr().out
+
+
 def test_the_demonstration_checks_and_times_its_workloads():
     done = run("demo.py")
     assert done.returncode == 0, done.stdout + done.stderr
