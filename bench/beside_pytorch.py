@@ -2,6 +2,7 @@
 
 import gc
 import os
+import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -92,11 +93,13 @@ def survey(cases: list[Case], device: str, dtype: str, autotunes: bool = True) -
         gpu_clock()  # Its first call changes the settings below.
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = dtype == "tf32"
     torch.backends.cudnn.benchmark = autotunes
-    normal = torch.randn(2**20 + 7, device=device).to(DTYPES[dtype])
+    normal = torch.randn(2**21, device=device).to(DTYPES[dtype])
+    period, starts = 2**20 + 7, random.Random(0)
 
     def randn(*shape: int) -> torch.Tensor:  # A CPU is slow to draw new numbers.
-        count = torch.Size(shape).numel()
-        return normal[:count].repeat(count // len(normal) + 1)[:count].view(shape)
+        count, start = torch.Size(shape).numel(), starts.randrange(len(normal) - period)
+        piece = normal[start : start + min(count, period)]
+        return piece.repeat(count // period + 1)[:count].view(shape)
 
     for number, case in enumerate(cases):
         if device == "cuda" and number % COMPILED_TOGETHER == 0:  # Compiles side by side.

@@ -12,6 +12,7 @@ from wootz._bench import BenchError, catalogue, plot, report
 from wootz._bench.attention import Attention
 from wootz._bench.attention_peers import CausalFlex
 from wootz._bench.conv import Conv
+from wootz._bench.conv_first import ConvFirst
 from wootz._bench.experts import Projection, WeightGradient
 from wootz._bench.files import write_whole
 from wootz._bench.gathered_matrices import GatheredMatrices
@@ -61,6 +62,12 @@ CONV = [
     Conv(**IMAGE | {"hw": [3, 4, 5]}, op="conv3d", padding=1),
     Conv(**IMAGE, op="conv_transpose2d", stride=2, padding=1, groups=2),
 ]
+PLANES = {"n": 2, "size": [9, 7], "c": 16, "o": 24, "r": 3}
+CONV_FIRST = [
+    ConvFirst(**PLANES, padding=1, groups=4),
+    ConvFirst(**PLANES | {"size": [9]}, stride=2, groups=2, transposed=True),
+]
+CONV_TRAINING = [replace(CONV[i], backward=True) for i in (0, 1, 3)]
 BUILT_IN = {each.name: each for each in catalogue.load(catalogue.BUILT_IN)[0]}
 
 
@@ -117,6 +124,8 @@ def test_a_file_is_read_and_unknown_operators_are_left_out(tmp_path, encoding):
         ([IMAGE | {"op": "conv3d", "hw": [4, 4]}], "hw must be one size or a list of 3"),
         ([IMAGE | {"op": "conv2d", "groups": 3}], "c and o must be multiples of groups"),
         ([IMAGE | {"op": "conv2d", "r": 10}], "leave no output"),
+        ([PLANES | {"op": "conv_first", "size": 9}], "size must be a list of one to three"),
+        ([PLANES | {"op": "conv_first", "groups": 3}], "c and o must be multiples of groups"),
         ([ROW | {"name": 7}], "name must be text"),
     ],
 )
@@ -325,8 +334,25 @@ def test_conv_contenders_pass_the_check_and_a_flipped_filter_does_not(cpu, workl
     assert not is_right(workload.wootz_call()(image, weight.flip(1), peer_weight), torch)
 
 
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+@pytest.mark.parametrize("workload", CONV_FIRST + CONV_TRAINING, ids=lambda each: each.shape)
+def test_channels_first_and_gradients_pass_the_check_and_spoiled_ones_do_not(cpu, workload, dtype):
+    workload = replace(workload, dtype=dtype)
+    result = measure(workload, cpu)
+    assert (result.untimed, result.peers) == ({}, ["torch"])
+    inputs = workload.all_inputs(torch := Torch("cpu"), torch.normal)
+    is_right, found = workload.checker(inputs, torch), workload.wootz_call()(*inputs)
+    assert is_right(found, torch)
+    if isinstance(workload, ConvFirst):
+        assert found.is_contiguous()
+        assert not is_right(found.flip(2), torch)
+    else:
+        assert not is_right((found[0].flip(1), found[1]), torch)
+        assert not is_right((found[0], found[1].flip(1)), torch)
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("workload", CONV, ids=lambda each: each.shape)
+@pytest.mark.parametrize("workload", CONV + CONV_FIRST + CONV_TRAINING, ids=lambda each: each.shape)
 def test_convolutions_can_be_timed_in_a_graph(workload):
     result = measure(workload, replace(open_machine("gpu"), cache_bytes=0))
     assert (result.untimed, result.peers) == ({}, ["cudnn"])

@@ -44,6 +44,7 @@ def host_seconds(machine: Machine, dtype: str) -> dict[str, dict[str, float]]:
         for shape in [(4, 32, 32, 32), (32, 3, 3, 32), (side, 3, 3, side)]
     )
     weight, exact = randn(side, side, requires_grad=True), x.double()
+    leaves = [each.detach().requires_grad_() for each in (image, filters)]
     calls: dict[str, Callable[[], object]] = {
         "mm": partial(torch.mm, x, x),
         "linear": partial(functional.linear, x, x, bias),
@@ -57,8 +58,11 @@ def host_seconds(machine: Machine, dtype: str) -> dict[str, dict[str, float]]:
             functional.conv2d, image.contiguous(), filters.contiguous()
         ),
         "conv2d of one pixel, with a split sum": partial(functional.conv2d, deep[:1], deep),
+        "conv_transpose2d": partial(functional.conv_transpose2d, image, filters),
+        "conv2d and its backward pass": lambda: torch.autograd.grad(
+            functional.conv2d(*leaves, padding=1), leaves, image
+        ),
         "mm of float64, left to PyTorch": partial(torch.mm, exact, exact),
-        "conv_transpose2d, left to PyTorch": partial(functional.conv_transpose2d, image, filters),
     }
     cases: dict[str, dict[str, Contender]] = {
         f"Under enable(), {name}": {"stock": (nullcontext, call), WOOTZ: (Enabled, call)}

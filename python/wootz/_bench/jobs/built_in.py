@@ -130,10 +130,13 @@ def infer_channels_last(model: Any, inputs: dict[str, Tensor]) -> Task:
 
 
 def train_on_images(model: Any, inputs: dict[str, Tensor]) -> Task:
-    model, inputs = channels_last(model, inputs)
     batch = len(inputs["pixel_values"])
     labels = torch.randint(model.config.num_labels, (batch,), device=model.device)
     return Training(model.train(), inputs | {"labels": labels})
+
+
+def train_channels_last(model: Any, inputs: dict[str, Tensor]) -> Task:
+    return train_on_images(*channels_last(model, inputs))
 
 
 def train_on_text(model: Any, inputs: dict[str, Tensor]) -> Task:
@@ -177,7 +180,8 @@ RECIPES = {
     "llama-train": Recipe(LLAMA, train_on_text, (4, 1024), (1, 128)),
     "llama-lora-train": Recipe(LLAMA, train_lora, (4, 1024), (1, 128)),
     "qwen3-moe-train": Recipe(QWEN3_MOE, train_on_text, (4, 2048), (1, 128)),
-    "resnet-nhwc-train": Recipe(RESNET, train_on_images, (64, 0), (2, 0)),
+    "resnet-train": Recipe(RESNET, train_on_images, (64, 0), (2, 0)),
+    "resnet-nhwc-train": Recipe(RESNET, train_channels_last, (64, 0), (2, 0)),
 }
 
 
