@@ -62,6 +62,12 @@ def conv(new, n):
     return partial(wootz.conv2d, channels_first, new.floats(32, 3, 3, 32), padding=1)
 
 
+def transposed_conv(new, n):
+    """Its outputs have different numbers of taps, so a back end may compute them in parts."""
+    channels_first = new.floats(1, 36, n // 8, n // 2).permute(0, 2, 3, 1)
+    return partial(wootz.conv_transpose2d, channels_first, new.floats(32, 3, 3, 36), stride=2)
+
+
 def attention(new, n):
     q, k, v = (new.floats(1, 2, n, 64) for _ in range(3))
     return partial(wootz.scaled_dot_product_attention, q, k, v, mask=new.booleans(n, n))
@@ -72,7 +78,18 @@ def split_decoding(new, n):
     return partial(wootz.scaled_dot_product_attention, q, k, v)
 
 
-FAMILIES = [fused, split_k, repacked, gathered, segmented, masked, conv, attention, split_decoding]
+FAMILIES = [
+    fused,
+    split_k,
+    repacked,
+    gathered,
+    segmented,
+    masked,
+    conv,
+    transposed_conv,
+    attention,
+    split_decoding,
+]
 each_family = pytest.mark.parametrize("family", FAMILIES)
 
 

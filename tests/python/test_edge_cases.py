@@ -82,3 +82,33 @@ def test_offsets_past_2_to_the_31_in_each_operand(device, huge_zeros, strides, o
     spread = huge_zeros(2**31 + 1024).as_strided(c.shape, strides)
     arrays[operand] = spread.copy_(arrays[operand])
     np.testing.assert_array_equal(read(wootz.addmm(**arrays)), read(c) + read(a) @ read(b))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_input_dilation_keeps_the_groups(device, dtype):
+    image = make(np.reshape([1, 10, 2, 20], (1, 1, 2, 2)), dtype, device)
+    weight = make(np.reshape([2, 3], (2, 1, 1, 1)), dtype, device)
+    result = wootz.conv_general(image, weight, input_dilation=2, groups=2)
+    assert read(result).ravel().tolist() == [2, 30, 0, 0, 4, 60]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_transposed_convolution_crops_after_it_dilates(device, dtype):
+    signal = make(np.reshape([1, 2, 3, 4], (1, 4, 1)), dtype, device)
+    result = wootz.conv_transpose1d(signal, signal[:, :1], stride=2, padding=1)
+    assert read(result).ravel().tolist() == [0, 2, 0, 3, 0]
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"stride": 2}, "the filter spans 3 but the padded input only 2"),
+        ({"padding": 1, "groups": 0}, "groups is 0"),
+        ({"padding": 1, "stride": 0}, "stride is 0"),
+    ],
+)
+def test_a_convolution_never_divides_its_way_to_a_shape(device, options, message, requires_grad):
+    weight = torch.ones(1, 3, 1, device=device, requires_grad=requires_grad)
+    with pytest.raises(ValueError, match=f"^conv1d: .*{message}"):
+        wootz.conv1d(torch.ones(1, 2, 1, device=device), weight, **options)

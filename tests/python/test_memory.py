@@ -2,10 +2,11 @@
 
 import ctypes
 import gc
+import re
 import resource
 import sys
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_limits
 
 import wootz
-from families import FAMILIES, call_of, each_family, fused
+from families import FAMILIES, call_of, conv, each_family, fused, transposed_conv
 from harness import in_new_process, small_integers
 from libraries import LIBRARIES, make, on_each_device, read
 from wootz._arrays import streams
@@ -71,7 +72,7 @@ def test_without_host_memory_for_scratch_nothing_is_written_and_the_next_call_wo
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("family", [family for family in FAMILIES if family is not fused])
+@pytest.mark.parametrize("family", [x for x in FAMILIES if x not in (fused, conv, transposed_conv)])
 def test_without_device_memory_for_scratch_nothing_is_written_and_the_next_call_works(family):
     call = call_of(family, "cuda")
     expected = call()
@@ -90,6 +91,64 @@ def test_without_device_memory_for_scratch_nothing_is_written_and_the_next_call_
     call(out=out, stream=stream)
     stream.synchronize()
     assert torch.equal(out, expected)
+
+
+class Rationed(torch.Tensor):
+    """A call asks its first operand for scratch, and this one has only so many blocks."""
+
+    blocks = 0
+
+    def new_empty(self, *shape, **options):
+        self.blocks -= 1
+        if self.blocks < 0:
+            raise MemoryError
+        return self.as_subclass(torch.Tensor).new_empty(*shape, **options)
+
+
+@pytest.mark.gpu
+def test_a_convolution_that_is_refused_any_block_of_scratch_writes_nothing():
+    image = torch.randn(2, 36, 64, 64, device="cuda").bfloat16().movedim(1, -1)
+    weight = torch.randn(32, 36, 3, 3, device="cuda").bfloat16().movedim(1, -1)
+    rationed, refusals = image.as_subclass(Rationed), 0
+    for call in [
+        partial(wootz.conv2d, weight=weight),
+        partial(wootz.conv_transpose2d, weight=weight, stride=2),
+        partial(wootz.conv_general, weight=weight.float(), stride=2, input_dilation=3),
+    ]:
+        expected = call(image)
+        out = torch.full_like(expected, 7)
+        for rationed.blocks in range(100):
+            with suppress(MemoryError):
+                call(rationed, out=out)
+                break
+            refusals += 1
+            assert (out == 7).all()
+        assert out.equal(expected)
+    assert refusals
+
+
+def spread_one_pixel(device):
+    """Whether the result is right, and how far the peak of the device's memory rose."""
+
+    def peak():
+        if device == "cuda":
+            return torch.cuda.max_memory_allocated()
+        with open("/proc/self/status") as status:
+            return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status.read())[1])
+
+    pixel = torch.full((1, 1, 1, 1), 2.0, device=device)
+    weight = torch.randn(1, 1024, 1024, 1, device=device)
+    wootz.conv2d(pixel, pixel)  # Loads the adapter.
+    before = peak()
+    result = wootz.conv_transpose2d(pixel, weight, stride=1024)
+    growth = peak() - before
+    return torch.allclose(result, 2 * weight), growth
+
+
+def test_a_large_stride_takes_memory_near_that_of_the_result(device):
+    is_right, growth = in_new_process(spread_one_pixel, device)
+    assert is_right
+    assert growth <= 32 * 2**20  # The result has 4 MiB.
 
 
 class MallocInfo(ctypes.Structure):
