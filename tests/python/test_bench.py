@@ -67,7 +67,8 @@ CONV_FIRST = [
     ConvFirst(**PLANES, padding=1, groups=4),
     ConvFirst(**PLANES | {"size": [9]}, stride=2, groups=2, transposed=True),
 ]
-CONV_TRAINING = [replace(CONV[i], backward=True) for i in (0, 1, 3)]
+CONV_TRAINING = [replace(CONV[i], backward=True) for i in (0, 3)]
+CONV_TRAINING += [replace(CONV[1], hw=5000, backward=True)]
 BUILT_IN = {each.name: each for each in catalogue.load(catalogue.BUILT_IN)[0]}
 
 

@@ -44,7 +44,7 @@ def host_seconds(machine: Machine, dtype: str) -> dict[str, dict[str, float]]:
         for shape in [(4, 32, 32, 32), (32, 3, 3, 32), (side, 3, 3, side)]
     )
     weight, exact = randn(side, side, requires_grad=True), x.double()
-    leaves = [each.detach().requires_grad_() for each in (image, filters)]
+    leaves = image.detach().requires_grad_(), filters.detach().requires_grad_()
     calls: dict[str, Callable[[], object]] = {
         "mm": partial(torch.mm, x, x),
         "linear": partial(functional.linear, x, x, bias),
