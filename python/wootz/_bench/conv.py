@@ -159,7 +159,8 @@ class Conv(Workload):
         `of_input`, it leads from pixels of the input to outputs."""
         own, other = (self.size, self.out_size) if of_input else (self.out_size, self.size)
         # NumPy 2.4 unravels a long column wrongly, so the axis is added afterwards.
-        source, *places = (x[:, None] for x in np.unravel_index(pixels, (self.n, *own)))
+        coordinates: Array = np.unravel_index(pixels, (self.n, *own))
+        source, *places = (x[:, None] for x in coordinates)
         taps = np.indices((self.r,) * self.axes).reshape(self.axes, -1)
         exists = np.ones((len(pixels), taps.shape[1]), bool)
         for place, tap, extent in zip(places, taps, other, strict=True):
