@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "cpu/conv_padding.h"
 #include "cpu/conv_products.h"
 #include "cpu/depthwise.h"
 #include "cpu/phase_sets.h"
@@ -13,9 +14,10 @@ namespace {
 /// Whether each image is better a matrix of its own, which can be read as it lies.
 bool goes_by_images(ConvProblem phase) {
   constexpr Index fewest_pixels = 256;  // The last vector of each image is partly idle.
-  if (!unfold(phase).windows) return false;
+  if (phase.taps() != 1 || phase.pixels() < fewest_pixels * phase.batch || !unfold(phase).windows)
+    return false;
   phase.batch = 1;
-  return phase.pixels() >= fewest_pixels && !unfold(phase).windows;
+  return !unfold(phase).windows;
 }
 
 /// A row for each pixel, and a column for each filter of each phase.
@@ -75,15 +77,27 @@ bool has_few_phases(const std::vector<PhaseSet>& sets) {
   return phases <= most_phases;
 }
 
+/// Whether the depthwise loop does best to stage the zeros between samples. Its phases would each
+/// transpose the input, and then write every other pixel of the planes.
+bool multiplies_zeros(const ConvProblem& problem, const Machine& machine) {
+  return problem.has_spacing() && problem.channels == 1 && problem.out.channel_stride != 1 &&
+         problem.axes[0].spacing == 1 && problem.axes[1].spacing <= 2 &&
+         problem.axes[2].spacing <= 2 && has_narrow_groups(problem, machine);
+}
+
 }  // namespace
 
 void add_convolution(Passes& passes, const ConvProblem& problem, const Machine& machine) {
+  if (multiplies_zeros(problem, machine)) return add_depthwise(passes, problem, machine);
   const std::vector<PhaseSet> sets = phase_sets(problem);
   const bool may_go_by_phases = has_few_phases(sets);
   std::vector<ConvProduct> products;
   for (const PhaseSet& set : sets) {
     if (!may_go_by_phases || !has_narrow_groups(set.first, machine)) {
-      products.push_back(product_of(passes, set, machine));
+      for (const ConvProblem& region : regions_without_padding(set.first)) {
+        products.push_back(
+            product_of(passes, {region, set.shape, set.weight_strides, set.out_strides}, machine));
+      }
       continue;
     }
     for (Index i = 0; i < element_count(set.shape); ++i) {

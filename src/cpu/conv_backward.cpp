@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cpu/conv.h"
+#include "cpu/conv_padding.h"
 #include "cpu/conv_products.h"
 #include "cpu/depthwise.h"
 #include "cpu/threads.h"
@@ -13,8 +14,7 @@ namespace wootz::detail::cpu {
 namespace {
 
 /// A row for each filter and a column for each step, with K running over the pixels.
-void add_weight_gradient(Passes& passes, const WeightGradientProblem& p, const Machine& machine) {
-  if (has_narrow_groups(p, machine)) return add_depthwise(passes, p, machine);
+ConvProduct product_over_pixels(const ConvProblem& p) {
   const Unfolded input = unfold(p);
   const Unfolded d_out = unfold(with_out_as_input(p));
   ConvProduct product{{.batch = {p.groups},
@@ -27,7 +27,14 @@ void add_weight_gradient(Passes& passes, const WeightGradientProblem& p, const M
                        .out = {p.weight.data, p.weight.dtype, 0, 0, {p.weight_group_stride}}},
                       {.a = d_out.windows, .b = input.windows, .sums_pixels = true}};
   product.set_out_axes({{p.filters}, {p.weight.outer_stride}}, input.steps);
-  add_products(passes, {product}, machine);
+  return product;
+}
+
+void add_weight_gradient(Passes& passes, const WeightGradientProblem& problem,
+                         const Machine& machine) {
+  if (has_narrow_groups(problem, machine)) return add_depthwise(passes, problem, machine);
+  for (const ConvProblem& taps : taps_without_padding(problem))
+    add_products(passes, {product_over_pixels(taps)}, machine);
 }
 
 /// The bias is the weight of a channel of ones.

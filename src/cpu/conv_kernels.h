@@ -51,15 +51,23 @@ struct StagedAxis {
 
 /// Taps of a filter's row that read neighbouring slots, and so can share their loads.
 struct TapRun {
-  Index slot;  ///< Of the first, among all that are staged.
-  Index tap;   ///< The first, in row-major order.
+  Index slot;      ///< Of the first, among all that are staged.
+  Index tap;       ///< The first, in row-major order.
+  Index reach[3];  ///< From the window's start to the first.
+};
+
+/// A TapRun for some outputs of a row, where the input is read in place.
+struct PlacedRun {
+  Index offset;  ///< Of the first slot that holds a sample.
+  Index tap;
+  Index inside;  ///< A bit for each slot that does.
 };
 
 inline constexpr int longest_tap_run = 3;
 
 /// What all tiles of the depthwise loop share. A vector holds the filters of whole groups.
 struct DepthwiseLayout {
-  ConvAxis axes[3];
+  ConvAxis axes[3];  ///< With a spacing of 1 or 2.
   StagedAxis staged[3];
   Index channels;  ///< Of a group.
   Index filters;   ///< Of a group.
@@ -69,7 +77,8 @@ struct DepthwiseLayout {
   const TapRun* runs[longest_tap_run + 1];
 };
 
-/// Some output pixels of one image, for one vector of filters.
+/// Some output pixels of one image, for one vector of filters, or for several if it is read in
+/// place.
 struct DepthwiseTile {
   Index first[3];
   Index outputs[3];
@@ -83,7 +92,9 @@ struct DepthwiseTile {
 struct DepthwiseSource {
   const DepthwiseLayout& layout;
   const DepthwiseTile& tile;
-  float* staged;  ///< Holds a vector for each slot, and one more.
+  /// Holds a vector for each slot, one more, and an Index for each slot of a row. If the input is
+  /// read in place, it holds a PlacedRun for each tap.
+  float* staged;
 };
 
 struct DepthwiseKernels {
@@ -91,9 +102,13 @@ struct DepthwiseKernels {
   void (*pack_filters)(const Block& filters, Index count, Index k, float* packed);
   /// Computes a tile and prefetches `next`.
   void (*convolve)(const DepthwiseSource& input, const DepthwiseTile& next);
+  // The others are null if words hold pairs.
   /// Adds the tile's part of the weight's gradient to `sums`, which lie as packed filters do.
   void (*add_gradient)(const DepthwiseSource& input, const DepthwiseSource& d_out,
-                       const DepthwiseTile& next, float* sums);
+                       const DepthwiseTile& next, float* sums) = nullptr;
+  /// The same two, for one filter on each of many neighbouring channels.
+  void (*convolve_in_place)(const DepthwiseSource& input) = nullptr;
+  void (*add_gradient_in_place)(const DepthwiseSource& input, float* sums) = nullptr;
 };
 
 }  // namespace wootz::detail::cpu

@@ -56,7 +56,8 @@ class SharedPass {
     const bool is_alone = products_.size() == 1;
     if (is_alone && is_plain(product.parts)) return plan_gemm(product.gemm, machine);
     const double workers = std::ceil(3 * machine.threads * work_of(product.gemm) / work);
-    return plan_packed(product.gemm, machine, std::min<double>(workers, machine.threads), is_alone);
+    return plan_packed(product.gemm, {product.parts.a.has_value(), product.parts.b.has_value()},
+                       machine, std::min<double>(workers, machine.threads), is_alone);
   }
 
   std::vector<ConvProduct> products_;

@@ -20,6 +20,11 @@ bool fits_vectors(const ConvProblem& problem, const Kernels& kernels) {
   return problem.groups > 1 && problem.has_terms() && groups_per_vector(problem, kernels) > 0;
 }
 
+bool reads_in_place(const ConvProblem& problem) {
+  return problem.channels == 1 && problem.filters == 1 && problem.input.channel_stride == 1 &&
+         problem.out.channel_stride == 1 && !problem.has_spacing();
+}
+
 Axes all_filters(const ConvProblem& problem) {
   return {{problem.groups, problem.filters},
           {problem.weight_group_stride, problem.weight.outer_stride}};
@@ -38,19 +43,21 @@ void convolve_tiles(const DepthwiseTiles& tiles, const Block& filters, const Ker
         tiles.filter_words() * kernels.word_depth, packed + vector * vector_words);
   });
   // Neighbouring vectors share cache lines, so a worker takes several where it can.
-  const Index tasks = tiles.count() * vectors;
-  const Index chunk = tiles.count() >= 4 * workers ? vectors : 2;
+  const Index slices = tiles.slices();
+  const Index tasks = tiles.count() * slices;
+  const Index chunk = tiles.is_in_place() ? 1 : tiles.count() >= 4 * workers ? slices : 2;
   const auto tile_of = [&](Index task) {
-    const Index vector = take_coordinate(task, vectors);
-    DepthwiseTile tile = tiles.tile(task, vector);
-    tile.packed_filters = packed + vector * vector_words;
+    const Index slice = take_coordinate(task, slices);
+    DepthwiseTile tile = tiles.tile(task, slice);
+    tile.packed_filters = packed + slice * tiles.slice_vectors() * vector_words;
     return tile;
   };
   parallel_for(tasks, workers, round_up(ceil_div(tasks, Index{32} * workers), chunk),
                [&](Index task, int worker) {
-                 kernels.depthwise->convolve(
-                     {tiles.layout(), tile_of(task), memory + worker * staged_words},
-                     tile_of(std::min(task + 1, tasks - 1)));
+                 const DepthwiseTile tile = tile_of(task);
+                 const DepthwiseSource input{tiles.layout(), tile, memory + worker * staged_words};
+                 if (tiles.is_in_place()) return kernels.depthwise->convolve_in_place(input);
+                 kernels.depthwise->convolve(input, tile_of(std::min(task + 1, tasks - 1)));
                });
 }
 
@@ -59,7 +66,8 @@ class DepthwiseGradient {
  public:
   DepthwiseGradient(const ConvProblem& problem, const Machine& machine)
       : kernels_(*machine.isa.kernels),
-        tiles_(problem, kernels_, machine),
+        tiles_(problem, kernels_,
+               reads_in_place(problem) && problem.input.dtype == problem.out.dtype, machine),
         d_out_(with_out_as_input(problem), tiles_),
         steps_(nest_of(steps_by_taps(problem))),
         filters_(nest_of(all_filters(problem))),
@@ -81,22 +89,29 @@ class DepthwiseGradient {
 
  private:
   float* sums_at(float* sums, Index part, Index vector) const {
-    return sums + (vector * parts_ + part) * vector_words_;
+    return sums + (part * tiles_.vectors() + vector) * vector_words_;
   }
 
   void sum_part(Index part, Index bundle, float* staged, float* sums) const {
-    const Index first = bundle * bundle_vectors_;
-    const Index vectors = std::min(bundle_vectors_, tiles_.vectors() - first);
-    for (Index i = 0; i < vectors; ++i)
-      std::fill_n(sums_at(sums, part, first + i), vector_words_, 0.0F);
-    const Index end = (part + 1) * tiles_.count() / parts_ * vectors;
-    for (Index i = part * tiles_.count() / parts_ * vectors; i < end; ++i) {
-      const Index vector = first + i % vectors;
+    const Index first = bundle * bundle_slices_;
+    const Index slices = std::min(bundle_slices_, tiles_.slices() - first);
+    const auto sums_of = [&](Index slice) {
+      return sums_at(sums, part, std::min(slice * tiles_.slice_vectors(), tiles_.vectors()));
+    };
+    std::fill(sums_of(first), sums_of(first + slices), 0.0F);
+    const Index end = (part + 1) * tiles_.count() / parts_ * slices;
+    for (Index i = part * tiles_.count() / parts_ * slices; i < end; ++i) {
+      const Index slice = first + i % slices;
+      const DepthwiseTile tile = tiles_.tile(i / slices, slice);
+      const DepthwiseSource input{tiles_.layout(), tile, staged};
+      if (tiles_.is_in_place()) {
+        kernels_.depthwise->add_gradient_in_place(input, sums_of(slice));
+        continue;
+      }
       const Index next = std::min(i + 1, end - 1);
       kernels_.depthwise->add_gradient(
-          {tiles_.layout(), tiles_.tile(i / vectors, vector), staged},
-          {d_out_.layout(), d_out_.tile(i / vectors, vector), staged + staged_words_},
-          tiles_.tile(next / vectors, first + next % vectors), sums_at(sums, part, vector));
+          input, {d_out_.layout(), d_out_.tile(i / slices, slice), staged + staged_words_},
+          tiles_.tile(next / slices, first + next % slices), sums_of(slice));
     }
   }
 
@@ -125,9 +140,9 @@ class DepthwiseGradient {
   Block d_weight_;
   Index wanted_tasks_ = tiles_.workers() > 1 ? 4 * tiles_.workers() : 1;
   /// Neighbouring vectors share cache lines, so a task takes several where it can.
-  Index bundle_vectors_ =
-      std::clamp<Index>(tiles_.count() * tiles_.vectors() / wanted_tasks_, 1, 4);
-  Index bundles_ = ceil_div(tiles_.vectors(), bundle_vectors_);
+  Index bundle_slices_ = std::clamp<Index>(tiles_.count() * tiles_.slices() / wanted_tasks_, 1,
+                                           tiles_.is_in_place() ? 1 : 4);
+  Index bundles_ = ceil_div(tiles_.slices(), bundle_slices_);
   Index parts_ = std::min(tiles_.count(), ceil_div(wanted_tasks_, bundles_));
   Index vector_words_ = tiles_.filter_words() * kernels_.lanes;
   Index staged_words_ = tiles_.staged_words();
@@ -146,7 +161,8 @@ bool has_narrow_groups(const WeightGradientProblem& problem, const Machine& mach
 
 void add_depthwise(Passes& passes, const ConvProblem& phase, const Machine& machine) {
   const Kernels& kernels = depthwise_kernels_for(phase, machine);
-  const auto& tiles = passes.make<DepthwiseTiles>(with_long_rows(phase), kernels, machine);
+  const auto& tiles =
+      passes.make<DepthwiseTiles>(with_long_rows(phase), kernels, reads_in_place(phase), machine);
   const Block filters = corner_of(
       as_matrices(passes, phase.weight, {}, all_filters(phase), steps_by_taps(phase), machine));
   passes.add(tiles.workers() * tiles.staged_words() +

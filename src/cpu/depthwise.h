@@ -11,6 +11,7 @@ namespace wootz::detail::cpu {
 bool has_narrow_groups(const ConvProblem& phase, const Machine& machine);
 bool has_narrow_groups(const WeightGradientProblem& problem, const Machine& machine);
 
+/// `phase` may still have a spacing of 2, whose zeros are multiplied.
 void add_depthwise(Passes& passes, const ConvProblem& phase, const Machine& machine);
 void add_depthwise(Passes& passes, const WeightGradientProblem& problem, const Machine& machine);
 

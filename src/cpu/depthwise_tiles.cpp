@@ -16,7 +16,7 @@ class SlotLayout {
 
   /// Taps that are this far apart read neighbouring slots, if `shares_loads()`.
   Index tap_step() const { return classes_; }
-  bool shares_loads() const { return shift_ == 1; }
+  bool shares_loads() const { return axis_.dilation == common_; }
 
   /// Where the first output reads a tap.
   Index slot_of(Index tap) const {
@@ -56,12 +56,18 @@ Index groups_per_vector(const ConvProblem& problem, const Kernels& kernels) {
   return std::min(kernels.lanes / words, problem.groups);
 }
 
-DepthwiseTiles::DepthwiseTiles(const ConvProblem& problem, const Kernels& kernels,
+DepthwiseTiles::DepthwiseTiles(const ConvProblem& problem, const Kernels& kernels, bool in_place,
                                const Machine& machine)
-    : p_(problem), kernels_(kernels), groups_(groups_per_vector(problem, kernels)) {
+    : p_(problem),
+      kernels_(kernels),
+      groups_(groups_per_vector(problem, kernels)),
+      is_in_place_(in_place) {
   constexpr double cycles_per_vector = 20;
   workers_ =
       useful_workers((filter_words() + cycles_per_vector) * p_.pixels() * vectors(), machine);
+  // Whole pixels are read in the order of their addresses, if their filters stay in L2.
+  const Index most_slice_vectors = ceil_div(machine.l2_bytes / 4, filter_words() * line_bytes);
+  if (in_place) slice_vectors_ = ceil_div(vectors(), ceil_div(vectors(), most_slice_vectors));
   choose_tile(machine.l2_bytes / 8);
   lay_out_tile();
 }
@@ -75,6 +81,12 @@ DepthwiseTiles::DepthwiseTiles(const ConvProblem& problem, const DepthwiseTiles&
   lay_out_tile();
 }
 
+Index DepthwiseTiles::staged_words() const {
+  const Index words = is_in_place_ ? p_.taps() * Index{sizeof(PlacedRun) / sizeof(float)}
+                                   : static_cast<Index>(slot_words()) + 2 * layout_.staged[2].slots;
+  return round_up(words, line_words) + line_words;
+}
+
 double DepthwiseTiles::slot_words() const {
   double words = kernels_.lanes;
   for (const SlotLayout& axis : slot_layouts(p_, extents_)) words *= axis.slots();
@@ -86,13 +98,14 @@ void DepthwiseTiles::choose_tile(Index most_bytes) {
   // Rows count as shorter, because each must still fill the registers.
   constexpr Index row_unit = 16;
   constexpr Index longest_row = 224;
+  const Index least_tasks = is_in_place_ && workers_ > 1 ? 4 * workers_ : workers_;
   for (int i = 0; i < 3; ++i) extents_[i] = p_.axes[i].output;
   // Planes are transposed a few hundred pixels at a time.
   if (p_.input.channel_stride != 1) {
     extents_[2] = ceil_div(extents_[2], ceil_div(extents_[2], longest_row));
     grid_[2] = ceil_div(p_.axes[2].output, extents_[2]);
   }
-  while (slot_words() * sizeof(float) > most_bytes || count() * vectors() < workers_) {
+  while (slot_words() * sizeof(float) > most_bytes || count() * slices() < least_tasks) {
     const Box lengths{extents_[0], extents_[1], ceil_div(extents_[2], row_unit)};
     const Index i = std::ranges::max_element(lengths) - lengths.begin();
     if (lengths[i] == 1) return;
@@ -134,21 +147,25 @@ void DepthwiseTiles::add_runs(Index length) {
     for (Index tap = 0; tap < width; ++tap) {
       const bool starts_run = tap / x.tap_step() % longest == 0;
       if (starts_run && std::min(ceil_div(width - tap, x.tap_step()), longest) == length) {
-        runs_.push_back({row_slot + x.slot_of(tap), row * width + tap});
+        runs_.push_back({row_slot + x.slot_of(tap),
+                         row * width + tap,
+                         {row / height * p_.axes[0].dilation, row % height * p_.axes[1].dilation,
+                          tap * p_.axes[2].dilation}});
       }
     }
   }
 }
 
-DepthwiseTile DepthwiseTiles::tile(Index position, Index vector) const {
-  DepthwiseTile tile{{}, {}, groups_in(vector), input_, nullptr, epilogue_};
+DepthwiseTile DepthwiseTiles::tile(Index position, Index slice) const {
+  const Index group = slice * slice_vectors_ * groups_;
+  DepthwiseTile tile{{},     {},      std::min(slice_vectors_ * groups_, p_.groups - group),
+                     input_, nullptr, epilogue_};
   Index out_offset = 0;
   for (int i = 2; i >= 0; --i) {
     tile.first[i] = take_coordinate(position, grid_[i]) * extents_[i];
     tile.outputs[i] = std::min(extents_[i], p_.axes[i].output - tile.first[i]);
     out_offset += tile.first[i] * p_.axes[i].out_stride;
   }
-  const Index group = vector * groups_;
   tile.input = input_.moved(position * p_.input.outer_stride).at(0, group * p_.channels);
   tile.epilogue = epilogue_.at(0, group * p_.filters);
   tile.epilogue.out = tile.epilogue.out.moved(position * p_.out.outer_stride + out_offset);

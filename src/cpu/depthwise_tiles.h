@@ -12,10 +12,11 @@ namespace wootz::detail::cpu {
 /// 0 if a group does not fit a vector.
 Index groups_per_vector(const ConvProblem& problem, const Kernels& kernels);
 
-/// Cuts the outputs of a phase into boxes, and its groups into vectors.
+/// Cuts the outputs of a phase into boxes, and its groups into slices of whole vectors.
 class DepthwiseTiles {
  public:
-  DepthwiseTiles(const ConvProblem& problem, const Kernels& kernels, const Machine& machine);
+  DepthwiseTiles(const ConvProblem& problem, const Kernels& kernels, bool in_place,
+                 const Machine& machine);
   /// Cuts a problem with the same outputs as `model` does.
   DepthwiseTiles(const ConvProblem& problem, const DepthwiseTiles& model);
   DepthwiseTiles(const DepthwiseTiles&) = delete;
@@ -24,15 +25,16 @@ class DepthwiseTiles {
   int workers() const { return workers_; }
   Index count() const { return p_.batch * grid_[0] * grid_[1] * grid_[2]; }
   Index vectors() const { return ceil_div(p_.groups, groups_); }
+  bool is_in_place() const { return is_in_place_; }
+  Index slice_vectors() const { return slice_vectors_; }
+  Index slices() const { return ceil_div(vectors(), slice_vectors_); }
   Index first_filter(Index vector) const { return vector * groups_ * p_.filters; }
   Index filters_in(Index vector) const { return groups_in(vector) * p_.filters; }
   Index filter_words() const { return p_.taps() * p_.channels / kernels_.word_depth; }
-  Index staged_words() const {
-    return round_up(static_cast<Index>(slot_words()), line_words) + line_words;
-  }
+  Index staged_words() const;
 
   /// It has no packed filters yet.
-  DepthwiseTile tile(Index position, Index vector) const;
+  DepthwiseTile tile(Index position, Index slice) const;
 
  private:
   using Box = std::array<Index, 3>;
@@ -46,6 +48,8 @@ class DepthwiseTiles {
   ConvProblem p_;
   const Kernels& kernels_;
   Index groups_;  ///< Of a vector.
+  bool is_in_place_ = false;
+  Index slice_vectors_ = 1;
   Block input_ = input_of(p_);
   Epilogue epilogue_ = epilogue_of(p_);
   int workers_ = 1;

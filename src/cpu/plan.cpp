@@ -8,6 +8,7 @@ namespace {
 
 // Times are rough counts of cycles. They only have to rank the choices.
 constexpr double row_start_cycles = 30;
+constexpr double staging_cycles = 4;
 constexpr double barrier_cycles = 4000;
 constexpr double least_cycles_per_worker = 8000;
 /// Beside this, a wider search for tiles takes no time.
@@ -59,8 +60,11 @@ class Planner {
 
   Index a_stride() const { return unit_.max_block_words + line_words; }
 
-  Planner packed() const {
+  Planner packed(Unfolds unfolds) const {
     Planner planner = *this;
+    // Windows pass through L1 first, unless they are read as rows of A.
+    planner.a_staging_ = unfolds.a && p_.a.column_stride != 1 ? staging_cycles : 0;
+    planner.b_staging_ = unfolds.b ? staging_cycles : 0;
     planner.loop_ = Loop::packed;
     return planner;
   }
@@ -170,8 +174,8 @@ class Planner {
     const double m = tile.m;
     const double k = in_grains(words(tile.k));
     const double n_vectors = ceil_div(tile.n, kernels_.lanes);
-    const double a_cycles = move_cycles(p_.a.column_stride, p_.a.row_stride, unit_.a);
-    const double b_cycles = move_cycles(p_.b.column_stride, p_.b.row_stride, unit_.b);
+    const double a_cycles = move_cycles(p_.a.column_stride, p_.a.row_stride, unit_.a) + a_staging_;
+    const double b_cycles = move_cycles(p_.b.column_stride, p_.b.row_stride, unit_.b) + b_staging_;
     const double out_cycles = move_cycles(p_.out.column_stride, p_.out.row_stride, unit_.out);
     const double row_starts = loop_ == Loop::stream ? tile.k * row_start_cycles : 0;
     return unit_.task_cycles + row_starts + m * k / kernels_.lanes * a_cycles +
@@ -197,6 +201,8 @@ class Planner {
   Index l2_words_;
   Index batch_count_ = p_.batch_count();
   Loop loop_ = choose_loop();
+  double a_staging_ = 0;
+  double b_staging_ = 0;
 };
 
 /// AMX takes the products that no skinny loop does, unless they are too small to pay for it.
@@ -272,12 +278,12 @@ Plan plan_masked(const MaskedProblem& problem, const Machine& machine) {
   return plan;
 }
 
-Plan plan_packed(const GemmProblem& problem, const Machine& machine, int workers,
+Plan plan_packed(const GemmProblem& problem, Unfolds unfolds, const Machine& machine, int workers,
                  bool may_split_k) {
   const Kernels& kernels = choose_kernels(problem, machine);
   const GemmProblem transposed = problem.transposed();
-  const Planner straight = Planner(problem, kernels, machine).packed();
-  const Planner swapped = Planner(transposed, kernels, machine).packed();
+  const Planner straight = Planner(problem, kernels, machine).packed(unfolds);
+  const Planner swapped = Planner(transposed, kernels, machine).packed({unfolds.b, unfolds.a});
   workers = std::min(
       workers, useful_workers(std::min(straight.best_tiles(1).cycles, swapped.best_tiles(1).cycles),
                               machine));

@@ -42,8 +42,15 @@ Plan plan_group(const GemmProblem& problem, const Machine& machine, int workers)
 /// workspace holds, in whole blocks, and the time is one worker's if every block is kept.
 Plan plan_masked(const MaskedProblem& problem, const Machine& machine);
 
+/// Which operands are a convolution's windows.
+struct Unfolds {
+  bool a = false;
+  bool b = false;
+};
+
 /// Plans a product for the packed loop, and for at most that many workers.
-Plan plan_packed(const GemmProblem& problem, const Machine& machine, int workers, bool may_split_k);
+Plan plan_packed(const GemmProblem& problem, Unfolds unfolds, const Machine& machine, int workers,
+                 bool may_split_k);
 
 /// How many workers pay for themselves on work that takes one of them `cycles`.
 int useful_workers(double cycles, const Machine& machine);

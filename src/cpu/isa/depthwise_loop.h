@@ -13,8 +13,16 @@ inline constexpr int pixel_pairs = vector_registers == 32 ? 8 : 5;
 
 inline void pack_filters(const Block& filters, Index count, Index k, float* packed) {
   with_operand(filters, [&]<class T>(const T* data) {
+    const auto target = [=](Index word, Index /*filter*/) { return packed + word * lanes; };
+    if (filters.column_stride == 1) {
+      // Squares are whole, and would reach into the next vector's filters.
+      alignas(line_bytes) float beyond[lanes];
+      return transpose_lines(
+          AlongK<T>{data, filters.row_stride, 1, count, k},
+          [&](Index word, Index) { return word < words_in(k) ? target(word, 0) : beyond; });
+    }
     for (Index word = 0; word < words_in(k); ++word) {
-      store(packed + word * lanes, make_words([&](int i) {
+      store(target(word, 0), make_words([&](int i) {
               return load_some(data + (word * word_depth + i) * filters.column_stride,
                                filters.row_stride, count);
             }));

@@ -76,68 +76,87 @@ class TransposedPixels {
   const T* end_ = nullptr;
 };
 
+/// The sample at a position, or -1 if that holds a zero.
+WOOTZ_INLINE Index sample_at(const ConvAxis& axis, Index position) {
+  const Index shift = axis.spacing - 1;
+  return (position & shift) == 0 && is_inside(axis, position >> shift) ? position >> shift : -1;
+}
+
+/// A row of slots takes `read(sample)` for the samples from `begin` to `end`. The others are
+/// cleared, or else kept.
+template <bool Clears, class Read>
+[[gnu::noinline]] void stage_row(float* staged, const Index* samples, Index slots, Index begin,
+                                 Index end, const Read read) {
+#pragma GCC unroll 2
+  for (Index slot = 0; slot < slots; ++slot, staged += lanes) {
+    if (static_cast<std::uint64_t>(samples[slot] - begin) <
+        static_cast<std::uint64_t>(end - begin)) {
+      store(staged, read(samples[slot]));
+    } else if (Clears) {
+      store(staged, Floats{});
+    }
+  }
+}
+
 template <class T>
 void stage(const DepthwiseLayout& layout, const DepthwiseTile& tile, const T* input,
            float* staged) {
-  const auto start = [&](int i) {
-    return layout.axes[i].origin + tile.first[i] * layout.axes[i].stride;
-  };
-  const auto end = [&](int i) {
-    const ConvAxis& axis = layout.axes[i];
-    return clamped(
-        start(i) + (tile.outputs[i] - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1, 0,
-        axis.input);
-  };
-  const ConvAxis axis = layout.axes[2];
-  const Index* const positions = layout.staged[2].positions;
+  const ConvAxis* const axes = layout.axes;
   const Index slots = layout.staged[2].slots;
-  const Index first_x = start(2);
-  const Index begin_x = clamped(first_x, 0, axis.input);
-  const Index end_x = end(2);
+  Index starts[3];
+  Index ends[3];  // Of the samples that the tile reads.
+  for (int i = 0; i < 3; ++i) {
+    starts[i] = axes[i].origin + tile.first[i] * axes[i].stride;
+    const Index last =
+        starts[i] + (tile.outputs[i] - 1) * axes[i].stride + (axes[i].taps - 1) * axes[i].dilation;
+    ends[i] = clamped((last >> (axes[i].spacing - 1)) + 1, 0, axes[i].input);
+  }
+  const auto sample_of = [&](int i, Index slot) {
+    const Index sample = sample_at(axes[i], starts[i] + layout.staged[i].positions[slot]);
+    return sample < ends[i] ? sample : -1;
+  };
+  float* const last_vector =
+      staged + layout.staged[0].slots * layout.staged[1].slots * slots * lanes;
+  store(last_vector, Floats{});  // For the second pixel of a row's last pair.
+  auto* const samples = reinterpret_cast<Index*>(last_vector + lanes);
+  for (Index slot = 0; slot < slots; ++slot) samples[slot] = sample_of(2, slot);
+
+  const Index begin = clamped(starts[2] >> (axes[2].spacing - 1), 0, ends[2]);
+  const Index end = ends[2];
   const Index count = tile.groups * layout.channels;
   const Index stride = tile.input.column_stride;
-  const bool transposes = axis.input_stride == 1 && stride != 1;
-  const bool rows_continue = layout.axes[1].input_stride == axis.input &&
-                             2 * (end_x - begin_x) > axis.input && layout.axes[1].dilation == 1 &&
-                             layout.axes[1].stride == 1;
+  const Index step = axes[2].input_stride;
+  const bool rows_continue = axes[1].input_stride == axes[2].input &&
+                             2 * (end - begin) > axes[2].input && axes[1].dilation == 1 &&
+                             axes[1].stride == 1;
   TransposedPixels<T> transposed(stride, count);
-
-  const auto stage_row = [&](const T* row, Index y) {
-    if (!transposes) {
-      for (Index slot = 0; slot < slots; ++slot) {
-        const Index x = first_x + positions[slot];
-        store(staged + slot * lanes,
-              is_inside(axis, x) ? load_few_words(row + x * axis.input_stride, stride, count)
-                                 : Floats{});
+  for (Index outer = 0; outer < layout.staged[0].slots; ++outer) {
+    for (Index inner = 0; inner < layout.staged[1].slots; ++inner, staged += slots * lanes) {
+      const Index z = sample_of(0, outer);
+      const Index y = sample_of(1, inner);
+      if (z < 0 || y < 0 || begin == end) {
+        for (Index slot = 0; slot < slots; ++slot) store(staged + slot * lanes, Floats{});
+        continue;
       }
-      return;
-    }
-    const T* const limit = row + end_x + (rows_continue ? (end(1) - 1 - y) * axis.input : 0);
-    for (Index from = begin_x; from < end_x; from += transposed.capacity) {
-      const Index to = std::min(from + transposed.capacity, end_x);
-      const float* const vectors = transposed.of(row + from, row + to, limit);
-      for (Index slot = 0; slot < slots; ++slot) {
-        const Index x = first_x + positions[slot];
-        if (x >= from && x < to) {
-          store(staged + slot * lanes, load(vectors + (x - from) * lanes));
-        } else if (from == begin_x) {
-          store(staged + slot * lanes, Floats{});
+      const T* const row = input + z * axes[0].input_stride + y * axes[1].input_stride;
+      if (stride == 1 && count == vector_elements) {
+        stage_row<true>(staged, samples, slots, 0, end,
+                        [=](Index x) { return load_words(row + x * step); });
+      } else if (stride == 1 || step != 1) {
+        stage_row<true>(staged, samples, slots, 0, end,
+                        [=](Index x) { return load_few_words(row + x * step, stride, count); });
+      } else {
+        const T* const limit = row + end + (rows_continue ? (ends[1] - 1 - y) * axes[2].input : 0);
+        for (Index from = begin; from < end; from += transposed.capacity) {
+          const Index to = std::min(from + transposed.capacity, end);
+          const float* const vectors = transposed.of(row + from, row + to, limit);
+          const auto read = [=](Index x) { return load(vectors + (x - from) * lanes); };
+          from == begin ? stage_row<true>(staged, samples, slots, from, to, read)
+                        : stage_row<false>(staged, samples, slots, from, to, read);
         }
       }
     }
-  };
-  for (Index outer = 0; outer < layout.staged[0].slots; ++outer) {
-    for (Index inner = 0; inner < layout.staged[1].slots; ++inner, staged += slots * lanes) {
-      const Index z = start(0) + layout.staged[0].positions[outer];
-      const Index y = start(1) + layout.staged[1].positions[inner];
-      if (z >= 0 && z < end(0) && y >= 0 && y < end(1) && begin_x < end_x) {
-        stage_row(input + z * layout.axes[0].input_stride + y * layout.axes[1].input_stride, y);
-      } else {
-        for (Index slot = 0; slot < slots; ++slot) store(staged + slot * lanes, Floats{});
-      }
-    }
   }
-  store(staged, Floats{});  // For the second pixel of a row's last pair.
 }
 
 inline void stage(const DepthwiseSource& source) {
@@ -171,7 +190,9 @@ class TileLookahead {
   WOOTZ_INLINE Index middle(int i, Index output) const {
     const ConvAxis& axis = layout_.axes[i];
     const Index start = axis.origin + (tile_.first[i] + output) * axis.stride;
-    return clamped(start + axis.taps / 2 * axis.dilation, 0, axis.input - 1) * axis.input_stride;
+    return clamped((start + axis.taps / 2 * axis.dilation) >> (axis.spacing - 1), 0,
+                   axis.input - 1) *
+           axis.input_stride;
   }
 
   WOOTZ_INLINE void fetch_row(const Block& row, Index pixels, Index channels) const {

@@ -90,7 +90,7 @@ WOOTZ_INLINE Bits to_bfloat16(Floats x) {
 
 WOOTZ_INLINE void store(float* target, Floats x) { store_bytes(target, x); }
 WOOTZ_INLINE void store(Float16* target, Floats x) { store_bytes(target, to_float16(x)); }
-#ifdef WOOTZ_AMX
+#ifdef WOOTZ_BFLOAT16_PAIRS
 // This flushes subnormal numbers, as the products do.
 WOOTZ_INLINE void store(BFloat16* target, Floats x) { store_bytes(target, _mm512_cvtneps_pbh(x)); }
 #else
@@ -124,8 +124,9 @@ template <class T>
   return as_floats(bits << (32 - 8 * sizeof(T)));
 }
 
+/// Stores the first `count` lanes, `stride` apart. Nothing else is written.
 template <class T>
-[[gnu::noinline]] void store_some(T* target, Index stride, Index count, Floats x) {
+WOOTZ_INLINE void store_few(T* target, Index stride, Index count, Floats x) {
   T elements[lanes];
   store(elements, x);
 #ifdef WOOTZ_AVX512
@@ -152,6 +153,12 @@ template <class T>
     if (lane >= count) break;
     target[lane * stride] = elements[lane];
   }
+}
+
+/// `store_few` for where it is rare.
+template <class T>
+[[gnu::noinline]] void store_some(T* target, Index stride, Index count, Floats x) {
+  store_few(target, stride, count, x);
 }
 
 /// Calls `body` with the block's data as a pointer to its element type.

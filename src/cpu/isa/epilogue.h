@@ -31,20 +31,31 @@ WOOTZ_INLINE void scale_and_add(const Epilogue epilogue, Accumulators accumulato
                   [&](Floats x, Index, Index) { return epilogue.alpha * x; });
   }
   with_elements(c, [&](const auto* data) {
+    const auto add_to_all = [&](Accumulators part, Index height, Index width, Floats addend) {
+      update(part, height, width,
+             [&](Floats x, Index, Index) { return epilogue.alpha * x + epilogue.beta * addend; });
+    };
     if (c.column_stride == 0) {
       for (Index row = 0; row < rows; ++row) {
-        const Floats addend = broadcast(load_some(data + row * c.row_stride, 1, 1)[0]);
-        update(accumulators.at(row, 0), 1, columns,
-               [&](Floats x, Index, Index) { return epilogue.alpha * x + epilogue.beta * addend; });
+        add_to_all(accumulators.at(row, 0), 1, columns,
+                   broadcast(load_some(data + row * c.row_stride, 1, 1)[0]));
+      }
+      return;
+    }
+    const auto addend_at = [&](Index row, Index column) {
+      const auto* source = data + row * c.row_stride + column * c.column_stride;
+      return c.column_stride == 1 && column + lanes <= columns
+                 ? load(source)
+                 : load_some(source, c.column_stride, columns - column);
+    };
+    if (c.row_stride == 0) {
+      for (Index column = 0; column < columns; column += lanes) {
+        add_to_all(accumulators.at(0, column), rows, lanes, addend_at(0, column));
       }
       return;
     }
     update(accumulators, rows, columns, [&](Floats x, Index row, Index column) {
-      const auto* source = data + row * c.row_stride + column * c.column_stride;
-      const Floats addend = c.column_stride == 1 && column + lanes <= columns
-                                ? load(source)
-                                : load_some(source, c.column_stride, columns - column);
-      return epilogue.alpha * x + epilogue.beta * addend;
+      return epilogue.alpha * x + epilogue.beta * addend_at(row, column);
     });
   });
 }
@@ -56,20 +67,32 @@ WOOTZ_INLINE void activate_if(Activation activation, Accumulators accumulators, 
   update(accumulators, rows, columns, [](Floats x, Index, Index) { return activate<Kind>(x); });
 }
 
-WOOTZ_INLINE void store_accumulators(const Block out, Accumulators accumulators, Index rows,
-                                     Index columns) {
-  const Index whole = out.column_stride == 1 ? columns / lanes * lanes : 0;
-  with_elements(out, [=](auto* data) {
+template <class T>
+[[gnu::noinline]] void store_accumulators(T* out, Index row_stride, Index stride,
+                                          Accumulators accumulators, Index rows, Index columns) {
+  const Index whole = stride == 1 ? columns / lanes * lanes : 0;
+  if (whole == lanes) {
+    for (Index row = 0; row < rows; ++row)
+      store(out + row * row_stride, load(accumulators.at(row, 0).data));
+  }
+  for (Index row = 0; whole > lanes && row < rows; ++row) {
+    T* const target = out + row * row_stride;
+    const float* const source = accumulators.at(row, 0).data;
+    for (Index column = 0; column < whole; column += lanes)
+      store(target + column, load(source + column));
+  }
+  for (Index column = whole; column < columns; column += lanes) {
     for (Index row = 0; row < rows; ++row) {
-      auto* const target = data + row * out.row_stride;
-      const float* const source = accumulators.at(row, 0).data;
-      Index column = 0;
-      for (; column < whole; column += lanes) store(target + column, load(source + column));
-      for (; column < columns; column += lanes) {
-        store_some(target + column * out.column_stride, out.column_stride, columns - column,
-                   load(source + column));
-      }
+      store_few(out + row * row_stride + column * stride, stride, columns - column,
+                load(accumulators.at(row, column).data));
     }
+  }
+}
+
+WOOTZ_INLINE void store_accumulators(const Block& out, Accumulators accumulators, Index rows,
+                                     Index columns) {
+  with_elements(out, [&](auto* data) {
+    store_accumulators(data, out.row_stride, out.column_stride, accumulators, rows, columns);
   });
 }
 

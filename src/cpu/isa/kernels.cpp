@@ -1,10 +1,13 @@
 #include "cpu/isa/attention_gradients.h"
 #include "cpu/isa/attention_steps.h"
-#include "cpu/isa/depthwise_gradient.h"
 #include "cpu/isa/depthwise_loop.h"
 #include "cpu/isa/dot_loop.h"
 #include "cpu/isa/packed_loop.h"
 #include "cpu/isa/stream_loop.h"
+#ifndef WOOTZ_BFLOAT16_PAIRS
+#include "cpu/isa/depthwise_gradient.h"
+#include "cpu/isa/depthwise_in_place.h"
+#endif
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
@@ -19,7 +22,12 @@ constexpr AttentionKernels attention_kernels{.pack_query = pack_query,
 
 constexpr DepthwiseKernels depthwise_kernels{.pack_filters = pack_filters,
                                              .convolve = depthwise_loop,
-                                             .add_gradient = add_depthwise_gradient};
+#ifndef WOOTZ_BFLOAT16_PAIRS
+                                             .add_gradient = add_depthwise_gradient,
+                                             .convolve_in_place = convolve_in_place,
+                                             .add_gradient_in_place = add_gradient_in_place
+#endif
+};
 
 // Constant, because no code of this object may run before the processor has been checked.
 extern constinit const Kernels kernels{.lanes = lanes,

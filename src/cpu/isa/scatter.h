@@ -69,7 +69,7 @@ class NestPlace {
         first_column.each_run(tile.n, [&](Index column_offset, Index column, Index width) {
           const Block block = out.moved(row_offset + column_offset);
           // A few rows do not pay for a transposition.
-          if (height <= lanes / 4 || !finishes_by_columns(out)) {
+          if (height <= 2 || !finishes_by_columns(out)) {
             return store_accumulators(block, accumulators.at(row, column), height, width);
           }
           each_transposed(accumulators.at(row, column), height, width,

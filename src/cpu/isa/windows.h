@@ -114,24 +114,32 @@ struct Lines {
   }
 };
 
-/// Copies `count` elements to each of `rows` lines.
+/// Copies `count` elements to each of `rows` lines. The memory from the first to `spare` past the
+/// last is readable, unless that is negative.
 template <class T>
-WOOTZ_INLINE void copy_elements(Lines target, const T* source, Index row_stride, Index rows,
-                                Index stride, Index count) {
-  const auto each_row = [&](Index i, const auto& read) {
-    for (Index row = 0; row < rows; ++row) {
-      store_bytes(target.at(row, i).data, read(source + row * row_stride + i * stride));
-    }
+[[gnu::noinline]] void copy_elements(Lines target, const T* source, Index row_stride, Index rows,
+                                     Index stride, Index count, Index spare) {
+  const auto each_row = [=](Index first, Index end, Index i, auto read)
+      __attribute__((always_inline)) {
+    WordElement* to = target.at(first, i).data;
+    const T* from = source + first * row_stride + i * stride;
+#pragma GCC unroll 2
+    for (Index row = first; row < end; ++row, to += target.stride, from += row_stride)
+      store_bytes(to, read(from));
   };
+  const auto whole = [](const T* at) { return load_words(at); };
   if (stride == 1 && count >= vector_elements) {
-    for (Index i = 0; i < count; i += vector_elements) {
-      each_row(std::min(i, count - vector_elements), [](const T* at) { return load_words(at); });
-    }
+    for (Index i = 0; i < count; i += vector_elements)
+      each_row(0, rows, std::min(i, count - vector_elements), whole);
     return;
   }
+  // Masked loads are slower, so only the last few rows take them.
+  Index safe = stride == 1 && spare >= 0 ? rows : 0;
+  for (; safe > 0 && count + spare < vector_elements; --safe) spare += row_stride;
+  each_row(0, safe, 0, whole);
   for (Index i = 0; i < count; i += vector_elements) {
     const Index length = std::min(count - i, Index{vector_elements});
-    each_row(i, [&](const T* at) { return load_few_words(at, stride, length); });
+    each_row(safe, rows, i, [=](const T* at) { return load_few_words(at, stride, length); });
   }
 }
 
@@ -156,7 +164,8 @@ WOOTZ_INLINE void pack_span(const T* input, const Pixel& pixel, Index rows, cons
     const Index end = clamped((axis.input - x) * windows.channels - span.first, begin, span.length);
     row.clear(1, begin);
     if (begin < end) {
-      copy_elements(row.at(0, begin), source(x, begin), 0, 1, windows.channel_stride, end - begin);
+      copy_elements(row.at(0, begin), source(x, begin), 0, 1, windows.channel_stride, end - begin,
+                    -1);
     }
     row.at(0, end).clear(1, span.length - end);
   };
@@ -167,8 +176,11 @@ WOOTZ_INLINE void pack_span(const T* input, const Pixel& pixel, Index rows, cons
     pack_edge(x + (rows - 1) * axis.stride, target.at(rows - 1, 0));
   }
   if (rows == 0) return;
+  const bool is_dense = axis.input_stride == windows.channels;
+  const Index spare =
+      (axis.input - x - (rows - 1) * axis.stride) * windows.channels - span.first - span.length;
   copy_elements(target, source(x, 0), rows > 1 ? axis.stride * axis.input_stride : 0, rows,
-                windows.channel_stride, span.length);
+                windows.channel_stride, span.length, is_dense ? spare : -1);
 }
 
 /// Reads some steps of some pixels, with a line for each pixel.

@@ -1,0 +1,254 @@
+#pragma once
+
+// Depthwise layers with one filter for each channel, and channels last. They do too little with a
+// sample to pay for staging it, so vectors of channels are read where they lie.
+
+#include "cpu/isa/depthwise_staging.h"
+#include "cpu/isa/epilogue.h"
+
+namespace wootz::detail::cpu::WOOTZ_ISA {
+
+/// Neighbouring outputs of a row, each with a register.
+inline constexpr int block_pixels = vector_registers == 32 ? 16 : 8;
+
+/// Some outputs of a row, and the runs of taps that meet a sample there.
+class PixelBlock {
+ public:
+  PixelBlock(const DepthwiseSource& source, const Index (&first)[3], Index count)
+      : pixels(count), step_(source.tile.input.row_stride) {
+    const DepthwiseLayout& layout = source.layout;
+    const ConvAxis* const axes = layout.axes;
+    auto* next = reinterpret_cast<PlacedRun*>(source.staged);
+    runs_[0] = next;
+    for (int length = 1; length <= longest_tap_run; runs_[length++] = next) {
+      for (const TapRun* run = layout.runs[length - 1]; run != layout.runs[length]; ++run) {
+        Index at[3];
+        for (int i = 0; i < 3; ++i)
+          at[i] =
+              axes[i].origin + (source.tile.first[i] + first[i]) * axes[i].stride + run->reach[i];
+        if (!is_inside(axes[0], at[0]) || !is_inside(axes[1], at[1])) continue;
+        Index begin = 0;
+        Index end = pixels + length - 1;
+        while (begin < end && at[2] + begin * axes[2].stride < 0) ++begin;
+        while (begin < end && at[2] + (end - 1) * axes[2].stride >= axes[2].input) --end;
+        if (begin == end) continue;
+        at[2] += begin * axes[2].stride;
+        *next++ = {at[0] * axes[0].input_stride + at[1] * axes[1].input_stride +
+                       at[2] * axes[2].input_stride,
+                   run->tap, (Index{1} << end) - (Index{1} << begin)};
+      }
+    }
+  }
+
+  /// For each run of `Taps` taps, calls `visit(tap, each_pixel)`. That in turn calls
+  /// `body(pixel, samples)` with the samples that those taps read.
+  template <int Taps, class T, class Read, class Visit>
+  WOOTZ_INLINE void each_run(const T* input, const Read& read, const Visit& visit) const {
+    for (const PlacedRun* run = runs_[Taps - 1]; run != runs_[Taps]; ++run) {
+      visit(
+          run->tap, [&](const auto& body) __attribute__((always_inline)) {
+            const T* source = input + run->offset;
+            const Index inside = run->inside;
+            const auto sample = [&](int slot) __attribute__((always_inline)) {
+              Floats x{};
+              if ((inside >> slot & 1) != 0) [[likely]] {
+                x = in_register(read(source));
+                source += step_;
+              }
+              return x;
+            };
+            Floats samples[block_pixels + Taps - 1];
+            WOOTZ_UNROLL
+            for (int slot = 0; slot < Taps - 1; ++slot) samples[slot] = sample(slot);
+            WOOTZ_UNROLL
+            for (int pixel = 0; pixel < block_pixels; ++pixel) {
+              if (pixel == pixels) break;
+              samples[pixel + Taps - 1] = sample(pixel + Taps - 1);
+              body(pixel, samples + pixel);
+            }
+          });
+    }
+  }
+
+  Index pixels;
+
+ private:
+  Index step_;
+  const PlacedRun* runs_[longest_tap_run + 1];
+};
+
+/// Calls `body(read)` with the way to load that many channels.
+template <class T, class Body>
+WOOTZ_INLINE void with_channels(Index count, const Body& body) {
+  if (count >= lanes) return body([](const T* at) { return load(at); });
+  body([count](const T* at) { return load_few_words(at, 1, count); });
+}
+
+/// Calls `body<Taps>()` for each length of a run.
+template <class Body>
+WOOTZ_INLINE void each_run_length(const Body& body) {
+  static_assert(longest_tap_run == 3);
+  body.template operator()<3>();
+  body.template operator()<2>();
+  body.template operator()<1>();
+}
+
+template <class T, class Read>
+[[gnu::noinline]] void convolve_block(const PixelBlock block, const T* input, const Read read,
+                                      const float* filters, Index tap_words, Accumulators results) {
+  Floats sums[block_pixels] = {};
+  each_run_length([&]<int Taps>() __attribute__((always_inline)) {
+    block.each_run<Taps>(
+        input, read, [&](Index first_tap, const auto& each_pixel) __attribute__((always_inline)) {
+          Floats weights[Taps];
+          WOOTZ_UNROLL
+          for (int tap = 0; tap < Taps; ++tap)
+            weights[tap] = load(filters + first_tap * lanes + tap * tap_words);
+          each_pixel([&](int pixel, const Floats* samples) __attribute__((always_inline)) {
+            WOOTZ_UNROLL
+            for (int tap = 0; tap < Taps; ++tap) sums[pixel] += weights[tap] * samples[tap];
+          });
+        });
+  });
+  WOOTZ_UNROLL
+  for (int pixel = 0; pixel < block_pixels; ++pixel) {
+    if (pixel == block.pixels) break;
+    store(results.at(pixel, 0).data, sums[pixel]);
+  }
+}
+
+template <class T, class Read>
+[[gnu::noinline]] void add_block_gradient(const PixelBlock block, const T* input, const T* d_out,
+                                          Index d_out_step, const Read read, Index tap_words,
+                                          float* sums) {
+  Floats gradients[block_pixels] = {};
+  WOOTZ_UNROLL
+  for (int pixel = 0; pixel < block_pixels; ++pixel) {
+    if (pixel < block.pixels) gradients[pixel] = read(d_out + pixel * d_out_step);
+  }
+  each_run_length([&]<int Taps>() __attribute__((always_inline)) {
+    block.each_run<Taps>(
+        input, read, [&](Index first_tap, const auto& each_pixel) __attribute__((always_inline)) {
+          // Neighbouring pixels have sums of their own, so that none waits for the last addition.
+          constexpr int chains = vector_registers / 16;
+          Floats partial[chains][Taps] = {};
+          each_pixel([&](int pixel, const Floats* samples) __attribute__((always_inline)) {
+            WOOTZ_UNROLL
+            for (int tap = 0; tap < Taps; ++tap)
+              partial[pixel % chains][tap] += gradients[pixel] * samples[tap];
+          });
+          WOOTZ_UNROLL
+          for (int tap = 0; tap < Taps; ++tap) {
+            float* const sum = sums + first_tap * lanes + tap * tap_words;
+            store(sum, load(sum) + (chains > 1 ? partial[0][tap] + partial[chains - 1][tap]
+                                               : partial[0][tap]));
+          }
+        });
+  });
+}
+
+/// Brings what is new in the next block into L2, in the order of its addresses if pixels are dense.
+class BlockLookahead {
+ public:
+  BlockLookahead(const DepthwiseSource& source, const Index (&first)[3], Index pixels) {
+    const DepthwiseTile& tile = source.tile;
+    const ConvAxis* const axes = source.layout.axes;
+    Index input = 0;
+    Index out = 0;
+    for (int i = 0; i < 3; ++i) {
+      const ConvAxis& axis = axes[i];
+      const Index new_taps = i == 2 ? axis.taps : std::min(axis.stride, axis.taps);
+      const Index at = axis.origin + (tile.first[i] + first[i]) * axis.stride +
+                       (axis.taps - new_taps) * axis.dilation;
+      input += clamped(at, 0, axis.input) * axis.input_stride;
+      out += first[i] * axis.out_stride;
+    }
+    input_ = {static_cast<const char*>(tile.input.moved(input).data),
+              axes[1].input_stride * tile.input.element_bytes(),
+              pixels * lanes * std::min<Index>(axes[2].stride, 2) * tile.input.element_bytes()};
+    out_ = {static_cast<const char*>(tile.epilogue.out.moved(out).data), 0,
+            pixels * lanes * tile.epilogue.out.element_bytes()};
+    has_two_rows_ = axes[1].stride > 1 && axes[1].taps > 1;
+  }
+
+  /// Once for each vector of channels.
+  WOOTZ_INLINE void fetch() {
+    for (Index done = 0; done < input_.step_bytes; done += line_bytes) {
+      prefetch_to_l2(input_.position + done);
+      if (has_two_rows_) prefetch_to_l2(input_.position + input_.row_bytes + done);
+    }
+    for (Index done = 0; done < out_.step_bytes; done += line_bytes)
+      prefetch_to_l2(out_.position + done);
+    input_.position += input_.step_bytes;
+    out_.position += out_.step_bytes;
+  }
+
+ private:
+  Lookahead input_{};
+  Lookahead out_{};
+  bool has_two_rows_;
+};
+
+/// Calls `body(block, input, epilogue, lookahead)` for the blocks of a tile, with the epilogue at
+/// each.
+template <class Body>
+WOOTZ_INLINE void each_pixel_block(const DepthwiseSource& source, const Body& body) {
+  const DepthwiseTile& tile = source.tile;
+  const ConvAxis* const axes = source.layout.axes;
+  const Index width = ceil_div(tile.outputs[2], ceil_div(tile.outputs[2], block_pixels));
+  for (Index z = 0; z < tile.outputs[0]; ++z) {
+    for (Index y = 0; y < tile.outputs[1]; ++y) {
+      for (Index x = 0; x < tile.outputs[2]; x += width) {
+        const PixelBlock block(source, {z, y, x}, std::min(width, tile.outputs[2] - x));
+        Epilogue epilogue = tile.epilogue.at(x, 0);
+        epilogue.out = epilogue.out.moved(z * axes[0].out_stride + y * axes[1].out_stride);
+        const bool ends_row = x + width >= tile.outputs[2] && axes[1].output > 1;
+        BlockLookahead lookahead(source, {z, ends_row ? y + 1 : y, ends_row ? 0 : x + width},
+                                 width);
+        with_elements(tile.input,
+                      [&](const auto* input) { body(block, input, epilogue, lookahead); });
+      }
+    }
+  }
+}
+
+inline void convolve_in_place(const DepthwiseSource& source) {
+  constexpr Index band = 4 * lanes;
+  const DepthwiseLayout& layout = source.layout;
+  const Index taps = layout.axes[0].taps * layout.axes[1].taps * layout.axes[2].taps;
+  const Index channels = source.tile.groups;
+  alignas(line_bytes) float results[block_pixels * band];
+  each_pixel_block(source, [&]<class T>(const PixelBlock& block, const T* input,
+                                        const Epilogue& epilogue, BlockLookahead& lookahead) {
+    for (Index first = 0; first < channels; first += band) {
+      const Index end = std::min(first + band, channels);
+      for (Index channel = first; channel < end; channel += lanes) {
+        lookahead.fetch();
+        with_channels<T>(end - channel, [&](const auto& read) {
+          convolve_block(block, input + channel, read, source.tile.packed_filters + channel * taps,
+                         layout.tap_step * lanes, {results + channel - first, band});
+        });
+      }
+      finish_by_rows(epilogue.at(0, first), {results, band}, block.pixels, end - first);
+    }
+  });
+}
+
+/// The result's gradient has the input's type.
+inline void add_gradient_in_place(const DepthwiseSource& source, float* sums) {
+  const DepthwiseLayout& layout = source.layout;
+  const Index taps = layout.axes[0].taps * layout.axes[1].taps * layout.axes[2].taps;
+  each_pixel_block(source, [&]<class T>(const PixelBlock& block, const T* input,
+                                        const Epilogue& epilogue, BlockLookahead& lookahead) {
+    const T* const d_out = static_cast<const T*>(epilogue.out.data);
+    for (Index channel = 0; channel < source.tile.groups; channel += lanes) {
+      lookahead.fetch();
+      with_channels<T>(source.tile.groups - channel, [&](const auto& read) {
+        add_block_gradient(block, input + channel, d_out + channel, epilogue.out.row_stride, read,
+                           layout.tap_step * lanes, sums + channel * taps);
+      });
+    }
+  });
+}
+
+}  // namespace wootz::detail::cpu::WOOTZ_ISA
