@@ -147,7 +147,7 @@ template <class T, class Read>
   });
 }
 
-/// Brings what is new in the next block into L2, in the order of its addresses if pixels are dense.
+/// Brings what is new in the next block into L1, in the order of its addresses if pixels are dense.
 class BlockLookahead {
  public:
   BlockLookahead(const DepthwiseSource& source, const Index (&first)[3], Index pixels) {
@@ -174,11 +174,11 @@ class BlockLookahead {
   /// Once for each vector of channels.
   WOOTZ_INLINE void fetch() {
     for (Index done = 0; done < input_.step_bytes; done += line_bytes) {
-      prefetch_to_l2(input_.position + done);
-      if (has_two_rows_) prefetch_to_l2(input_.position + input_.row_bytes + done);
+      __builtin_prefetch(input_.position + done);
+      if (has_two_rows_) __builtin_prefetch(input_.position + input_.row_bytes + done);
     }
     for (Index done = 0; done < out_.step_bytes; done += line_bytes)
-      prefetch_to_l2(out_.position + done);
+      __builtin_prefetch(out_.position + done);
     input_.position += input_.step_bytes;
     out_.position += out_.step_bytes;
   }
@@ -195,7 +195,10 @@ template <class Body>
 WOOTZ_INLINE void each_pixel_block(const DepthwiseSource& source, const Body& body) {
   const DepthwiseTile& tile = source.tile;
   const ConvAxis* const axes = source.layout.axes;
-  const Index width = ceil_div(tile.outputs[2], ceil_div(tile.outputs[2], block_pixels));
+  // Pixels that lie a large power of two apart share a few sets of L1.
+  const Index step_bytes = tile.input.row_stride * tile.input.element_bytes();
+  const Index most = step_bytes % 2048 == 0 ? 4 : step_bytes % 1024 == 0 ? 8 : block_pixels;
+  const Index width = ceil_div(tile.outputs[2], ceil_div(tile.outputs[2], most));
   for (Index z = 0; z < tile.outputs[0]; ++z) {
     for (Index y = 0; y < tile.outputs[1]; ++y) {
       for (Index x = 0; x < tile.outputs[2]; x += width) {
