@@ -93,7 +93,7 @@ struct DepthwiseSource {
   const DepthwiseLayout& layout;
   const DepthwiseTile& tile;
   /// Holds a vector for each slot, one more, and an Index for each slot of a row. If the input is
-  /// read in place, it holds a PlacedRun for each tap.
+  /// read in place, it holds two PlacedRuns for each tap.
   float* staged;
 };
 

@@ -82,7 +82,7 @@ DepthwiseTiles::DepthwiseTiles(const ConvProblem& problem, const DepthwiseTiles&
 }
 
 Index DepthwiseTiles::staged_words() const {
-  const Index words = is_in_place_ ? p_.taps() * Index{sizeof(PlacedRun) / sizeof(float)}
+  const Index words = is_in_place_ ? 2 * p_.taps() * Index{sizeof(PlacedRun) / sizeof(float)}
                                    : static_cast<Index>(slot_words()) + 2 * layout_.staged[2].slots;
   return round_up(words, line_words) + line_words;
 }

@@ -53,7 +53,12 @@ std::vector<PhaseRun> runs_along(ConvProblem problem, int axis) {
 
 std::vector<PhaseSet> phase_sets(const ConvProblem& problem) {
   if (!problem.has_terms()) return {{without_terms(problem)}};
-  std::vector<PhaseSet> sets{{problem}};
+  std::vector<PhaseSet> sets;
+  if (!problem.has_spacing()) {
+    for_each_phase(problem, [&](const ConvProblem& phase) { sets.push_back({phase}); });
+    return sets;
+  }
+  sets.push_back({problem});
   for (int axis = 0; axis < 3; ++axis) {
     const std::vector<PhaseRun> runs = runs_along(problem, axis);
     std::vector<PhaseSet> finer;

@@ -56,9 +56,11 @@ void TiledProduct::attach(ConvTile& conv, Tile& tile, const TilePlace& place) co
   if (conv_->a) {
     conv.a = &*conv_->a;
     tile.a = {whole.a.data, whole.a.dtype};
-    if (!conv.a->along_pixels && !conv.sums_pixels) {
-      const ConvAxis& x = conv.a->axes[2];
-      tile.a.row_stride = std::min(x.stride, x.input) * x.input_stride;
+    const ConvAxis& x = conv.a->axes[2];
+    const Index step = std::min(x.stride, x.input) * x.input_stride;
+    // The hardware predicts windows that are less than a cache line apart.
+    if (!conv.a->along_pixels && !conv.sums_pixels && step * tile.a.element_bytes() >= line_bytes) {
+      tile.a.row_stride = step;
       tile.a.column_stride = conv.a->channel_stride;
     }
   }

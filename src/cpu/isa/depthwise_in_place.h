@@ -11,14 +11,19 @@ namespace wootz::detail::cpu::WOOTZ_ISA {
 /// Neighbouring outputs of a row, each with a register.
 inline constexpr int block_pixels = vector_registers == 32 ? 16 : 8;
 
+WOOTZ_INLINE Index taps_of(const DepthwiseLayout& layout) {
+  return layout.axes[0].taps * layout.axes[1].taps * layout.axes[2].taps;
+}
+
 /// Some outputs of a row, and the runs of taps that meet a sample there.
 class PixelBlock {
  public:
-  PixelBlock(const DepthwiseSource& source, const Index (&first)[3], Index count)
+  PixelBlock() = default;
+  /// The runs are kept from `next` on.
+  PixelBlock(const DepthwiseSource& source, const Index (&first)[3], Index count, PlacedRun* next)
       : pixels(count), step_(source.tile.input.row_stride) {
     const DepthwiseLayout& layout = source.layout;
     const ConvAxis* const axes = layout.axes;
-    auto* next = reinterpret_cast<PlacedRun*>(source.staged);
     runs_[0] = next;
     for (int length = 1; length <= longest_tap_run; runs_[length++] = next) {
       for (const TapRun* run = layout.runs[length - 1]; run != layout.runs[length]; ++run) {
@@ -70,11 +75,11 @@ class PixelBlock {
     }
   }
 
-  Index pixels;
+  Index pixels = 0;
 
  private:
-  Index step_;
-  const PlacedRun* runs_[longest_tap_run + 1];
+  Index step_ = 0;
+  const PlacedRun* runs_[longest_tap_run + 1] = {};
 };
 
 /// Calls `body(read)` with the way to load that many channels.
@@ -199,16 +204,36 @@ WOOTZ_INLINE void each_pixel_block(const DepthwiseSource& source, const Body& bo
   const Index step_bytes = tile.input.row_stride * tile.input.element_bytes();
   const Index most = step_bytes % 2048 == 0 ? 4 : step_bytes % 1024 == 0 ? 8 : block_pixels;
   const Index width = ceil_div(tile.outputs[2], ceil_div(tile.outputs[2], most));
+  // Blocks that meet no padding differ only in where they start.
+  auto* const runs = reinterpret_cast<PlacedRun*>(source.staged);
+  PixelBlock inner_block;
+  Index inner_start = 0;
   for (Index z = 0; z < tile.outputs[0]; ++z) {
     for (Index y = 0; y < tile.outputs[1]; ++y) {
       for (Index x = 0; x < tile.outputs[2]; x += width) {
-        const PixelBlock block(source, {z, y, x}, std::min(width, tile.outputs[2] - x));
+        const Index first[] = {z, y, x};
+        const Index pixels = std::min(width, tile.outputs[2] - x);
+        bool is_inner = pixels == width;
+        Index start = 0;
+        for (int i = 0; i < 3 && is_inner; ++i) {
+          const ConvAxis& axis = axes[i];
+          const Index at = axis.origin + (tile.first[i] + first[i]) * axis.stride;
+          is_inner = at >= 0 && at + (i == 2 ? pixels - 1 : 0) * axis.stride +
+                                        (axis.taps - 1) * axis.dilation <
+                                    axis.input;
+          start += is_inner ? at * axis.input_stride : 0;
+        }
+        if (is_inner && inner_block.pixels == 0) {
+          inner_block = PixelBlock(source, first, pixels, runs + taps_of(source.layout));
+          inner_start = start;
+        }
+        const PixelBlock block = is_inner ? inner_block : PixelBlock(source, first, pixels, runs);
         Epilogue epilogue = tile.epilogue.at(x, 0);
         epilogue.out = epilogue.out.moved(z * axes[0].out_stride + y * axes[1].out_stride);
         const bool ends_row = x + width >= tile.outputs[2] && axes[1].output > 1;
         BlockLookahead lookahead(source, {z, ends_row ? y + 1 : y, ends_row ? 0 : x + width},
                                  width);
-        with_elements(tile.input,
+        with_elements(tile.input.moved(is_inner ? start - inner_start : 0),
                       [&](const auto* input) { body(block, input, epilogue, lookahead); });
       }
     }
@@ -218,7 +243,7 @@ WOOTZ_INLINE void each_pixel_block(const DepthwiseSource& source, const Body& bo
 inline void convolve_in_place(const DepthwiseSource& source) {
   constexpr Index band = 4 * lanes;
   const DepthwiseLayout& layout = source.layout;
-  const Index taps = layout.axes[0].taps * layout.axes[1].taps * layout.axes[2].taps;
+  const Index taps = taps_of(layout);
   const Index channels = source.tile.groups;
   alignas(line_bytes) float results[block_pixels * band];
   each_pixel_block(source, [&]<class T>(const PixelBlock& block, const T* input,
@@ -240,7 +265,7 @@ inline void convolve_in_place(const DepthwiseSource& source) {
 /// The result's gradient has the input's type.
 inline void add_gradient_in_place(const DepthwiseSource& source, float* sums) {
   const DepthwiseLayout& layout = source.layout;
-  const Index taps = layout.axes[0].taps * layout.axes[1].taps * layout.axes[2].taps;
+  const Index taps = taps_of(layout);
   each_pixel_block(source, [&]<class T>(const PixelBlock& block, const T* input,
                                         const Epilogue& epilogue, BlockLookahead& lookahead) {
     const T* const d_out = static_cast<const T*>(epilogue.out.data);

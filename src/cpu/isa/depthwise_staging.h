@@ -197,6 +197,9 @@ class TileLookahead {
 
   WOOTZ_INLINE void fetch_row(const Block& row, Index pixels, Index channels) const {
     const bool by_channels = row.column_stride > 1 && row.row_stride <= 2;
+    // Short rows of a plane share a cache line, which the first of them fetches.
+    const Index skew = reinterpret_cast<std::uintptr_t>(row.data) % line_bytes;
+    if (by_channels && skew >= pixels * row.row_stride * row.element_bytes()) return;
     Lookahead lines = Lookahead::along(by_channels ? row.transposed() : row, 0);
     for (Index left = by_channels ? tile_.groups * channels : pixels; left > 0; --left) {
       prefetch_to_l2(lines.position);

@@ -97,6 +97,15 @@ WOOTZ_INLINE void store(BFloat16* target, Floats x) { store_bytes(target, _mm512
 WOOTZ_INLINE void store(BFloat16* target, Floats x) { store_bytes(target, narrow(to_bfloat16(x))); }
 #endif
 
+template <class T>
+WOOTZ_INLINE void store_two(T* target, Floats x, Floats y) {
+#ifdef WOOTZ_BFLOAT16_PAIRS
+  if constexpr (std::is_same_v<T, BFloat16>) return store_bytes(target, _mm512_cvtne2ps_pbh(y, x));
+#endif
+  store(target, x);
+  store(target + lanes, y);
+}
+
 /// The first `count` lanes from elements `stride` apart, and zeros. Nothing else is read.
 template <class T>
 [[gnu::noinline]] Floats load_some(const T* source, Index stride, Index count) {

@@ -78,8 +78,10 @@ template <class T>
   for (Index row = 0; whole > lanes && row < rows; ++row) {
     T* const target = out + row * row_stride;
     const float* const source = accumulators.at(row, 0).data;
-    for (Index column = 0; column < whole; column += lanes)
-      store(target + column, load(source + column));
+    Index column = 0;
+    for (; column + lanes < whole; column += 2 * lanes)
+      store_two(target + column, load(source + column), load(source + column + lanes));
+    if (column < whole) store(target + column, load(source + column));
   }
   for (Index column = whole; column < columns; column += lanes) {
     for (Index row = 0; row < rows; ++row) {

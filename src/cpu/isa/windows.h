@@ -101,6 +101,8 @@ WOOTZ_INLINE void clear_elements(WordElement* target, Index count) {
   for (Index i = 0; i < count; i += vector_elements) store_bytes(target + i, Floats{});
 }
 
+WOOTZ_INLINE Halves low_half(Floats x) { return load_bytes<Halves>(&x); }
+
 /// Lines of elements that are ready to be words.
 struct Lines {
   WordElement* data;
@@ -136,7 +138,12 @@ template <class T>
   // Masked loads are slower, so only the last few rows take them.
   Index safe = stride == 1 && spare >= 0 ? rows : 0;
   for (; safe > 0 && count + spare < vector_elements; --safe) spare += row_stride;
-  each_row(0, safe, 0, whole);
+  // So are stores that cross a cache line.
+  if (2 * count <= vector_elements) {
+    each_row(0, safe, 0, [](const T* at) { return low_half(load_words(at)); });
+  } else {
+    each_row(0, safe, 0, whole);
+  }
   for (Index i = 0; i < count; i += vector_elements) {
     const Index length = std::min(count - i, Index{vector_elements});
     each_row(safe, rows, i, [=](const T* at) { return load_few_words(at, stride, length); });
@@ -176,11 +183,11 @@ WOOTZ_INLINE void pack_span(const T* input, const Pixel& pixel, Index rows, cons
     pack_edge(x + (rows - 1) * axis.stride, target.at(rows - 1, 0));
   }
   if (rows == 0) return;
-  const bool is_dense = axis.input_stride == windows.channels;
+  const Index pixels_after = axis.input - 1 - x - (rows - 1) * axis.stride;
   const Index spare =
-      (axis.input - x - (rows - 1) * axis.stride) * windows.channels - span.first - span.length;
+      pixels_after * axis.input_stride + windows.channels - span.first - span.length;
   copy_elements(target, source(x, 0), rows > 1 ? axis.stride * axis.input_stride : 0, rows,
-                windows.channel_stride, span.length, is_dense ? spare : -1);
+                windows.channel_stride, span.length, axis.input_stride > 0 ? spare : -1);
 }
 
 /// Reads some steps of some pixels, with a line for each pixel.

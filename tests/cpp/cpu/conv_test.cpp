@@ -1,0 +1,153 @@
+// Convolutions on machines other than this one, and without memory.
+
+#include "cpu/conv.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <new>
+
+#include "check.h"
+#include "cpu/phase_sets.h"
+#include "operators/conv_backward_case.h"
+
+namespace {
+
+/// How many more allocations succeed. Negative means all.
+thread_local int allocations_left = -1;
+
+}  // namespace
+
+[[gnu::noinline]] void* operator new(std::size_t bytes) {
+  if (allocations_left == 0) throw std::bad_alloc();
+  if (allocations_left > 0) --allocations_left;
+  void* const block = std::malloc(std::max<std::size_t>(bytes, 1));
+  if (block == nullptr) throw std::bad_alloc();
+  return block;
+}
+
+[[gnu::noinline]] void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  return allocations_left == 0 ? nullptr : std::malloc(std::max<std::size_t>(bytes, 1));
+}
+
+[[gnu::noinline]] void operator delete(void* block) noexcept { std::free(block); }
+[[gnu::noinline]] void operator delete(void* block, std::size_t /*bytes*/) noexcept {
+  std::free(block);
+}
+
+namespace wootz::test {
+namespace {
+
+using namespace detail::cpu;
+
+void check_both_ways(Random& random, const ConvCase& call, const Machine& machine) {
+  check_case(random, call, [&](auto& input, auto& weight, auto& out, auto& options) {
+    const auto problem = conv_problem(detail::conv_call(input, weight, options), out);
+    if (problem) convolve(*problem, machine);
+  });
+  check_case(random, ConvBackwardCase{call},
+             [&](auto& input, auto& weight, auto& d_out, auto& gradients, auto& options) {
+               const auto problem = conv_backward_problem(detail::conv_call(input, weight, options),
+                                                          d_out, gradients);
+               if (problem) convolve_backward(*problem, machine);
+             });
+}
+
+/// Each takes several tiles or blocks of K, in every way that a layer can be read and written.
+std::vector<ConvCase> layers_of_every_path() {
+  const std::vector<ConvCase> channels_last{
+      {.batch = 2, .size = {9, 19}, .channels = 72, .filters = 40, .taps = {3}, .padding = {1}},
+      {.batch = 3, .size = {17, 17}, .channels = 33, .filters = 48},
+      {.batch = 2, .size = {35, 70}, .channels = 3, .filters = 24, .taps = {3}, .stride = {2}},
+      {.batch = 3,
+       .size = {9, 9},
+       .channels = 40,
+       .filters = 20,
+       .taps = {3},
+       .padding = {7},
+       .dilation = {7}},
+      {.size = {3, 700},
+       .channels = 20,
+       .filters = 20,
+       .taps = {3},
+       .padding = {1, 150},
+       .dilation = {1, 150},
+       .groups = 20},
+      {.size = {30, 61}, .channels = 36, .filters = 36, .taps = {3}, .stride = {2}, .groups = 36},
+      transposed({.size = {7, 18}, .channels = 48, .filters = 20, .taps = {4, 3}, .stride = {2}})};
+  std::vector<ConvCase> layers;
+  for (ConvCase call : channels_last) {
+    call.has_bias = true;
+    layers.push_back(call);
+    call.input_storage = call.weight_storage = call.out_storage = Storage::channels_first;
+    layers.push_back(call);
+  }
+  return layers;
+}
+
+TEST(conv_matches_on_one_thread_and_on_many_with_small_caches) {
+  Random random(0);
+  for (const int threads : {1, 16}) {
+    const Machine machine{available_isas().back(), threads == 1, threads == 1 ? 2 << 20 : 256 << 10,
+                          threads};
+    for (const ConvCase& call : layers_of_every_path()) check_both_ways(random, call, machine);
+  }
+}
+
+TEST(conv_that_runs_out_of_memory_has_written_nothing) {
+  Random random(1);
+  const auto is_untouched = [](const Array& array) {
+    return std::ranges::all_of(array.values(), [](double value) { return std::isnan(value); });
+  };
+  for (const Index groups : {1, 4}) {
+    const ConvCase call{.size = {3, 4},
+                        .channels = 4,
+                        .filters = 4,
+                        .taps = {2},
+                        .stride = {2},
+                        .input_dilation = {3},
+                        .groups = groups,
+                        .activation = Activation::silu};
+    PreparedConvBackward(random, {call})
+        .visit([&](auto& input, auto& weight, auto& d_out, auto&, auto& options) {
+          const std::array written{Array({input.dtype, d_out.shape}),
+                                   Array({input.dtype, input.shape}),
+                                   Array({input.dtype, weight.shape}), Array({input.dtype, {4}})};
+          const auto refusals = [&](const auto& run, std::span<const Array> outputs) {
+            for (int allowed = 0;; ++allowed) {
+              try {
+                allocations_left = allowed;
+                run();
+                allocations_left = -1;
+                return allowed;
+              } catch (const std::bad_alloc&) {
+                allocations_left = -1;
+                CHECK(std::ranges::all_of(outputs, is_untouched));
+              }
+            }
+          };
+          CHECK(refusals([&] { conv_general(input, weight, written[0], options); }, written) > 0);
+          const ConvGradients gradients{written[1], written[2], written[3]};
+          CHECK(refusals([&] { conv_general_backward(input, weight, d_out, gradients, options); },
+                         std::span(written).subspan(1)) > 0);
+          CHECK(std::ranges::none_of(written, is_untouched));
+        });
+  }
+}
+
+TEST(conv_a_large_stride_gives_few_sets_of_phases) {
+  // Nothing is read or written, so the arrays only need addresses that are far apart.
+  const auto address = [](std::uintptr_t i) { return reinterpret_cast<void*>(i << 50); };
+  const auto sets = [&](Index taps, const ConvTransposeOptions& options) {
+    const detail::ConvCall call =
+        detail::conv_call(2, {address(1), DType::float32, {1, 2, 2, 1}},
+                          {address(2), DType::float32, {1, taps, taps, 1}}, options);
+    return phase_sets(conv_problem(call, {address(3), DType::float32, call.shape}).value()).size();
+  };
+  CHECK(sets(1024, {.stride = {1024}}) == 1);
+  CHECK(sets(1500, {.stride = {1024}, .padding = {7}}) <= 16);
+  CHECK(sets(1024, {.stride = {1024}, .dilation = {3}}) <= 100);
+}
+
+}  // namespace
+}  // namespace wootz::test
