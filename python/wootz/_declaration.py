@@ -61,10 +61,14 @@ def operator(*routed_by: str) -> Callable[[_Function], _Function]:
             # It spares the usual call, without dropout, a call of `seed_for`.
             is_settled = f"{seed} is not None or (type(dropout) is float and dropout == 0)"
             values[seed] = f"{seed} if {is_settled} else seed_for({routed_by[0]}, dropout, stream)"
-        entries = ", ".join(f"{each!r}: {value}" for each, value in values.items())
-        source = f"def {name}{bare}: return {route}.call({name!r}, {{{entries}}})"
+        # A dictionary of many entries is copied several times faster than it is built.
+        lines = [f"def bind(blank):\n def {name}{bare}:", "  _given = blank.copy()"]
+        for each, value in values.items():
+            is_optional = declaration.defaults.get(each, ...) is None and value == each
+            lines.append(f"  {f'if {each} is not None: ' * is_optional}_given[{each!r}] = {value}")
+        lines += [f"  return {route}.call({name!r}, _given)", f" return {name}"]
         made: dict[str, Any] = {}
-        exec(compile(source, f"<wootz.{name}>", "exec"), vars(_routing), made)
-        return cast(_Function, update_wrapper(made[name], stub))
+        exec(compile("\n".join(lines), f"<wootz.{name}>", "exec"), vars(_routing), made)
+        return cast(_Function, update_wrapper(made["bind"](dict.fromkeys(values)), stub))
 
     return declare
