@@ -29,9 +29,6 @@ WOOTZ_DEVICE void sync_warpgroup(uint32 warpgroup) {
   asm volatile("bar.sync %0, 128;" ::"r"(warpgroup + 1) : "memory");
 }
 
-/// A barrier for the first two warpgroups together.
-WOOTZ_DEVICE void sync_two_warpgroups() { asm volatile("bar.sync 15, 256;" ::: "memory"); }
-
 /// A warpgroup waits until another has passed it the turn. It shares its barrier with
 /// `sync_warpgroup`.
 WOOTZ_DEVICE void wait_turn(uint32 warpgroup) {

@@ -24,11 +24,13 @@ struct GradientStages {
   ColumnTerms<Config> terms[Config::stages];
   tile::BarrierRing<Config::stages> ring;
   ptx::Barrier own_landed;
+  ptx::Barrier exchanged;  ///< Each thread has set its dS, and is done with the last step's.
 
   WOOTZ_DEVICE void init(uint32 consuming_warps) {
     // Every lane writes and reads the terms.
     ring.init(owns_keys ? 32 * consuming_warps : consuming_warps, owns_keys ? 33 : 1);
     own_landed.init(1);
+    exchanged.init(32 * consuming_warps);
   }
 
   WOOTZ_DEVICE void release(uint32 stage) {

@@ -84,8 +84,9 @@ class HopperGradients {
     if (tile.steps > 0) shared.own_landed.wait(0);
 
     tile::RingPosition<Config::stages> position;
+    float* last_sums = nullptr;  // Where the last step's dQ goes.
 #pragma unroll 1
-    for (int left = tile.steps; left > 0; --left, position.advance()) {
+    for (int index = 0; index < tile.steps; ++index, position.advance()) {
       const GradientStep step = tile.next_step();
       const auto& streamed = shared.streamed[position.stage];
       const auto& terms = terms_of_tile(row_terms, shared.terms[position.stage]);
@@ -113,11 +114,15 @@ class HopperGradients {
         if constexpr (Config::finds_values && !is_early) add_values();
         if constexpr (Config::sums_queries) {
           QuerySquares::Sums d_q;
-          shared.query_sums.multiply(d_q, d_scores, shared.own.scoring, warp, left);
+          shared.exchanged.wait((index + 1) % 2);
+          shared.query_sums.set(d_scores, warp, index);
+          shared.query_sums.multiply(d_q, shared.own.scoring, warp, index - 1);
           add_product(d_scoring, d_scores, streamed.scoring);
           wait_for<1>(d_q);
-          shared.query_sums.add(
-              tile.query_sums(params, step.query_head, step.begin, Config::streamed), d_q, warp);
+          ptx::fence_for_async_reads();
+          shared.exchanged.arrive();
+          if (index > 0) shared.query_sums.add(last_sums, d_q, warp);
+          last_sums = tile.query_sums(params, step.query_head, step.begin, Config::streamed);
         } else {
           add_product(d_scoring, d_scores, streamed.scoring);
         }
@@ -127,6 +132,15 @@ class HopperGradients {
       shared.release(position.stage);
     }
 
+    if constexpr (Config::sums_queries) {
+      if (tile.steps > 0) {
+        QuerySquares::Sums d_q;
+        shared.exchanged.wait((tile.steps + 1) % 2);
+        shared.query_sums.multiply(d_q, shared.own.scoring, warp, tile.steps - 1);
+        wait_for<0>(d_q);
+        shared.query_sums.add(last_sums, d_q, warp);
+      }
+    }
     tile.store_gradients(params, 16 * warp, 0, d_scoring, d_values);
     if constexpr (Config::sums_queries) shared.query_sums.wait();
   }

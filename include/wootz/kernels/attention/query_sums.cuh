@@ -25,7 +25,8 @@ struct QuerySquares {
 };
 
 /// How a block that owns keys adds its part of dQ = dS K to the sums in global memory. Each
-/// warpgroup has dS^T for half of the keys, so they meet here.
+/// warpgroup has dS^T for half of the keys, so they meet here. Each multiplies a step's dS during
+/// the next step, and so seldom waits for the other.
 template <class Config>
 class QuerySums {
   using T = typename Config::Element;
@@ -37,21 +38,20 @@ class QuerySums {
  public:
   using Sums = QuerySquares::Sums;
 
-  /// Both warpgroups call it, and it starts a group of products.
-  template <class Keys>
-  WOOTZ_DEVICE void multiply(Sums& sums, const tile::MMATile<T, 16, queries>& d_scores,
-                             const Keys& k, int warp, int step) {
-    // The other warpgroup may still read the last step's.
-    Square* const exchanged = d_scores_[step % 2];
+  /// In the place of what the step before the last one set.
+  WOOTZ_DEVICE void set(const tile::MMATile<T, 16, queries>& d_scores, int warp, int step) {
 #pragma unroll
     for (int square = 0; square < queries / 64; ++square) {
-      d_scores.store(reinterpret_cast<Strip*>(exchanged + square)[warp], 0, 64 * square);
+      d_scores.store(reinterpret_cast<Strip*>(d_scores_[step & 1] + square)[warp], 0, 64 * square);
     }
-    ptx::fence_for_async_reads();
-    ptx::sync_two_warpgroups();
+  }
+
+  /// Starts a group of products, of what all warps have set in a step.
+  template <class Keys>
+  WOOTZ_DEVICE void multiply(Sums& sums, const Keys& k, int warp, int step) {
     const auto* columns = reinterpret_cast<const Square*>(&k);
     tile::WarpgroupMMA<Square, Square, 1>(0).multiply(
-        sums, exchanged[QuerySquares::row_square(queries, warp)],
+        sums, d_scores_[step & 1][QuerySquares::row_square(queries, warp)],
         columns[QuerySquares::column_square(queries, warp)], false);
   }
 
