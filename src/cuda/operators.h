@@ -11,6 +11,8 @@
 namespace wootz::detail::cuda {
 
 void gemm(const GemmProblem& problem, const Context& context);
+/// Loads its kernels, and returns the bytes that it needs of a ReservedScratch.
+std::size_t prepare_gemm(const GemmProblem& problem);
 void gather_mm(const GatherProblem& problem, const Context& context);
 void segmented_mm(const SegmentedProblem& problem, const Context& context);
 void block_masked_mm(const MaskedProblem& problem, const Context& context);

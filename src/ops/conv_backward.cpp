@@ -16,7 +16,16 @@ ConvProblem only_products(ConvProblem problem) {
   return problem;
 }
 
-/// The same terms, with the roles of `input` and `out` exchanged.
+WeightGradientProblem zeros_of(ConvProblem problem) {
+  problem.batch = 0;
+  for (ConvAxis& axis : problem.axes) {
+    axis = {.taps = axis.taps, .weight_stride = axis.weight_stride};
+  }
+  return {problem};
+}
+
+}  // namespace
+
 ConvProblem transposed(ConvProblem problem) {
   std::swap(problem.input, problem.out);
   std::swap(problem.channels, problem.filters);
@@ -32,16 +41,6 @@ ConvProblem transposed(ConvProblem problem) {
   }
   return problem;
 }
-
-WeightGradientProblem zeros_of(ConvProblem problem) {
-  problem.batch = 0;
-  for (ConvAxis& axis : problem.axes) {
-    axis = {.taps = axis.taps, .weight_stride = axis.weight_stride};
-  }
-  return {problem};
-}
-
-}  // namespace
 
 ConvProblem sums_of(ConvProblem problem, void* out, DType dtype) {
   int64_t stride = problem.groups * problem.filters;

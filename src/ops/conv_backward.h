@@ -9,6 +9,9 @@
 
 namespace wootz::detail {
 
+/// The same terms, with the roles of `input` and `out` exchanged.
+ConvProblem transposed(ConvProblem problem);
+
 /// The problem without its activation, and with an `out` that is dense and has its channels last.
 ConvProblem sums_of(ConvProblem problem, void* out, DType dtype);
 

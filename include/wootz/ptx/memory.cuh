@@ -118,6 +118,12 @@ WOOTZ_DEVICE void load_blocks(uint32& r0, uint32& r1, uint32& r2, uint32& r3, co
   }
 }
 
+/// Transposes an 8x8 block of 16-bit elements, of which each lane has a pair.
+WOOTZ_DEVICE uint32 transpose_block(uint32 pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
+
 /// The inverse of `load_blocks<false>`. Needs sm_90.
 WOOTZ_DEVICE void store_blocks(void* row, uint32 r0, uint32 r1, uint32 r2, uint32 r3) {
   asm volatile(

@@ -157,7 +157,6 @@ class Layer {
             options.groups,
             /*taps=*/element_count(weight.shape) / (weight.shape[0] * weight.shape[1]),
             /*stride=*/*std::ranges::max_element(options.stride),
-            /*has_bias=*/is_backward ? wants_gradient(bias_argument) : options.bias.has_value(),
             transposed,
             /*channels_last=*/axes > 1 && channels > 1 && input.strides[1] == 1,
             is_backward};

@@ -123,6 +123,11 @@ std::int64_t output_pixels(const Convolution& c) {
 
 constexpr Rule<Convolution> gpu_convolutions[] = {
     {untimed, [](const Convolution& c) { return c.processor == other_gpu; }},
+    {"slower: a wide layer's backward pass in TF32",
+     [](const Convolution& c) {
+       return c.is_backward && is_tf32(c) &&
+              std::min(c.channels, c.filters) / c.groups >= (c.taps > 1 ? 128 : 512);
+     }},
 };
 
 constexpr Rule<Convolution> cpu_convolutions[] = {
@@ -156,8 +161,8 @@ constexpr Rule<Attention> gpu_attention_calls[] = {
      [](const Attention& a) { return is_float32(a) && a.head_size > 128; }},
     {"slower: many queries on a few keys",
      [](const Attention& a) {
-       return !is_float32(a) && a.keys < 128 && a.heads * a.queries >= 256 * kilo &&
-              a.queries >= 1024;
+       return !is_float32(a) && !a.is_backward && a.keys < 128 &&
+              a.heads * a.queries >= 256 * kilo && a.queries >= 1024;
      }},
 };
 

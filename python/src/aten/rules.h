@@ -45,7 +45,6 @@ struct Convolution : Setting {
   std::int64_t groups;
   std::int64_t taps;
   std::int64_t stride;  ///< The largest of any axis.
-  bool has_bias;        ///< On a GPU, PyTorch adds it in a pass of its own.
   bool transposed;
   bool channels_last;
   bool is_backward;

@@ -10,11 +10,6 @@
 
 namespace wootz::detail::cuda {
 
-/// Of at least 1.
-inline kernels::FastDivisor divisor(std::int64_t value) {
-  return kernels::FastDivisor::of(static_cast<uint32>(std::max<std::int64_t>(value, 1)));
-}
-
 /// Whether the sequences differ in length.
 inline bool has_own_lengths(const AttentionProblem& problem) {
   return problem.is_packed() || problem.lengths.data != nullptr;

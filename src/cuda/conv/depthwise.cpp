@@ -8,7 +8,7 @@ namespace wootz::detail::cuda {
 namespace {
 
 /// Long runs load less for each output, and short ones fill the card and the ends of rows better.
-constexpr std::array depthwise_runs{4, 7, 8, 14, 16};
+constexpr std::array depthwise_runs{4, 7, 8, 12, 14, 16};
 constexpr std::array walking_runs{2, 4, 7};
 
 }  // namespace
@@ -19,6 +19,7 @@ std::vector<ConvPlan> depthwise_plans(const ConvProblem& problem, const GpuPrope
   const Packed packed(problem, plan);
   for (const int run : depthwise_runs) {
     plan.run = run;
+    if (run == 12 && problem.axes[2].spacing % 3 != 0) continue;
     if (DepthwiseLoop(packed.problem, plan).fits()) plans.push_back(plan);
   }
   const std::int64_t rows = problem.axes[1].output;
@@ -44,19 +45,33 @@ DepthwiseLoop::DepthwiseLoop(const ConvProblem& problem, const ConvPlan& plan)
     width_ = 2;
   }
   const ConvAxis& axis = problem.axes[2];
-  if (axis.taps > axis.stride && axis.taps < 32 && axis.stride <= 2 && axis.dilation == 1 &&
-      std::abs(axis.input_stride) < 1 << 30) {
+  if (takes_whole_rows(axis)) {
     taps_ = static_cast<int>(axis.taps);
     stride_ = static_cast<int>(axis.stride);
   }
+  spacing_ = static_cast<int>(axis.spacing);
+  skipped_ = static_cast<int>((spacing_ - axis.origin % spacing_) % spacing_);
 }
 
 bool DepthwiseLoop::fits() const {
+  if (run_ % spacing_ != 0 || (spacing_ > 1 && taps_ == 1)) return false;
   if (walk_ == 1) return run_ + span() + taps_ <= 56 || run_ == depthwise_runs[0];
   const auto& [outer, middle, inner] = problem_.axes;
-  return taps_ > 1 && rows_ > 1 && middle.stride == stride_ && middle.dilation == 1 &&
+  return !problem_.has_spacing() && taps_ > 1 && rows_ > 1 && middle.stride == stride_ &&
+         middle.dilation == 1 &&
          std::max({middle.input, middle.output, std::abs(middle.origin)}) < 1 << 28 &&
          outer.taps == 1 && !is_padded(outer) && span() <= 32 && walk_registers() <= 230;
+}
+
+int DepthwiseLoop::stored() const {
+  const ConvArray& out = problem_.out;
+  const auto& [outer, middle, inner] = problem_.axes;
+  const Dims counts{out.outer_stride,  out.channel_stride, outer.out_stride,
+                    middle.out_stride, inner.output,       run_};
+  int count =
+      inner.out_stride == 1 && is_planar(problem_) ? static_cast<int>(16 / size_of(out.dtype)) : 1;
+  while (count > 1 && !in_whole_units(out.data, out.dtype, counts, count)) count /= 2;
+  return count;
 }
 
 /// The filter, the open accumulators, two steps of samples, and what addresses take.
@@ -64,7 +79,7 @@ std::int64_t DepthwiseLoop::walk_registers() const {
   const std::int64_t sample_words =
       ceil_div<std::int64_t>(width_ * size_of(problem_.input.dtype), 4);
   return width_ * (rows_ * taps_ + ceil_div<std::int64_t>(rows_, stride_) * run_) +
-         span() * stride_ * (sample_words + width_) + 40;
+         span() * stride_ * (sample_words + width_) + (width_ == 1 ? 52 : 40);
 }
 
 int DepthwiseLoop::resident_blocks() const {
@@ -78,23 +93,43 @@ std::int64_t DepthwiseLoop::threads() const {
          ceil_div<std::int64_t>(inner.output, run_) * lanes();
 }
 
+/// The constants are fitted to an H200's times.
 double DepthwiseLoop::microseconds(const GpuProperties& gpu) const {
   const auto taps = static_cast<double>(problem_.taps());
-  double steps = taps / taps_;
-  double step = 10 + span() * (5 + width_) + taps_ * (2 + run_ * width_);
-  double start = 350 + 6 * run_;
+  const auto& [outer, middle, inner] = problem_.axes;
+  const bool planar = is_planar(problem_);
+  const auto touched = [&](const ConvArray& array, double apart, double block_bytes) {
+    const double size = real(size_of(array.dtype)) * apart;
+    return blocks_touched(run_ * size, real(inner.output) * size, block_bytes, walk_ == 1);
+  };
+  const double load =
+      planar ? 2.3 + 1.6 * touched(problem_.input, real(inner.stride) / spacing_, 128) : 5 + width_;
+  // Lanes that each write part of a sector take as long as if they filled it.
+  const double store = planar ? 1.6 + 2.3 * touched(problem_.out, 1, 32) / stored() : 6;
+  double steps = taps / taps_ / real(outer.spacing * middle.spacing);
+  double step = 10 + span() * load + taps_ * (2 + real(run_) * width_ / spacing_);
+  double start = 290 + store * run_;
   if (walk_ > 1) {
     steps = static_cast<double>(std::min(walk_ - 1 + ceil_div<std::int64_t>(rows_, stride_),
-                                         ceil_div<std::int64_t>(problem_.axes[1].input, stride_)));
-    step = 20 + stride_ * span() * (5 + width_) + run_ * (5 + taps * width_);
+                                         ceil_div<std::int64_t>(middle.input, stride_)));
+    step = 20 + stride_ * span() * load + run_ * (store - 1 + taps * width_);
     start += 3 * taps;
   }
   const double instructions = start + steps * step;
   const double blocks =
       std::ceil(static_cast<double>(threads()) / kernels::depthwise_threads / gpu.multiprocessors);
-  // A multiprocessor issues three instructions a cycle, but a warp only one in about three.
-  return longest(2, blocks * instructions / 1400,
-                 std::ceil(blocks / resident_blocks()) * (instructions / 800 + steps * 0.3));
+  // Memory wants many bytes in flight, and a warp's to be near each other.
+  const double run_bytes = real(run_ * width_ * stride_ * size_of(problem_.input.dtype));
+  const double row_bytes = real(inner.output * size_of(problem_.out.dtype));
+  const double scatter = planar ? std::log2(walk_) * (0.066 + 6.2 / row_bytes) : 0;
+  const double memory_ratio = 1.1 + 3.4 / run_bytes + scatter;
+  const double bytes =
+      real(problem_.pixels() * problem_.groups * problem_.filters * size_of(problem_.out.dtype) +
+           samples_read(problem_) * problem_.groups * size_of(problem_.input.dtype));
+  return 2.4 +
+         longest(2.3, blocks * instructions / 2000,
+                 memory_ratio * bytes / gpu.memory_bytes_per_microsecond,
+                 std::ceil(blocks / resident_blocks()) * (instructions / 1900 + steps * 0.15));
 }
 
 void DepthwiseLoop::launch(std::int64_t weight_pitch, Queue& queue) const {
@@ -108,23 +143,31 @@ void DepthwiseLoop::launch(std::int64_t weight_pitch, Queue& queue) const {
         .constant("run", run_)
         .constant("rows", rows_)
         .constant("taps", taps_)
-        .constant("stride", stride_);
+        .constant("stride", stride_)
+        .constant("spacing", spacing_)
+        .constant("skipped", skipped_)
+        .constant("is_spaced", problem_.has_spacing())
+        .constant("planar", is_planar(problem_))
+        .constant("adjacent_samples", problem_.axes[2].input_stride == 1)
+        .constant("stored", stored());
   };
   kernels::OutputParams output{};
   output.out = {problem_.out.data, 0, problem_.out.channel_stride, 0};
   output.c = {problem_.bias.data, 0, problem_.bias.channel_stride, 0};
-  const kernels::DepthwiseParams params{
-      .input = problem_.input.data,
-      .windows = windows_of(problem_, 1, run_, walk_),
-      .channel_stride = problem_.input.channel_stride,
-      .weights = static_cast<const float*>(problem_.weight.data),
-      .weight_pitch = weight_pitch,
-      .output = output,
-      .pixels = pixel_layout(problem_),
-      .lanes = kernels::FastDivisor::of(static_cast<uint32>(lanes())),
-      .multiplier = kernels::FastDivisor::of(static_cast<uint32>(problem_.filters)),
-      .threads = static_cast<uint32>(threads()),
-      .walk = walk_};
+  kernels::DepthwiseParams params{.input = problem_.input.data,
+                                  .windows = windows_of(problem_, 1, run_, walk_),
+                                  .channel_stride = problem_.input.channel_stride,
+                                  .weights = static_cast<const float*>(problem_.weight.data),
+                                  .weight_pitch = weight_pitch,
+                                  .output = output,
+                                  .pixels = pixel_layout(problem_),
+                                  .lanes = divisor(lanes()),
+                                  .multiplier = divisor(problem_.filters),
+                                  .threads = static_cast<uint32>(threads()),
+                                  .walk = walk_,
+                                  .spacings = {static_cast<int>(problem_.axes[0].spacing),
+                                               static_cast<int>(problem_.axes[1].spacing)}};
+  params.windows.axes[2].origin = (problem_.axes[2].origin + skipped_) / spacing_;
   queue.launch(describe, {kernels::depthwise_threads, 0, resident_blocks()},
                ceil_div<unsigned>(params.threads, kernels::depthwise_threads), params);
 }

@@ -5,7 +5,8 @@
 
 namespace wootz::detail::cuda {
 
-/// The plans of kernels::Depthwise for a problem that is not yet packed. Never empty.
+/// The plans of kernels::Depthwise for a problem that is not yet packed. Only spacing can leave
+/// none.
 std::vector<ConvPlan> depthwise_plans(const ConvProblem& problem, const GpuProperties& gpu);
 
 /// kernels::Depthwise, for a problem whose filters are packed. That must outlive this.
@@ -20,7 +21,8 @@ class DepthwiseLoop {
   void launch(std::int64_t weight_pitch, Queue& queue) const;
 
  private:
-  int span() const { return (run_ - 1) * stride_ + taps_; }
+  int span() const { return ceil_div((run_ - 1) * stride_ + taps_ - skipped_, spacing_); }
+  int stored() const;
   std::int64_t lanes() const { return problem_.groups * problem_.filters / width_; }
   std::int64_t walk_registers() const;
   int resident_blocks() const;
@@ -33,6 +35,8 @@ class DepthwiseLoop {
   std::int64_t rows_ = 1;
   int taps_ = 1;
   int stride_ = 1;
+  int spacing_ = 1;
+  int skipped_ = 0;
 };
 
 }  // namespace wootz::detail::cuda

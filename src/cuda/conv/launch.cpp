@@ -1,61 +1,82 @@
-#include "cuda/conv/depthwise.h"
+// A call is one or more planned steps.
+
+#include "cuda/conv/gradient_planner.h"
 #include "cuda/conv/planner.h"
 #include "cuda/conv/reduce.h"
-#include "cuda/conv/unfolded.h"
+#include "cuda/conv/slope.h"
 #include "cuda/operators.h"
+#include "ops/conv_backward.h"
 #include "ops/conv_phases.h"
-#include "wootz/error.h"
 
 namespace wootz::detail::cuda {
 namespace {
 
-void run_phase(const ConvProblem& problem, InputCopy& copy, const Context& context) {
-  if (const auto product = as_product(problem)) return gemm(*product, context);
+void for_each_step(const ConvProblem& given, const auto& visit) {
+  const ConvProblem problem = given.has_terms() ? simplified(given) : without_terms(given);
+  if (problem.has_spacing() && !interleaves(problem)) {
+    return for_each_phase(problem, [&](const ConvProblem& phase) { for_each_step(phase, visit); });
+  }
+  check_limits(problem);
+  if (const auto product = as_product(problem)) return visit(*product);
   if (const auto parts = halves_if_large(problem)) {
-    for (const ConvProblem& part : *parts) run_phase(part, copy, context);
+    for (const ConvProblem& part : *parts) for_each_step(part, visit);
     return;
   }
-  run_planned(problem, problem.device, context, &copy);
+  visit(problem);
+}
+
+/// Compiles every step and takes the scratch memory of the largest before any runs, so that a
+/// failure leaves nothing half written.
+void run_steps(Device device, const Context& context, const auto& for_each) {
+  std::size_t bytes = 0;
+  for_each([&]<class Step>(const Step& step) {
+    if constexpr (std::is_same_v<Step, GemmProblem>) {
+      bytes = std::max(bytes, prepare_gemm(step));
+    } else {
+      bytes = std::max(bytes, prepare(step, device));
+    }
+  });
+  if (DryRun::current() != nullptr) return;
+  ReservedScratch reserved(bytes, device, context);
+  for_each([&]<class Step>(const Step& step) {
+    if constexpr (std::is_same_v<Step, GemmProblem>) {
+      gemm(step, reserved.anew());
+    } else {
+      run_planned(step, device, reserved.anew());
+    }
+  });
 }
 
 }  // namespace
 
-void enqueue(const ConvProblem& problem, const ConvPlan& plan, Queue& queue, InputCopy* shared) {
-  Packed packed(problem, plan);
-  InputCopy own;
-  InputCopy& copy = shared != nullptr ? *shared : own;
-  if (packed.input) {
-    const Kernel kernel = packed.input->kernel(queue);
-    if (!copy.packing || !copy.packing->matches(*packed.input)) {
-      copy.packing = packed.input;
-      copy.memory.emplace(packed.input->bytes(), problem.device, queue.context);
-      packed.input->launch(kernel, copy.memory->data(), queue);
-    }
-    packed.problem.input.data = copy.memory->data();
-  }
-  if (packed.weight) {
-    packed.problem.weight.data = queue.scratch(packed.weight->bytes());
-    packed.weight->launch(packed.weight->kernel(queue), packed.problem.weight.data, queue);
-  }
-  if (plan.loop == Loop::own)
-    return DepthwiseLoop(packed.problem, plan).launch(packed.weight->padded, queue);
-  enqueue_unfolded(packed, plan, queue);
-}
-
-void convolve_backward(const ConvBackwardProblem& /*problem*/, const Context& /*context*/) {
-  throw ValueError("convolution: a GPU has no backward pass");
-}
-
 void convolve(const ConvProblem& problem, const Context& context) {
-  std::vector<ConvProblem> phases;
-  for_each_phase(problem, [&](ConvProblem phase) {
-    phase.weight.outer_stride = filter_stride(phase).value();
-    phases.push_back(phase);
+  const DeviceScope scope(problem.device.index);
+  run_steps(problem.device, context, [&](const auto& visit) { for_each_step(problem, visit); });
+}
+
+void convolve_backward(const ConvBackwardProblem& problem, const Context& context) {
+  const ConvProblem& forward = problem.forward;
+  const DeviceScope scope(forward.device.index);
+  const std::int64_t activated = forward.activation == Activation::none
+                                     ? 0
+                                     : forward.pixels() * forward.groups * forward.filters;
+  const Scratch sums(4 * activated, forward.device, context);
+  const Scratch d_sums(size_of(forward.out.dtype) * activated, forward.device, context);
+  ConvBackwardProblem linear = problem;
+  if (activated > 0) linear.forward = sums_of(forward, d_sums.data(), forward.out.dtype);
+
+  run_steps(forward.device, context, [&](const auto& visit) {
+    if (activated > 0) {
+      const ConvProblem repeated = sums_of(forward, sums.data(), DType::float32);
+      for_each_step(repeated, visit);
+      visit(SlopeProblem{forward, repeated.out, linear.forward.out});
+    }
+    if (linear.d_input.array.data != nullptr) for_each_step(input_gradient(linear), visit);
+    if (linear.d_weight.array.data != nullptr) {
+      for_each_weight_gradient(linear, [&](const auto& part) { visit(unfolding_less(part)); });
+    }
+    if (linear.d_bias.data != nullptr) visit(bias_gradient(linear));
   });
-  for (const ConvProblem& phase : phases) check_limits(phase);
-  const DeviceScope scope(phases.front().device.index);
-  InputCopy copy;
-  for (const ConvProblem& phase : phases) run_phase(phase, copy, context);
 }
 
 }  // namespace wootz::detail::cuda

@@ -2,55 +2,37 @@
 
 #include <optional>
 
+#include "cuda/conv/packing.h"
 #include "cuda/conv/plan.h"
-#include "cuda/planning/queue.h"
-#include "wootz/kernels/conv/params.h"
 
 namespace wootz::detail::cuda {
 
-/// A dense copy of the images or the filters, by kernels::PackChannels.
-struct Packing {
-  ConvArray from;
-  Dims shape;    ///< Images or filters, and then the spatial axes.
-  Dims strides;  ///< Of those axes in `from`.
-  DType element;
-  bool makes_pieces = false;
-  std::int64_t groups = 1;
-  std::int64_t channels = 0;  ///< Of a group.
-  std::int64_t padded = 0;
-  std::int64_t filters = 1;
-  int joined = 1;
-
-  /// The elements that a group's channels become.
-  std::int64_t stored() const { return makes_pieces ? 3 * padded : padded; }
-  Dims stored_strides() const;
-  std::size_t bytes() const;
-  double microseconds(const GpuProperties& gpu) const;
-
-  Kernel kernel(Queue& queue) const;
-  void launch(const Kernel& kernel, void* to, const Queue& queue) const;
-
-  /// Whether a copy of the same array by `other` would be the same.
-  bool matches(const Packing& other) const;
-
- private:
-  int unit() const;
-};
+/// Whether the weight suits ConvPlan::turns_filters, as that of an input's gradient often does.
+bool can_turn_filters(const ConvProblem& problem);
 
 /// What a plan copies, and the problem that is left for its main kernel.
 struct Packed {
   Packed(const ConvProblem& given, const ConvPlan& plan);
 
-  std::optional<Packing> input;
-  std::optional<Packing> weight;
-  /// Its groups are the joined ones, and its channels count what is stored. A copy has null data.
+  Phases phases;
+  std::optional<ImagePacking> input;
+  std::optional<FilterPacking> weight;
+  /// Its groups are the joined ones, and its channels count what is stored. For a product, its
+  /// outputs are the windows, and its filters count the folded phases. A copy has null data.
   ConvProblem problem;
+  std::int64_t given_channels;
   std::int64_t tap_depth = 0;  ///< The elements of a stored filter for each tap.
+
+  /// Of the plan's product.
+  std::int64_t matrices() const { return problem.groups * phases.separate; }
+  kernels::Placement placement() const {
+    return phases.placement(problem.groups, problem.filters / phases.folded);
+  }
 
  private:
   void pack_for_depthwise();
-  void pack_for_product(const ConvPlan& plan);
-  void pack_input(DType element, bool makes_pieces, std::int64_t groups, std::int64_t padded);
+  void pack_for_product(const ConvProblem& given, const ConvPlan& plan);
+  void pack_weight(const ConvProblem& given, const ConvPlan& plan, std::int64_t padded_tap);
   bool reads_filters(const ConvPlan& plan, std::int64_t block) const;
 };
 

@@ -41,16 +41,20 @@ std::optional<ConvPlan> Patches::boxed(const ConvProblem& problem, ConvPlan plan
   Patching& patching = plan.patching;
   std::optional<ConvPlan> best;
   double least_work = 0;
-  for (int width = 1; width <= std::min<int64_t>(shape[3], rows); ++width) {
-    if (even_part<int64_t>(shape[3], width) != width) continue;
-    for (int i = 3, room = rows; i >= 0; room /= patching.box[i--]) {
-      patching.box[i] = static_cast<int>(even_part<int64_t>(shape[i], i == 3 ? width : room));
+  // With channels first, a row of a box is a run in memory, and is stored in quads if it can be.
+  const int unit = is_planar(problem) && shape[3] % 4 == 0 ? 4 : 1;
+  const double short_run = is_planar(problem) ? 16 : 2;
+  for (int width = unit; width <= std::min<int64_t>(shape[3], rows); width += unit) {
+    if (even_part<int64_t>(shape[3] / unit, width / unit) * unit != width) continue;
+    patching.box[3] = width;
+    for (int i = 2, room = rows / width; i >= 0; room /= patching.box[i--]) {
+      patching.box[i] = static_cast<int>(even_part<int64_t>(shape[i], room));
     }
     const Patches patches(problem, plan);
     const int64_t bytes = (patches.rows() * patches.extents_[3] + 1) * patches.pixel_bytes();
     // Short runs use memory badly.
     const double copies =
-        static_cast<double>(patches.passes(threads) * threads) * (1 + 2.0 / patching.box[3]);
+        static_cast<double>(patches.passes(threads) * threads) * (1 + short_run / width);
     const double work = static_cast<double>(patches.boxes()) * (rows + copies / 15);
     if (bytes > most_patch_bytes || patches.reach() >= 1 << 30 ||
         patches.boxes() * rows > grid_limit)
@@ -133,9 +137,9 @@ kernels::PatchOperand Patches::operand(int threads) const {
           .channel_stride = static_cast<int>(problem_.input.channel_stride),
           .channels = static_cast<int>(problem_.groups * problem_.channels),
           .group_channels = static_cast<int>(problem_.channels),
-          .group_columns = kernels::FastDivisor::of(static_cast<uint32>(problem_.filters)),
+          .group_columns = divisor(problem_.filters),
           .extents = radices(extents_[1], extents_[2], row_pieces()),
-          .pixel_pieces = kernels::FastDivisor::of(pixel_pieces_),
+          .faster = divisor(patching_.gathers ? extents_[3] : pixel_pieces_),
           .rows = static_cast<uint32>(rows()),
           .pass_rows = static_cast<uint32>(pass_rows(threads)),
           .depth = depth_radices(problem_, group_pieces_),
@@ -151,8 +155,9 @@ double Patches::microseconds(const GemmSetup& setup) const {
   const double fragments = tile.rows * patching_.groups + tile.warps() * tile.columns;
   const double slice = accumulators * 8.2e-6 / gpu.mma_speed() + fragments * 3.7e-5;
   const double work = 0.1 + std::ceil(static_cast<double>(setup.problem.k) / 16) * slice +
-                      static_cast<double>(passes(setup.block.threads)) * 0.066 +
-                      accumulators * 1.9e-5;
+                      static_cast<double>(passes(setup.block.threads)) *
+                          (patching_.gathers && piece_bytes_ == 16 ? 0.25 : 0.066) +
+                      accumulators * (1.9e-5 + 1e-05 * setup.needs.own_store_ratio.value_or(0));
   const double blocks = std::ceil(static_cast<double>(setup.work.tiles()) / gpu.multiprocessors);
   const double waves =
       std::ceil(blocks / gpu.blocks_fitting(setup.block.shared_bytes, setup.block.resident_blocks));

@@ -2,6 +2,7 @@
 
 #include "cuda/conv/packed.h"
 #include "cuda/gemm/setup.h"
+#include "wootz/kernels/conv/params.h"
 
 namespace wootz::detail::cuda {
 

@@ -11,14 +11,17 @@ struct Patching {
   int channels = 0;             ///< Of a group.
   std::array<int, 4> box = {};  ///< Images, and outputs along each axis.
   int bytes = 0;
+  bool gathers = false;  ///< Whether channels are loaded one by one, at any stride.
 };
 
 /// Loop::own is kernels::Depthwise.
 struct ConvPlan : GemmPlan {
-  int joined = 1;         ///< Groups that run as one, with zeros in the filters between them.
-  int piece_bytes = 16;   ///< Of the portable loader's copies.
-  bool has_masks = true;  ///< Whether that loader can keep masks of taps and 32-bit offsets.
-  bool scatters = false;  ///< Whether the result's pixels are unevenly spaced. Then K is not split.
+  int joined = 1;              ///< Groups that run as one, with zeros in the filters between them.
+  int piece_bytes = 16;        ///< Of the portable loader's copies.
+  bool has_masks = true;       ///< Whether that loader can keep masks of taps and 32-bit offsets.
+  int folded_axes = 3;         ///< See Phases.
+  bool turns_filters = false;  ///< Whether TMA reads a weight whose filters are adjacent, in place.
+  bool has_lines = false;      ///< See Lines.
   Patching patching = {};
   int run = 0;   ///< Depthwise: the outputs of a thread along a row,
   int walk = 1;  ///< and its rows.

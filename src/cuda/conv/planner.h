@@ -5,15 +5,9 @@
 
 namespace wootz::detail::cuda {
 
-/// The packed input, which the phases of a call share.
-struct InputCopy {
-  std::optional<Packing> packing;
-  std::optional<Scratch> memory;
-};
-
 std::string to_string(const ConvPlan& plan);
 
-/// For a problem that has terms and is within the limits of reduce.h.
+/// For a problem that has terms and is within the limits of reduce.h. Any spacing `interleaves`.
 std::vector<ConvPlan> candidate_plans(const ConvProblem& problem, const GpuProperties& gpu);
 
 double estimate_microseconds(const ConvProblem& problem, const ConvPlan& plan,
@@ -25,7 +19,6 @@ inline void outline(ConvProblem& problem, Outline& outliner) {
                  problem.axes[1].origin, problem.axes[2].origin);
 }
 
-void enqueue(const ConvProblem& problem, const ConvPlan& plan, Queue& queue,
-             InputCopy* shared = nullptr);
+void enqueue(const ConvProblem& problem, const ConvPlan& plan, Queue& queue);
 
 }  // namespace wootz::detail::cuda

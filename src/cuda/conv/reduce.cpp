@@ -1,5 +1,6 @@
 #include "cuda/conv/reduce.h"
 
+#include "cuda/conv/phases.h"
 #include "cuda/conv/windows.h"
 #include "wootz/error.h"
 
@@ -18,9 +19,9 @@ ConvProblem part_of(ConvProblem problem, int index, int64_t first, int64_t end) 
     axis.stride = 1;
     axis.out_stride = 0;
   }
-  const int64_t begin = std::clamp<int64_t>(axis.origin, 0, axis.input - 1);
-  axis.input = std::clamp(last_sample(axis), begin, axis.input - 1) + 1 - begin;
-  axis.origin -= begin;
+  const int64_t begin = std::clamp<int64_t>(axis.origin / axis.spacing, 0, axis.input - 1);
+  axis.input = std::clamp(last_sample(axis) / axis.spacing, begin, axis.input - 1) + 1 - begin;
+  axis.origin -= begin * axis.spacing;
   move(problem.input, begin * axis.input_stride);
   if (axis.input == 1) axis.input_stride = 0;
   return problem;
@@ -36,6 +37,23 @@ ConvProblem images_of(ConvProblem problem, int64_t first, int64_t end) {
 
 }  // namespace
 
+ConvProblem simplified(ConvProblem problem) {
+  for (ConvAxis& axis : problem.axes) {
+    if (axis.output == 1) axis.stride = 1;
+    if (axis.taps == 1) axis.dilation = 1;
+  }
+  // One sample has any spacing. With that of the filter, each output meets it once.
+  const auto is_lone = [](const ConvAxis& axis) {
+    return axis.input == 1 && axis.output > 1 && axis.stride == 1 && axis.dilation == 1;
+  };
+  if (std::ranges::none_of(problem.axes, is_lone)) return problem;
+  ConvProblem spaced = problem;
+  for (ConvAxis& axis : spaced.axes) {
+    if (is_lone(axis)) axis.spacing = axis.taps;
+  }
+  return interleaves(spaced) ? spaced : problem;
+}
+
 void check_limits(const ConvProblem& problem) {
   constexpr int64_t limit = 1 << 24;
   const int64_t most =
@@ -44,16 +62,15 @@ void check_limits(const ConvProblem& problem) {
   if (most > limit) {
     throw ValueError(
         "convolution: on a GPU, the input's channels, the filters and the elements of a filter "
-        "must "
-        "each number at most 2^24, not " +
+        "must each number at most 2^24, not " +
         std::to_string(most) + "; split the call");
   }
 }
 
 std::optional<GemmProblem> as_product(const ConvProblem& problem) {
   const bool has_terms = problem.taps() * problem.channels > 0;
-  if (has_terms &&
-      (problem.taps() > 1 || problem.groups > 1 || std::ranges::any_of(problem.axes, is_padded))) {
+  if (has_terms && (problem.taps() > 1 || problem.groups > 1 || problem.has_spacing() ||
+                    std::ranges::any_of(problem.axes, is_padded))) {
     return std::nullopt;
   }
   const auto matrices = [](const ConvArray& array) {
@@ -84,8 +101,14 @@ std::optional<GemmProblem> as_product(const ConvProblem& problem) {
     gemm.b = {weight.data, weight.dtype, weight.channel_stride, weight.outer_stride, {0, 0, 0, 0}};
   }
   fold_batch_axes(gemm);
+  if (!has_terms || gemm.batch.empty()) return gemm;
   // Short runs would leave most of each tile empty, where a convolution's tiles span them.
-  if (has_terms && !gemm.batch.empty() && gemm.m < 192) return std::nullopt;
+  if (gemm.a.row_stride != 1) return gemm.m < 192 ? std::nullopt : std::optional(gemm);
+  // With channels first, that would take a transposed copy. Patches need none, and waste less of
+  // their tiles on the thinnest layers.
+  const bool is_ragged = gemm.m < 128 && gemm.m * size_of(gemm.a.dtype) % 16 != 0;
+  const bool is_thin = is_half(gemm.a.dtype) && std::max(gemm.n, gemm.k) <= 16;
+  if (gemm.m < 48 || (is_ragged && gemm.n * gemm.k > 1 << 17) || is_thin) return std::nullopt;
   return gemm;
 }
 

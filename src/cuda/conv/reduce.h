@@ -9,6 +9,9 @@
 
 namespace wootz::detail::cuda {
 
+/// The same outputs, with the options that make the least work. The problem has terms.
+ConvProblem simplified(ConvProblem problem);
+
 /// Throws ValueError if the filters are too large for 32-bit positions along K and N.
 void check_limits(const ConvProblem& problem);
 

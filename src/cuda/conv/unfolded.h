@@ -7,9 +7,6 @@
 
 namespace wootz::detail::cuda {
 
-/// The distance between the result's pixels, if it is always the same.
-std::optional<std::int64_t> pixel_stride(const ConvProblem& problem);
-
 GemmSetup setup_of(const Packed& packed, const ConvPlan& plan, const GpuProperties& gpu);
 
 void enqueue_unfolded(const Packed& packed, const ConvPlan& plan, Queue& queue);

@@ -1,16 +1,43 @@
 #include "cuda/conv/windows.h"
 
-#include "cuda/planning/stack.h"
+#include "ops/broadcast.h"
 
 namespace wootz::detail::cuda {
 
 using std::int64_t;
 
 kernels::Radices radices(int64_t outer, int64_t middle, int64_t inner) {
-  const auto of = [](int64_t value) {
-    return kernels::FastDivisor::of(static_cast<uint32>(value));
-  };
-  return {{of(outer), of(middle), of(inner)}};
+  return {{divisor(outer), divisor(middle), divisor(inner)}};
+}
+
+std::optional<int64_t> pixel_stride(const ConvProblem& problem) {
+  Dims shape = pixel_shape(problem);
+  Dims strides = out_pixel_strides(problem);
+  join_axes(shape, {&strides});
+  if (shape.size() > 1) return std::nullopt;
+  return shape.empty() ? 0 : strides[0];
+}
+
+int64_t samples_read(const ConvProblem& problem) {
+  int64_t count = problem.batch;
+  for (const ConvAxis& axis : problem.axes) count *= std::min(axis.input, axis.output * axis.taps);
+  return count;
+}
+
+std::vector<int> joinings(const ConvProblem& problem) {
+  std::vector<int> counts;
+  for (const int width : {16, 32, 64}) {
+    const int count = joining(problem, width);
+    if (counts.empty() || count > counts.back()) counts.push_back(count);
+  }
+  return counts;
+}
+
+int joining(const ConvProblem& problem, int width) {
+  auto count =
+      static_cast<int>(std::max<int64_t>(width / std::max(problem.channels, problem.filters), 1));
+  while (problem.groups % count != 0) --count;
+  return count;
 }
 
 bool has_whole_units(const ConvProblem& problem, const ConvArray& array, int64_t ConvAxis::*stride,
@@ -44,6 +71,32 @@ kernels::PixelLayout pixel_layout(const ConvProblem& problem) {
   const Dims shape = pixel_shape(problem);
   const Dims strides = out_pixel_strides(problem);
   return {radices(shape[1], shape[2], shape[3]), {strides[0], strides[1], strides[2], strides[3]}};
+}
+
+kernels::ImageOperand image_operand(const ConvProblem& problem, int64_t unit) {
+  return {.data = problem.input.data,
+          .windows = windows_of(problem, unit),
+          .depth = depth_radices(problem, problem.channels / unit),
+          .group_stride = problem.channels / unit,
+          .pixels = static_cast<uint32>(problem.pixels())};
+}
+
+kernels::MappedImage mapped_image(const ConvProblem& problem, int rows, int64_t tap_blocks) {
+  Im2colLayout layout = im2col_layout(problem).value();
+  layout.pixels = rows;
+  kernels::MappedImage image{};
+  image.map = encode_tensor_map(layout);
+  image.pixels = pixel_layout(problem).radices;
+  image.depth = depth_radices(problem, tap_blocks);
+  for (int i = 0; i < 3; ++i) {
+    image.origins[i] = static_cast<int>(problem.axes[i].origin);
+    image.strides[i] = static_cast<int>(problem.axes[i].stride);
+    image.dilations[i] = static_cast<int>(problem.axes[i].dilation);
+  }
+  image.axes = static_cast<int>(layout.rank) - 2;
+  image.group_channels = static_cast<int>(problem.channels);
+  image.blocks = static_cast<int>(problem.taps() * tap_blocks);
+  return image;
 }
 
 kernels::Radices depth_radices(const ConvProblem& problem, int64_t per_tap) {

@@ -3,12 +3,20 @@
 // A convolution's geometry, in the forms that kernels and tensor maps take.
 
 #include <optional>
+#include <vector>
 
+#include "cuda/planning/choices.h"
+#include "cuda/planning/stack.h"
 #include "cuda/runtime/tensor_map.h"
 #include "ops/conv_problem.h"
 #include "wootz/kernels/conv/params.h"
 
 namespace wootz::detail::cuda {
+
+inline Dims joined_dims(Dims first, const Dims& second) {
+  for (const std::int64_t value : second) first.push_back(value);
+  return first;
+}
 
 kernels::Radices radices(std::int64_t outer, std::int64_t middle, std::int64_t inner);
 
@@ -18,6 +26,35 @@ inline Dims pixel_shape(const ConvProblem& problem) {
 
 inline Dims out_pixel_strides(const ConvProblem& problem) {
   return along_axes(problem.out.outer_stride, problem, &ConvAxis::out_stride);
+}
+
+/// The distance between the result's pixels, if it is always the same.
+std::optional<std::int64_t> pixel_stride(const ConvProblem& problem);
+
+/// Whether the result has its channels first, or only one.
+inline bool is_planar(const ConvProblem& problem) {
+  return std::abs(problem.out.channel_stride) != 1;
+}
+
+/// Of each channel, the samples that any window reads.
+std::int64_t samples_read(const ConvProblem& problem);
+
+/// The most groups that can run as one of up to `width` channels and filters.
+int joining(const ConvProblem& problem, int width);
+/// Those of the widths that are worth trying.
+std::vector<int> joinings(const ConvProblem& problem);
+
+/// Whether a depthwise kernel can load the samples of a run of outputs once for all taps.
+inline bool takes_whole_rows(const ConvAxis& axis) {
+  return axis.taps > axis.stride && axis.taps < 32 && axis.stride <= 8 && axis.dilation == 1 &&
+         std::abs(axis.input_stride) < 1 << 30;
+}
+
+/// Of a warp whose lanes have runs of `bytes` in rows of `row_bytes`: the blocks of `block_bytes`
+/// that one instruction touches. Unless its rows `follow` each other, they share no block.
+inline double blocks_touched(double bytes, double row_bytes, double block_bytes, bool follow) {
+  const double rows = follow ? 1 : 32 / std::min(std::ceil(row_bytes / bytes), 32.0);
+  return std::min(32 * bytes / block_bytes + rows, 32.0);
 }
 
 /// Whether the array's channels are contiguous, and `run` of them start and end at multiples of
@@ -30,6 +67,12 @@ kernels::Windows windows_of(const ConvProblem& problem, std::int64_t unit, int r
                             int walk = 1);
 
 kernels::PixelLayout pixel_layout(const ConvProblem& problem);
+
+/// For loaders that copy pieces of `unit` elements.
+kernels::ImageOperand image_operand(const ConvProblem& problem, std::int64_t unit);
+
+/// For loads of `rows` windows, with `tap_blocks` of them to a tap. It needs an `im2col_layout`.
+kernels::MappedImage mapped_image(const ConvProblem& problem, int rows, std::int64_t tap_blocks);
 
 /// Splits a position along K, where each tap has `per_tap` of them.
 kernels::Radices depth_radices(const ConvProblem& problem, std::int64_t per_tap);

@@ -73,6 +73,7 @@ class LoopEstimate {
   /// What storing costs beyond aligned rows.
   double store(double unaligned, double transposed, double part) const {
     if (plan_.splits > 1) return part;
+    if (const auto& ratio = setup_.needs.own_store_ratio) return *ratio * unaligned;
     if (setup_.aligned_store) return 0;
     return setup_.out.array.column_stride != 1 && problem_.n > 1 ? transposed : unaligned;
   }
@@ -124,7 +125,8 @@ class LoopEstimate {
     const double operands = tile_.rows / 64.0 * (64 + tile_.columns) * model_.wgmma_operand_row;
     const double latency =
         model_.hopper_load_latency + (is_cluster_ ? model_.cluster_load_latency : 0);
-    const double own_loads = tile_.rows * setup_.needs.a_row_microseconds;
+    const double own_loads = tile_.rows * setup_.needs.a_row_microseconds +
+                             tile_.columns * setup_.needs.b_row_microseconds;
     const double active_share = real(setup_.work.tiles()) / rounds_ / setup_.gpu.multiprocessors;
     return longest(model_.hopper_step_overlap, products, operands, model_.hopper_least_step,
                    latency / (setup_.stages - 1), own_loads > 0 ? own_loads : rows * model_.tma_row,

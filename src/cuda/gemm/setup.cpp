@@ -100,9 +100,11 @@ Addend GemmSetup::choose_addend() const {
 
 void GemmSetup::choose_store() {
   const bool has_lines = plan.loop == Loop::hopper && b.extent >= 64;
-  tma_store = has_lines && !plan.tile.has_half_panel() && needs.rows == Rows::strided;
+  tma_store = has_lines && !plan.tile.has_half_panel() && !needs.own_store_ratio &&
+              needs.rows == Rows::strided;
   deferred_store = has_lines && is_half(out.dtype) && !plan.tile.pingpong &&
                    plan.tile.warps() <= 8 && !plan.makes_pieces() && !needs.has_own_step &&
+                   !needs.own_store_ratio &&
                    (plan.splits > 1 || problem.activation <= Activation::relu);
   aligned_store = out.columns * size_of(out.dtype) % 16 == 0 &&
                   (tma_store ? out.fits_tensor_map() : out.aligned_rows(16));

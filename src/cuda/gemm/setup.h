@@ -28,9 +28,15 @@ struct PartNeeds {
   double a_row_microseconds = 0;  ///< If it sets Hopper's pace, and not the rows that TMA asks for.
   double a_stalled_share = 0;  ///< Of the time to read A, that a ring of four stages cannot hide.
 
+  double b_row_microseconds = 0;   ///< As for A, of an own loader of B.
+  bool loads_whole_blocks = true;  ///< Whether own portable loaders have `load_whole`.
+
   // An own K step, which has no room for other work between its products.
   bool has_own_step = false;
   bool doubles_accumulators = false;
+
+  /// An own epilogue, which costs this many unaligned stores more than an aligned one.
+  std::optional<double> own_store_ratio = {};
 };
 
 /// A or B, with rows along M or N.

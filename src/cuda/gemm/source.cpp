@@ -37,8 +37,9 @@ Part usual_loader(const GemmSetup& setup, const Operand& operand, char side) {
 bool interleaves(const GemmSetup& setup) {
   const GemmPlan& plan = setup.plan;
   return plan.arithmetic == Arithmetic::half && !setup.needs.has_own_step &&
-         plan.tile.accumulators_per_thread() >= 64 && plan.tile.depth_bytes == 128 &&
-         setup.a.access != Access::elements && setup.b.access != Access::elements;
+         setup.needs.loads_whole_blocks && plan.tile.accumulators_per_thread() >= 64 &&
+         plan.tile.depth_bytes == 128 && setup.a.access != Access::elements &&
+         setup.b.access != Access::elements;
 }
 
 }  // namespace
@@ -49,7 +50,8 @@ LoopParts::LoopParts(const GemmSetup& setup)
       loader_b(usual_loader(setup, setup.b, 'b')),
       k_step(setup.plan.makes_pieces()
                  ? Part{"SplitFloatStep<MMA>", "kernels/loops/split_float.cuh"}
-                 : Part{"PlainStep<MMA>", "kernels/loops/plain_step.cuh"}) {}
+                 : Part{"PlainStep<MMA>", "kernels/loops/plain_step.cuh"}),
+      epilogue(epilogue_part(setup)) {}
 
 KernelText loop_text(const GemmSetup& setup, const LoopParts& parts) {
   const GemmPlan& plan = setup.plan;
@@ -71,7 +73,7 @@ KernelText loop_text(const GemmSetup& setup, const LoopParts& parts) {
       .part("LoaderA", parts.loader_a)
       .part("LoaderB", parts.loader_b)
       .part("KStep", parts.k_step)
-      .part("Epilogue", epilogue_part(setup));
+      .part("Epilogue", parts.epilogue);
 }
 
 void add_operand_tiles(KernelText& text, const GemmSetup& setup) {
@@ -98,13 +100,12 @@ Part block_mma(const GemmPlan& plan, int warp_rows, int warp_columns) {
 }
 
 KernelText& add_fusion(KernelText& text, const GemmProblem& problem) {
-  constexpr std::array activations{"none", "relu", "gelu", "gelu_tanh", "silu"};
   const std::string user =
       problem.epilogue != nullptr ? join(", user::Function, ", problem.is_transposed) : "";
   return text.user_code(epilogue_source(problem.epilogue))
       .type("Fused", join("Fusion<", spell(problem.out.dtype), ", ", problem.alpha != 1.0F, ", ",
-                          problem.has_c() ? spell(problem.c.dtype) : "void", ", Activation::",
-                          activations.at(static_cast<int>(problem.activation)), user, ">"));
+                          problem.has_c() ? spell(problem.c.dtype) : "void", ", ",
+                          spell(problem.activation), user, ">"));
 }
 
 }  // namespace wootz::detail::cuda

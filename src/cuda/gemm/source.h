@@ -5,12 +5,13 @@
 
 namespace wootz::detail::cuda {
 
-/// The parts that an operator may exchange. They can name the Config's TileA, TileB and MMA.
+/// The parts that an operator may exchange. They can name the Config's TileA, TileB, MMA, Fused and
+/// Scheduler.
 struct LoopParts {
   /// Those of a plain product.
   explicit LoopParts(const GemmSetup& setup);
 
-  Part scheduler, loader_a, loader_b, k_step;
+  Part scheduler, loader_a, loader_b, k_step, epilogue;
 };
 
 KernelText loop_text(const GemmSetup& setup, const LoopParts& parts);

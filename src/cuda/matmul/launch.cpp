@@ -33,4 +33,6 @@ void gemm(const GemmProblem& problem, const Context& context) {
   run_planned(problem, problem.device, context);
 }
 
+std::size_t prepare_gemm(const GemmProblem& problem) { return prepare(problem, problem.device); }
+
 }  // namespace wootz::detail::cuda

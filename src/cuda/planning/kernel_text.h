@@ -4,6 +4,7 @@
 
 #include "cuda/planning/choices.h"
 #include "cuda/runtime/kernel.h"
+#include "wootz/activation.h"
 
 namespace wootz::detail::cuda {
 
@@ -21,6 +22,11 @@ inline const char* spell(Arithmetic arithmetic) {
   if (arithmetic == Arithmetic::tf32) return "tile::FloatProducts::tf32";
   return arithmetic == Arithmetic::split ? "tile::FloatProducts::split"
                                          : "tile::FloatProducts::fma";
+}
+
+inline std::string spell(Activation activation) {
+  constexpr std::array names{"none", "relu", "gelu", "gelu_tanh", "silu"};
+  return join("Activation::", names.at(static_cast<int>(activation)));
 }
 
 /// A device type, and its header under wootz/.

@@ -61,11 +61,13 @@ auto fastest_plan(const Problem& problem, const GpuProperties& gpu) {
 
 /// In launch order.
 std::vector<KernelSource> kernel_sources(const auto& problem, const auto& plan,
-                                         const GpuProperties& gpu) {
+                                         const GpuProperties& gpu,
+                                         std::size_t* scratch_bytes = nullptr) {
   const DryRun dry_run(gpu);
   const Context context;
   Queue queue(Device::cuda(), gpu, context);
   enqueue(problem, plan, queue);
+  if (scratch_bytes != nullptr) *scratch_bytes = queue.scratch_bytes();
   return dry_run.kernels();
 }
 
@@ -75,22 +77,27 @@ template <class Plan>
 class LoadedPlan {
  public:
   LoadedPlan(const auto& problem, const Plan& plan, Device device) : plan_(plan), device_(device) {
-    for (const KernelSource& source : kernel_sources(problem, plan, gpu_properties(device.index))) {
+    for (const KernelSource& source :
+         kernel_sources(problem, plan, gpu_properties(device.index), &scratch_bytes_)) {
       kernels_.push_back(Kernel::load(device.index, source));
     }
   }
 
+  /// What a ReservedScratch needs for a launch of the same sizes.
+  std::size_t scratch_bytes() const { return scratch_bytes_; }
+
   /// For any problem with the same outline.
-  void launch(const auto& problem, const Context& context, auto... shared) const {
+  void launch(const auto& problem, const Context& context) const {
     const DeviceScope scope(device_.index);
     Queue queue(device_, gpu_properties(device_.index), context, kernels_.data());
-    enqueue(problem, plan_, queue, shared...);
+    enqueue(problem, plan_, queue);
   }
 
  private:
   Plan plan_;
   Device device_;
   std::vector<Kernel> kernels_;
+  std::size_t scratch_bytes_ = 0;
 };
 
 /// Planning weighs dozens of candidates, which takes longer than a launch.
@@ -114,19 +121,30 @@ class PlanCache {
   std::unordered_multimap<std::size_t, std::pair<Problem, Value>> known_;
 };
 
-/// Launches the fastest plan, which each thread remembers. `shared` goes on to `enqueue`.
+/// The fastest plan, which each thread remembers. Null in a dry run, whose card and kernels are not
+/// those of real calls.
 template <Plannable Problem>
-void run_planned(const Problem& problem, Device device, const Context& context, auto... shared) {
+const auto* loaded_plan(const Problem& problem, Device device) {
   const auto load = [&](const Problem& outlined) {
     return LoadedPlan(outlined, fastest_plan(outlined, gpu_properties(device.index)), device);
   };
-  using Cache = PlanCache<Problem, decltype(load(problem))>;
+  using Loaded = decltype(load(problem));
   if (DryRun::current() != nullptr) {
-    Cache().get(problem, load);  // Its card and its kernels are not those of real calls.
-    return;
+    PlanCache<Problem, Loaded>().get(problem, load);
+    return static_cast<const Loaded*>(nullptr);
   }
-  thread_local Cache cache;
-  cache.get(problem, load).launch(problem, context, shared...);
+  thread_local PlanCache<Problem, Loaded> cache;
+  return &cache.get(problem, load);
+}
+
+/// Loads the kernels that `run_planned` will launch, and returns its bytes of scratch memory.
+std::size_t prepare(const Plannable auto& problem, Device device) {
+  const auto* const plan = loaded_plan(problem, device);
+  return plan != nullptr ? plan->scratch_bytes() : 0;
+}
+
+void run_planned(const Plannable auto& problem, Device device, const Context& context) {
+  if (const auto* const plan = loaded_plan(problem, device)) plan->launch(problem, context);
 }
 
 }  // namespace wootz::detail::cuda

@@ -30,8 +30,11 @@ class Queue {
 
   /// Null for zero bytes. It lasts as long as this does.
   std::byte* scratch(std::size_t bytes) {
+    scratch_bytes_ += ReservedScratch::room_for(bytes);
     return bytes == 0 ? nullptr : scratch_.emplace_front(bytes, device, context).data();
   }
+
+  std::size_t scratch_bytes() const { return scratch_bytes_; }
 
   const GpuProperties& gpu;
   const Device device;
@@ -40,6 +43,7 @@ class Queue {
  private:
   const Kernel* loaded_;
   std::forward_list<Scratch> scratch_;
+  std::size_t scratch_bytes_ = 0;
 };
 
 }  // namespace wootz::detail::cuda

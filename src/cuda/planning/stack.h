@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "cuda/runtime/tensor_map.h"
 #include "ops/gemm_problem.h"
 #include "wootz/kernels/loops/flat_layout.h"
@@ -60,6 +62,11 @@ TiledLayout tiled(const Stack& stack, int box_rows);
 
 /// Whether the address and all `counts` of elements are multiples of `unit`, a power of two.
 bool in_whole_units(const void* data, DType dtype, const Dims& counts, std::int64_t unit);
+
+/// Of at least 1.
+inline kernels::FastDivisor divisor(std::int64_t value) {
+  return kernels::FastDivisor::of(static_cast<uint32>(std::max<std::int64_t>(value, 1)));
+}
 
 kernels::FlatLayout flat_layout(Dims shape, Dims strides);
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 
 #include "cuda/runtime/driver.h"
 #include "cuda/runtime/dry_run.h"
@@ -62,6 +63,12 @@ Scratch::~Scratch() {
     const RelaxedCapture relaxed;
     driver().cuMemFreeAsync(data_, context_.stream);
   });
+}
+
+void* ReservedScratch::allocate(std::size_t bytes, Device /*device*/, void* /*stream*/) {
+  if (bytes > bytes_ - used_)
+    throw DeviceError("a step needs more scratch memory than it reserved");
+  return block_.data() + std::exchange(used_, used_ + room_for(bytes));
 }
 
 }  // namespace wootz::detail::cuda

@@ -23,4 +23,28 @@ class Scratch {
   Context context_;
 };
 
+/// One block that several steps of a call use in turn, so that none can run out of memory.
+class ReservedScratch : ScratchAllocator {
+ public:
+  ReservedScratch(std::size_t bytes, Device device, const Context& context)
+      : block_(bytes, device, context), bytes_(bytes), stream_(context.stream) {}
+
+  static std::size_t room_for(std::size_t bytes) { return (bytes + 255) / 256 * 256; }
+
+  /// The context of the next step, which has the whole block.
+  Context anew() {
+    used_ = 0;
+    return {stream_, this};
+  }
+
+ private:
+  void* allocate(std::size_t bytes, Device device, void* stream) override;
+  void release(void* /*block*/, Device /*device*/, void* /*stream*/) noexcept override {}
+
+  Scratch block_;
+  std::size_t bytes_;
+  std::size_t used_ = 0;
+  void* stream_;
+};
+
 }  // namespace wootz::detail::cuda

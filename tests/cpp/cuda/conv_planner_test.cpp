@@ -4,12 +4,14 @@
 #include <utility>
 
 #include "check.h"
+#include "cuda/conv/gradient_planner.h"
 #include "cuda/conv/patches.h"
 #include "cuda/conv/planner.h"
 #include "cuda/conv/reduce.h"
 #include "cuda/conv/unfolded.h"
 #include "cuda/conv/windows.h"
 #include "cuda/problems.h"
+#include "ops/conv_backward.h"
 #include "wootz/error.h"
 
 using namespace wootz;
@@ -39,13 +41,50 @@ TEST(a_window_knows_which_of_its_taps_fall_on_samples) {
 
 TEST(the_tiles_of_all_groups_are_walked_once_each) {
   const kernels::DenseWork work{700, 100, 3, 128, 64, 8, 2, 4};
-  const kernels::ImageScheduler scheduler{
-      {work, {}}, kernels::FastDivisor::of(3), static_cast<uint32>(work.tiles() / 3), 700, {}};
+  const kernels::GroupScheduler scheduler{{work, {}}, divisor(3), divisor(work.tiles() / 3)};
   std::set<std::array<Index, 3>> seen;
   for (uint32 index = 0; index < scheduler.tile_count(); ++index) {
     const kernels::Tile tile = scheduler.tile(index);
     CHECK(tile.matrix == index % 3);
     CHECK(seen.insert({tile.row, tile.column, tile.part}).second);
+  }
+}
+
+TEST(phases_give_each_output_its_own_terms_once) {
+  Random random(1);
+  for (int trial = 0; trial < 400; ++trial) {
+    ConvProblem problem{.batch = 1, .channels = 1, .filters = 1};
+    const ConvAxis given = problem.axes[2] = {.input = random.between(1, 9),
+                                              .output = random.between(2, 30),
+                                              .taps = random.between(1, 9),
+                                              .spacing = random.between(2, 5),
+                                              .origin = random.between(-9, 3),
+                                              .out_stride = 1};
+    const Phases phases(problem, random.pick({0, 3}));
+    const ConvAxis& axis = phases.windows.axes[2];
+    const kernels::Placement placement = phases.placement(1, 1);
+    const kernels::PixelLayout windows = pixel_layout(phases.windows);
+    std::set<Index> outputs;
+    for (uint32 index = 0; index < axis.output * given.spacing; ++index) {
+      const uint32 window = index / given.spacing;
+      const kernels::Column column = placement.columns.split(index % given.spacing);
+      const kernels::Place row =
+          kernels::Placement::of_row({windows.radices.split(window), true}, windows);
+      const kernels::Place place = placement.of_column(column, true);
+      if ((row.cuts & place.cuts) != 0) continue;
+      const Index output = row.offset + place.offset;
+      CHECK(output >= 0 && output < given.output && outputs.insert(output).second);
+      const kernels::PhaseAxis& taps = placement.columns.axes[2];
+      int sample = taps.first_sample(column.phase[2]);
+      for (int tap = 0; tap < given.taps; ++tap) {
+        const Index position = given.origin + output + tap;
+        if (position % given.spacing != 0) continue;
+        CHECK(sample < axis.taps && taps.tap(column.phase[2], sample) == tap);
+        CHECK(axis.origin + window + sample++ == position / given.spacing);
+      }
+      CHECK(sample - taps.first_sample(column.phase[2]) == taps.tap_count(column.phase[2]));
+    }
+    CHECK(std::ssize(outputs) == given.output);
   }
 }
 
@@ -64,8 +103,10 @@ TEST(boxes_hold_each_pixel_once_and_their_windows_lie_in_the_patch) {
       const uint32 reach = (problem.axes[1].taps - 1) * (patch.row_bytes + patch.pixel_bytes);
       std::set<Index> seen;
       for (Index row = 0; row < patches.boxes() * plan.tile.rows; ++row) {
-        const Index offset = patch.boxes.offset(row / plan.tile.rows, row % plan.tile.rows, layout);
-        if (offset == no_row) continue;
+        const kernels::RowPixel pixel =
+            patch.boxes.pixel(row / plan.tile.rows, row % plan.tile.rows, layout.radices);
+        if (!pixel.exists) continue;
+        const Index offset = layout.offset(pixel);
         CHECK(seen.insert(offset).second &&
               patch.window(row % plan.tile.rows) + reach < patch.zeros);
       }
@@ -120,6 +161,47 @@ TEST(random_layers_have_plans_that_copy_no_unfolded_image) {
       const Block block = setup_of(packed, plan, gpu).block;
       CHECK(std::max(block.shared_bytes, block.declared_bytes) <= consumer_shared_bytes);
     }
+  }
+}
+
+TEST(a_strided_layers_input_gradient_is_one_launch_on_the_weight_as_it_lies) {
+  const ConvProblem problem = input_gradient(trained_conv({32, 28, 28, 256}, 256, 3, 2, 1, false));
+  CHECK(interleaves(problem) &&
+        kernel_sources(problem, fastest_plan(problem, h100), h100).size() == 1);
+}
+
+TEST(memory_bound_layers_with_channels_first_are_not_transposed) {
+  for (const auto& [channels, taps, groups] : {std::tuple{3, 7, 1}, {16, 3, 1}, {96, 3, 96}}) {
+    const ConvProblem problem =
+        trained_conv({32, 112, 112, channels}, std::max(channels, 16), taps, 1, groups, true)
+            .forward;
+    CHECK(!Packed(problem, fastest_plan(problem, h100)).input);
+  }
+  const ConvBackwardProblem pointwise = trained_conv({32, 56, 56, 256}, 64, 1, 1, 1, true);
+  CHECK(as_product(pointwise.forward) && as_product(input_gradient(pointwise)));
+  for_each_weight_gradient(pointwise, [](const WeightGradientProblem& problem) {
+    CHECK(!fastest_plan(problem, h100).unfolds);
+  });
+}
+
+TEST(the_scratch_memory_of_a_weights_gradient_follows_its_operands) {
+  Random random(2);
+  for (int trial = 0; trial < 100; ++trial) {
+    const Index groups = random.pick({1, 1, 3, 32});
+    const Dims shape{random.between(1, 9), random.between(2, 60), random.between(2, 60),
+                     groups * random.pick({1, 2, 3, 8, 20, 64})};
+    const Index filters = groups * random.between(1, 70);
+    const GpuProperties gpu = random_card(random);
+    const auto backward = trained_conv(shape, filters, random.pick({1, 3, 7}), random.between(1, 2),
+                                       groups, random.one_in(2));
+    for_each_weight_gradient(backward, [&](const WeightGradientProblem& problem) {
+      std::size_t bytes = 0;
+      kernel_sources(problem, fastest_plan(problem, gpu), gpu, &bytes);
+      const Index operands =
+          element_count(shape) + filters * (problem.pixels() + problem.taps() * problem.channels);
+      // The parts of a split K are at most a few tiles for each multiprocessor.
+      CHECK(std::cmp_less_equal(bytes, 16 * operands + (Index{gpu.multiprocessors} << 18)));
+    });
   }
 }
 

@@ -4,7 +4,10 @@
 
 #include "check.h"
 #include "cuda/attention/gradient_plan.h"
+#include "cuda/conv/gradient_planner.h"
 #include "cuda/conv/planner.h"
+#include "cuda/conv/slope.h"
+#include "ops/conv_backward.h"
 
 namespace wootz::test {
 namespace {
@@ -183,6 +186,47 @@ std::vector<KernelVariant> kernel_variants(
   return variants;
 }
 
+namespace {
+
+/// The kernel, and those of its parts and options that have code of their own.
+Traits conv_traits(const KernelSource& source, Coverage coverage) {
+  Traits traits{source.name};
+  for (const std::string word :
+       {"Runs::none", "Runs::column_pairs", "Runs::column_quads", "Runs::row_quads",
+        "PhaseScheduler", "LineStep", "WindowLoader", "PlaneLoader", "is_spaced = true",
+        "planar = true", "adjacent_rows = true", "Source = void", "8, true>", "Major::mn"}) {
+    if (coverage != Coverage::sample && contains(source.text, word))
+      traits.insert(source.name + word);
+  }
+  return traits;
+}
+
+}  // namespace
+
+std::vector<KernelVariant> kernel_variants(const std::vector<detail::ConvBackwardProblem>& problems,
+                                           const GpuProperties& gpu, Coverage coverage) {
+  std::vector<KernelVariant> variants;
+  const auto add = [&](const auto& problem) {
+    for (const auto& plan : candidate_plans(problem, gpu)) {
+      if (plan.splits > 1) continue;
+      for (const KernelSource& source : kernel_sources(problem, plan, gpu)) {
+        variants.push_back({to_string(plan) + " of a convolution's gradient", source.text,
+                            conv_traits(source, coverage)});
+      }
+    }
+  };
+  for (const detail::ConvBackwardProblem& problem : problems) {
+    add(input_gradient(problem));
+    for_each_weight_gradient(problem, add);
+    add(bias_gradient(problem));
+  }
+  SlopeProblem slope{problems.front().forward, {}, {}};
+  slope.forward.activation = Activation::gelu_tanh;
+  const KernelSource source = kernel_sources(slope, SlopePlan{}, gpu).front();
+  variants.push_back({"an activation's slope", source.text, {source.name}});
+  return variants;
+}
+
 std::vector<KernelVariant> kernel_variants(const std::vector<detail::ConvProblem>& problems,
                                            const GpuProperties& gpu, Coverage coverage) {
   std::vector<KernelVariant> variants;
@@ -194,7 +238,7 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::ConvProblem
           coverage == Coverage::pairs && gpu.hopper == (plan.loop == Loop::hopper);
       const std::vector<KernelSource> sources = kernel_sources(problem, plan, gpu);
       for (const KernelSource& source : sources) {
-        Traits traits{source.name};
+        Traits traits = conv_traits(source, coverage);
         // Whether the tallest tiles and the longest runs spill depends on the loader and the store.
         if (is_usual && &source == &sources.back() && (plan.tile.rows >= 128 || plan.run > 8)) {
           traits.insert(sample + numbered("large", plan.loop != Loop::own &&

@@ -47,6 +47,9 @@ std::vector<KernelVariant> kernel_variants(
 std::vector<KernelVariant> kernel_variants(const std::vector<detail::ConvProblem>& problems,
                                            const GpuProperties& gpu, Coverage coverage);
 
+std::vector<KernelVariant> kernel_variants(const std::vector<detail::ConvBackwardProblem>& problems,
+                                           const GpuProperties& gpu, Coverage coverage);
+
 Traits traits_of(const std::vector<KernelVariant>& variants);
 
 /// A small subset with the same traits.

@@ -123,6 +123,24 @@ detail::ConvProblem plain_conv(const Dims& shape, Index filters, Index taps, Ind
   return detail::conv_problem(call, view(call.shape, 3)).value();
 }
 
+detail::ConvBackwardProblem trained_conv(const Dims& shape, Index filters, Index taps, Index stride,
+                                         Index groups, bool channels_first) {
+  const auto view = [&](const Dims& extents, std::uint64_t place) {
+    const Index pixels = extents[1] * extents[2];
+    return View{reinterpret_cast<void*>(place << 40), DType::bfloat16, extents,
+                channels_first ? Dims{pixels * extents[3], extents[2], 1, pixels}
+                               : row_major_strides(extents)};
+  };
+  const Dims weight{filters, taps, taps, shape[3] / groups};
+  const detail::ConvCall call = detail::conv_call(
+      2, view(shape, 1), view(weight, 2),
+      ConvOptions{.stride = {stride}, .padding = {(taps - 1) / 2}, .groups = groups});
+  const View bias{reinterpret_cast<void*>(6ULL << 40), DType::bfloat16, {filters}};
+  return detail::conv_backward_problem(call, view(call.shape, 3),
+                                       {view(shape, 4), view(weight, 5), bias})
+      .value();
+}
+
 GemmProblem sample(const std::string& line) {
   return bench::SampleProblem(line).at(reinterpret_cast<char*>(1ULL << 40));
 }

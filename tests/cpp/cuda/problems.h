@@ -42,6 +42,10 @@ detail::AttentionBackwardProblem backward_of(const detail::AttentionProblem& pro
 detail::ConvProblem plain_conv(const Dims& shape, Index filters, Index taps, Index groups = 1,
                                DType dtype = DType::bfloat16);
 
+/// The backward pass of such a layer, with every gradient.
+detail::ConvBackwardProblem trained_conv(const Dims& shape, Index filters, Index taps, Index stride,
+                                         Index groups, bool channels_first);
+
 /// A line of bench/sample_problem.h.
 GemmProblem sample(const std::string& line);
 

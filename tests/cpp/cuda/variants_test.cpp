@@ -131,6 +131,13 @@ std::vector<detail::ConvProblem> conv_problems() {
   return problems;
 }
 
+std::vector<detail::ConvBackwardProblem> conv_backward_problems() {
+  return {trained_conv({8, 28, 28, 128}, 128, 3, 2, 1, false),
+          trained_conv({8, 28, 28, 64}, 64, 3, 2, 1, true),
+          trained_conv({8, 28, 28, 64}, 128, 1, 1, 1, true),
+          trained_conv({8, 28, 28, 96}, 96, 5, 2, 96, true)};
+}
+
 std::vector<std::string> faults_of(const std::string& source, const std::string& architecture) {
   try {
     return faults_in(compile(source, architecture).log);
@@ -150,6 +157,8 @@ std::vector<KernelVariant> covering_kernels(const GpuProperties& gpu, Coverage c
   std::ranges::copy(covering_subset(kernel_variants(backward_problems(), gpu, coverage)),
                     std::back_inserter(variants));
   std::ranges::copy(covering_subset(kernel_variants(conv_problems(), gpu, coverage)),
+                    std::back_inserter(variants));
+  std::ranges::copy(covering_subset(kernel_variants(conv_backward_problems(), gpu, coverage)),
                     std::back_inserter(variants));
   return variants;
 }

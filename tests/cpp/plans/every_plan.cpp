@@ -5,14 +5,15 @@
 
 #include "check.h"
 #include "cuda/attention/gradient_plan.h"
+#include "cuda/conv/gradient_planner.h"
 #include "cuda/conv/planner.h"
+#include "cuda/conv/reduce.h"
 #include "cuda/gather/plan.h"
 #include "cuda/masked/plan.h"
 #include "cuda/matmul/plan.h"
-#include "cuda/operators.h"
 #include "ops/attention.h"
 #include "ops/block_masked_mm.h"
-#include "ops/conv_phases.h"
+#include "ops/conv_backward.h"
 #include "ops/gather_mm.h"
 #include "ops/matmul.h"
 
@@ -21,32 +22,39 @@ namespace {
 
 using namespace detail::cuda;
 
-/// A convolution's first phase gets the plan under test, and the others their usual ones.
-struct Phases {
-  std::vector<detail::ConvProblem> all;
+std::optional<detail::ConvProblem> forward_of(const ConstView& input, const ConstView& weight,
+                                              const View& out, const ConvGeneralOptions& options) {
+  return simplified(detail::conv_problem(detail::conv_call(input, weight, options), out).value());
+}
 
-  static std::optional<Phases> of(const ConstView& input, const ConstView& weight, const View& out,
-                                  const ConvGeneralOptions& options) {
-    Phases phases;
-    detail::for_each_phase(
-        detail::conv_problem(detail::conv_call(input, weight, options), out).value(),
-        [&](const detail::ConvProblem& phase) { phases.all.push_back(phase); });
-    return phases;
-  }
-};
+std::optional<detail::ConvProblem> input_gradient_of(const ConstView& input,
+                                                     const ConstView& weight,
+                                                     const ConstView& d_out,
+                                                     const ConvGradients& gradients,
+                                                     const ConvGeneralOptions& options) {
+  const detail::ConvCall call = detail::conv_call(input, weight, options);
+  return simplified(input_gradient(detail::conv_backward_problem(call, d_out, gradients).value()));
+}
 
-const auto& planned(const auto& problem) { return problem; }
-const detail::ConvProblem& planned(const Phases& phases) { return phases.all.front(); }
-
-void launch_others(const auto& /*problem*/) {}
-void launch_others(const Phases& phases) {
-  for (const auto& phase : std::span(phases.all).subspan(1)) convolve(phase, {});
+std::optional<detail::WeightGradientProblem> weight_gradient_of(const ConstView& input,
+                                                                const ConstView& weight,
+                                                                const ConstView& d_out,
+                                                                const ConvGradients& gradients,
+                                                                const ConvGeneralOptions& options) {
+  const detail::ConvCall call = detail::conv_call(input, weight, options);
+  std::optional<detail::WeightGradientProblem> only;
+  detail::for_each_weight_gradient(detail::conv_backward_problem(call, d_out, gradients).value(),
+                                   [&](const auto& problem) {
+                                     CHECK(!only);
+                                     only = problem;
+                                   });
+  return only;
 }
 
 template <class Runner, class Problem, auto Describe>
 NamedRunners<Runner> runners_for(const auto&... given) {
   const Problem problem(Describe(given...).value());
-  const auto candidates = candidate_plans(planned(problem), gpu_properties(0));
+  const auto candidates = candidate_plans(problem, gpu_properties(0));
   using Plan = decltype(candidates)::value_type;
   std::map<std::string, Plan> kinds;
   for (const Plan& plan : candidates) {
@@ -64,12 +72,9 @@ NamedRunners<Runner> runners_for(const auto&... given) {
 #pragma omp parallel for schedule(dynamic)
   for (std::size_t i = 0; i < plans.size(); ++i) {
     try {
-      runners[i] = {to_string(plans[i]),
-                    [loaded = LoadedPlan(planned(problem), plans[i], Device::cuda())](
-                        const auto&... arguments) {
-                      const Problem call(Describe(arguments...).value());
-                      loaded.launch(planned(call), {});
-                      launch_others(call);
+      runners[i] = {to_string(plans[i]), [loaded = LoadedPlan(problem, plans[i], Device::cuda())](
+                                             const auto&... arguments) {
+                      loaded.launch(Problem(Describe(arguments...).value()), {});
                     }};
     } catch (...) {
       errors[i] = std::current_exception();
@@ -131,7 +136,18 @@ NamedRunners<BackwardRunner> every_plan(const ConstView& q, const ConstView& k, 
 
 NamedRunners<ConvRunner> every_plan(const ConstView& input, const ConstView& weight,
                                     const View& out, const ConvGeneralOptions& options) {
-  return runners_for<ConvRunner, Phases, Phases::of>(input, weight, out, options);
+  return runners_for<ConvRunner, detail::ConvProblem, forward_of>(input, weight, out, options);
+}
+
+NamedRunners<ConvBackwardRunner> every_plan(const ConstView& input, const ConstView& weight,
+                                            const ConstView& d_out, const ConvGradients& gradients,
+                                            const ConvGeneralOptions& options) {
+  if (gradients.input) {
+    return runners_for<ConvBackwardRunner, detail::ConvProblem, input_gradient_of>(
+        input, weight, d_out, gradients, options);
+  }
+  return runners_for<ConvBackwardRunner, detail::WeightGradientProblem, weight_gradient_of>(
+      input, weight, d_out, gradients, options);
 }
 
 }  // namespace wootz::test

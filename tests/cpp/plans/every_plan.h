@@ -4,7 +4,7 @@
 // its cost. Plans that differ only in how many ways they split K are one kind.
 
 #include "operators/attention_case.h"
-#include "operators/conv_case.h"
+#include "operators/conv_backward_case.h"
 #include "operators/segmented_case.h"
 #include "operators/training_case.h"
 
@@ -37,6 +37,11 @@ NamedRunners<BackwardRunner> every_plan(const ConstView& q, const ConstView& k, 
 
 NamedRunners<ConvRunner> every_plan(const ConstView& input, const ConstView& weight,
                                     const View& out, const ConvGeneralOptions& options);
+
+/// For a call that wants only the input's gradient, or only the weight's.
+NamedRunners<ConvBackwardRunner> every_plan(const ConstView& input, const ConstView& weight,
+                                            const ConstView& d_out, const ConvGradients& gradients,
+                                            const ConvGeneralOptions& options);
 
 /// Checks every plan of a case against its reference.
 template <class Prepared, class Case>

@@ -1,18 +1,20 @@
 #pragma once
 
-#include "wootz/kernels/conv/params.h"
+#include "wootz/kernels/conv/sample_rows.cuh"
 #include "wootz/kernels/loops/fusion.cuh"
-#include "wootz/ptx/grid.cuh"
-#include "wootz/tile/mma_tile.cuh"
 
 namespace wootz::kernels {
 
 /// A convolution with one channel in each group, by plain multiply-adds. A thread has `width`
-/// neighbouring channels of a `run` of outputs along the last axis, and reads through L1.
+/// neighbouring channels of a `run` of outputs along the last axis, and reads through L1. Its
+/// neighbours have the next channels or, if the layer is `planar`, the next runs.
 ///
 /// It takes `Config::taps` of a filter's row at a time. If those are several, they are the whole
 /// row, without dilation and with a constant `stride`, and each sample is loaded once for them all.
 /// With several `Config::rows`, it holds the whole filter, and walks down the image.
+///
+/// If the input `is_spaced`, a row has samples only at every `spacing`th position, from `skipped`
+/// after a run's first on. The origin of the last axis then counts samples.
 template <class Config>
 class Depthwise {
   using Source = typename Config::Source;
@@ -21,11 +23,12 @@ class Depthwise {
   static constexpr int width = Config::width;
   static constexpr int run_length = Config::run;
   static constexpr int taps = Config::taps;
-  static constexpr int span = (run_length - 1) * Config::stride + taps;
-  static_assert(span <= 64 && (taps > 1 || Config::stride == 1));
+  static constexpr int positions = (run_length - 1) * Config::stride + taps;
+  static_assert(taps > 1 || Config::stride * Config::spacing == 1);
+  static_assert(run_length % Config::spacing == 0 && run_length % Config::stored == 0);
 
-  template <class T>
-  using Channels = Choose<width == 2, tile::Pair<T>, T>;
+  using Samples = SampleRow<Source, width, ceil_div(positions - Config::skipped, Config::spacing)>;
+  using Weight = Channels<float, width>;
   using Step = Choose<(taps > 1), int, int64>;
   using Accumulators = float[run_length][width];
 
@@ -39,8 +42,9 @@ class Depthwise {
     float bias[width];
   };
 
-  struct Samples {
-    Channels<Source> at[span];
+  /// The taps of an axis that meet samples, and the first of those.
+  struct Meeting : TapRange {
+    int64 sample;
   };
 
  public:
@@ -51,17 +55,20 @@ class Depthwise {
   WOOTZ_DEVICE static void run(const Params& params) {
     uint32 lane = blockIdx.x * threads + threadIdx.x;
     const bool has_work = lane < params.threads;
-    Digits pixel = params.windows.pixels.split(params.lanes.divide(lane));
+    Digits pixel = params.windows.pixels.split(Config::planar ? lane : params.lanes.divide(lane));
+    if constexpr (Config::planar) {
+      lane = pixel.outer;
+      pixel.outer = params.lanes.divide(lane);
+    }
     pixel.at[1] *= params.walk;
     pixel.at[2] *= run_length;
     const uint32 filter = lane * width;
     uint32 copy = filter;
     const uint32 channel = params.multiplier.divide(copy);
     const OutputParams& output = params.output;
-    const WindowAxis& outer = params.windows.axes[0];
     Work work{pixel,
               static_cast<const Source*>(params.input) + pixel.outer * params.windows.image_stride +
-                  channel * params.channel_stride + outer.start(pixel.at[0]) * outer.sample_stride,
+                  channel * params.channel_stride,
               params.weights + filter,
               output.out.at<Out>(0, 0, filter) + params.pixels.offset(pixel),
               static_cast<int>(params.pixels.radices.of[2].value - pixel.at[2])};
@@ -81,34 +88,53 @@ class Depthwise {
   }
 
  private:
+  WOOTZ_DEVICE static Meeting meet(const WindowAxis& axis, uint32 output, int spacing) {
+    const int64 start = axis.start(output);
+    if (spacing == 1) {
+      const TapRange range = axis.inside(output);
+      return {range, start + range.begin * axis.dilation};
+    }
+    const int64 sample = ceil_div<uint64>(max(start, int64{0}), spacing);
+    const auto tap_of = [&](int64 position) { return valid_count(position, start, axis.taps); };
+    return {{tap_of(sample * spacing), tap_of((axis.samples - 1) * spacing + 1)}, sample};
+  }
+
+  WOOTZ_DEVICE static Step sample_step(const WindowAxis& inner) {
+    if constexpr (taps == 1) return inner.stride * inner.sample_stride;
+    return Config::adjacent_samples ? 1 : inner.sample_stride;
+  }
+
   WOOTZ_DEVICE static void sum_one_row(const Params& params, const Work& work) {
     const auto& [outer, middle, inner] = params.windows.axes;
     const Digits& pixel = work.pixel;
-    const TapRange planes = outer.inside(pixel.at[0]);
-    const TapRange rows = middle.inside(pixel.at[1]);
-    const Source* corner = work.image + (middle.start(pixel.at[1]) + rows.begin * middle.dilation) *
-                                            middle.sample_stride;
-    const int64 spacing = taps > 1 ? 1 : inner.stride;
+    const int plane_step = Config::is_spaced ? params.spacings[0] : 1;
+    const int row_step = Config::is_spaced ? params.spacings[1] : 1;
+    const Meeting planes = meet(outer, pixel.at[0], plane_step);
+    const Meeting rows = meet(middle, pixel.at[1], row_step);
+    const Source* corner =
+        work.image + planes.sample * outer.sample_stride + rows.sample * middle.sample_stride;
     Accumulators accumulators;
     for_each_sum([&](int i, int j) { accumulators[i][j] = work.bias[j]; });
 #pragma unroll 1
     for (int tap = 0; tap < (taps > 1 ? 1 : inner.taps); ++tap) {
-      const int64 first = inner.start(pixel.at[2]) + tap * inner.dilation;
-      const uint64 inside = samples_inside(first, spacing, inner.samples);
+      const int64 first = inner.start(pixel.at[2] / Config::spacing) + tap * inner.dilation;
+      const uint64 inside = taps > 1 ? Samples::inside(first, inner.samples)
+                                     : Samples::inside(first, inner.stride, inner.samples);
+      const Source* top = corner + first * inner.sample_stride;
 #pragma unroll 1
-      for (int plane = planes.begin; plane < planes.end; ++plane) {
-        const Source* from =
-            corner + plane * outer.dilation * outer.sample_stride + first * inner.sample_stride;
+      for (int plane = planes.begin; plane < planes.end; plane += plane_step) {
+        const Source* from = top;
+        top += outer.dilation * outer.sample_stride;
         const float* weights =
             work.weights +
             ((plane * middle.taps + rows.begin) * inner.taps + tap) * params.weight_pitch;
 #pragma unroll 1
-        for (int row = rows.begin; row < rows.end; ++row) {
-          const Samples samples = load(from, Step(spacing * inner.sample_stride), inside);
+        for (int row = rows.begin; row < rows.end; row += row_step) {
+          const Samples samples = Samples::load(from, sample_step(inner), inside);
           add_row(accumulators, samples,
                   [&](int index) { return load_weight(params, weights, index); });
           from += middle.dilation * middle.sample_stride;
-          weights += inner.taps * params.weight_pitch;
+          weights += row_step * inner.taps * params.weight_pitch;
         }
       }
     }
@@ -121,7 +147,7 @@ class Depthwise {
     constexpr int row_stride = Config::stride;
     constexpr int ages = ceil_div(Config::rows, row_stride);
     const auto& [outer, middle, inner] = params.windows.axes;
-    Channels<float> filter[Config::rows * taps];
+    Weight filter[Config::rows * taps];
 #pragma unroll
     for (int i = 0; i < Config::rows * taps; ++i) filter[i] = load_weight(params, work.weights, i);
     Accumulators open[ages];
@@ -133,16 +159,18 @@ class Depthwise {
     const auto top = static_cast<int>(middle.start(work.pixel.at[1]));
     const int end = min(top + (outputs - 1) * row_stride + Config::rows, int(middle.samples));
     const int64 first = inner.start(work.pixel.at[2]);
-    const auto inside = static_cast<uint32>(samples_inside(first, 1, inner.samples));
+    const auto inside = static_cast<uint32>(Samples::inside(first, inner.samples));
     // The steps in the padding above add nothing.
     int step = min(max(-top, 0) / row_stride, ages - 1);
     int row = top + step * row_stride;
-    const Source* from = work.image + row * middle.sample_stride + first * inner.sample_stride;
+    const Source* from = work.image + outer.start(work.pixel.at[0]) * outer.sample_stride +
+                         row * middle.sample_stride + first * inner.sample_stride;
     Samples next[row_stride];
     const auto load_next = [&] {
 #pragma unroll
       for (int i = 0; i < row_stride; ++i, from += middle.sample_stride) {
-        next[i] = load(from, Step(inner.sample_stride), row + i >= 0 && row + i < end ? inside : 0);
+        next[i] =
+            Samples::load(from, sample_step(inner), row + i >= 0 && row + i < end ? inside : 0);
       }
     };
     Out* to = work.out;
@@ -192,42 +220,8 @@ class Depthwise {
     for (int index = 0; index < run_length * width; ++index) visit(index / width, index % width);
   }
 
-  /// A bit for each of the samples that a row of the filter meets.
-  WOOTZ_DEVICE static uint64 samples_inside(int64 first, int64 spacing, int64 samples) {
-    if constexpr (taps > 1) {
-      const auto below = [&](int64 end) {
-        return (uint64{1} << valid_count(end, first, span)) - 1;
-      };
-      return below(samples) & ~below(0);
-    }
-    uint64 bits = 0;
-#pragma unroll
-    for (int i = 0; i < span; ++i) bits |= uint64{uint64(first + i * spacing) < samples} << i;
-    return bits;
-  }
-
-  template <class Loaded>
-  WOOTZ_DEVICE static float channel_of(const Loaded& loaded, int j) {
-    if constexpr (width == 2) {
-      return j == 0 ? loaded.first() : loaded.second();
-    } else {
-      return ptx::to_float(loaded);
-    }
-  }
-
-  WOOTZ_DEVICE static Samples load(const Source* from, Step step, uint64 inside) {
-    Samples samples;
-#pragma unroll
-    for (int i = 0; i < span; ++i) {
-      const auto* at = reinterpret_cast<const Channels<Source>*>(from + int64{step} * i);
-      samples.at[i] = (inside >> i & 1) != 0 ? *at : Channels<Source>{};
-    }
-    return samples;
-  }
-
-  WOOTZ_DEVICE static Channels<float> load_weight(const Params& params, const float* first,
-                                                  int tap) {
-    return *reinterpret_cast<const Channels<float>*>(first + int64{int(params.weight_pitch)} * tap);
+  WOOTZ_DEVICE static Weight load_weight(const Params& params, const float* first, int tap) {
+    return *reinterpret_cast<const Weight*>(first + int64{int(params.weight_pitch)} * tap);
   }
 
   template <class Weights>
@@ -235,25 +229,36 @@ class Depthwise {
                                    Weights weights) {
 #pragma unroll
     for (int tap = 0; tap < taps; ++tap) {
-      const Channels<float> weight = weights(tap);
+      const Weight weight = weights(tap);
       for_each_sum([&](int i, int j) {
-        accumulators[i][j] = fmaf(channel_of(samples.at[i * Config::stride + tap], j),
-                                  channel_of(weight, j), accumulators[i][j]);
+        const int position = i * Config::stride + tap - Config::skipped;
+        if (position < 0 || position % Config::spacing != 0) return;
+        accumulators[i][j] = fmaf(samples(position / Config::spacing, j),
+                                  channel_of<width>(weight, j), accumulators[i][j]);
       });
     }
   }
 
+  /// With several `stored`, that many outputs of a row are an aligned run.
   WOOTZ_DEVICE static void store(const Params& params, const Work& work, Out* to,
                                  const Accumulators& accumulators) {
+    constexpr int count = width * Config::stored;
 #pragma unroll
-    for (int i = 0; i < run_length; ++i, to += params.pixels.strides[3]) {
-      const auto result = [&](int j) { return Fused::finish(accumulators[i][j]); };
-      if constexpr (width == 2) {
-        const auto pair = tile::Pair<Out>::round(result(0), result(1));
-        if (i < work.outputs) *reinterpret_cast<tile::Pair<Out>*>(to) = pair;
+    for (int i = 0; i < run_length; i += Config::stored) {
+      const auto result = [&](int j) {
+        return Fused::finish(accumulators[i + j / width][j % width]);
+      };
+      if constexpr (count > 1) {
+        using Pairs = Unit<tile::Pair<Out>, count / 2>;
+        Pairs run;
+#pragma unroll
+        for (int j = 0; j < count; j += 2)
+          run.values[j / 2] = tile::Pair<Out>::round(result(j), result(j + 1));
+        if (i < work.outputs) *reinterpret_cast<Pairs*>(to) = run;
       } else {
         if (i < work.outputs) *to = ptx::round_to<Out>(result(0));
       }
+      to += Config::stored > 1 ? Config::stored : params.pixels.strides[3];
     }
   }
 };

@@ -7,6 +7,27 @@
 
 namespace wootz::kernels {
 
+WOOTZ_DEVICE ptx::PixelOrigin first_window(const MappedImage& image, uint32 group, uint32 row) {
+  const Digits pixel = image.pixels.split(row);
+  ptx::PixelOrigin first;
+  first.channel = group * image.group_channels;
+  first.image = pixel.outer;
+#pragma unroll
+  for (int i = 0; i < 3; ++i) first.at[i] = image.origins[i] + pixel.at[i] * image.strides[i];
+  return first;
+}
+
+/// Starts loading a `block` of `Channels` from each of the windows from `first` on.
+template <int Channels>
+WOOTZ_DEVICE void load_tap(void* to, const MappedImage& image, ptx::PixelOrigin first, int block,
+                           ptx::Barrier& landed) {
+  const Digits k = image.depth.split(block);
+  first.channel += k.at[2] * Channels;
+  const auto shift = [&](int axis, uint32 tap) { return uint16(tap * image.dilations[axis]); };
+  ptx::load_pixels(to, image.map, image.axes, first,
+                   {shift(0, k.outer), shift(1, k.at[0]), shift(2, k.at[1])}, landed);
+}
+
 /// Fills stages with rows of the unfolded image. TMA walks the pixels, and fills in the padding.
 template <class OperandTile>
 class Im2colLoader {
@@ -19,11 +40,7 @@ class Im2colLoader {
   WOOTZ_DEVICE Im2colLoader(const Params& image, ClusterShape /*cluster*/) : image_(image) {}
 
   WOOTZ_DEVICE void start(const Tile& tile) {
-    const Digits pixel = image_.pixels.split(static_cast<uint32>(tile.row));
-    first_.channel = tile.matrix * image_.group_channels;
-    first_.image = pixel.outer;
-#pragma unroll
-    for (int i = 0; i < 3; ++i) first_.at[i] = image_.origins[i] + pixel.at[i] * image_.strides[i];
+    first_ = first_window(image_, tile.matrix, static_cast<uint32>(tile.row));
   }
 
   WOOTZ_DEVICE void prefetch_map() const { ptx::prefetch_tensor_map(image_.map); }
@@ -31,12 +48,7 @@ class Im2colLoader {
   WOOTZ_DEVICE uint32 bytes(int /*k_block*/) const { return sizeof(Stage); }
 
   WOOTZ_DEVICE void load(Stage& stage, int k_block, ptx::Barrier& landed) const {
-    const Digits k = image_.depth.split(k_block);
-    ptx::PixelOrigin first = first_;
-    first.channel += k.at[2] * Stage::depth;
-    const auto shift = [&](int axis, uint32 tap) { return uint16(tap * image_.dilations[axis]); };
-    ptx::load_pixels(&stage, image_.map, image_.axes, first,
-                     {shift(0, k.outer), shift(1, k.at[0]), shift(2, k.at[1])}, landed);
+    load_tap<Stage::depth>(&stage, image_, first_, k_block, landed);
   }
 
  private:
@@ -44,7 +56,9 @@ class Im2colLoader {
   ptx::PixelOrigin first_;
 };
 
-/// Reads filters whose taps lie in any order, as those of a transposed convolution's phase do.
+/// Reads filters whose taps lie in any order, as those of a flipped one do. Where filters are
+/// adjacent, and channels are not, each tap is a matrix of the map, and phases are read in place
+/// too.
 template <class OperandTile>
 class TapLoader : public TmaLoader<OperandTile, tile::Side::b> {
   using Base = TmaLoader<OperandTile, tile::Side::b>;
@@ -55,16 +69,30 @@ class TapLoader : public TmaLoader<OperandTile, tile::Side::b> {
   WOOTZ_DEVICE TapLoader(const Params& filters, ClusterShape cluster)
       : Base(filters.operand, cluster), filters_(filters) {}
 
+  WOOTZ_DEVICE void start(const Tile& tile) {
+    Base::start(tile);
+    first_tap_ = filters_.first_tap;
+    if constexpr (!OperandTile::k_major) {
+      const Digits phase = filters_.phases.split(tile.part);
+#pragma unroll
+      for (int i = 0; i < 3; ++i) first_tap_ += phase.at[i] * filters_.phase_strides[i];
+    }
+  }
+
   WOOTZ_DEVICE void load(OperandTile& stage, int k_block, ptx::Barrier& landed) const {
     const Digits k = filters_.depth.split(k_block);
-    const auto& [outer, middle, inner] = filters_.tap_strides;
-    Base::load(stage,
-               filters_.first_tap + k.outer * outer + k.at[0] * middle + k.at[1] * inner + k.at[2],
-               landed);
+    const auto& [outer, middle, inner] = filters_.sample_strides;
+    const int tap = first_tap_ + k.outer * outer + k.at[0] * middle + k.at[1] * inner;
+    if constexpr (OperandTile::k_major) {
+      Base::load(stage, tap + k.at[2], landed);
+    } else {
+      Base::load(stage, k.at[2], landed, 0, tap);
+    }
   }
 
  private:
   const Params& filters_;
+  int first_tap_;
 };
 
 }  // namespace wootz::kernels

@@ -16,9 +16,10 @@ struct PatchPieces {
 /// Copies the samples that a box of output pixels sees into shared memory, once and with their
 /// padding. A stage then only tells a PatchStep where to look.
 ///
-/// A piece has `Channels`: an aligned run of 8, or a whole pixel of up to four, gathered from any
-/// strides and padded to four.
-template <class TileA, int Threads, int Channels>
+/// A piece has 8 `Channels`, or a whole pixel of up to four, padded to four. If it `Gathers`, they
+/// have any strides, and neighbouring threads take neighbouring pixels. Else they are an aligned
+/// run.
+template <class TileA, int Threads, int Channels, bool Gathers>
 class PatchLoader {
   static constexpr int piece_bytes = Channels <= 4 ? 8 : 16;
   using T = typename TileA::Element;
@@ -87,8 +88,8 @@ class PatchLoader {
     const uint32 image = image_.extents.of[0].divide(plane);
     return {static_cast<int>(image * image_.image_stride + plane * planes.sample_stride +
                              row * rows.sample_stride),
-            (image < column.images) & (column.plane + plane < planes.samples) &
-                (column.row + row < rows.samples)};
+            bool((image < column.images) & (column.plane + plane < planes.samples) &
+                 (column.row + row < rows.samples))};
   }
 
   WOOTZ_DEVICE void copy_patch() const {
@@ -103,8 +104,14 @@ class PatchLoader {
          index += Threads) {
       uint32 piece = index;
       const uint32 row = row_pieces.divide(piece);
-      const uint32 pixel = piece_bytes == 8 ? piece : image_.pixel_pieces.divide(piece);
-      if (piece_bytes == 8) piece = 0;
+      uint32 pixel = piece;
+      if constexpr (piece_bytes == 8) {
+        piece = 0;
+      } else if constexpr (Gathers) {
+        piece = image_.faster.divide(pixel);
+      } else {
+        pixel = image_.faster.divide(piece);
+      }
       copy_column(to + (pixel * patch.pixel_bytes + piece * piece_bytes), find_column(pixel, piece),
                   row);
     }
@@ -115,14 +122,14 @@ class PatchLoader {
     constexpr int batch = piece_bytes == 8 ? 7 : 2;  // Their loads are in flight together.
 #pragma unroll 1
     for (; first < image_.rows; first += batch * image_.pass_rows) {
-      uint32 values[batch][4];
+      uint32 values[batch][piece_bytes / 2];
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
         const uint32 row = first + i * image_.pass_rows;
         const Sample sample = locate(column, row);
-        if constexpr (piece_bytes == 8) {
+        if constexpr (Gathers) {
 #pragma unroll
-          for (int j = 0; j < 4; ++j) {
+          for (int j = 0; j < piece_bytes / 2; ++j) {
             values[i][j] =
                 j < Channels
                     ? ptx::load_half_or_zero(
@@ -137,9 +144,13 @@ class PatchLoader {
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
         const uint32 row = first + i * image_.pass_rows;
-        const auto& [x, y, z, w] = values[i];
-        if (piece_bytes == 8 && row < image_.rows)
-          *reinterpret_cast<uint2*>(to + row * row_bytes) = {x + (y << 16), z + (w << 16)};
+        if (!Gathers || row >= image_.rows) continue;
+        const auto word = [&](int j) { return values[i][2 * j] + (values[i][2 * j + 1] << 16); };
+        if constexpr (piece_bytes == 8) {
+          *reinterpret_cast<uint2*>(to + row * row_bytes) = {word(0), word(1)};
+        } else {
+          ptx::store_shared(to + row * row_bytes, {word(0), word(1), word(2), word(3)});
+        }
       }
     }
   }

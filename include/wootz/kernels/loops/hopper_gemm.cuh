@@ -43,7 +43,7 @@ class HopperGemm {
   // One thread takes longer to issue a small stage than the stage takes to land. Several delay the
   // first stage, since their loads mingle.
   static constexpr bool takes_turns =
-      (sizeof(Stage) < 20'000 || LoaderA::issues_slowly) && !copies_a;
+      (sizeof(Stage) < 20'000 || LoaderA::issues_slowly || LoaderB::issues_slowly) && !copies_a;
   static constexpr int producers = !takes_turns ? 1 : Config::stages < 4 ? Config::stages : 4;
   static constexpr bool has_one_lane = !copies_a && !Scheduler::needs_whole_warp;
   static constexpr int releasers = KStep::releases_early ? MMA::warps : MMA::warps / 4;

@@ -70,10 +70,11 @@ class TmaLoader {
   /// What lands in a stage, from all the blocks that share it.
   WOOTZ_DEVICE uint32 bytes(int /*k_block*/) const { return bytes_; }
 
-  WOOTZ_DEVICE void load(Stage& stage, int k_block, ptx::Barrier& landed, int mn_offset = 0) const {
+  WOOTZ_DEVICE void load(Stage& stage, int k_block, ptx::Barrier& landed, int mn_offset = 0,
+                         int batch_offset = 0) const {
     const int mn = mn_ + mn_offset;
     int k = k_block * Stage::depth;
-    int outer = batch_;
+    int outer = batch_ + batch_offset;
     if constexpr (Sliding) {
       outer = k_begin_ + k;
       k = min(k_end_ - outer - Stage::depth, 0);
