@@ -6,6 +6,7 @@
 #include "cuda/conv/depthwise.h"
 #include "cuda/conv/lines.h"
 #include "cuda/conv/patches.h"
+#include "cuda/conv/placing.h"
 #include "cuda/conv/unfolded.h"
 #include "cuda/conv/windows.h"
 #include "cuda/gemm/cost.h"

@@ -71,28 +71,28 @@ class TapLoader : public TmaLoader<OperandTile, tile::Side::b> {
 
   WOOTZ_DEVICE void start(const Tile& tile) {
     Base::start(tile);
-    first_tap_ = filters_.first_tap;
+    phase_tap_ = 0;
     if constexpr (!OperandTile::k_major) {
       const Digits phase = filters_.phases.split(tile.part);
 #pragma unroll
-      for (int i = 0; i < 3; ++i) first_tap_ += phase.at[i] * filters_.phase_strides[i];
+      for (int i = 0; i < 3; ++i) phase_tap_ += phase.at[i] * filters_.phase_strides[i];
     }
   }
 
   WOOTZ_DEVICE void load(OperandTile& stage, int k_block, ptx::Barrier& landed) const {
     const Digits k = filters_.depth.split(k_block);
     const auto& [outer, middle, inner] = filters_.sample_strides;
-    const int tap = first_tap_ + k.outer * outer + k.at[0] * middle + k.at[1] * inner;
+    const int tap = filters_.first_tap + k.outer * outer + k.at[0] * middle + k.at[1] * inner;
     if constexpr (OperandTile::k_major) {
       Base::load(stage, tap + k.at[2], landed);
     } else {
-      Base::load(stage, k.at[2], landed, 0, tap);
+      Base::load(stage, k.at[2], landed, 0, phase_tap_ + tap);
     }
   }
 
  private:
   const Params& filters_;
-  int first_tap_;
+  int phase_tap_;
 };
 
 }  // namespace wootz::kernels

@@ -50,6 +50,11 @@ class PlacingEpilogue {
     find_rows(tile, rows);
 #pragma unroll
     for (int band = 0; band < bands; ++band) {
+      // The branch also keeps the compiler from starting on all bands, and running out of
+      // registers.
+      if (band > 0 &&
+          static_cast<uint32>(tile.column) + mma_.column() + 32 * band >= output_.columns)
+        break;
       const bool exists = column_of(tile, band) < output_.columns;
       const int64 columns = packed(placement().of_column(lane_column(tile, band), exists));
       const uint32 has_taps = __ballot_sync(~0U, has_taps_ >> band & 1);
@@ -57,7 +62,7 @@ class PlacingEpilogue {
       for (int first = 0; first < 32; first += 16) {
         if (32 * band + first >= Accumulators::columns) break;
         auto sums = accumulators.template part<Accumulators::rows, 16>(0, 32 * band + first);
-        sums.pin();  // Or the compiler would start on all columns, and run out of registers.
+        sums.pin();
         finish(sums, band, first, has_taps);
         store_columns(sums.template cast<Out>(), rows, columns, first);
       }
@@ -76,7 +81,9 @@ class PlacingEpilogue {
   /// K is not split, so `part` counts the matrices.
   WOOTZ_DEVICE Column lane_column(const Tile& tile, int band) const {
     const auto columns = static_cast<uint32>(output_.columns);
-    return placement().columns.split(tile.part * columns + min(column_of(tile, band), columns - 1));
+    uint32 index = tile.part * columns + min(column_of(tile, band), columns - 1);
+    ptx::pin_register(index);  // Or its digits would take registers all through the K loop.
+    return placement().columns.split(index);
   }
 
   WOOTZ_DEVICE static int64 packed(Place place) { return place.offset * 256 + place.cuts; }
