@@ -93,12 +93,12 @@ double DepthwiseTiles::slot_words() const {
   return words;
 }
 
-/// Halves the longest side until the staged input is small, and every worker has a task.
+/// Halves the longest side until the staged input is small, and every worker has a few tasks.
 void DepthwiseTiles::choose_tile(Index most_bytes) {
   // Rows count as shorter, because each must still fill the registers.
   constexpr Index row_unit = 16;
   constexpr Index longest_row = 224;
-  const Index least_tasks = is_in_place_ && workers_ > 1 ? 4 * workers_ : workers_;
+  const Index least_tasks = workers_ > 1 ? 4 * workers_ : 1;
   for (int i = 0; i < 3; ++i) extents_[i] = p_.axes[i].output;
   // Planes are transposed a few hundred pixels at a time.
   if (p_.input.channel_stride != 1) {

@@ -126,8 +126,12 @@ template <class T>
   using Element = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint16_t>;
   Bits bits{};
   Bits distance = lane_numbers(each_lane);
-  for (Index lane = 0; lane < count && lane < lanes; ++lane, distance -= 1) {
-    bits = distance == 0 ? Bits{} + load_bytes<Element>(source + lane * stride) : bits;
+  if (stride == 0 && count >= lanes) {
+    bits += load_bytes<Element>(source);
+  } else {
+    for (Index lane = 0; lane < count && lane < lanes; ++lane, distance -= 1) {
+      bits = distance == 0 ? Bits{} + load_bytes<Element>(source + lane * stride) : bits;
+    }
   }
   if constexpr (std::is_same_v<T, Float16>) return from_float16(narrow(bits));
   return as_floats(bits << (32 - 8 * sizeof(T)));
