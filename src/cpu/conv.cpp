@@ -69,6 +69,16 @@ ConvProduct product_of(Passes& passes, const PhaseSet& set, const Machine& machi
   return product;
 }
 
+/// An axis with one sample may have any spacing. With the filter's, each output takes only one tap.
+ConvProblem with_lone_samples_spaced(ConvProblem problem) {
+  constexpr Index largest_spacing = (Index{1} << 31) - 1;
+  for (ConvAxis& axis : problem.axes) {
+    if (axis.input == 1 && axis.dilation == 1)
+      axis.spacing = std::clamp<Index>(axis.taps, 1, largest_spacing);
+  }
+  return problem;
+}
+
 /// The depthwise loop takes a pass for each phase. Many phases fill the vectors of a product.
 bool has_few_phases(const std::vector<PhaseSet>& sets) {
   constexpr Index most_phases = 16;
@@ -89,7 +99,8 @@ bool multiplies_zeros(const ConvProblem& problem, const Machine& machine) {
 
 void add_convolution(Passes& passes, const ConvProblem& problem, const Machine& machine) {
   if (multiplies_zeros(problem, machine)) return add_depthwise(passes, problem, machine);
-  const std::vector<PhaseSet> sets = phase_sets(problem);
+  const std::vector<PhaseSet> sets =
+      phase_sets(has_narrow_groups(problem, machine) ? problem : with_lone_samples_spaced(problem));
   const bool may_go_by_phases = has_few_phases(sets);
   std::vector<ConvProduct> products;
   for (const PhaseSet& set : sets) {

@@ -335,6 +335,7 @@ TEST(conv_decoders_match) {
            {.size = {5, 19}, .channels = 16, .filters = 16, .taps = {3}, .stride = {2}},
            {.size = {2, 3, 5}, .channels = 16, .filters = 8, .taps = {2}, .stride = {2}},
            {.size = {3, 4}, .channels = 8, .filters = 8, .taps = {16}, .stride = {8}, .groups = 8},
+           {.batch = 3, .size = {1, 1}, .channels = 24, .filters = 8, .taps = {4}},
            {.size = {1, 1}, .taps = {48}, .stride = {48}, .dilation = {1, 5}}}) {
     check_both_layouts(transposed(call));
   }
