@@ -113,15 +113,16 @@ DenseCopy::DenseCopy(const ConstView& source, const Machine& machine)
   const Index columns = std::exchange(shape[last], 1);
   const Index stride = target_strides[axis];
   const Block matrix{const_cast<void*>(source.data), source.dtype, strides[axis], strides[last]};
+  const Index height = band_rows * ceil_div(band_rows, columns);
   // What remains counts the bands.
-  shape[axis] = ceil_div(rows, band_rows);
-  strides[axis] *= band_rows;
-  target_strides[axis] *= band_rows;
+  shape[axis] = ceil_div(rows, height);
+  strides[axis] *= height;
+  target_strides[axis] *= height;
   const Index bands_inside = row_major_strides(shape)[axis];
   const int workers = useful_workers(element_count(source.shape), machine);
   parallel_for(element_count(shape), workers, [&](Index task, int /*worker*/) {
     const Block band = matrix.moved(offset_of(shape, strides, task));
-    const Index count = std::min(band_rows, rows - task / bands_inside % shape[axis] * band_rows);
+    const Index count = std::min(height, rows - task / bands_inside % shape[axis] * height);
     const Index done = offset_of(shape, target_strides, task);
     if (size_of(source.dtype) == 4) {
       copy_band(band, count, columns, static_cast<std::uint32_t*>(data()) + done, stride);

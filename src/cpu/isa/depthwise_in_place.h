@@ -202,7 +202,7 @@ WOOTZ_INLINE void each_pixel_block(const DepthwiseSource& source, const Body& bo
   const ConvAxis* const axes = source.layout.axes;
   // Pixels that lie a large power of two apart share a few sets of L1.
   const Index step_bytes = tile.input.row_stride * tile.input.element_bytes();
-  const Index most = step_bytes % 2048 == 0 ? 4 : step_bytes % 1024 == 0 ? 8 : block_pixels;
+  const Index most = step_bytes % 4096 == 0 ? 4 : step_bytes % 1024 == 0 ? 8 : block_pixels;
   const Index width = ceil_div(tile.outputs[2], ceil_div(tile.outputs[2], most));
   // Blocks that meet no padding differ only in where they start.
   auto* const runs = reinterpret_cast<PlacedRun*>(source.staged);

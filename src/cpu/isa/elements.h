@@ -150,15 +150,21 @@ WOOTZ_INLINE void store_few(T* target, Index stride, Index count, Floats x) {
     else
       return _mm256_mask_storeu_epi16(target, mask, load_bytes<__m256i>(elements));
   }
-  if (stride == 2 && count > 0) {
-    const std::uint32_t mask = 0x55555555U >> 2 * (count < lanes ? lanes - count : 0);
-    if constexpr (sizeof(T) == 4) {
-      _mm512_mask_storeu_ps(target, mask, zip<1, lanes, 0>(x, x, each_lane));
-      return _mm512_mask_storeu_ps(target + lanes, mask >> lanes,
-                                   zip<1, lanes, 1>(x, x, each_lane));
-    } else {
-      return _mm512_mask_storeu_epi16(target, mask, __m512i(widen(load_bytes<Halves>(elements))));
+  if ((stride == 2 || stride == 4) && count > 0) {
+    const int shift = stride / 2;
+    const std::uint64_t every = stride == 2 ? 0x5555555555555555 : 0x1111111111111111;
+    std::uint64_t mask = every >> (64 - ((count < lanes ? count : lanes) << shift));
+    // Widening puts 16-bit elements a stride of 2 apart.
+    constexpr int per_vector = 64 / sizeof(T);
+    const int spread = sizeof(T) == 4 ? shift : shift - 1;
+    const auto words = __m512i(sizeof(T) == 4 ? as_bits(x) : widen(load_bytes<Halves>(elements)));
+    for (Bits picks = lane_numbers(each_lane); mask != 0;
+         picks += lanes, mask >>= per_vector, target += per_vector) {
+      const __m512i piece = _mm512_maskz_permutexvar_epi32(-1, __m512i(picks >> spread), words);
+      sizeof(T) == 4 ? _mm512_mask_storeu_epi32(target, mask, piece)
+                     : _mm512_mask_storeu_epi16(target, mask, piece);
     }
+    return;
   }
 #endif
   WOOTZ_UNROLL

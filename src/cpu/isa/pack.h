@@ -73,6 +73,19 @@ void copy_lines(const Reader reader, const Target target) {
   }
 }
 
+/// `copy_lines` for contiguous lines that are too short to pay for a loop each.
+template <class T, class Target>
+void copy_short_lines(const AlongK<T> reader, const Target target) {
+  for (Index word = 0; word < reader.whole; word += lanes) {
+    for (Index line = 0; line < reader.lines; ++line)
+      store(target(line, word), reader.full(line, word));
+  }
+  const Index rest = reader.k - reader.whole * word_depth;
+  for (Index line = 0; rest > 0 && line < reader.lines; ++line) {
+    store(target(line, reader.whole), load_few_words(reader.at(line, reader.whole), 1, rest));
+  }
+}
+
 /// Stores transposed squares at `target(position, line)`, so it pads in both directions.
 template <class Reader, class Target>
 void transpose_lines(const Reader reader, const Target target) {
@@ -111,8 +124,10 @@ WOOTZ_INLINE bool reads_across_k(const Block& block) {
 /// Packs rows of A, `stride` words apart, without transposing.
 inline void pack_rows(const Block& a, Index rows, Index k, float* packed, Index stride) {
   with_operand(a, [&]<class T>(const T* data) {
-    copy_lines<false>(AlongK<T>{data, a.row_stride, a.column_stride, rows, k},
-                      [=](Index row, Index word) { return packed + row * stride + word; });
+    const AlongK<T> reader{data, a.row_stride, a.column_stride, rows, k};
+    const auto target = [=](Index row, Index word) { return packed + row * stride + word; };
+    if (reader.length > 3 * lanes || a.column_stride != 1) return copy_lines<false>(reader, target);
+    copy_short_lines(reader, target);
   });
 }
 
