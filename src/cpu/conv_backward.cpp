@@ -111,20 +111,19 @@ ConvProblem add_activation_gradient(Passes& passes, const ConvProblem& forward,
 
 }  // namespace
 
-void convolve_backward(const ConvBackwardProblem& whole, const Machine& machine) {
+void convolve_backward(const ConvBackwardProblem& problem, const Machine& machine) {
   Passes passes;
-  ConvBackwardProblem problem = whole;
-  ConvProblem& forward = problem.forward;
+  ConvBackwardProblem plain = problem;
+  ConvProblem& forward = plain.forward;
   if (forward.activation != Activation::none && forward.pixels() * forward.filters > 0) {
     forward = add_activation_gradient(passes, forward, machine);
   }
-  if (problem.d_input.array.data != nullptr)
-    add_convolution(passes, input_gradient(problem), machine);
+  if (plain.d_input.array.data != nullptr) add_convolution(passes, input_gradient(plain), machine);
   const auto add = [&](const WeightGradientProblem& part) {
     add_weight_gradient(passes, part, machine);
   };
-  if (problem.d_weight.array.data != nullptr) for_each_weight_gradient(problem, add);
-  if (problem.d_bias.data != nullptr) add(bias_gradient(problem));
+  if (plain.d_weight.array.data != nullptr) for_each_weight_gradient(plain, add);
+  if (plain.d_bias.data != nullptr) add(bias_gradient(plain));
   passes.run();
 }
 
