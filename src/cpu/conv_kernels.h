@@ -102,12 +102,12 @@ struct DepthwiseKernels {
   void (*pack_filters)(const Block& filters, Index count, Index k, float* packed);
   /// Computes a tile and prefetches `next`.
   void (*convolve)(const DepthwiseSource& input, const DepthwiseTile& next);
+  /// The same, for one filter on each of many neighbouring channels. Packed filters are float32.
+  void (*convolve_in_place)(const DepthwiseSource& input);
   // The others are null if words hold pairs.
   /// Adds the tile's part of the weight's gradient to `sums`, which lie as packed filters do.
   void (*add_gradient)(const DepthwiseSource& input, const DepthwiseSource& d_out,
                        const DepthwiseTile& next, float* sums) = nullptr;
-  /// The same two, for one filter on each of many neighbouring channels.
-  void (*convolve_in_place)(const DepthwiseSource& input) = nullptr;
   void (*add_gradient_in_place)(const DepthwiseSource& input, float* sums) = nullptr;
 };
 

@@ -30,8 +30,9 @@ Axes all_filters(const ConvProblem& problem) {
           {problem.weight_group_stride, problem.weight.outer_stride}};
 }
 
+/// The `fastest` kernels for the types may only be better at rounding.
 void convolve_tiles(const DepthwiseTiles& tiles, const Block& filters, const Kernels& kernels,
-                    float* memory) {
+                    const Kernels& fastest, float* memory) {
   const int workers = tiles.workers();
   const Index vectors = tiles.vectors();
   const Index vector_words = tiles.filter_words() * kernels.lanes;
@@ -56,7 +57,7 @@ void convolve_tiles(const DepthwiseTiles& tiles, const Block& filters, const Ker
                [&](Index task, int worker) {
                  const DepthwiseTile tile = tile_of(task);
                  const DepthwiseSource input{tiles.layout(), tile, memory + worker * staged_words};
-                 if (tiles.is_in_place()) return kernels.depthwise->convolve_in_place(input);
+                 if (tiles.is_in_place()) return fastest.depthwise->convolve_in_place(input);
                  kernels.depthwise->convolve(input, tile_of(std::min(task + 1, tasks - 1)));
                });
 }
@@ -161,14 +162,15 @@ bool has_narrow_groups(const WeightGradientProblem& problem, const Machine& mach
 
 void add_depthwise(Passes& passes, const ConvProblem& phase, const Machine& machine) {
   const Kernels& kernels = depthwise_kernels_for(phase, machine);
+  const Kernels& fastest = machine.kernels_for(phase.input.dtype, phase.weight.dtype);
   const auto& tiles =
       passes.make<DepthwiseTiles>(with_long_rows(phase), kernels, reads_in_place(phase), machine);
   const Block filters = corner_of(
       as_matrices(passes, phase.weight, {}, all_filters(phase), steps_by_taps(phase), machine));
   passes.add(tiles.workers() * tiles.staged_words() +
                  tiles.vectors() * tiles.filter_words() * kernels.lanes,
-             [&tiles, filters, &kernels](float* memory) {
-               convolve_tiles(tiles, filters, kernels, memory);
+             [&tiles, filters, &kernels, &fastest](float* memory) {
+               convolve_tiles(tiles, filters, kernels, fastest, memory);
              });
 }
 

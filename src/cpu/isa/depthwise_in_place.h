@@ -86,7 +86,7 @@ class PixelBlock {
 template <class T, class Body>
 WOOTZ_INLINE void with_channels(Index count, const Body& body) {
   if (count >= lanes) return body([](const T* at) { return load(at); });
-  body([count](const T* at) { return load_few_words(at, 1, count); });
+  body([count](const T* at) { return load_few(at, count); });
 }
 
 /// Calls `body<Taps>()` for each length of a run.
@@ -202,7 +202,7 @@ WOOTZ_INLINE void each_pixel_block(const DepthwiseSource& source, const Body& bo
   const ConvAxis* const axes = source.layout.axes;
   // Pixels that lie a large power of two apart share a few sets of L1.
   const Index step_bytes = tile.input.row_stride * tile.input.element_bytes();
-  const Index most = step_bytes % 4096 == 0 ? 4 : step_bytes % 1024 == 0 ? 8 : block_pixels;
+  const Index most = axes[2].stride > 1 && step_bytes % 2048 == 0 ? 8 : block_pixels;
   const Index width = ceil_div(tile.outputs[2], ceil_div(tile.outputs[2], most));
   // Blocks that meet no padding differ only in where they start.
   auto* const runs = reinterpret_cast<PlacedRun*>(source.staged);
@@ -233,8 +233,8 @@ WOOTZ_INLINE void each_pixel_block(const DepthwiseSource& source, const Body& bo
         const bool ends_row = x + width >= tile.outputs[2] && axes[1].output > 1;
         BlockLookahead lookahead(source, {z, ends_row ? y + 1 : y, ends_row ? 0 : x + width},
                                  width);
-        with_elements(tile.input.moved(is_inner ? start - inner_start : 0),
-                      [&](const auto* input) { body(block, input, epilogue, lookahead); });
+        with_operand(tile.input.moved(is_inner ? start - inner_start : 0),
+                     [&](const auto* input) { body(block, input, epilogue, lookahead); });
       }
     }
   }

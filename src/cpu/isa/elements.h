@@ -106,21 +106,26 @@ WOOTZ_INLINE void store_two(T* target, Floats x, Floats y) {
   store(target + lanes, y);
 }
 
+#ifdef WOOTZ_AVX512
+/// The first 1 to `lanes` lanes, and zeros. Nothing else is read.
+template <class T>
+WOOTZ_INLINE Floats load_few(const T* source, Index count) {
+  const auto mask = static_cast<std::uint16_t>((1 << count) - 1);
+  if constexpr (sizeof(T) == 4) {
+    return _mm512_maskz_loadu_ps(mask, source);
+  } else {
+    const __m256i elements = _mm256_maskz_loadu_epi16(mask, source);
+    return load(reinterpret_cast<const T*>(&elements));
+  }
+}
+#endif
+
 /// The first `count` lanes from elements `stride` apart, and zeros. Nothing else is read.
 template <class T>
 [[gnu::noinline]] Floats load_some(const T* source, Index stride, Index count) {
   if (stride == 1 && count >= lanes) return load(source);
 #ifdef WOOTZ_AVX512
-  if (stride == 1 && count > 0) {
-    const auto mask = static_cast<std::uint16_t>((1 << count) - 1);
-    if constexpr (sizeof(T) == 4) {
-      return _mm512_maskz_loadu_ps(mask, source);
-    } else {
-      T elements[lanes];
-      store_bytes(elements, _mm256_maskz_loadu_epi16(mask, source));
-      return load(elements);
-    }
-  }
+  if (stride == 1 && count > 0) return load_few(source, count);
 #endif
   // Built in a register: a vector load would have to wait for the stores of its elements.
   using Element = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint16_t>;
@@ -136,6 +141,13 @@ template <class T>
   if constexpr (std::is_same_v<T, Float16>) return from_float16(narrow(bits));
   return as_floats(bits << (32 - 8 * sizeof(T)));
 }
+
+#ifndef WOOTZ_AVX512
+template <class T>
+WOOTZ_INLINE Floats load_few(const T* source, Index count) {
+  return count == lanes ? load(source) : load_some(source, 1, count);
+}
+#endif
 
 /// Stores the first `count` lanes, `stride` apart. Nothing else is written.
 template <class T>

@@ -1,12 +1,12 @@
 #include "cpu/isa/attention_gradients.h"
 #include "cpu/isa/attention_steps.h"
+#include "cpu/isa/depthwise_in_place.h"
 #include "cpu/isa/depthwise_loop.h"
 #include "cpu/isa/dot_loop.h"
 #include "cpu/isa/packed_loop.h"
 #include "cpu/isa/stream_loop.h"
 #ifndef WOOTZ_BFLOAT16_PAIRS
 #include "cpu/isa/depthwise_gradient.h"
-#include "cpu/isa/depthwise_in_place.h"
 #endif
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
@@ -22,9 +22,9 @@ constexpr AttentionKernels attention_kernels{.pack_query = pack_query,
 
 constexpr DepthwiseKernels depthwise_kernels{.pack_filters = pack_filters,
                                              .convolve = depthwise_loop,
+                                             .convolve_in_place = convolve_in_place,
 #ifndef WOOTZ_BFLOAT16_PAIRS
                                              .add_gradient = add_depthwise_gradient,
-                                             .convolve_in_place = convolve_in_place,
                                              .add_gradient_in_place = add_gradient_in_place
 #endif
 };

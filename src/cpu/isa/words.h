@@ -107,20 +107,12 @@ WOOTZ_INLINE Floats load_some_words(const T* source, Index stride, Index count) 
 /// `load_some_words` for at most a vector of elements, where short runs are the usual case.
 template <class T>
 WOOTZ_INLINE Floats load_few_words(const T* source, Index stride, Index count) {
-#ifdef WOOTZ_AVX512
-  if (stride == 1) {
-    const auto mask = static_cast<std::uint32_t>((std::uint64_t{1} << count) - 1);
-    if constexpr (sizeof(T) == 4) {
-      return _mm512_maskz_loadu_ps(mask, source);
-    } else if constexpr (word_depth == 2) {
-      return Floats(_mm512_maskz_loadu_epi16(mask, source));
-    } else {
-      const __m256i elements = _mm256_maskz_loadu_epi16(mask, source);
-      return load(reinterpret_cast<const T*>(&elements));
-    }
-  }
+#ifndef WOOTZ_BFLOAT16_PAIRS
+  if (stride == 1) return load_few(source, count);
+#else
+  const auto mask = static_cast<std::uint32_t>((std::uint64_t{1} << count) - 1);
+  if (stride == 1) return Floats(_mm512_maskz_loadu_epi16(mask, source));
 #endif
-  if (stride == 1 && count == lanes * word_depth) return load_words(source);
   return load_some_words(source, stride, count);
 }
 
