@@ -150,7 +150,6 @@ class Layer {
     const std::int64_t channels = input.shape[1];
     return {setting,
             axes,
-            /*images=*/input.shape[0],
             /*pixels=*/element_count(input.shape) / channels,
             channels,
             filters(),

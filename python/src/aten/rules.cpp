@@ -130,23 +130,19 @@ constexpr Rule<Convolution> gpu_convolutions[] = {
      }},
 };
 
+bool is_narrow(const Convolution& c) { return c.groups > 1 || std::min(c.channels, c.filters) < 8; }
+bool uses_amx(const Setting& s) { return s.processor == amx && !is_float32(s); }
+
 constexpr Rule<Convolution> cpu_convolutions[] = {
-    {untimed, [](const Convolution& c) { return is_untimed_cpu(c); }},
-    {"slower: a backward pass", [](const Convolution& c) { return c.is_backward; }},
-    {"slower: a transposed convolution", [](const Convolution& c) { return c.transposed; }},
-    {"slower: groups, or few channels or filters",
-     [](const Convolution& c) { return c.groups > 1 || std::min(c.channels, c.filters) < 8; }},
-    {"slower: channels first",
+    {untimed,
      [](const Convolution& c) {
-       const bool has_amx = c.processor == amx && !is_float32(c);
-       const std::int64_t pixels = c.pixels / c.images;
-       const bool wastes_lanes = is_float32(c) && pixels >= 32 && pixels < 128;
-       return !c.channels_last && !has_amx && (c.taps > 1 || c.stride > 1 || wastes_lanes);
+       return is_untimed_cpu(c) || (uses_amx(c) && (c.is_backward || c.transposed || is_narrow(c)));
      }},
-    {"slower: bfloat16 on many pixels",
+    {"slower: channels last with groups, or few channels or filters",
+     [](const Convolution& c) { return c.channels_last && !c.is_backward && is_narrow(c); }},
+    {"slower: bfloat16 on many pixels, beside AMX",
      [](const Convolution& c) {
-       return c.channels_last && !is_float32(c) &&
-              output_pixels(c) >= (c.processor == amx ? 2048 : 256);
+       return c.channels_last && uses_amx(c) && output_pixels(c) >= 2048;
      }},
 };
 
@@ -166,13 +162,20 @@ constexpr Rule<Attention> gpu_attention_calls[] = {
      }},
 };
 
+bool is_long_backward(const Attention& a) {
+  return a.is_backward && std::min(a.queries, a.keys) >= 128 && scores(a) * a.head_size >= giga;
+}
+
 constexpr Rule<Attention> cpu_attention_calls[] = {
     {untimed, [](const Attention& a) { return is_untimed_cpu(a); }},
-    {untimed, [](const Attention& a) { return a.is_backward && is_float32(a) && a.is_intel; }},
+    {untimed,
+     [](const Attention& a) {
+       return a.is_backward && is_float32(a) && a.is_intel && !is_long_backward(a);
+     }},
     {"slower: a backward pass in float32 on a few keys",
      [](const Attention& a) { return a.is_backward && is_float32(a) && a.keys < 64; }},
     {"slower: bfloat16 beside AMX",
-     [](const Attention& a) { return a.processor == amx && !is_float32(a); }},
+     [](const Attention& a) { return uses_amx(a) && !is_long_backward(a); }},
     {"slower: float32 with a few queries for each head of keys",
      [](const Attention& a) {
        return is_float32(a) &&
@@ -180,7 +183,7 @@ constexpr Rule<Attention> cpu_attention_calls[] = {
      }},
     {"slower: float32 on many threads",
      [](const Attention& a) {
-       return is_float32(a) && has_many_threads(a) && a.queries > 1 &&
+       return is_float32(a) && has_many_threads(a) && a.queries > 1 && !is_long_backward(a) &&
               scores(a) * a.head_size >= 32 * mega;
      }},
 };

@@ -38,7 +38,6 @@ struct GroupedProduct : Product {
 
 struct Convolution : Setting {
   int axes;
-  std::int64_t images;
   std::int64_t pixels;  ///< Of the input, over the whole batch.
   std::int64_t channels;
   std::int64_t filters;
