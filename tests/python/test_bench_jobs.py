@@ -120,7 +120,7 @@ def test_wrong_outputs_are_not_timed(bench, monkeypatch):
 def test_wrong_gradients_are_found_behind_a_right_loss(bench, monkeypatch):
     monkeypatch.setattr(wootz.torch, "enable", lambda: faulty(lambda x: 2 * x - x.detach()))
     status, rows = bench("--name", "*-train")
-    assert (status, len(rows)) == (1, 4)
+    assert (status, len(rows)) == (1, 5)
     assert all(row["failure"].startswith(GRADIENT) for row in rows.values())
 
 
