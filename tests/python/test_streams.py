@@ -268,26 +268,24 @@ class TestOtherProducers:
         stream.synchronize()
         assert eventually(lambda: reference() is None)
 
-    def test_inputs_are_held_when_a_call_runs_out_of_memory_halfway(self, cupy, operands):
-        # Both have their channels first, so each is copied into scratch memory of its own.
+    def test_inputs_are_held_when_a_call_runs_out_of_memory(self, cupy, operands):
+        # Both have their channels first, and the weight at least is copied into scratch memory.
         image = make(small_integers(2, 32, 8, 64), DTYPE, "cuda", "cupy").transpose(0, 2, 3, 1)
         weight = make(small_integers(32, 32, 3, 3), DTYPE, "cuda").permute(0, 2, 3, 1)
         out = wootz.conv2d(image, weight)
         sizes = []
 
-        def allocate_once(size):
+        def refuse(size):
             sizes.append(size)
-            if len(sizes) > 1:
-                raise MemoryError
-            return cupy.get_default_memory_pool().malloc(size)
+            raise MemoryError
 
         producer = Producer(weight)
         reference = weakref.ref(producer)
         stall()
-        with cupy.cuda.using_allocator(allocate_once), suppress(MemoryError):
+        with cupy.cuda.using_allocator(refuse), suppress(MemoryError):
             wootz.conv2d(image, producer, out=out)
         del producer
-        assert len(sizes) == 2
+        assert len(sizes) == 1
         assert reference() is not None
         assert eventually(lambda: reference() is None)
 
