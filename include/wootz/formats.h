@@ -27,6 +27,9 @@ namespace detail {
 /// What an element's bits mean. The numbers are DLPack's type codes.
 enum class Encoding { integer = 0, natural = 1, ieee = 2, bfloat = 4, boolean = 6, e4m3fn = 10 };
 
+/// What the bits of a quantized weight mean, before its scale.
+enum class Code { natural, e2m1, e4m3 };
+
 /// Each role includes those before it.
 enum class Role {
   user_value,  ///< Users' device code can read it.

@@ -10,3 +10,4 @@
 #include "wootz/gather_mm.h"
 #include "wootz/info.h"
 #include "wootz/matmul.h"
+#include "wootz/quantized.h"

@@ -6,6 +6,7 @@
 #include "ops/conv_problem.h"
 #include "ops/gather_problem.h"
 #include "ops/masked_problem.h"
+#include "ops/quantized_problem.h"
 #include "wootz/context.h"
 
 namespace wootz::detail::cuda {
@@ -16,6 +17,9 @@ std::size_t prepare_gemm(const GemmProblem& problem);
 void gather_mm(const GatherProblem& problem, const Context& context);
 void segmented_mm(const SegmentedProblem& problem, const Context& context);
 void block_masked_mm(const MaskedProblem& problem, const Context& context);
+void quantize(const CodingProblem& problem, const Context& context);
+void dequantize(const CodingProblem& problem, const Context& context);
+void quantized_matmul(const QuantizedProblem& problem, const Context& context);
 void convolve(const ConvProblem& problem, const Context& context);
 void convolve_backward(const ConvBackwardProblem& problem, const Context& context);
 void attention(const AttentionProblem& problem, const Context& context);
