@@ -5,12 +5,14 @@
 #include "cpu/gather.h"
 #include "cpu/gemm.h"
 #include "cpu/masked.h"
+#include "cpu/quantized.h"
 #include "cuda/operators.h"
 #include "ops/attention.h"
 #include "ops/block_masked_mm.h"
 #include "ops/conv.h"
 #include "ops/gather_mm.h"
 #include "ops/matmul.h"
+#include "ops/quantized.h"
 
 namespace wootz {
 namespace {
@@ -26,6 +28,29 @@ void run(const std::optional<detail::GemmProblem>& problem, const Context& conte
     detail::cpu::gemm(*problem);
   } else {
     detail::cuda::gemm(*problem, context);
+  }
+}
+
+void run(std::optional<detail::GatherProblem> problem, const Context& context) {
+  if (!problem) return;
+  if (!problem->a && !problem->b && !problem->c) {
+    detail::fold_batch_axes(problem->gemm);
+    run(problem->gemm, context);
+  } else if (on_cpu(problem->gemm)) {
+    detail::cpu::gather_mm(*problem);
+  } else {
+    detail::cuda::gather_mm(*problem, context);
+  }
+}
+
+void run(const std::optional<detail::QuantizedProblem>& problem, const Context& context) {
+  if (!problem) return;
+  if (on_cpu(problem->product.gemm)) {
+    detail::cpu::quantized_matmul(*problem);
+  } else if (problem->product.gemm.k == 0) {
+    run(problem->product, context);
+  } else {
+    detail::cuda::quantized_matmul(*problem, context);
   }
 }
 
@@ -84,16 +109,7 @@ void addmm(const ConstView& c, const ConstView& a, const ConstView& b, const Vie
 
 void gather_mm(const ConstView& a, const ConstView& b, const View& out,
                const GatherMmOptions& options, const Context& context) {
-  auto problem = detail::gather_problem(a, b, out, options);
-  if (!problem) return;
-  if (!problem->a && !problem->b && !problem->c) {
-    detail::fold_batch_axes(problem->gemm);
-    run(problem->gemm, context);
-  } else if (on_cpu(problem->gemm)) {
-    detail::cpu::gather_mm(*problem);
-  } else {
-    detail::cuda::gather_mm(*problem, context);
-  }
+  run(detail::gather_problem(a, b, out, options), context);
 }
 
 void segmented_mm(const ConstView& a, const ConstView& b, const ConstView& segments,
@@ -119,6 +135,38 @@ void block_masked_mm(const ConstView& a, const ConstView& b, const View& out,
   } else {
     detail::cuda::block_masked_mm(*problem, context);
   }
+}
+
+void quantize(const ConstView& w, const QuantizedView& out, const Quantization& quantization,
+              const Context& context) {
+  const auto problem = detail::quantize_problem(w, out, quantization);
+  if (!problem) return;
+  if (on_cpu(*problem)) {
+    detail::cpu::quantize(*problem);
+  } else {
+    detail::cuda::quantize(*problem, context);
+  }
+}
+
+void dequantize(const ConstQuantizedView& weights, const View& out,
+                const Quantization& quantization, const Context& context) {
+  const auto problem = detail::dequantize_problem(weights, out, quantization);
+  if (!problem) return;
+  if (on_cpu(*problem)) {
+    detail::cpu::dequantize(*problem);
+  } else {
+    detail::cuda::dequantize(*problem, context);
+  }
+}
+
+void quantized_matmul(const ConstView& x, const ConstQuantizedView& weights, const View& out,
+                      const QuantizedMatmulOptions& options, const Context& context) {
+  run(detail::quantized_problem(x, weights, out, options), context);
+}
+
+void gather_qmm(const ConstView& x, const ConstQuantizedView& weights, const View& out,
+                const GatherQmmOptions& options, const Context& context) {
+  run(detail::quantized_problem(x, weights, out, options), context);
 }
 
 void conv1d(const ConstView& input, const ConstView& weight, const View& out,

@@ -45,6 +45,10 @@ void Checks::output(const ConstView& out, const Dims& shape, const Argument& inp
                     const char* name) const {
   float_arrays({{name, out}});
   same_device(input, {name, out});
+  any_output(out, shape, name);
+}
+
+void Checks::any_output(const ConstView& out, const Dims& shape, const char* name) const {
   if (out.shape != shape) {
     fail(string(name) + " has shape " + to_string(out.shape) + ", but the result has shape " +
          to_string(shape));

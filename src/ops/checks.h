@@ -44,6 +44,9 @@ class Checks {
   void output(const ConstView& out, const Dims& shape, const Argument& input,
               const char* name = "out") const;
 
+  /// The shape and overlap of a well-formed output of any type.
+  void any_output(const ConstView& out, const Dims& shape, const char* name) const;
+
   /// An input that shares no memory with the output.
   void apart(const ConstView& out, const Argument& input, const char* name = "out") const;
 

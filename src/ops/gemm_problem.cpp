@@ -30,7 +30,7 @@ struct Axis {
   }
 };
 
-bool absorbed_elsewhere(GemmProblem& p, int axis) {
+bool absorbed_elsewhere(GemmProblem& p, int axis, Folding folding) {
   if (p.batch[axis] == 1) return true;
   const auto batch_axis = [&p](int index) {
     return Axis<4>{&p.batch[index],
@@ -42,7 +42,7 @@ bool absorbed_elsewhere(GemmProblem& p, int axis) {
   const Axis<3> rows{&p.m, {&p.a.row_stride, &p.c.row_stride, &p.out.row_stride}};
   const Axis<3> columns{&p.n, {&p.b.column_stride, &p.c.column_stride, &p.out.column_stride}};
   if (*b == 0 && rows.absorb({extent, {a, c, out}})) return true;
-  if (*a == 0 && columns.absorb({extent, {b, c, out}})) return true;
+  if (folding == Folding::anywhere && *a == 0 && columns.absorb({extent, {b, c, out}})) return true;
   for (int other = axis + 1; other < p.batch.size(); ++other) {
     if (batch_axis(other).absorb(batch_axis(axis))) return true;
   }
@@ -62,9 +62,9 @@ GemmProblem GemmProblem::transposed() const {
   return problem;
 }
 
-void fold_batch_axes(GemmProblem& problem) {
+void fold_batch_axes(GemmProblem& problem, Folding folding) {
   for (int axis = problem.batch.size() - 1; axis >= 0; --axis) {
-    if (!absorbed_elsewhere(problem, axis)) continue;
+    if (!absorbed_elsewhere(problem, axis, folding)) continue;
     problem.batch.erase(axis);
     for (Matrices* operand : {&problem.a, &problem.b, &problem.c, &problem.out}) {
       operand->batch_strides.erase(axis);

@@ -45,8 +45,10 @@ struct GemmProblem {
   bool operator==(const GemmProblem&) const = default;
 };
 
+enum class Folding { anywhere, not_into_columns };
+
 /// Leaves as few batch axes as the strides allow: drops those of one element, joins those that
 /// continue each other, and turns those that only one operand varies along into rows or columns.
-void fold_batch_axes(GemmProblem& problem);
+void fold_batch_axes(GemmProblem& problem, Folding folding = Folding::anywhere);
 
 }  // namespace wootz::detail
