@@ -20,6 +20,7 @@ Index read(const Integers& integers, Index offset) {
 struct Picker {
   const Matrices& operand;
   const std::optional<Selection>& selection;
+  const char* op;
   const char* name;
   const char* indices_name;
   Index count = selection ? selection->count() : 0;
@@ -38,10 +39,9 @@ struct Picker {
     using std::to_string;
     const std::string value = describe_integer(index);
     const std::string range = count > 0 ? "0 to " + to_string(count - 1) + ", or " : "";
-    Checks("gather_mm")
-        .fail<IndexError>(indices_name + (" holds " + value) + ", but " + name + " has " +
-                          to_string(count) + (count == 1 ? " matrix" : " matrices") + "; use " +
-                          range + "-1 for a result of zeros");
+    Checks(op).fail<IndexError>(indices_name + (" holds " + value) + ", but " + name + " has " +
+                                to_string(count) + (count == 1 ? " matrix" : " matrices") +
+                                "; use " + range + "-1 for a result of zeros");
   }
 };
 
@@ -52,12 +52,12 @@ bool is_better_transposed(const GemmProblem& problem) {
 
 }  // namespace
 
-void gather_mm(const GatherProblem& problem, const Machine& machine) {
+std::vector<Member> pick_members(const GatherProblem& problem, const GatherNames& names,
+                                 bool transposes) {
   const GemmProblem& gemm = problem.gemm;
-  const Picker a_picker{gemm.a, problem.a, "a", "lhs_indices"};
-  const Picker b_picker{gemm.b, problem.b, "b", "rhs_indices"};
-  const Picker c_picker{gemm.c, problem.c, "c", "c_indices"};
-  const bool transposes = is_better_transposed(gemm);
+  const Picker a_picker{gemm.a, problem.a, names.op, names.a, "lhs_indices"};
+  const Picker b_picker{gemm.b, problem.b, names.op, names.b, "rhs_indices"};
+  const Picker c_picker{gemm.c, problem.c, names.op, "c", "c_indices"};
   std::vector<Member> members(gemm.batch_count());
   for (Index result = 0; result < std::ssize(members); ++result) {
     auto a = a_picker.offset(gemm.batch, result);
@@ -67,7 +67,14 @@ void gather_mm(const GatherProblem& problem, const Machine& machine) {
     if (transposes) std::swap(a, b);
     members[result] = a && b && c ? Member{{*a, *c, out}, *b, gemm.k} : Member::zero(out);
   }
-  grouped_gemm(transposes ? gemm.transposed() : gemm, std::move(members), machine);
+  return members;
+}
+
+void gather_mm(const GatherProblem& problem, const Machine& machine) {
+  const GemmProblem& gemm = problem.gemm;
+  const bool transposes = is_better_transposed(gemm);
+  grouped_gemm(transposes ? gemm.transposed() : gemm,
+               pick_members(problem, {"gather_mm", "a", "b"}, transposes), machine);
 }
 
 void segmented_mm(const SegmentedProblem& problem, const Machine& machine) {

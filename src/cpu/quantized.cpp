@@ -135,6 +135,7 @@ void dequantize(const CodingProblem& problem, const Machine& machine) {
 
 void quantized_matmul(const QuantizedProblem& problem, const Machine& machine) {
   const CodedMatrices& coded = problem.weights;
+  pick_members(problem.product, {"gather_qmm", "x", "w"}, false);
   const Index size = coded.rows * coded.columns;
   std::vector<float> values(element_count(coded.batch) * size);
   Matrices plain{values.data(), DType::float32, coded.columns, 1, row_major_strides(coded.batch)};

@@ -116,9 +116,9 @@ void Array::set_integers(const std::vector<Index>& values) {
   static_assert(std::endian::native == std::endian::little);
   CHECK(values.size() == offsets_.size());
   const Index size = size_of(view_.dtype);
-  std::vector<char> image(bytes_, 0x7F);
+  std::vector<std::uint16_t> image((bytes_ + 1) / 2, poison_);
   for (std::size_t i = 0; i < values.size(); ++i) {
-    std::memcpy(&image[offsets_[i] * size], &values[i], size);
+    std::memcpy(reinterpret_cast<char*>(image.data()) + offsets_[i] * size, &values[i], size);
   }
   memory_.write(0, image.data(), bytes_);
 }
@@ -140,12 +140,32 @@ std::vector<double> Array::values() const {
     if (halves == 2) std::memcpy(&single, &image[2 * offset], sizeof single);
     values.push_back(halves == 2 ? single : decode(view_.dtype, image[offset]));
   }
-  for (const Index offset : offsets_) std::fill_n(&image[halves * offset], halves, poison_);
+  check_guards(image);
+  return values;
+}
+
+std::vector<Index> Array::integers() const {
+  std::vector<std::uint16_t> image((bytes_ + 1) / 2, poison_);
+  memory_.read(0, image.data(), bytes_);
+  const Index size = size_of(view_.dtype);
+  std::vector<Index> values(offsets_.size());
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    std::memcpy(&values[i], reinterpret_cast<char*>(image.data()) + offsets_[i] * size, size);
+  }
+  check_guards(image);
+  return values;
+}
+
+void Array::check_guards(std::vector<std::uint16_t>& image) const {
+  const Index size = size_of(view_.dtype);
+  auto* const bytes = reinterpret_cast<unsigned char*>(image.data());
+  for (const Index offset : offsets_) {
+    for (Index i = offset * size; i < (offset + 1) * size; ++i) bytes[i] = poison_ >> i % 2 * 8;
+  }
   if (std::count(image.begin(), image.end(), poison_) != std::ssize(image)) {
     fail("memory was written outside an array of shape " + to_string(view_.shape) +
          " and strides " + to_string(view_.strides));
   }
-  return values;
 }
 
 }  // namespace wootz::test

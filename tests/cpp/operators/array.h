@@ -45,8 +45,13 @@ class Array {
 
   /// In row-major order. Fails the test if memory outside the array was written.
   std::vector<double> values() const;
+  /// The same for integers, whose bits it reads as unsigned.
+  std::vector<Index> integers() const;
 
  private:
+  /// Fails the test unless `image`, with the array's own elements left out, is all poison.
+  void check_guards(std::vector<std::uint16_t>& image) const;
+
   View view_;
   std::vector<Index> offsets_;  ///< From the start of the memory.
   std::uint16_t poison_;

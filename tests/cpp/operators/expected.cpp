@@ -66,6 +66,7 @@ void Expected::add_product(const Picks& picks, Index begin, Index end,
   for (Index row = 0; row < m_; ++row) {
     std::vector<double> sums(n_);
     std::vector<double> magnitudes(n_);
+    std::vector<double> errors_of_b(n_);
     std::vector<double> terms(n_ / size + 1);
     for (Index i = begin; i < end; ++i) {
       const double* b = b_.data() + (picks.b * k_ + i) * n_;
@@ -79,13 +80,17 @@ void Expected::add_product(const Picks& picks, Index begin, Index end,
         }
         ++terms[first / size];
       }
+      if (b_errors_.empty()) continue;
+      const double a = std::abs(a_[(picks.a * m_ + row) * k_ + i]);
+      const double* errors = b_errors_.data() + (picks.b * k_ + i) * n_;
+      for (Index column = 0; column < n_; ++column) errors_of_b[column] += a * errors[column];
     }
     for (Index column = 0; column < n_; ++column) {
       const double addend =
           c_.empty() ? 0 : beta * c_[picks.c * c_matrix_size_ + c_positions_[row * n_ + column]];
       const double value = activate(activation, alpha * sums[column] + addend);
       const double error = unit * (std::abs(alpha) * magnitudes[column] + std::abs(addend)) +
-                           factors.absolute_error * terms[column / size];
+                           factors.absolute_error * terms[column / size] + errors_of_b[column];
       values_.push_back(value);
       tolerances_.push_back(
           std::isinf(error) ? 0 : error + spacing(out_dtype_, std::abs(value) + error) / 2);

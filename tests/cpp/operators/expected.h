@@ -35,12 +35,20 @@ struct BlockFactors {
   double absolute_error = 0;
 };
 
+/// The values of `b` in row-major order, and how far from each the one that is multiplied may be.
+struct KnownWeights {
+  std::vector<double> values, errors;
+};
+
 /// The float64 results of a call, added matrix by matrix, and how far others may be from them.
 class Expected {
  public:
   /// `c` may be null. The operands have at least two axes, and hold their values already.
   Expected(const Array* c, const Array& a, const Array& b, DType out_dtype,
            const AddmmOptions& options);
+
+  /// For each element of `b`. It applies to the products that are added later.
+  void allow_errors_of_b(const std::vector<double>& errors) { b_errors_ = errors; }
 
   void add_product(const Picks& picks) { add_product(picks, 0, k_); }
   /// Sums over a part of K.
@@ -54,7 +62,7 @@ class Expected {
   void compare(const Array& out, const std::string& description) const;
 
  private:
-  std::vector<double> a_, b_, c_;
+  std::vector<double> a_, b_, c_, b_errors_;
   Index m_, n_, k_;
   std::vector<Index> c_positions_;  ///< For one result, in one matrix of `c`.
   Index c_matrix_size_ = 0;

@@ -1,5 +1,5 @@
 // Each seed draws an operator with its options, types, sizes, layouts and special values.
-// WOOTZ_FUZZ_FIRST and WOOTZ_FUZZ_COUNT choose the seeds, of which each operator takes every sixth.
+// WOOTZ_FUZZ_FIRST and WOOTZ_FUZZ_COUNT choose the seeds, of which each operator takes every ninth.
 
 #include <cstdlib>
 #include <exception>
@@ -8,13 +8,14 @@
 #include "check.h"
 #include "operators/attention_case.h"
 #include "operators/conv_backward_case.h"
+#include "operators/quantized_case.h"
 #include "operators/segmented_case.h"
 #include "operators/training_case.h"
 
 namespace wootz::test {
 namespace {
 
-constexpr Index fuzzed_operators = 8;
+constexpr Index fuzzed_operators = 9;
 
 Index setting(const char* name, Index usual) {
   const char* text = std::getenv(name);
@@ -57,6 +58,18 @@ GatherCase regular_layer(Draw& draw) {
   return expert_case({experts, top_k, draw.extent(512), draw.extent(1024),
                       random_routes(random, top_k * draw.extent(512), experts), draw.half_type(),
                       random.pick({'T', 'N'}), random.one_in(2), random.one_in(3)});
+}
+
+QuantizedCase regular_quantized(Draw& draw) {
+  const WeightFormat format = random_weight_format(draw.random);
+  const bool transpose = !draw.random.one_in(4);
+  GemmSize size = draw.size();
+  if (draw.random.one_in(2)) size.m = draw.random.between(1, 32);
+  Index& packed = transpose ? size.k : size.n;
+  packed += format.group - packed % format.group;
+  QuantizedCase call = dense_quantized_case(size, draw.half_type(), format, transpose);
+  call.is_exact = draw.random.one_in(2);
+  return call;
 }
 
 SegmentedCase regular_segments(Draw& draw) {
@@ -130,6 +143,14 @@ TEST(fuzzed_gathered_products_match_the_reference) {
         draw.is_regular ? regular_layer(draw) : random_gather_case(draw.random, draw.work);
     call.gemm.has_special_values = draw.has_special_values;
     PreparedGather(draw.random, call).check(run_gather_mm, draw.label);
+  });
+}
+
+TEST(fuzzed_quantized_products_match_the_reference) {
+  fuzz(8, 200, 16, [](Draw& draw) {
+    const QuantizedCase call =
+        draw.is_regular ? regular_quantized(draw) : random_quantized_case(draw.random, draw.work);
+    PreparedQuantized(draw.random, call).check(run_quantized, draw.label);
   });
 }
 

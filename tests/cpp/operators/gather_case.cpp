@@ -74,7 +74,10 @@ GatherCase random_gather_case(Random& random, Index work) {
     if (random.one_in(2)) (random.one_in(4) ? size.n : size.m) = random.pick({1, 1, 1, 2, 5});
     if (random.one_in(2) && size.batch.size() < 3) size.batch.push_back(random.between(2, 90));
   } while (work_of(size) > work);
+  return random_gather_case(random, size);
+}
 
+GatherCase random_gather_case(Random& random, const GemmSize& size) {
   GatherCase call{random_case(random, size)};
   GemmCase& gemm = call.gemm;
   const Index selected = random.between(1, gemm.c && !gemm.out_is_c ? 7 : 3);
@@ -118,8 +121,12 @@ std::vector<Index> sorted_routes(const std::vector<Index>& counts) {
   return routes;
 }
 
-PreparedGather::PreparedGather(Random& random, const GatherCase& call)
-    : call_(call), operands_(random, call.gemm) {
+PreparedGather::PreparedGather(Random& random, const GatherCase& call,
+                               const std::optional<KnownWeights>& weights)
+    : call_(call),
+      operands_(random, call.gemm, {}, weights ? weights->values : std::vector<double>{}),
+      op_(weights ? "gather_qmm: " : "gather_mm: ") {
+  if (weights) operands_.expected.allow_errors_of_b(weights->errors);
   upload(call.lhs_indices, lhs_indices_);
   upload(call.rhs_indices, rhs_indices_);
   upload(call.c_indices, c_indices_);
@@ -155,7 +162,7 @@ void PreparedGather::check(const GatherRunner& run, const std::string& label) {
   operands_.reset_out();
   if (has_bad_index_ && !on_gpu()) {
     const std::vector<double> before = operands_.out.values();
-    CHECK(thrown_message<IndexError>([&] { visit(run); }).starts_with("gather_mm: "));
+    CHECK(thrown_message<IndexError>([&] { visit(run); }).starts_with(op_));
     CHECK(operands_.out.values() == before);
     return;
   }

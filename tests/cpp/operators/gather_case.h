@@ -24,6 +24,7 @@ struct GatherCase {
 
 /// Any types, layouts, broadcasting and epilogue, with one to three index arrays that may hold -1.
 GatherCase random_gather_case(Random& random, Index work);
+GatherCase random_gather_case(Random& random, const GemmSize& size);
 
 /// A projection of a mixture-of-experts layer.
 struct ExpertLayer {
@@ -49,7 +50,9 @@ using GatherRunner = std::function<void(const ConstView& a, const ConstView& b, 
 /// The arrays of a case, filled with random data, and its float64 reference.
 class PreparedGather {
  public:
-  PreparedGather(Random& random, const GatherCase& call);
+  /// With `weights`, the runners that it is given must call gather_qmm in place of gather_mm.
+  PreparedGather(Random& random, const GatherCase& call,
+                 const std::optional<KnownWeights>& weights = {});
 
   /// Passes the arrays to `run`, and checks nothing.
   void visit(const GatherRunner& run) const;
@@ -62,6 +65,7 @@ class PreparedGather {
   GatherCase call_;
   Operands operands_;
   std::optional<Array> lhs_indices_, rhs_indices_, c_indices_;
+  const char* op_;
   bool has_bad_index_ = false;
 };
 

@@ -115,7 +115,8 @@ void run_public_operator(const ConstView* c, const ConstView& a, const ConstView
   addmm(*c, a, b, out, options);
 }
 
-Operands::Operands(Random& random, const GemmCase& call, const std::vector<bool>& nan_steps)
+Operands::Operands(Random& random, const GemmCase& call, const std::vector<bool>& nan_steps,
+                   const std::vector<double>& b_values)
     : a(call.a),
       b(call.b),
       out(call.out),
@@ -123,14 +124,16 @@ Operands::Operands(Random& random, const GemmCase& call, const std::vector<bool>
       c(call.out_is_c ? &out
         : call.c      ? &separate_c
                       : nullptr),
-      expected(fill(random, call, nan_steps)) {}
+      expected(fill(random, call, nan_steps, b_values)) {}
 
-Expected Operands::fill(Random& random, const GemmCase& call, const std::vector<bool>& nan_steps) {
+Expected Operands::fill(Random& random, const GemmCase& call, const std::vector<bool>& nan_steps,
+                        const std::vector<double>& b_values) {
   for (Array* input : {&a, &b, call.out_is_c ? &out : &separate_c}) input->randomize(random);
   if (call.out_is_c) c_values = out.values();
   if (call.has_special_values) {
     for (Array* operand : {&a, &b}) add_special_values(random, *operand);
   }
+  if (!b_values.empty()) b.set(b_values);
   if (!nan_steps.empty()) {
     spoil_steps(a, nan_steps, 1);
     spoil_steps(b, nan_steps, call.b.shape[call.b.shape.size() - 1]);

@@ -44,8 +44,10 @@ std::string describe(const GemmCase& call);
 
 /// The arrays of a case, filled with random data. The owner adds the results to `expected`.
 struct Operands {
-  /// `a` and `b` are NaN at the steps of K where `nan_steps` is true.
-  Operands(Random& random, const GemmCase& call, const std::vector<bool>& nan_steps = {});
+  /// `a` and `b` are NaN at the steps of K where `nan_steps` is true. Unless `b_values` is
+  /// empty, `b` gets those.
+  Operands(Random& random, const GemmCase& call, const std::vector<bool>& nan_steps = {},
+           const std::vector<double>& b_values = {});
 
   /// Poisons `out`, or gives it back its values if it is `c`.
   void reset_out();
@@ -56,7 +58,8 @@ struct Operands {
   Expected expected;
 
  private:
-  Expected fill(Random& random, const GemmCase& call, const std::vector<bool>& nan_steps);
+  Expected fill(Random& random, const GemmCase& call, const std::vector<bool>& nan_steps,
+                const std::vector<double>& b_values);
 };
 
 using GemmRunner = std::function<void(const ConstView* c, const ConstView& a, const ConstView& b,
