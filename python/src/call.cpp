@@ -18,7 +18,7 @@ constexpr Stream per_thread_stream = 2;
 
 Call::Call(const char* op, nb::handle stream)
     : op_(op), requested_stream_(parse_stream({{op, "stream"}, stream})) {
-  operands_.reserve(4);
+  operands_.reserve(6);
 }
 
 ConstView Call::input(const char* name, nb::handle array) {

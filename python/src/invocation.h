@@ -79,5 +79,6 @@ void add_operator(const char* name, nb::object (*binding)(Invocation&));
 void add_attention();
 void add_convolutions();
 void add_products();
+void add_quantized();
 
 }  // namespace wootz::python

@@ -31,6 +31,13 @@ bool is_list_or_tuple(nb::handle value) {
 
 }  // namespace
 
+bool is_real(nb::handle value) {
+  if (nb::isinstance<nb::float_>(value) || nb::isinstance<nb::int_>(value)) return true;
+  // The last test is slow, so arrays are told apart first.
+  return !nb::hasattr(value, "__dlpack__") &&
+         nb::isinstance(value, nb::module_::import_("numbers").attr("Real"));
+}
+
 bool parse_flag(Given given) {
   if (!nb::isinstance<nb::bool_>(given.value)) refuse<TypeError>(given, "pass True or False");
   return nb::cast<bool>(given.value);
@@ -45,11 +52,8 @@ int parse_integer(Given given) {
 
 double parse_real(Given given) {
   // Arrays convert to float too, but that would wait for the GPU and drop their gradient.
-  const bool is_real = nb::isinstance<nb::float_>(given.value) ||
-                       nb::isinstance<nb::int_>(given.value) ||
-                       nb::isinstance(given.value, nb::module_::import_("numbers").attr("Real"));
   double number = 0;
-  if (!is_real || !nb::try_cast(given.value, number)) {
+  if (!is_real(given.value) || !nb::try_cast(given.value, number)) {
     refuse<TypeError>(given, "pass a Python float");
   }
   return number;
@@ -70,6 +74,15 @@ Precision parse_precision(Given given) {
   if (text == "float32") return Precision::float32;
   if (text == "tf32") return Precision::tf32;
   refuse<ValueError>(given, "use 'float32' or 'tf32'");
+}
+
+QuantizationMode parse_quantization_mode(Given given) {
+  const std::string_view text = text_of(given.value);
+  if (text == "affine") return QuantizationMode::affine;
+  if (text == "mxfp4") return QuantizationMode::mxfp4;
+  if (text == "mxfp8") return QuantizationMode::mxfp8;
+  if (text == "nvfp4") return QuantizationMode::nvfp4;
+  refuse<ValueError>(given, "use 'affine', 'mxfp4', 'mxfp8' or 'nvfp4'");
 }
 
 AttentionWindow parse_window(Given given) {
@@ -130,6 +143,11 @@ nb::tuple parse_arrays(Given given) {
 std::optional<float> parse_optional_number(Given given) {
   if (given.value.is_none()) return std::nullopt;
   return parse_number(given);
+}
+
+std::optional<int> parse_optional_integer(Given given) {
+  if (given.value.is_none()) return std::nullopt;
+  return parse_integer(given);
 }
 
 std::optional<bool> parse_optional_flag(Given given) {

@@ -4,6 +4,7 @@
 
 #include "library.h"
 #include "wootz/attention.h"
+#include "wootz/quantized.h"
 
 namespace wootz::python {
 
@@ -12,12 +13,16 @@ struct Given {
   nb::handle value;
 };
 
+/// Whether it is a number, and so no array.
+bool is_real(nb::handle value);
+
 bool parse_flag(Given given);
 int parse_integer(Given given);
 double parse_real(Given given);
 inline float parse_number(Given given) { return static_cast<float>(parse_real(given)); }
 Activation parse_activation(Given given);
 Precision parse_precision(Given given);
+QuantizationMode parse_quantization_mode(Given given);
 AttentionWindow parse_window(Given given);
 /// An integer, or a list or a tuple of one to three.
 Dims parse_per_axis(Given given);
@@ -30,6 +35,7 @@ nb::tuple parse_arrays(Given given);
 
 // These are empty for None.
 std::optional<float> parse_optional_number(Given given);
+std::optional<int> parse_optional_integer(Given given);
 std::optional<bool> parse_optional_flag(Given given);
 /// Also for what may be an array. Any 64 bits serve, signed or not.
 std::optional<std::int64_t> parse_seed(Given given);

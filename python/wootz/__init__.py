@@ -17,6 +17,7 @@ from wootz._core import __version__
 from wootz._device_code import Boxes, DeviceFunction, Kernel
 from wootz._gather_mm import gather_mm, segmented_mm
 from wootz._matmul import addmm, matmul
+from wootz._quantized import dequantize, gather_qmm, quantize, quantized_matmul
 from wootz._warm import warm
 
 __all__ = [
@@ -34,9 +35,13 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "dequantize",
     "gather_mm",
+    "gather_qmm",
     "matmul",
     "merge_attention",
+    "quantize",
+    "quantized_matmul",
     "scaled_dot_product_attention",
     "segmented_mm",
     "varlen_attention",

@@ -16,25 +16,28 @@ Operand = Any  # An array that autocast converts.
 Arrays = Sequence[Any]
 Mask = Any  # An array, or "causal".
 Seed = Any  # An integer or an array.
+Scale = Any  # A number or an array.
 Size = int  # It may be symbolic when a call is traced.
 PerAxis = int | Sequence[int]
 Padding = PerAxis | tuple[Sequence[int], Sequence[int]]
 Window = tuple[int | None, int | None] | None
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
 Precision = Literal["float32", "tf32"]
+QuantizationMode = Literal["affine", "mxfp4", "mxfp8", "nvfp4"]
 DType = object
 
 
 class Declaration(NamedTuple):
     kinds: dict[str, str]  # The text of each argument's annotation.
     defaults: dict[str, Any]
-    returns_pair: bool
+    most_results: int
 
     def named(self, *kinds: str) -> list[str]:
         return [name for name, kind in self.kinds.items() if kind in kinds]
 
 
 DECLARATIONS: dict[str, Declaration] = {}
+_RESULT_COUNTS = {"Any": 1, "tuple[Any, Any]": 2, "tuple[Any, ...]": 3}
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -48,7 +51,7 @@ def operator(*routed_by: str) -> Callable[[_Function], _Function]:
         declaration = DECLARATIONS[name] = Declaration(
             {each.name: each.annotation for each in parameters},
             {each.name: each.default for each in parameters if each.default is not each.empty},
-            "return_lse" in signature.parameters or signature.return_annotation != "Any",
+            _RESULT_COUNTS[signature.return_annotation] + ("return_lse" in signature.parameters),
         )
         arrays = [f"*items_of({x})" if declaration.kinds[x] == "Arrays" else x for x in routed_by]
         route = f"implementation({', '.join(arrays)})"

@@ -35,7 +35,7 @@ class Array:
 
     @property
     def dtype(self) -> str:
-        """One of "float32", "float16" and "bfloat16"."""
+        """NumPy's name for it, such as "bfloat16"."""
         return self._dtype
 
     @property

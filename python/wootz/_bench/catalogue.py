@@ -17,6 +17,7 @@ from wootz._bench.experts import Projection, WeightGradient
 from wootz._bench.gathered_matrices import GatheredMatrices
 from wootz._bench.masked import Masked
 from wootz._bench.matmul import LAYOUTS, Matmul
+from wootz._bench.quantized import GatherQmm, QuantizedMatmul
 from wootz._bench.varlen_attention import VarlenAttention
 from wootz._bench.workload import Workload
 
@@ -32,6 +33,8 @@ OPERATORS: dict[str, type[Workload]] = {
         ConvFirst,
         Attention,
         VarlenAttention,
+        QuantizedMatmul,
+        GatherQmm,
     )
 }
 OPERATORS |= dict.fromkeys(CONV_OPS, Conv)

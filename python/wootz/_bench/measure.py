@@ -11,7 +11,7 @@ from tqdm import tqdm
 from wootz._bench.libraries import Array, Library
 from wootz._bench.machine import Machine
 from wootz._bench.timers import time_on_cpu
-from wootz._bench.workload import Call, Inputs, Workload
+from wootz._bench.workload import Call, Inputs, Prepared, Workload
 
 WOOTZ = "wootz"
 InputSet = Mapping[str, Inputs]  # The same memory, as each library's arrays.
@@ -125,6 +125,9 @@ def measure(workload: Workload, machine: Machine, skip: Iterable[str] = ()) -> R
         try:
             if not is_right(contender(input_sets[0]), contender.library):
                 untimed[name] = "its result differs from float64's"
+            elif isinstance(contender.call, Prepared):
+                for inputs in input_sets[1:]:
+                    contender(inputs)
         except Exception as error:  # One contender's failure need not end a long run.
             untimed[name] = describe(error)
 

@@ -9,18 +9,19 @@ import torch
 from torch import Tensor
 
 from wootz._declaration import DECLARATIONS
-from wootz._torch import attention_gradients, conv_gradients, gradients
+from wootz._torch import attention_gradients, conv_gradients, gradients, quantized_gradients
 from wootz._torch.gradients import Gradients
 from wootz._torch.schemas import family
 
 # Each is its operator's namesake. `merge_attention` takes lists, and saves them itself.
 RULES: dict[str, Callable[..., Gradients]] = {
     name: getattr(module, family(name))
-    for module in (gradients, attention_gradients, conv_gradients)
+    for module in (gradients, attention_gradients, conv_gradients, quantized_gradients)
     for name in DECLARATIONS
     if hasattr(module, family(name))
 }
-_FACTORS, _ADDENDS = {"a", "b", "input", "weight"}, {"c", "bias"}
+_FACTORS = {"a", "b", "input", "weight", "x", "w", "scales", "biases"}
+_ADDENDS = {"c", "bias"}
 
 
 class _Unsaved(NamedTuple):

@@ -14,6 +14,7 @@ from wootz._torch.operators import ops
 from wootz._torch.schemas import Arguments, listed, to_schema
 
 _DTYPES = {name: getattr(torch, name) for name in _core.operand_types}
+_DTYPE_ARGUMENTS = {name: each.named("DType") for name, each in DECLARATIONS.items()}
 _OPERATORS = {name: getattr(ops, name).default for name in DECLARATIONS}
 
 
@@ -24,9 +25,12 @@ def call(name: str, arguments: Arguments) -> Any:
     if arguments["out"] is not None or arguments["stream"] is not None:
         raise ValueError(f"{name}: out and stream cannot be compiled; leave them out")
     given = to_schema(name, arguments)
-    given["out_dtype"] = _parse_dtype(name, given["out_dtype"])
+    for each in _DTYPE_ARGUMENTS[name]:
+        given[each] = _parse_dtype(f"{name}: {each}", given[each])
     if not is_compiling:
         _check(name, given)
+    if name == "quantize" and given["mode"] != "affine":
+        return _OPERATORS[name](*given.values())[:2]
     if given.get("return_lse", True):
         return _OPERATORS[name](*given.values())
     # The backward pass needs the lse.
@@ -50,10 +54,10 @@ def _check(name: str, given: Arguments) -> None:
                     raise TypeError(f"{name}: {each.name} is {number!r}; pass a Python {wanted}")
 
 
-def _parse_dtype(op: str, dtype: Any) -> Any:
+def _parse_dtype(argument: str, dtype: Any) -> Any:
     if dtype is None or dtype in _DTYPES.values():
         return dtype
     name = dtype_name(dtype)
     if name not in _DTYPES:
-        raise TypeError(f"{op}: out_dtype is {dtype!r}; use float32, float16 or bfloat16")
+        raise TypeError(f"{argument} is {dtype!r}; use float32, float16 or bfloat16")
     return _DTYPES[name]

@@ -26,7 +26,7 @@ def is_plain_backward(*tensors: Tensor) -> bool:
     return not (is_traced or any(map(torch._C._dispatch_isTensorSubclassLike, tensors)))
 
 
-class _Vectors(NamedTuple):
+class Vectors(NamedTuple):
     """Which of the result's matrix axes are missing, because an operand is a vector."""
 
     no_rows: bool = False
@@ -38,18 +38,18 @@ class _Vectors(NamedTuple):
 
     def restore(self, x: Tensor) -> Tensor:
         """`x`, which broadcasts to a shape that lacks these axes, with both matrix axes."""
-        x = _with_rank(x, self.matrix_rank)
+        x = with_rank(x, self.matrix_rank)
         x = x.unsqueeze(-1) if self.no_columns else x
         return x.unsqueeze(-2) if self.no_rows else x
 
 
-def _with_rank(x: Tensor, rank: int) -> Tensor:
+def with_rank(x: Tensor, rank: int) -> Tensor:
     return x[(None,) * (rank - x.dim())]
 
 
-def _as_matrices(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, _Vectors]:
-    vectors = _Vectors(a.dim() == 1, b.dim() == 1)
-    return _with_rank(a, 2), _Vectors(no_columns=vectors.no_columns).restore(b), vectors
+def _as_matrices(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Vectors]:
+    vectors = Vectors(a.dim() == 1, b.dim() == 1)
+    return with_rank(a, 2), Vectors(no_columns=vectors.no_columns).restore(b), vectors
 
 
 def _is_column_major(x: Tensor) -> bool:
@@ -61,7 +61,7 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
     return x if factor == 1 else x * factor
 
 
-def _through_activation(g: Tensor, activation: str, z: Tensor) -> Tensor:
+def through_activation(g: Tensor, activation: str, z: Tensor) -> Tensor:
     """The gradient of the float32 `z`, from the gradient `g` of `activation(z)`."""
     if activation == "relu":
         return g.masked_fill(z <= 0, 0)
@@ -78,7 +78,7 @@ def _summed_product(x: Tensor, y: Tensor, like: Tensor, precision: str) -> Tenso
     if _is_column_major(like):
         return _summed_product(y.mT, x.mT, like.mT, precision).mT
     rank = max(x.dim(), y.dim())
-    x, y, kept = _with_rank(x, rank), _with_rank(y, rank), _with_rank(like, rank).shape
+    x, y, kept = with_rank(x, rank), with_rank(y, rank), with_rank(like, rank).shape
     summed = [axis for axis in range(rank - 2) if kept[axis] == 1 and x.shape[axis] != 1]
     if summed:
         first = rank - 1 - len(summed)
@@ -104,14 +104,14 @@ def matmul(needs: Needs, g: Tensor, *, a: Tensor, b: Tensor, precision: str, **_
 def addmm(needs: Needs, g: Tensor, **arguments: Any) -> Gradients:
     if arguments["activation"] is not None:
         z = _ops.addmm(**arguments | {"activation": None, "out_dtype": torch.float32})
-        g = _through_activation(g, arguments["activation"], z)
+        g = through_activation(g, arguments["activation"], z)
     gradients = matmul(needs, _scaled(g, arguments["alpha"]), **arguments)
     if needs("c"):
-        gradients["c"] = _scaled(_summed_to(g, arguments["c"]), arguments["beta"])
+        gradients["c"] = _scaled(summed_to(g, arguments["c"]), arguments["beta"])
     return gradients
 
 
-def _summed_to(x: Tensor, like: Tensor) -> Tensor:
+def summed_to(x: Tensor, like: Tensor) -> Tensor:
     """Sums what broadcasting repeated, in a type that is no narrower than that of `like`."""
     return x.to(torch.promote_types(x.dtype, like.dtype)).sum_to_size(like.shape)
 
@@ -177,37 +177,46 @@ def _flat_indices(indices: Tensor | None, operand: Tensor, g: Tensor) -> Tensor:
     return indices.where((indices >= 0) & (indices < count), -1)
 
 
+class Uses:
+    """The matrices of `a`, `b` and `c` that each matrix of a gathered product's gradient meets."""
+
+    def __init__(
+        self, g: Tensor, a: Tensor, b: Tensor, vectors: Vectors, arguments: dict[str, Any]
+    ) -> None:
+        self._g, self._c = g, arguments["c"]
+        picked = [(a, arguments["lhs_indices"]), (b, arguments["rhs_indices"])]
+        if self._c is not None:
+            self._c = vectors.restore(self._c)
+            if arguments["c_indices"] is not None:
+                picked.append((self._c, arguments["c_indices"]))
+        indices = torch.stack([_flat_indices(given, operand, g) for operand, given in picked])
+        self._unused = (indices < 0).any(0)
+        self._indices = indices.masked_fill(self._unused, -1)
+        self.a, self.b = _Picks(a, self._indices[0]), _Picks(b, self._indices[1])
+        self.flat = g.reshape(prod(g.shape[:-2]), *g.shape[-2:])
+
+    def gradient_of_c(self) -> Tensor:
+        g, c = self._g, self._c
+        if len(self._indices) == 2:
+            return summed_to(g.masked_fill(self._unused.view(*g.shape[:-2], 1, 1), 0), c)
+        parts = self.flat.float().sum_to_size(self.flat.shape[0], *c.shape[-2:])
+        return _Picks(c, self._indices[2]).scatter_sum(parts)
+
+
 def gather_mm(needs: Needs, g: Tensor, **arguments: Any) -> Gradients:
     if arguments["activation"] is not None:
         z = _ops.gather_mm(**arguments | {"activation": None, "out_dtype": torch.float32})
-        g = _through_activation(g, arguments["activation"], z)
+        g = through_activation(g, arguments["activation"], z)
     a, b, vectors = _as_matrices(arguments["a"], arguments["b"])
-    c = None if arguments["c"] is None else vectors.restore(arguments["c"])
-    g = vectors.restore(g)
-    batch, precision = g.shape[:-2], arguments["precision"]
-
-    picked = [(a, arguments["lhs_indices"]), (b, arguments["rhs_indices"])]
-    if c is not None and arguments["c_indices"] is not None:
-        picked.append((c, arguments["c_indices"]))
-    indices = torch.stack([_flat_indices(given, operand, g) for operand, given in picked])
-    unused = (indices < 0).any(0)
-    indices = indices.masked_fill(unused, -1)
-    a_picks, b_picks = _Picks(a, indices[0]), _Picks(b, indices[1])
-
-    flat = g.reshape(prod(batch), *g.shape[-2:])
-    scaled = _scaled(flat, arguments["alpha"])
+    uses = Uses(vectors.restore(g), a, b, vectors, arguments)
+    scaled, precision = _scaled(uses.flat, arguments["alpha"]), arguments["precision"]
     gradients = {}
     if needs("a"):
-        gradients["a"] = _gathered_product(scaled, b_picks.mT, a_picks, precision)
+        gradients["a"] = _gathered_product(scaled, uses.b.mT, uses.a, precision)
     if needs("b"):
-        gradients["b"] = _gathered_product(scaled.mT, a_picks, b_picks.mT, precision).mT
-    if c is not None and needs("c"):
-        if arguments["c_indices"] is None:
-            total = _summed_to(g.masked_fill(unused.view(*batch, 1, 1), 0), c)
-        else:
-            parts = flat.float().sum_to_size(flat.shape[0], *c.shape[-2:])
-            total = _Picks(c, indices[2]).scatter_sum(parts)
-        gradients["c"] = _scaled(total, arguments["beta"])
+        gradients["b"] = _gathered_product(scaled.mT, uses.a, uses.b.mT, precision).mT
+    if needs("c"):
+        gradients["c"] = _scaled(uses.gradient_of_c(), arguments["beta"])
     return gradients
 
 
@@ -254,8 +263,8 @@ def block_masked_mm(needs: Needs, g: Tensor, **arguments: Any) -> Gradients:
     size, precision = arguments["block_size"], arguments["precision"]
     missing = {
         "mask_out": vectors,
-        "mask_lhs": _Vectors(no_rows=vectors.no_rows),
-        "mask_rhs": _Vectors(no_columns=vectors.no_columns),
+        "mask_lhs": Vectors(no_rows=vectors.no_rows),
+        "mask_rhs": Vectors(no_columns=vectors.no_columns),
     }
     masks = {
         name: axes.restore(arguments[name])
@@ -285,5 +294,5 @@ def block_masked_mm(needs: Needs, g: Tensor, **arguments: Any) -> Gradients:
             gradients[name] = repeated.sum_to_size(array.shape)
         if needs(mask_name):
             unmasked = product(*factors, (None, *factor_masks), torch.float32)
-            gradients[mask_name] = _summed_to(_block_sums(array * unmasked, size), masks[mask_name])
+            gradients[mask_name] = summed_to(_block_sums(array * unmasked, size), masks[mask_name])
     return gradients

@@ -49,9 +49,11 @@ def _define(name: str) -> None:
 def _run(name: str, **given: Any) -> Any:
     with torch.no_grad():  # Below autograd, an operand may still say that it requires grad.
         result = _core.call(name, from_schema(name, given))
-    if given.get("return_lse", True):
+    results = result if isinstance(result, tuple) else (result,)
+    if len(results) == DECLARATIONS[name].most_results:
         return result
-    return result, result.new_empty(0, dtype=torch.float32)
+    # A schema's results are fixed, so an empty array stands for a missing lse or missing biases.
+    return *results, results[0].new_empty(0, dtype=torch.float32)
 
 
 def autocast_operand(x: Any, device: str) -> Any:

@@ -1,7 +1,7 @@
 """An operator's arguments as PyTorch's dispatcher takes them, which knows no unions or tuples."""
 
 import re
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import torch
@@ -16,10 +16,12 @@ _TYPES = {
     "Operand": "Tensor",
     "Mask": "Tensor",
     "Seed": "Tensor",
+    "Scale": "Tensor",
     "Arrays": "Tensor[]",
     "bool": "bool",
     "bool | None": "bool",
     "int": "int",
+    "int | None": "int",
     "Size": "SymInt",
     "PerAxis": "SymInt[]",
     "Padding": "SymInt[]",
@@ -28,14 +30,20 @@ _TYPES = {
     "float | None": "float",
     "Activation | None": "str",
     "Precision": "str",
+    "QuantizationMode": "str",
     "DType": "ScalarType",
 }
 _SIDES = {"Window": ("_left", "_right"), "Padding": ("_low", "_high")}
+_NUMBER_TYPES = {"Seed": "SymInt", "Scale": "float"}  # Of what may be a number or an array.
+_NUMBER_CLASSES: dict[str, Any] = {
+    "Seed": (int, Integral, torch.SymInt),
+    "Scale": (int, float, Real, torch.SymFloat),
+}
 ARRAY_KINDS = tuple(kind for kind, type in _TYPES.items() if type.startswith("Tensor"))
 
 
 def schema(name: str) -> str:
-    kinds, defaults, returns_pair = DECLARATIONS[name]
+    kinds, defaults, most_results = DECLARATIONS[name]
     arguments = []
     for argument, kind in kinds.items():
         if kind not in _TYPES:
@@ -44,9 +52,10 @@ def schema(name: str) -> str:
         type = _TYPES[kind] + "?" * (default is None)
         value = "" if default is ... else f"={[default] if type == 'SymInt[]' else default!r}"
         arguments += [f"{type} {argument}{side}{value}" for side in _SIDES.get(kind, [""])]
-        if kind == "Seed":
-            arguments.append(f"SymInt? {argument}_number=None")
-    return f"{name}({', '.join(arguments)}) -> {'(Tensor, Tensor)' if returns_pair else 'Tensor'}"
+        if kind in _NUMBER_TYPES:
+            arguments.append(f"{_NUMBER_TYPES[kind]}? {argument}_number=None")
+    results = "Tensor" if most_results == 1 else f"({', '.join(['Tensor'] * most_results)})"
+    return f"{name}({', '.join(arguments)}) -> {results}"
 
 
 def family(name: str) -> str:
@@ -80,9 +89,9 @@ def to_schema(name: str, arguments: Arguments) -> Arguments:
                 is_pair = sides and isinstance(sides[0], (list, tuple))
                 sides = [listed(side) for side in sides] if is_pair else [sides, sides]
             given[argument + _SIDES[kind][0]], given[argument + _SIDES[kind][1]] = sides
-        elif kind == "Seed":
-            is_number = isinstance(value, (int, Integral, torch.SymInt))
-            if is_number and 2**63 <= value < 2**64:
+        elif kind in _NUMBER_TYPES:
+            is_number = isinstance(value, _NUMBER_CLASSES[kind])
+            if kind == "Seed" and is_number and 2**63 <= value < 2**64:
                 value -= 2**64
             given[argument], given[argument + "_number"] = (
                 (None, value) if is_number else (value, None)
@@ -104,7 +113,7 @@ def from_schema(name: str, given: Arguments) -> Arguments:
             low, high = (given[argument + side] for side in _SIDES[kind])
             is_even = kind == "Padding" and low == high
             arguments[argument] = _unlisted(low) if is_even else (low, high)
-        elif kind == "Seed" and given[argument] is None:
+        elif kind in _NUMBER_TYPES and given[argument] is None:
             arguments[argument] = given[argument + "_number"]
         else:
             value = given.get(argument)

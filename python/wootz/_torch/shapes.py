@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from wootz._quantized import MODES
+
 
 def _result(shape: Sequence[int], out_dtype: torch.dtype | None, *operands: Any) -> Tensor:
     first: Tensor = operands[0]
@@ -50,6 +52,47 @@ def segmented_mm(a: Tensor, b: Tensor, segments: Tensor, out_dtype: Any, **_: An
 
 def block_masked_mm(a: Tensor, b: Tensor, out_dtype: Any, **_: Any) -> Tensor:
     return _result(_product_shape("block_masked_mm", a, b), out_dtype, a, b)
+
+
+def _bits_and_group(mode: str, bits: int | None, group_size: int | None) -> tuple[int, int]:
+    torch._check_value(mode in MODES, lambda: f"mode is {mode!r}; use one of {list(MODES)}")
+    return bits or MODES[mode].bits[0], group_size or MODES[mode].group_sizes[0]
+
+
+def quantize(
+    w: Tensor, mode: str, bits: Any, group_size: Any, out_dtype: Any, **_: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    bits, group = _bits_and_group(mode, bits, group_size)
+    *rows, columns = w.shape
+    words = w.new_empty((*rows, columns * bits // 32), dtype=torch.uint32)
+    if mode != "affine":
+        scales = w.new_empty((*rows, columns // group), dtype=torch.uint8)
+        return words, scales, w.new_empty(0, dtype=torch.float32)
+    scales = _result((*rows, columns // group), out_dtype, w)
+    return words, scales, torch.empty_like(scales)
+
+
+def dequantize(
+    w: Tensor, scales: Tensor, mode: str, bits: Any, group_size: Any, **given: Any
+) -> Tensor:
+    columns = w.shape[-1] * 32 // _bits_and_group(mode, bits, group_size)[0]
+    default = scales.dtype if mode == "affine" else torch.bfloat16
+    dtype = given["out_dtype"] or given.get("dtype") or default
+    return w.new_empty((*w.shape[:-1], columns), dtype=dtype)
+
+
+def _decoded(x: Tensor, transpose: bool, **given: Any) -> Tensor:
+    """The right operand of a quantized product."""
+    values = dequantize(**given | {"out_dtype": x.dtype})
+    return values.mT if transpose else values
+
+
+def quantized_matmul(x: Tensor, c: Tensor | None, out_dtype: Any, **given: Any) -> Tensor:
+    return _result(_product_shape("quantized_matmul", x, _decoded(x, **given)), out_dtype, x, c)
+
+
+def gather_qmm(x: Tensor, **given: Any) -> Tensor:
+    return gather_mm(x, _decoded(x, **given), **given)
 
 
 def per_axis(input: Tensor, weight: Tensor, *options: Sequence[int]) -> "zip[tuple[int, ...]]":
