@@ -57,6 +57,11 @@ def masked(new, n):
     return partial(wootz.block_masked_mm, a, b, 32, mask_rhs=new.booleans(blocks, blocks))
 
 
+def quantized(new, n):
+    words, scales = new.integers(2**31, n, 4 * n).int(), new.floats(n, n // 2)
+    return partial(wootz.quantized_matmul, new.floats(5, 32 * n), words, scales, -8 * scales)
+
+
 def conv(new, n):
     channels_first = new.floats(1, 32, n // 8, n).permute(0, 2, 3, 1)
     return partial(wootz.conv2d, channels_first, new.floats(32, 3, 3, 32), padding=1)
@@ -85,6 +90,7 @@ FAMILIES = [
     gathered,
     segmented,
     masked,
+    quantized,
     conv,
     transposed_conv,
     attention,

@@ -21,6 +21,7 @@ from wootz._bench.machine import open_machine
 from wootz._bench.masked import PATTERNS, Masked, draw_pattern
 from wootz._bench.matmul import LAYOUTS, Matmul
 from wootz._bench.measure import Result, count_input_sets, measure, too_slow_to_time
+from wootz._bench.quantized import GatherQmm, QuantizedMatmul
 from wootz._bench.sparse_peers import MlxProduct
 from wootz._bench.timers import CuPyClock, time_on_cpu, time_on_gpu, turns
 from wootz._bench.varlen_attention import VarlenAttention
@@ -34,6 +35,11 @@ ROUTED = [
     WeightGradient(**LAYER | {"tokens": 90}),  # No range is empty, as in the built-in rows.
 ]
 GATHERED = [*ROUTED, GatheredMatrices(m=16, n=24, k=40, batch=5)]
+QUANTIZED = [
+    QuantizedMatmul(m=3, n=256, k=256, group_size=128),
+    QuantizedMatmul(m=3, n=64, k=40, layout="NN", bits=8),
+    GatherQmm(**LAYER | {"n": 256, "k": 256}, mode="mxfp4", group_size=32),
+]
 MASKED = [
     Masked(m=64, n=128, k=192, block=32, density={"rhs": 0.5}),
     Masked(m=1, n=128, k=192, block=32, density={"rhs": 0.5}, layout="NN", multiplies=True),
@@ -217,8 +223,26 @@ def test_grouped_peers_pass_the_check_and_other_weights_do_not(workload):
     assert not is_right(peer(inputs[0], inputs[1].roll(1, 0), *inputs[2:]), library)
 
 
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+@pytest.mark.parametrize("workload", QUANTIZED, ids=lambda each: each.shape)
+def test_quantized_contenders_pass_the_check_and_other_codes_do_not(cpu, workload, dtype):
+    workload, library = replace(workload, dtype=dtype), NumPy()
+    result = measure(workload, replace(cpu, cache_bytes=workload.input_bytes))
+    assert result.untimed == {}
+    assert len(result.peers) == 2 + (workload.group_size == 128)
+    x, w, *others = inputs = workload.all_inputs(library, library.normal)
+    assert not workload.checker(inputs, library)(workload.wootz_call()(x, ~w, *others), library)
+
+
+def test_quantized_rows_count_packed_bytes_and_keep_whole_groups():
+    assert BUILT_IN["int4-m1"].input_bytes == 2 * 4096 + 14336 * (2048 + 32 * 4)
+    assert BUILT_IN["int4-m4096"].scaled(8e9).k % 128 == 0
+    with pytest.raises(BenchError, match="k must be a multiple of 64"):
+        QuantizedMatmul(m=1, n=64, k=96)
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("workload", GATHERED + MASKED, ids=lambda each: each.shape)
+@pytest.mark.parametrize("workload", GATHERED + MASKED + QUANTIZED, ids=lambda each: each.shape)
 def test_gathering_and_masked_contenders_can_be_timed_in_a_graph(workload):
     result = measure(workload, replace(open_machine("gpu"), cache_bytes=0))
     assert result.untimed == {}

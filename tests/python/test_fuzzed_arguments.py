@@ -40,12 +40,17 @@ def good_calls(device):
     masks = {"mask_out": x(2, 1), "mask_lhs": x(2, 3) > 0, "mask_rhs": ids(3, 1)}
     general = {"kernel_dilation": 1, "input_dilation": (2, 1), "flip": True}
     transposed = {"stride": 2, "dilation": 1, "output_padding": 1}
+    packed = {"w": ids(2, 3, 8), "scales": x(2, 3, 1), "biases": x(2, 3, 1), "bits": 4}
+    packed |= {"group_size": 64, "mode": "affine", "global_scale": None}
     return [
         ("matmul", {"a": x(2, 5, 7), "b": x(7, 3)}),
         ("addmm", {"c": x(3), "a": x(5, 7), "b": x(7, 3), **epilogue}),
         ("gather_mm", {"a": x(2, 5, 7), "b": x(2, 7, 3), "c": x(2, 1, 3), **picks, **epilogue}),
         ("segmented_mm", {"a": x(5, 7), "b": x(7, 3), "segments": ids(4, 2)}),
         ("block_masked_mm", {"a": x(40, 70), "b": x(70, 3), "block_size": 32, **masks}),
+        ("dequantize", {**packed, "dtype": "float32"}),
+        ("quantized_matmul", {"x": x(5, 64), **packed, "transpose": True, "c": x(3)}),
+        ("gather_qmm", {"x": x(2, 5, 64), **packed, **picks, "c": x(2, 1, 3)}),
         ("conv1d", {"input": x(2, 9, 4), "weight": x(6, 3, 2), **filters, "dilation": 2}),
         ("conv_general", {"input": x(2, 5, 6, 4), "weight": x(6, 3, 2, 2), **filters, **general}),
         (

@@ -33,6 +33,13 @@ CALLS = {
     "gather_mm": lambda: ((randn(4, 1, 7), randn(3, 7, 5)), {"rhs_indices": IDS}),
     "segmented_mm": lambda: ((randn(5, 7), randn(7, 3), IDS.view(2, 2)), {}),
     "block_masked_mm": lambda: ((randn(5, 70), randn(70, 3)), {"mask_lhs": IDS[:2] > 0}),
+    "quantize": lambda: ((randn(3, 64),), {"mode": "nvfp4", "global_scale": 4.0}),
+    "dequantize": lambda: (wootz.quantize(randn(3, 64), bits=3), {"bits": 3, "dtype": "float16"}),
+    "quantized_matmul": lambda: ((randn(5, 64), *wootz.quantize(randn(3, 64))), {"c": randn(3)}),
+    "gather_qmm": lambda: (
+        (randn(4, 1, 7), *wootz.quantize(randn(3, 7, 32), mode="mxfp4")),
+        {"rhs_indices": IDS, "transpose": False, "mode": "mxfp4"},
+    ),
     **{
         f"conv{axes}d": lambda axes=axes: (
             conv_operands(axes),
@@ -86,7 +93,9 @@ def test_opcheck(name):
     assert_close(result, getattr(wootz, name)(*operands, **options), rtol=0, atol=0)
     op, arguments, keywords = recorder.call
     assert op is getattr(torch.ops.wootz, name).default
-    if name.endswith(("mm", "mul")) or name.startswith("conv"):
+    if name in ("quantized_matmul", "gather_qmm"):
+        arguments[0].requires_grad_()
+    elif name.endswith(("mm", "mul")) or name.startswith("conv"):
         arguments[1].requires_grad_()
     torch.library.opcheck(op, arguments, keywords)
 
@@ -120,7 +129,9 @@ def test_inductor(device):
     assert torch.compile(layer, fullgraph=True)(a, b).equal(layer(a, b))
 
 
-@pytest.mark.parametrize("name", [name for name in CALLS if name != "merge_attention"])
+@pytest.mark.parametrize(
+    "name", [name for name in CALLS if name != "merge_attention" and "quant" not in name]
+)
 def test_autocast(name):
     operands, options = CALLS[name]()
     options.pop("out_dtype", None)
