@@ -32,7 +32,7 @@ MODES = {
 
 
 @operator("w", "global_scale")
-def quantize(
+def quantize(  # type: ignore[empty-body]
     w: AnyArray,
     group_size: int | None = None,
     bits: int | None = None,

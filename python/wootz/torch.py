@@ -4,19 +4,24 @@ Importing this module registers the operators as `torch.ops.wootz`. If Hugging F
 installed, it then accepts `attn_implementation="wootz"` and `experts_implementation="wootz"`.
 """
 
+import os as _os
 import warnings as _warnings
+from collections.abc import Sequence as _Sequence
 from contextlib import AbstractContextManager as _ContextManager
 from importlib.util import find_spec as _find_spec
+from typing import Any as _Any
 from typing import TypeVar as _TypeVar
 
 import torch as _torch
 from torch import nn as _nn
 
+from wootz._declaration import QuantizationMode as _Mode
 from wootz._torch import aten as _aten
 from wootz._torch import operators as _operators  # noqa: F401
 from wootz._torch import report as _report
+from wootz._torch.quantized import conversion as _conversion
 
-__all__ = ["accelerate", "disable", "enable", "report"]
+__all__ = ["accelerate", "disable", "enable", "from_pretrained", "quantize", "report"]
 
 _Model = _TypeVar("_Model", bound=_nn.Module)
 
@@ -59,6 +64,40 @@ def accelerate(model: _Model) -> _Model:
         is_plain = type(parameter) is _nn.Parameter and parameter.layout == _torch.strided
         if is_plain and parameter.is_cpu and parameter.data_ptr() % parameter.element_size():
             parameter.data = parameter.data.clone()
+    return model
+
+
+def from_pretrained(name_or_folder: str | _os.PathLike[str], **transformers_options: _Any) -> _Any:
+    """Loads a quantized Hugging Face model, whose weights stay quantized.
+
+    It reads the formats of MLX, compressed-tensors, GPTQ, AWQ and gpt-oss. The options are those of
+    transformers' `from_pretrained`, such as `device_map` and `dtype`. A checkpoint that is damaged
+    or of another format raises a ValueError, which names the tensor or the setting.
+    """
+    from wootz._torch.quantized import loading
+
+    return loading.from_pretrained(_os.fspath(name_or_folder), transformers_options)
+
+
+def quantize(
+    model: _Model,
+    bits: int | None = None,
+    group_size: int | None = None,
+    mode: _Mode = "affine",
+    *,
+    skip: _Sequence[str] = (),
+) -> _Model:
+    """Quantizes the linear layers, embeddings and experts of `model` in place, and returns it.
+
+    The `save_pretrained` of a model of transformers then writes MLX's format.
+
+    Args:
+        bits: As in `wootz.quantize`, like the next two. The default is 4 bits in groups of 64.
+        skip: Names of modules that stay as they are, such as "lm_head". `*` is a wildcard.
+    """
+    if not isinstance(model, _nn.Module):
+        raise TypeError(f"quantize: model is a {type(model).__name__}; pass a torch.nn.Module")
+    _conversion.quantize(model, bits, group_size, mode, [skip] if isinstance(skip, str) else skip)
     return model
 
 

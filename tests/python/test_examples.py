@@ -148,3 +148,21 @@ def test_the_expert_layer_notices_wrong_experts(monkeypatch):
 
     monkeypatch.setattr(wootz, "gather_mm", misrouted)
     assert not runpy.run_path(str(EXAMPLES / "expert_layer.py"))["compare"]("cpu")
+
+
+def test_smollm2_chats_in_4_bits(device, monkeypatch, capsys):
+    from huggingface_hub import snapshot_download
+
+    files = ["*.json", "merges.txt", "model.safetensors"]
+    try:
+        folder = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files)
+    except OSError as error:
+        pytest.skip(f"the model cannot be downloaded: {error}")
+    arguments = ["--model", folder, "--device", device, "--tokens", "8", "--windows", "1"]
+    monkeypatch.setattr(sys, "argv", ["chat", *arguments, "What is the capital of France?"])
+    assert runpy.run_path(str(EXAMPLES / "quantized_chat.py"))["main"]() == 0
+    printed = capsys.readouterr().out
+    plain, quantized = ([*map(float, row.split()[1:])] for row in printed.splitlines()[1:3])
+    assert quantized[0] < 0.3 * plain[0]
+    assert plain[2] < quantized[2] < 2 * plain[2]
+    assert "Paris" in printed

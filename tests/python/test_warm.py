@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -128,6 +129,17 @@ def test_generation_needs_only_warmed_kernels(config, limits, sizes, warmed, tmp
     needed = sources_of_real_calls(lambda: script["generate"](config, "cpu", sizes, **options))
     assert any("attention" in source for source in needed)
     assert any("GroupRows" in s or "PickMatrices" in s for s in needed) == (config is MOE)
+    assert needed <= warmed
+
+
+@pytest.mark.parametrize("name", ["mlx-qwen3-moe", "awq"])
+def test_a_quantized_checkpoint_needs_only_warmed_kernels(name, warmed):
+    folder = Path(__file__).parents[1] / "checkpoints" / name
+    wootz.warm(folder, card="h100", max_tokens=40)
+    model = wootz.torch.from_pretrained(folder, attn_implementation="wootz")
+    prompts = [torch.ones(1, tokens, dtype=torch.long) for tokens in (2, 37)]
+    needed = sources_of_real_calls(lambda: [model.generate(x, max_new_tokens=3) for x in prompts])
+    assert len(needed) > 2
     assert needed <= warmed
 
 

@@ -165,6 +165,6 @@ class GatherQmm(Quantized, Projection):
         return len(np.unique(self.routing)) * self.n * self.k
 
     def wootz_call(self) -> Call:
-        options = {"transpose": self.layout == "NT", "sorted_indices": self.rows == "sorted"}
-        product = partial(wootz.gather_qmm, **options, **self.format)
-        return lambda *inputs: product(*inputs[:-2], rhs_indices=inputs[-2])
+        options = self.format | {"transpose": self.layout == "NT"}
+        options["sorted_indices"] = self.rows == "sorted"
+        return lambda *inputs: wootz.gather_qmm(*inputs[:-2], rhs_indices=inputs[-2], **options)

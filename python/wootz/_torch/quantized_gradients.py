@@ -85,7 +85,7 @@ def gather_qmm(needs: Needs, g: Tensor, **arguments: Any) -> Gradients:
         is_picked = arguments["lhs_indices"] is not None
         is_summed = is_picked or prod(g.shape[:-2]) != prod(x.shape[:-2])
         indices = {"lhs_indices": None, "rhs_indices": uses.b.indices, "c_indices": None}
-        parts = wootz.gather_qmm(**_reversed(arguments, uses.flat, is_summed) | indices)
+        parts = wootz.gather_qmm(**_reversed(arguments | indices, uses.flat, is_summed))
         if is_picked:
             gradients["x"] = uses.a.scatter_sum(parts)
         else:

@@ -83,7 +83,7 @@ def dequantize(
 
 def _decoded(x: Tensor, transpose: bool, **given: Any) -> Tensor:
     """The right operand of a quantized product."""
-    values = dequantize(**given | {"out_dtype": x.dtype})
+    values = dequantize(out_dtype=x.dtype, **given)
     return values.mT if transpose else values
 
 
@@ -91,8 +91,8 @@ def quantized_matmul(x: Tensor, c: Tensor | None, out_dtype: Any, **given: Any) 
     return _result(_product_shape("quantized_matmul", x, _decoded(x, **given)), out_dtype, x, c)
 
 
-def gather_qmm(x: Tensor, **given: Any) -> Tensor:
-    return gather_mm(x, _decoded(x, **given), **given)
+def gather_qmm(x: Tensor, out_dtype: Any, **given: Any) -> Tensor:
+    return gather_mm(x, _decoded(x, **given), out_dtype=out_dtype, **given)
 
 
 def per_axis(input: Tensor, weight: Tensor, *options: Sequence[int]) -> "zip[tuple[int, ...]]":

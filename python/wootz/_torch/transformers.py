@@ -5,6 +5,7 @@ from transformers.integrations.moe import ExpertsInterface
 from transformers.pytorch_utils import Conv1D
 
 from wootz._torch.hugging_face import attention, experts, masks, support
+from wootz._torch.quantized import saving
 
 WootzConv1D = Conv1D  # Models pickled after the first release's `accelerate` refer to it.
 
@@ -14,3 +15,4 @@ def register() -> None:
     AttentionMaskInterface.register("wootz", masks.make_mask)
     ExpertsInterface.register("wootz", experts.experts)
     support.check_models_as_they_load()
+    saving.save_quantized_models_as_mlx()

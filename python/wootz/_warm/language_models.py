@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 
-import wootz.torch  # noqa: F401
+import wootz.torch
 from wootz import _core
 from wootz._torch.hugging_face.support import is_refused
 
@@ -31,16 +31,24 @@ def from_config(name: str, dtype: str | None) -> Any:
     stored = str(config.dtype or torch.float32).removeprefix("torch.")
     if (dtype or stored) not in _DTYPES:
         raise ValueError(f"warm: the type is {dtype or stored}; use float32, float16 or bfloat16")
-    if getattr(config, "quantization_config", None):
-        raise ValueError(f"warm: {name} is quantised, and Wootz has no kernels for such weights")
+    attention = None if is_refused(config) else "wootz"
+    if any(getattr(config, key, None) for key in ("quantization_config", "quantization")):
+        # Only the files tell the format of each layer, and the types of its scales.
+        model = wootz.torch.from_pretrained(
+            name, dtype=dtype or "auto", attn_implementation=attention
+        )
+        return _with_our_experts(model.to("meta"))
     try:
         architecture = getattr(transformers, (config.architectures or [""])[0], None)
         build = getattr(architecture, "_from_config", transformers.AutoModelForCausalLM.from_config)
-        attention = None if is_refused(config) else "wootz"
         with torch.device("meta"):
             model = build(config, dtype=_DTYPES[dtype or stored], attn_implementation=attention)
     except Exception as error:
         raise ValueError(f"warm: the config.json of {name!r} gives no model: {error}") from error
+    return _with_our_experts(model)
+
+
+def _with_our_experts(model: Any) -> Any:
     if model._can_set_experts_implementation():
         model.set_experts_implementation("wootz")
     return model.eval()

@@ -1,5 +1,6 @@
 """The built-in jobs: well-known architectures with random weights."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,9 +10,11 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+import wootz.torch
 from wootz._bench.catalogue import matching
 from wootz._bench.jobs.inputs import random_inputs
 from wootz._bench.jobs.tasks import Decoding, Generation, Inference, Job, Prefill, Task, Training
+from wootz._torch.quantized.layers import QuantizedWeights
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,20 @@ LLAMA = Architecture(
     },
     {"num_hidden_layers": 2, "vocab_size": 8192},
     "2 layers and 8192 words",
+)
+LLAMA_8B = Architecture(
+    "Llama 3.1 8B (on Wootz: 4 bits, and its attention)",
+    "llama",
+    "AutoModelForCausalLM",
+    LLAMA.config
+    | {
+        "hidden_size": 4096,
+        "intermediate_size": 14336,
+        "num_hidden_layers": 32,
+        "tie_word_embeddings": False,
+    },
+    {"num_hidden_layers": 1, "vocab_size": 8192},
+    "1 layer and 8192 words",
 )
 QWEN3_MOE = Architecture(
     "Qwen3 30B-A3B (4 of 48 layers)",
@@ -152,6 +169,16 @@ def train_lora(model: Any, inputs: dict[str, Tensor]) -> Task:
     return train_on_text(model, inputs)
 
 
+def decode_in_4_bits(model: Any, inputs: dict[str, Tensor]) -> Task:
+    """The stock model gets the rounded weights, so that the two can be compared."""
+    twin = wootz.torch.quantize(copy.deepcopy(model), bits=4, group_size=64)
+    twin.set_attn_implementation("wootz")
+    for name, layer in twin.named_modules():
+        if isinstance(layer, QuantizedWeights):
+            model.get_submodule(name).weight.data = layer.packed.values(model.dtype)
+    return Decoding(model, inputs, on_wootz=Decoding(twin, inputs))
+
+
 @dataclass(frozen=True)
 class Recipe:
     architecture: Architecture
@@ -171,6 +198,8 @@ RECIPES = {
     "llama-generate": Recipe(LLAMA, partial(Generation, new_tokens=16), (4, 512), (1, 64)),
     "llama-prefill": Recipe(LLAMA, Prefill, (1, 2048), (1, 128)),
     "llama-decode": Recipe(LLAMA, Decoding, (1, 1024), (1, 128)),
+    "llama-4bit-decode": Recipe(LLAMA_8B, decode_in_4_bits, (1, 1024), (1, 32)),
+    "llama-4bit-decode-16": Recipe(LLAMA_8B, decode_in_4_bits, (16, 1024), (16, 4)),
     "bert": Recipe(BERT, Inference, (32, 512), (2, 128)),
     "bert-tf32": Recipe(BERT, Inference, (32, 512), (2, 128), allows_tf32=True),
     "vit": Recipe(VIT, Inference, (64, 0), (2, 0)),

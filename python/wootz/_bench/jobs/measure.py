@@ -81,14 +81,18 @@ def short_name(dtype: torch.dtype) -> str:
     return next((short for short, long in DTYPES.items() if long == name), name)
 
 
+def tasks_of(task: Task) -> dict[str, Task]:
+    return {STOCK: task, WOOTZ: task.on_wootz or task}
+
+
 def check(task: Task, outcome: Outcome) -> dict[str, Step]:
     """Returns the steps that were checked."""
     steps, results = {}, {}
-    for contender in CONTENDERS:
+    for contender, own in tasks_of(task).items():
         with running_on(contender):
-            steps[contender] = task.prepare()
+            steps[contender] = own.prepare()
             torch.manual_seed(0)  # For a model that draws numbers.
-            results[contender] = task.results(steps[contender])
+            results[contender] = own.results(steps[contender])
     outcome.difference, outcome.failure = compare(
         task, results[WOOTZ], results[STOCK], outcome.dtype
     )
@@ -97,15 +101,17 @@ def check(task: Task, outcome: Outcome) -> dict[str, Step]:
 
 def observe(task: Task, outcome: Outcome, device: str) -> None:
     """The memory and the calls of one warm step. A graph's replay would show neither."""
-    for contender in CONTENDERS:
+    tasks = tasks_of(task)
+    for contender, own in tasks.items():
         with running_on(contender):
-            task.step()
+            own.step()
             wootz.torch.report(clear=True)
             if device == "cuda":
                 torch.cuda.reset_peak_memory_stats()
-            task.step()
+            own.step()
             if device == "cuda":
-                outcome.peak_bytes[contender] = torch.cuda.max_memory_allocated()
+                idle = sum(each.held_bytes for each in tasks.values() if each is not own)
+                outcome.peak_bytes[contender] = torch.cuda.max_memory_allocated() - idle
     report = wootz.torch.report(clear=True)
     outcome.report = str(report)
     on_wootz = sum(row.calls for row in report.rows if row.reason is None)

@@ -35,6 +35,8 @@ def moved(nest: Any, device: str | None, dtype: torch.dtype | None) -> Any:
 class Task(ABC):
     model: Any
     inputs: Any
+    # What Wootz runs, if that has a model of its own.
+    on_wootz: "Task | None" = field(default=None, kw_only=True)
 
     @abstractmethod
     def step(self) -> Any: ...
@@ -57,6 +59,14 @@ class Task(ABC):
         tensors = tensors_in([list(self.model.parameters()), self.inputs])
         types = {each.dtype for each in tensors if each.is_floating_point()}
         return max(types, key=lambda each: torch.finfo(each).eps, default=torch.float32)
+
+    @property
+    def held_bytes(self) -> int:
+        """The memory that this task keeps between its steps."""
+        return sum(x.nbytes for x in {x.data_ptr(): x for x in self.held_tensors()}.values())
+
+    def held_tensors(self) -> list[Tensor]:
+        return [*self.model.parameters(), *self.model.buffers()]
 
     @property
     def description(self) -> str:
@@ -173,6 +183,10 @@ class Decoding(GraphTask):
         for layer in self.cache.layers:
             layer.cumulative_length.sub_(1)
         return logits
+
+    def held_tensors(self) -> list[Tensor]:
+        cached = [x for layer in self.cache.layers for x in (layer.keys, layer.values)]
+        return super().held_tensors() + cached
 
 
 @dataclass

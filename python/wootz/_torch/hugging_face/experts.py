@@ -2,18 +2,18 @@
 
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 import wootz
 
 
 def _project(module: Any, name: str, x: Tensor, ids: Tensor) -> Any:
     weights = getattr(module, name)
+    bias = getattr(module, f"{name}_bias").unsqueeze(1) if module.has_bias else None
+    if isinstance(weights, nn.Module):  # They are quantized.
+        return weights(x, ids, bias)
     weights = weights if module.is_transposed else weights.mT
-    if not module.has_bias:
-        return wootz.gather_mm(x, weights, None, ids)
-    bias = getattr(module, f"{name}_bias").unsqueeze(1)
-    return wootz.gather_mm(x, weights, None, ids, c=bias, c_indices=ids)
+    return wootz.gather_mm(x, weights, None, ids, c=bias, c_indices=None if bias is None else ids)
 
 
 def experts(

@@ -1,0 +1,1 @@
+"""Models with quantized weights: their layers, their conversion and their checkpoints."""

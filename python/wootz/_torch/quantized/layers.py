@@ -1,0 +1,195 @@
+"""Layers that hold quantized weights, and how ordinary layers become them."""
+
+import copy
+from collections.abc import Callable, Sequence
+from types import MethodType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding
+
+import wootz
+from wootz._torch.quantized.packed import Format, Packed, joined
+
+EXPERT_WEIGHTS = "gate_up_proj", "up_proj", "down_proj"
+_INTEGERS = {2: torch.int16, 4: torch.int32}
+
+
+class QuantizedWeights(nn.Module):
+    """Its buffers are the tensors of a `Packed`. Calls read `_buffers`, which is the fast way."""
+
+    format: Format
+    _buffers: dict[str, Any]
+    _is_hf_initialized = True  # Else transformers would fill the words with random floats.
+
+    def hold(self, packed: Packed) -> None:
+        self.format = packed.format
+        for name, tensor in packed.tensors.items():
+            self.register_buffer(name, tensor)
+
+    @property
+    def packed(self) -> Packed:
+        return Packed(self.format, **self._buffers)
+
+    def share(self, other: "QuantizedWeights") -> None:
+        """Ties the weights. With one table of buffers, they stay tied when the model moves."""
+        self._buffers = other._buffers
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Casting a model must not round its scales, so they pass as integers."""
+        buffers = self._buffers
+        types = {n: x.dtype for n, x in buffers.items() if x is not None and x.is_floating_point()}
+        buffers.update({n: buffers[n].view(_INTEGERS[type.itemsize]) for n, type in types.items()})
+        try:
+            return super()._apply(fn, recurse)
+        finally:
+            buffers.update({n: buffers[n].view(type) for n, type in types.items()})
+
+    def extra_repr(self) -> str:
+        return ", ".join(filter(None, [super().extra_repr(), str(self.format)]))
+
+
+class QuantizedLinear(QuantizedWeights, nn.Linear):
+    """An `nn.Linear` still, so that peft and its like put adapters on it."""
+
+    def forward(self, input: Tensor) -> Any:
+        held = self._buffers
+        if held["order"] is not None:
+            input = input.index_select(-1, held["order"])
+        return wootz.quantized_matmul(
+            input,
+            held["weight"],
+            held["scales"],
+            held["biases"],
+            True,
+            *self.format,
+            global_scale=held["global_scale"],
+            c=self._parameters["bias"],
+        )
+
+
+class QuantizedEmbedding(QuantizedWeights, nn.Embedding):
+    dtype: torch.dtype
+    factor: float
+
+    def forward(self, input: Tensor) -> Any:
+        held, ids = self._buffers, input.reshape(-1)
+        values = wootz.dequantize(
+            embedding(ids, held["weight"]),
+            embedding(ids, held["scales"]),
+            None if held["biases"] is None else embedding(ids, held["biases"]),
+            *self.format,
+            held["global_scale"],
+            self.dtype,
+        ).view(*input.shape, self.embedding_dim)
+        return values if self.factor == 1 else values * values.new_full((), self.factor)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        self.dtype = fn(torch.empty(0, dtype=self.dtype, device=self.weight.device)).dtype
+        return super()._apply(fn, recurse)
+
+
+class ExpertWeights(QuantizedWeights):
+    """Stands for an `(E, N, K)` parameter of transformers' experts."""
+
+    def __init__(self, packed: Packed) -> None:
+        super().__init__()
+        self.hold(packed)
+
+    def forward(self, x: Tensor, ids: Tensor, bias: Tensor | None) -> Any:
+        held = self._buffers
+        if held["order"] is not None:
+            x = x.take_along_dim(held["order"][ids].unsqueeze(-2), -1)
+        return wootz.gather_qmm(
+            x,
+            held["weight"],
+            held["scales"],
+            held["biases"],
+            None,
+            ids,
+            True,
+            *self.format,
+            global_scale=held["global_scale"],
+            c=bias,
+            c_indices=None if bias is None else ids,
+        )
+
+
+class ExpertHalves(nn.ModuleList):
+    """The gate's and the value's weights, where they differ in format, global scale or order."""
+
+    def __init__(self, parts: Sequence[Packed], interleaves: bool) -> None:
+        super().__init__(map(ExpertWeights, parts))
+        self.interleaves = interleaves
+
+    def forward(self, x: Tensor, ids: Tensor, bias: Tensor | None) -> Tensor:
+        result = joined([part(x, ids, None) for part in self], -1, self.interleaves)
+        return result if bias is None else result + bias[ids] * (ids >= 0)[..., None, None]
+
+
+def is_experts(module: nn.Module) -> bool:
+    """Whether it follows transformers' `ExpertsInterface`."""
+    return all(hasattr(module, name) for name in ("is_transposed", "has_gate", "config"))
+
+
+def _is_conv1d(module: nn.Module) -> bool:
+    """GPT-2's linear layer, whose weight is `(K, N)`."""
+    return (type(module).__module__, type(module).__name__) == (
+        "transformers.pytorch_utils",
+        "Conv1D",
+    )
+
+
+def _is_embedding(module: nn.Module) -> bool:
+    is_known = type(module) is nn.Embedding or type(module).__name__.endswith("ScaledWordEmbedding")
+    return is_known and module.max_norm is None
+
+
+def can_quantize(module: nn.Module, name: str) -> bool:
+    """Subclasses are left alone, since they may compute something else with the parameter."""
+    if is_experts(module):
+        return name in EXPERT_WEIGHTS
+    is_linear = type(module) is nn.Linear or _is_conv1d(module)
+    return name == "weight" and (is_linear or _is_embedding(module))
+
+
+def as_rows(module: nn.Module, weights: Tensor) -> Tensor:
+    """A parameter of the module as `(..., N, K)`, or the reverse."""
+    is_transposed = _is_conv1d(module) or (is_experts(module) and module.is_transposed)
+    return weights.mT if is_transposed else weights
+
+
+def install(module: Any, name: str, *parts: Packed) -> None:
+    """Puts them in the place of a parameter. The module stays the same object, with its hooks."""
+    plain = as_rows(module, getattr(module, name))
+    delattr(module, name)
+    if is_experts(module):
+        is_whole = len(parts) == 1
+        held = (
+            ExpertWeights(*parts) if is_whole else ExpertHalves(parts, not module.is_concatenated)
+        )
+        module.add_module(name, held)
+        module.config = copy.copy(module.config)  # No later setting of the model's may reach it.
+        module.config._experts_implementation_internal = "wootz"
+        module._is_hf_initialized = True
+        return
+    if isinstance(module, nn.Embedding):
+        factor = getattr(module, "scalar_embed_scale", None) or getattr(module, "embed_scale", 1)
+        module._buffers.pop("embed_scale", None)
+        module.__class__ = QuantizedEmbedding
+        vars(module).update(dtype=plain.dtype, factor=float(factor))
+    else:
+        module.__class__ = QuantizedLinear
+        module.out_features, module.in_features = plain.shape
+    module.hold(*parts)
+    if hasattr(module, "_old_forward"):  # A hook of accelerate's calls it.
+        module._old_forward = MethodType(type(module).forward, module)
+
+
+def untie(model: nn.Module) -> None:
+    """transformers ties parameters only, and must forget those that are gone."""
+    for part in model.modules():
+        if tied := getattr(part, "all_tied_weights_keys", None):
+            left = dict(part.named_parameters(remove_duplicate=False))
+            vars(part)["all_tied_weights_keys"] = {a: b for a, b in tied.items() if a in left}

@@ -1,0 +1,132 @@
+"""`wootz.torch.from_pretrained`. transformers builds the model, and puts it on its devices."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers
+from transformers.quantizers.auto import register_quantizer
+from transformers.quantizers.base import HfQuantizer
+from transformers.utils import GENERATION_CONFIG_NAME
+from transformers.utils.quantization_config import QuantizationConfigMixin
+
+from wootz._torch.quantized import files
+from wootz._torch.quantized.layers import QuantizedWeights
+from wootz._torch.quantized.placing import Placer
+from wootz._torch.quantized.readers import reader_for
+
+_HUB_OPTIONS = (
+    "cache_dir",
+    "force_download",
+    "local_files_only",
+    "proxies",
+    "revision",
+    "subfolder",
+    "token",
+)
+
+
+class _Hook(QuantizationConfigMixin):
+    """Carries a function to the moment when the model has been built, and is still empty."""
+
+    quant_method: Any = "wootz"
+
+    def __init__(self, prepare: Callable[[Any], None]) -> None:
+        self.prepare = prepare
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"quant_method": self.quant_method}
+
+
+@register_quantizer(_Hook.quant_method)
+class _Quantizer(HfQuantizer):
+    """It leaves no trace, so that a loaded model is like one that was converted in place."""
+
+    requires_calibration = False
+    is_trainable = True
+
+    def is_serializable(self) -> bool:
+        return False
+
+    def preprocess_model(self, model: Any, *_: Any, **__: Any) -> None:
+        hook: Any = self.quantization_config
+        with torch.device("cpu"):
+            hook.prepare(model)
+
+    def postprocess_model(self, model: Any, **_: Any) -> None:
+        del model.hf_quantizer, model.config.quantization_config
+
+
+def from_pretrained(name: str, options: dict[str, Any]) -> Any:
+    try:
+        return _load(name, options)
+    except ValueError as error:
+        raise ValueError(f"from_pretrained: cannot load {name}: {error}") from error
+
+
+def _load(name: str, options: dict[str, Any]) -> Any:
+    if "quantization_config" in options:
+        raise ValueError("the checkpoint's own quantization_config is used; pass none")
+    hub = {key: options.pop(key) for key in _HUB_OPTIONS if key in options}
+    config = _config(name, hub, options)
+    reader = reader_for(_take_settings(config))
+    architecture = _architecture(config)
+    tensors = files.read_tensors(name, hub)
+    if "generation_config" not in options and files.find(name, GENERATION_CONFIG_NAME, hub):
+        options["generation_config"] = transformers.GenerationConfig.from_pretrained(name, **hub)
+    ties = []
+
+    def prepare(model: Any) -> None:
+        ties.extend(Placer(model, tensors, reader, options.get("key_mapping")).place_all())
+
+    returns_info = options.pop("output_loading_info", False)
+    model, info = architecture.from_pretrained(
+        None,
+        config=config,
+        state_dict=tensors,
+        quantization_config=_Hook(prepare),
+        output_loading_info=True,
+        **options,
+    )
+    if info["missing_keys"]:
+        raise ValueError(f"the tensor {min(info['missing_keys'])} is missing")
+    for layer, source in ties:
+        are_quantized = isinstance(layer, QuantizedWeights) and isinstance(source, QuantizedWeights)
+        if are_quantized and layer.weight.device == source.weight.device:
+            layer.share(source)
+    model.name_or_path = model.config.name_or_path = name
+    model._weight_conversions = None  # It has seen only some of the file's names.
+    return (model, info) if returns_info else model
+
+
+def _config(name: str, hub: dict[str, Any], options: dict[str, Any]) -> Any:
+    """Takes from `options` those that change it."""
+    config = copy.deepcopy(options.pop("config", name))
+    if not isinstance(config, transformers.PreTrainedConfig):
+        config = transformers.AutoConfig.from_pretrained(config, trust_remote_code=False, **hub)
+    for key in [key for key in options if hasattr(config, key) and not key.endswith("dtype")]:
+        setattr(config, key, options.pop(key))
+    return config
+
+
+def _take_settings(config: Any) -> Any:
+    found = [
+        vars(part).pop(key, None)
+        for part in (config, config.get_text_config(decoder=True))
+        for key in ("quantization_config", "quantization")  # MLX writes either, or both.
+    ]
+    if not any(found):
+        raise ValueError(
+            "config.json has no quantization_config; load an ordinary model with transformers, "
+            "and pass it to wootz.torch.quantize"
+        )
+    return next(filter(None, found))
+
+
+def _architecture(config: Any) -> Any:
+    if not config.architectures:
+        return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    if not hasattr(transformers, config.architectures[0]):
+        raise ValueError(f"architectures has {config.architectures[0]}, which transformers lacks")
+    return getattr(transformers, config.architectures[0])

@@ -1,0 +1,109 @@
+"""The packed formats of compressed-tensors, which llmcompressor writes."""
+
+from typing import NamedTuple
+
+import torch
+
+from wootz._quantized import MODES
+from wootz._torch.quantized.packed import Format, Packed
+from wootz._torch.quantized.readers.bit_streams import unpack
+from wootz._torch.quantized.readers.reader import (
+    FLOATS,
+    Layer,
+    Reader,
+    Settings,
+    Shape,
+    require_whole_groups,
+    words_for,
+)
+from wootz._torch.quantized.readers.zero_points import as_affine, group_count, take_groups
+
+_MODES = {
+    "pack-quantized": "affine",
+    "nvfp4-pack-quantized": "nvfp4",
+    "mxfp4-pack-quantized": "mxfp4",
+}
+_LARGEST_NVFP4 = 6 * 448
+
+
+class _Scheme(NamedTuple):
+    format: Format  # Its group size is the file's, and may be any.
+    is_symmetric: bool = True
+    is_reordered: bool = False
+
+    def shapes(self, outputs: int, inputs: int) -> dict[str, Shape]:
+        size, bits, mode = self.format
+        count = group_count(inputs, size)
+        shapes: dict[str, Shape] = {
+            ".weight_packed": (outputs, words_for(inputs, bits) * (1 if mode == "affine" else 4)),
+            ".weight_scale": (outputs, count),
+        }
+        if not self.is_symmetric:
+            shapes[".weight_zero_point"] = words_for(outputs, bits), count
+        return shapes
+
+
+def _scheme(group: Settings, whole: Settings) -> _Scheme:
+    mode = _MODES[(group if group.values.get("format") else whole).choice("format", _MODES)]
+    weights = group.part("weights")
+    bits = weights.choice("num_bits", sorted(MODES[mode].bits))
+    if mode != "affine":
+        return _Scheme(Format(weights.choice("group_size", MODES[mode].group_sizes), bits, mode))
+    weights.choice("type", ["int"], "int")
+    is_grouped = weights.choice("strategy", ["group", "channel"]) == "group"
+    return _Scheme(
+        Format(weights.group_size() if is_grouped else -1, bits),
+        weights.choice("symmetric", [True, False], True),
+        weights.values.get("actorder") in ("group", "dynamic", True),
+    )
+
+
+class CompressedTensors(Reader):
+    suffixes = ".weight_packed", ".weight_scale", ".weight_shape", ".weight_global_scale"
+    unused = ".input_scale", ".input_zero_point", ".input_global_scale", ".k_scale", ".v_scale"
+
+    def __init__(self, settings: Settings) -> None:
+        settings.choice("transform_config", [None, {}])
+        settings.part("sparsity_config").choice("format", ["dense"], "dense")
+        self._schemes = [_scheme(x, settings) for x in settings.part("config_groups").parts()]
+        if not self._schemes:
+            raise ValueError(f"{settings.path}.config_groups names no quantized layer")
+
+    def read(self, layer: Layer, shape: Shape) -> Packed:
+        scheme = layer.best_fit(
+            self._schemes, lambda x: {".weight_zero_point": None, **x.shapes(*shape)}
+        )
+        layer.discard(".weight_shape")
+        if scheme.format.mode == "affine":
+            return _read_integers(layer, scheme, *shape)
+        return _read_floats(layer, scheme, *shape)
+
+
+def _read_integers(layer: Layer, scheme: _Scheme, outputs: int, inputs: int) -> Packed:
+    (size, bits, _), shapes = scheme.format, scheme.shapes(outputs, inputs)
+    if scheme.is_reordered and not layer.has(".weight_g_idx"):
+        raise ValueError(
+            f"the tensor {layer.prefix}.weight_g_idx is missing, and actorder needs it"
+        )
+    words = layer.take_words(".weight_packed", shapes[".weight_packed"])
+    scales = layer.take(".weight_scale", shapes[".weight_scale"], *FLOATS)
+    zeros = torch.tensor(2 ** (bits - 1))
+    if not scheme.is_symmetric:
+        stored = layer.take_words(".weight_zero_point", shapes[".weight_zero_point"])
+        zeros = unpack(stored.T, bits, outputs).T
+    return as_affine(words, bits, scales, zeros, take_groups(layer, ".weight_g_idx", inputs, size))
+
+
+def _read_floats(layer: Layer, scheme: _Scheme, outputs: int, inputs: int) -> Packed:
+    format, shapes = scheme.format, scheme.shapes(outputs, inputs)
+    require_whole_groups(layer, inputs, format.group_size)
+    words = layer.take_bytes_as_words(".weight_packed", shapes[".weight_packed"])
+    if format.mode == "mxfp4":
+        return Packed(
+            format, words, layer.take(".weight_scale", shapes[".weight_scale"], torch.uint8)
+        )
+    scales = layer.take(".weight_scale", shapes[".weight_scale"], torch.float8_e4m3fn)
+    divisor = layer.take(".weight_global_scale", (1,), *FLOATS).float()[0]
+    if not 0 < divisor < torch.inf:
+        raise ValueError(f"{layer.prefix}.weight_global_scale is {divisor}, and must be positive")
+    return Packed(format, words, scales.view(torch.uint8), global_scale=_LARGEST_NVFP4 / divisor)

@@ -1,0 +1,133 @@
+"""`save_pretrained` for models with quantized layers, in the format of MLX's mlx-lm."""
+
+import copy
+import inspect
+from collections import Counter
+from collections.abc import Iterator
+from functools import wraps
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import (
+    PrefixChange,
+    WeightRenaming,
+    rename_source_key,
+    revert_weight_conversion,
+)
+
+from wootz._torch.quantized import layers
+from wootz._torch.quantized.packed import Format, Packed, halves
+
+_Piece = tuple[str, Format, dict[str, Tensor]]  # A layer of the file, with its tensors by suffix.
+
+
+def save_quantized_models_as_mlx() -> None:
+    """Nothing changes for other models, or for adapters."""
+    save = PreTrainedModel.save_pretrained
+    signature = inspect.signature(save)
+
+    @wraps(save)
+    def save_pretrained(model: Any, *arguments: Any, **keywords: Any) -> Any:
+        is_quantized = any(isinstance(x, layers.QuantizedWeights) for x in model.modules())
+        if not is_quantized or getattr(model, "_hf_peft_config_loaded", False):
+            return save(model, *arguments, **keywords)
+        call = signature.bind(model, *arguments, **keywords)
+        tensors, settings = _as_mlx(model, call.arguments.get("state_dict") or model.state_dict())
+        call.arguments.update(state_dict=tensors, save_original_format=False)
+        config, model.config = model.config, _config_for_mlx(model.config, settings)
+        try:
+            return save(*call.args, **call.kwargs)
+        finally:
+            model.config = config
+
+    PreTrainedModel.save_pretrained = save_pretrained  # type: ignore[assignment]
+
+
+def _as_mlx(model: Any, state: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    plain = dict(state)
+    renamings: list[Any] = [
+        each.reverse_transform()
+        for each in reversed(get_model_conversion_mapping(model, add_legacy=False))
+        if isinstance(each, WeightRenaming) and not isinstance(each, PrefixChange)
+    ]
+    tensors: dict[str, Tensor] = {}
+    formats = {}
+    for path, format, parts in _pieces(model, plain):
+        path = rename_source_key(f"{path}.weight", renamings, [])[0].removesuffix(".weight")
+        formats[path] = format
+        parts["weight"] = parts["weight"].view(torch.uint32)
+        tensors |= {f"{path}.{suffix}": x for suffix, x in parts.items()}
+    usual = Counter(formats.values()).most_common(1)[0][0]
+    settings = usual._asdict() | {path: x._asdict() for path, x in formats.items() if x != usual}
+    return revert_weight_conversion(model, plain) | tensors, settings
+
+
+def _pieces(model: Any, state: dict[str, Tensor]) -> Iterator[_Piece]:
+    """Takes their tensors out of `state`."""
+
+    def take(path: str, module: Any) -> Packed:
+        tensors: dict[str, Any] = {x: state.pop(f"{path}.{x}", None) for x in module._buffers}
+        held = Packed(module.format, **tensors)
+        for name, what in ("order", "reordered inputs"), ("global_scale", "a global scale"):
+            if held.tensors[name] is not None:
+                raise ValueError(
+                    f"save_pretrained: {path} has {what}, which MLX's format cannot hold; keep the "
+                    "checkpoint that it came from, and save adapters by themselves"
+                )
+        return held
+
+    saved = set()  # Of tied layers, the first stands for all.
+    for path, module in model.named_modules():
+        if isinstance(module, layers.QuantizedLinear | layers.QuantizedEmbedding):
+            held = take(path, module)
+            if id(module._buffers) not in saved:
+                saved.add(id(module._buffers))
+                yield path, held.format, held.row_tensors
+        elif layers.is_experts(module):
+            for name, child in module.named_children():
+                if name in layers.EXPERT_WEIGHTS:
+                    parts = [
+                        take(inner, x)
+                        for inner, x in child.named_modules(prefix=f"{path}.{name}")
+                        if isinstance(x, layers.ExpertWeights)
+                    ]
+                    bias = state.pop(f"{path}.{name}_bias", None)
+                    yield from _expert_pieces(path, module, name, parts, bias)
+
+
+def _expert_pieces(
+    path: str, module: Any, name: str, parts: list[Packed], bias: Tensor | None
+) -> Iterator[_Piece]:
+    """MLX keeps the gate apart from the value."""
+    if module.config.model_type != "gpt_oss":
+        path = path.removesuffix("experts") + "switch_mlp"
+    is_pair, interleaves = name == "gate_up_proj", not module.is_concatenated
+    for index, role in enumerate(["gate_proj", "up_proj"] if is_pair else [name]):
+        part = parts[index % len(parts)]
+        tensors = part.row_tensors
+        if is_pair and len(parts) == 1:
+            tensors = {key: halves(x, -2, interleaves)[index] for key, x in tensors.items()}
+        if bias is not None:
+            tensors["bias"] = halves(bias, -1, interleaves)[index] if is_pair else bias
+        # The halves would else count as tied weights. The copies are made on the host.
+        yield (
+            f"{path}.{role}",
+            part.format,
+            {k: x.to("cpu", copy=is_pair) for k, x in tensors.items()},
+        )
+
+
+def _config_for_mlx(config: Any, settings: dict[str, Any]) -> Any:
+    """mlx-lm reads some settings under the names that transformers 4 gave them."""
+    config = copy.deepcopy(config)
+    extra = {old: getattr(config, old) for old in config.attribute_map if hasattr(config, old)}
+    rope = getattr(config, "rope_parameters", None) or {}
+    if "rope_theta" in rope:
+        extra["rope_theta"] = rope["rope_theta"]
+        if rope.get("rope_type", "default") != "default":
+            extra["rope_scaling"] = rope
+    vars(config).update(extra, quantization=settings, quantization_config=settings)
+    return config
