@@ -32,7 +32,7 @@ struct Picker {
     const Index index = read(indices, offset_of(batch, indices.strides, result));
     if (index == -1) return std::nullopt;
     if (index < 0 || index >= count) refuse(index);
-    return operand.data != nullptr ? offset_of(selection->shape, selection->strides, index) : 0;
+    return offset_of(selection->shape, selection->strides, index);
   }
 
   [[noreturn]] void refuse(Index index) const {
@@ -65,7 +65,8 @@ std::vector<Member> pick_members(const GatherProblem& problem, const GatherNames
     const auto c = c_picker.offset(gemm.batch, result);
     const Index out = offset_of(gemm.batch, gemm.out.batch_strides, result);
     if (transposes) std::swap(a, b);
-    members[result] = a && b && c ? Member{{*a, *c, out}, *b, gemm.k} : Member::zero(out);
+    members[result] =
+        a && b && c ? Member{{*a, gemm.has_c() ? *c : 0, out}, *b, gemm.k} : Member::zero(out);
   }
   return members;
 }

@@ -7,8 +7,8 @@
 namespace wootz::detail::cpu {
 namespace {
 
-void run(const GemmProblem& problem, const Plan& plan) {
-  const TiledProduct product(problem, plan);
+void run(const GemmProblem& problem, const Plan& plan, const CodedOperand* coded = nullptr) {
+  const TiledProduct product(problem, plan, nullptr, coded);
   const Index partial_words = product.partial_words();
   float* const memory = scratch(partial_words + plan.workers * plan.workspace.words());
   parallel_for(product.tasks(), plan.workers, [&](Index task, int worker) {
@@ -23,6 +23,13 @@ void gemm(const GemmProblem& problem, const Machine& machine) {
   const Plan plan = plan_gemm(problem, machine);
   if (plan.transposes) return run(problem.transposed(), plan);
   run(problem, plan);
+}
+
+void gemm(const GemmProblem& problem, const CodedOperand& coded, const Machine& machine) {
+  Plan plan = plan_coded(problem, coded, machine, 1, true);
+  const int workers = useful_workers(plan.cycles, machine);
+  if (workers > 1) plan = plan_coded(problem, coded, machine, workers, true);
+  run(plan.transposes ? problem.transposed() : problem, plan, &coded);
 }
 
 }  // namespace wootz::detail::cpu

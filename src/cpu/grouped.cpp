@@ -40,8 +40,9 @@ void each_run(const std::vector<Item>& items, const Key& key, const Body& body) 
 /// Cuts each group into the tiles that suit its size, and yields the largest groups first.
 class GroupedScheduler {
  public:
-  GroupedScheduler(const GemmProblem& problem, std::vector<Member> members, const Machine& machine)
-      : problem_(problem), members_(std::move(members)) {
+  GroupedScheduler(const GemmProblem& problem, std::vector<Member> members, const Machine& machine,
+                   const CodedOperand* coded)
+      : problem_(problem), coded_(coded), members_(std::move(members)) {
     form_groups();
     plan_groups(machine);
   }
@@ -58,7 +59,11 @@ class GroupedScheduler {
     task -= kind.first_task;
     const Index column = take_coordinate(task, kind.grid.n) * kind.tile.n;
     const Index row = take_coordinate(task, kind.grid.m) * kind.tile.m;
-    const Tile part = tile(kind.groups[task], row, column, kind.tile);
+    Tile part = tile(kind.groups[task], row, column, kind.tile);
+    std::optional<CodedBlock> coded;
+    if (coded_ != nullptr && part.k > 0) {
+      part.coded_b = &coded.emplace(coded_->at(kind.groups[task].first->b, 0, column));
+    }
     kind.plan.main_loop(kind.plan.transposes ? part.transposed() : part,
                         kind.plan.workspace.at(workspace, 0));
   }
@@ -84,7 +89,8 @@ class GroupedScheduler {
     const auto plan = [&](SizeClass& kind, int workers) {
       one.m = kind.groups->count * problem_.m;
       one.k = kind.groups->first->k;
-      kind.plan = plan_group(one, machine, workers);
+      kind.plan = coded_ != nullptr && one.k > 0 ? plan_coded(one, *coded_, machine, workers, false)
+                                                 : plan_group(one, machine, workers);
       kind.tile = kind.plan.tile;
       if (kind.plan.transposes) std::swap(kind.tile.m, kind.tile.n);
       kind.grid = {ceil_div(one.m, kind.tile.m), ceil_div(one.n, kind.tile.n), 1};
@@ -114,12 +120,13 @@ class GroupedScheduler {
             .n = std::min(extents.n, problem_.n - column),
             .k = first.k,
             .a = corner_of(problem_.a),
-            .b = corner_of(problem_.b).moved(first.b).at(0, column),
+            .b = corner_of(problem_.b).moved(coded_ != nullptr ? 0 : first.b).at(0, column),
             .epilogue = epilogue.at(0, column),
             .row_stack = {&offsets_[&first - members_.data()], problem_.m, row}};
   }
 
   const GemmProblem& problem_;
+  const CodedOperand* coded_;
   Epilogue epilogue_ = epilogue_of(problem_, 0);
   std::vector<Member> members_;
   std::vector<Offsets> offsets_;  ///< Of `members_`.
@@ -134,8 +141,9 @@ class GroupedScheduler {
 
 }  // namespace
 
-void grouped_gemm(const GemmProblem& problem, std::vector<Member> members, const Machine& machine) {
-  const GroupedScheduler scheduler(problem, std::move(members), machine);
+void grouped_gemm(const GemmProblem& problem, std::vector<Member> members, const Machine& machine,
+                  const CodedOperand* coded) {
+  const GroupedScheduler scheduler(problem, std::move(members), machine, coded);
   const Index words = scheduler.workspace_words();
   float* const memory = scratch(scheduler.workers() * words);
   parallel_for(scheduler.tasks(), scheduler.workers(), scheduler.chunk(),

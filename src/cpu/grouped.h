@@ -7,6 +7,8 @@
 
 namespace wootz::detail::cpu {
 
+struct CodedOperand;
+
 /// One result matrix. Its operands lie at these offsets, in elements, from the problem's data.
 struct Member {
   Offsets offsets = {};
@@ -19,6 +21,8 @@ struct Member {
 
 /// Computes the members in place of the problem's batch. Those that share a matrix of B form a
 /// group, which is one product of their stacked rows, so that the matrix is read once.
-void grouped_gemm(const GemmProblem& problem, std::vector<Member> members, const Machine& machine);
+/// With `coded` in place of B, a member's `b` is the position of its matrix.
+void grouped_gemm(const GemmProblem& problem, std::vector<Member> members, const Machine& machine,
+                  const CodedOperand* coded = nullptr);
 
 }  // namespace wootz::detail::cpu

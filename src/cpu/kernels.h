@@ -92,6 +92,7 @@ struct TileMask {
   const float* result_scales = nullptr;  ///< With `along_n`, a factor for each block of columns.
 };
 
+struct CodedBlock;
 struct ConvTile;
 
 /// One thread's task: an m x k by k x n product and what becomes of it.
@@ -106,10 +107,24 @@ struct Tile {
   Stack column_stack = {};  ///< The row stack of the transpose. Only the packed loop takes one.
   TileMask mask = {};
   const ConvTile* conv = nullptr;  ///< Only the packed loop takes one, and not transposed.
+  /// Quantized weights in place of an operand. Their lines are its rows, but B's columns for the
+  /// dot loop. Only the packed loop takes them as A.
+  const CodedBlock* coded_a = nullptr;
+  const CodedBlock* coded_b = nullptr;
 
   [[gnu::always_inline]] Tile transposed() const {
-    return {n,         m,   k, b.transposed(), a.transposed(), epilogue.transposed(), column_stack,
-            row_stack, mask};
+    return {n,
+            m,
+            k,
+            b.transposed(),
+            a.transposed(),
+            epilogue.transposed(),
+            column_stack,
+            row_stack,
+            mask,
+            nullptr,
+            coded_b,
+            coded_a};
   }
 };
 
@@ -149,6 +164,7 @@ inline constexpr int stream_k = 8;
 using MainLoop = void (*)(const Tile&, const Workspace&);
 
 struct AttentionKernels;
+struct CodingKernels;
 struct DepthwiseKernels;
 
 /// All that one instruction set's object exports. AMX has the packed loop and its epilogue.
@@ -165,6 +181,7 @@ struct Kernels {
   void (*apply_slopes)(const Epilogue&, const float* sums, Index count) = nullptr;
   const AttentionKernels* attention = nullptr;
   const DepthwiseKernels* depthwise = nullptr;
+  const CodingKernels* coding = nullptr;
 };
 
 }  // namespace wootz::detail::cpu

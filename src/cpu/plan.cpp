@@ -9,6 +9,9 @@ namespace {
 // Times are rough counts of cycles. They only have to rank the choices.
 constexpr double row_start_cycles = 30;
 constexpr double staging_cycles = 4;
+constexpr double decode_cycles = 1;  ///< For a vector of codes.
+/// What short runs, and the way through L1, add to a vector of words outside the dot loop.
+constexpr double decoded_line_cycles = 3;
 constexpr double barrier_cycles = 4000;
 constexpr double least_cycles_per_worker = 8000;
 /// Beside this, a wider search for tiles takes no time.
@@ -37,6 +40,9 @@ constexpr Index most_packed_b_words = (512 << 10) / sizeof(float);
 /// Of a tile whose accumulators wait between blocks of K.
 constexpr Index most_waiting_rows = 1536;
 
+/// For a skinny loop on quantized weights.
+constexpr Index most_coded_rows = 24;
+
 enum class Loop { packed, dot, stream };
 
 /// The size of the equal pieces, in whole `unit`s, that cut `extent` into at most `pieces`.
@@ -60,12 +66,37 @@ class Planner {
 
   Index a_stride() const { return unit_.max_block_words + line_words; }
 
+  /// A transposing packer pads to whole vectors of rows, and a matrix of a stack starts at any row.
+  Index stack_padding() const { return kernels_.lanes * a_stride(); }
+
   Planner packed(Unfolds unfolds) const {
     Planner planner = *this;
     // Windows pass through L1 first, unless they are read as rows of A.
-    planner.a_staging_ = unfolds.a && p_.a.column_stride != 1 ? staging_cycles : 0;
-    planner.b_staging_ = unfolds.b ? staging_cycles : 0;
+    planner.a_cycles_ += unfolds.a && p_.a.column_stride != 1 ? staging_cycles : 0;
+    planner.b_cycles_ += unfolds.b ? staging_cycles : 0;
     planner.loop_ = Loop::packed;
+    return planner;
+  }
+
+  /// With codes in place of B, or of A if the problem is the transpose.
+  Planner decoding(const CodedOperand& coded, Loop loop) const {
+    Planner planner = *this;
+    planner.loop_ = loop;
+    Index& unit = coded.packs_k ? planner.k_unit_ : planner.n_unit_;
+    unit = std::max<Index>(unit, coded.weights.group);
+    planner.most_dot_words_ = std::min(most_dot_words_, words(most_dot_codes));
+    // A table gives 4-bit codes a whole vector of words at once.
+    const double cycles = decode_cycles * (coded.weights.bits == 4 ? 1 : kernels_.word_depth);
+    if (loop == Loop::dot) {
+      planner.b_cycles_ = ceil_div(p_.m, coded_dot_rows) * cycles;
+    } else if (loop == Loop::stream) {
+      // Each band loads and stores the accumulators.
+      planner.b_cycles_ = cycles + decoded_line_cycles + 2.0 * p_.m / words(stream_k);
+    } else if (coded.packs_k) {
+      planner.a_cycles_ = cycles + decoded_line_cycles;
+    } else {
+      planner.b_cycles_ = cycles + decoded_line_cycles + unit_.b.plain;
+    }
     return planner;
   }
 
@@ -80,7 +111,7 @@ class Planner {
     const Index most_parts =
         may_split_k ? std::clamp<Index>(words(p_.k) / max_block_words, 1, workers) : 1;
     for (Index parts = most_parts; parts > 0; parts /= 2) {
-      const Index k = piece_size(p_.k, parts, line_words * kernels_.word_depth);
+      const Index k = piece_size(p_.k, parts, k_unit_);
       const Extents largest = largest_tile(k);
       const Index least_rows = ceil_div(p_.m, largest.m);
       const Index least_columns = ceil_div(p_.n, largest.n);
@@ -92,7 +123,7 @@ class Planner {
         for (Index extra = 0; extra <= 2; ++extra) {
           const Index rows = is_skinny() ? 1 : (least_tasks + extra * workers) / stacks;
           const Extents tile{piece_size(p_.m, rows, kernels_.tile_rows),
-                             piece_size(p_.n, columns, kernels_.tile_columns), k};
+                             piece_size(p_.n, columns, n_unit_), k};
           const double cycles = total_cycles(tile, workers);
           if (cycles < best.cycles) best = {tile, cycles};
           if (workers == 1 || is_skinny() || cycles < long_work_cycles) break;
@@ -149,9 +180,9 @@ class Planner {
   }
 
   Index block_words(Index k) const {
-    const Index most = loop_ == Loop::dot ? l2_words_ / 4 / p_.m : unit_.max_block_words;
+    const Index most = loop_ == Loop::dot ? most_dot_words_ : unit_.max_block_words;
     const Index length = std::max<Index>(words(k), 1);
-    return round_up(ceil_div(length, ceil_div(length, most)), line_words);
+    return round_up(ceil_div(length, ceil_div(length, most)), words(k_unit_));
   }
 
   Extents largest_tile(Index k) const {
@@ -174,13 +205,11 @@ class Planner {
     const double m = tile.m;
     const double k = in_grains(words(tile.k));
     const double n_vectors = ceil_div(tile.n, kernels_.lanes);
-    const double a_cycles = move_cycles(p_.a.column_stride, p_.a.row_stride, unit_.a) + a_staging_;
-    const double b_cycles = move_cycles(p_.b.column_stride, p_.b.row_stride, unit_.b) + b_staging_;
     const double out_cycles = move_cycles(p_.out.column_stride, p_.out.row_stride, unit_.out);
     const double row_starts = loop_ == Loop::stream ? tile.k * row_start_cycles : 0;
-    return unit_.task_cycles + row_starts + m * k / kernels_.lanes * a_cycles +
+    return unit_.task_cycles + row_starts + m * k / kernels_.lanes * a_cycles_ +
            n_vectors *
-               (in_grains(tile.m) * k * unit_.multiply_add_cycles + k * b_cycles + m * out_cycles);
+               (in_grains(tile.m) * k * unit_.multiply_add_cycles + k * b_cycles_ + m * out_cycles);
   }
 
   double total_cycles(const Extents& tile, Index workers) const {
@@ -201,8 +230,12 @@ class Planner {
   Index l2_words_;
   Index batch_count_ = p_.batch_count();
   Loop loop_ = choose_loop();
-  double a_staging_ = 0;
-  double b_staging_ = 0;
+  double a_cycles_ = move_cycles(p_.a.column_stride, p_.a.row_stride, unit_.a);
+  double b_cycles_ = move_cycles(p_.b.column_stride, p_.b.row_stride, unit_.b);
+  // Tiles, and blocks along K, are whole multiples of these.
+  Index k_unit_ = line_words * kernels_.word_depth;
+  Index n_unit_ = kernels_.tile_columns;
+  Index most_dot_words_ = l2_words_ / 4 / p_.m;
 };
 
 /// AMX takes the products that no skinny loop does, unless they are too small to pay for it.
@@ -254,9 +287,37 @@ Plan plan_group(const GemmProblem& problem, const Machine& machine, int workers)
                                : swapped.best_tiles(workers, false);
   Plan plan = second.cycles < first.cycles ? swapped.plan(second, true, workers)
                                            : straight.plan(first, false, workers);
-  // A transposing packer pads to whole vectors of rows, and a matrix of a stack starts at any row.
-  plan.workspace.a_words += kernels.lanes * straight.a_stride();
+  plan.workspace.a_words += straight.stack_padding();
   return plan;
+}
+
+Plan plan_coded(const GemmProblem& problem, const CodedOperand& coded, const Machine& machine,
+                int workers, bool may_split_k) {
+  const GemmProblem transposed = problem.transposed();
+  Plan best{.cycles = std::numeric_limits<double>::infinity()};
+  const auto consider = [&](const Kernels& kernels, Loop loop) {
+    // Lines of codes are packed as rows, so that none has to be transposed.
+    const bool transposes = coded.packs_k && loop == Loop::packed;
+    const Planner planner =
+        Planner(transposes ? transposed : problem, kernels, machine).decoding(coded, loop);
+    const Candidate tiles = planner.best_tiles(workers, may_split_k);
+    if (tiles.cycles >= best.cycles) return;
+    best = planner.plan(tiles, transposes, workers);
+    best.workspace.a_words += planner.stack_padding();
+  };
+  const DType dtype = problem.a.dtype;
+  const Kernels& vectors = machine.kernels_for(dtype, dtype);
+  const bool has_few_rows = problem.m <= most_coded_rows;
+  if (has_few_rows && !coded.packs_k) consider(vectors, Loop::stream);
+  if (has_few_rows && coded.packs_k && coded.weights.words.column_stride == 1) {
+    const bool is_whole_vectors = problem.k % (vectors.lanes * vectors.word_depth) == 0;
+    consider(is_whole_vectors ? vectors : *machine.isa.kernels, Loop::dot);
+  }
+  consider(vectors, Loop::packed);
+  if (dtype == DType::bfloat16 && machine.isa.amx_kernels != nullptr) {
+    consider(*machine.isa.amx_kernels, Loop::packed);
+  }
+  return best;
 }
 
 Plan plan_masked(const MaskedProblem& problem, const Machine& machine) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/coded_operand.h"
 #include "cpu/machine.h"
 #include "cpu/scheduler.h"
 #include "ops/masked_problem.h"
@@ -37,6 +38,10 @@ Plan plan_gemm(const GemmProblem& problem, const Machine& machine);
 /// Plans one of many products, whose rows may be stacked, for that many workers to share. K is
 /// not split.
 Plan plan_group(const GemmProblem& problem, const Machine& machine, int workers);
+
+/// Plans a product with `coded` in place of B. Its rows may be stacked.
+Plan plan_coded(const GemmProblem& problem, const CodedOperand& coded, const Machine& machine,
+                int workers, bool may_split_k);
 
 /// Chooses the main loop and the orientation of a masked product. The tile is the largest that the
 /// workspace holds, in whole blocks, and the time is one worker's if every block is kept.

@@ -9,6 +9,12 @@ void TiledProduct::multiply(Index task, float* partial, const Workspace& space) 
   Tile tile = scheduler_.tile(place);
   std::optional<ConvTile> conv;
   if (conv_ != nullptr) attach(conv.emplace(), tile, place);
+  std::optional<CodedBlock> coded;
+  if (coded_ != nullptr) {
+    coded = coded_->at(offset_of(problem_.batch, coded_->positions, place.batch_index),
+                       place.part * plan_.tile.k, plan_.transposes ? place.row : place.column);
+    (plan_.transposes ? tile.coded_a : tile.coded_b) = &*coded;
+  }
   if (scheduler_.parts() > 1) {
     tile.epilogue = {.out = {sums_at(partial, place).data, DType::float32, stride_, 1}};
     if (conv) conv->rows = conv->columns = nullptr;

@@ -21,8 +21,13 @@ struct ConvParts {
 /// The tasks of a planned product, which lies as its plan wants. It refers to its arguments.
 class TiledProduct {
  public:
-  TiledProduct(const GemmProblem& problem, const Plan& plan, const ConvParts* conv = nullptr)
-      : problem_(problem), plan_(plan), conv_(conv), scheduler_(problem, plan.tile) {}
+  TiledProduct(const GemmProblem& problem, const Plan& plan, const ConvParts* conv = nullptr,
+               const CodedOperand* coded = nullptr)
+      : problem_(problem),
+        plan_(plan),
+        conv_(conv),
+        coded_(coded),
+        scheduler_(problem, plan.tile) {}
 
   Index tasks() const { return scheduler_.tasks(); }
 
@@ -45,6 +50,7 @@ class TiledProduct {
   const GemmProblem& problem_;
   const Plan& plan_;
   const ConvParts* conv_;
+  const CodedOperand* coded_;
   DenseScheduler scheduler_;
   Index stride_ = round_up(problem_.n, line_words);
 };

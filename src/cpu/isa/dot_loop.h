@@ -3,6 +3,7 @@
 // A few rows of A times a B that is contiguous along K. Vectors run along K, so B is read in place,
 // a few columns at a time from end to end, or block by block under a mask.
 
+#include "cpu/isa/dot_coded.h"
 #include "cpu/isa/tile_rows.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
@@ -181,6 +182,10 @@ inline void dot_loop(const Tile& tile, const Workspace& space) {
                         scale_words(packed + i * a_stride, words_in(span.length), span.scale);
                       }
                     });
+    if (tile.coded_b != nullptr) {
+      dot_coded(tile.m, tile.n, tile.coded_b->at(0, first_k), k, space);
+      continue;
+    }
     if (tile.mask.along_k != nullptr) {
       with_operand(tile.b, [&](const auto* data) { dot_masked(tile, data, first_k, k, space); });
       continue;

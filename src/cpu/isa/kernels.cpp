@@ -6,6 +6,7 @@
 #include "cpu/isa/packed_loop.h"
 #include "cpu/isa/stream_loop.h"
 #ifndef WOOTZ_BFLOAT16_PAIRS
+#include "cpu/isa/coding.h"
 #include "cpu/isa/depthwise_gradient.h"
 #endif
 
@@ -29,6 +30,10 @@ constexpr DepthwiseKernels depthwise_kernels{.pack_filters = pack_filters,
 #endif
 };
 
+#ifndef WOOTZ_BFLOAT16_PAIRS
+constexpr CodingKernels coding_kernels{.quantize = quantize_lines, .dequantize = dequantize_lines};
+#endif
+
 // Constant, because no code of this object may run before the processor has been checked.
 extern constinit const Kernels kernels{.lanes = lanes,
                                        .word_depth = word_depth,
@@ -41,6 +46,10 @@ extern constinit const Kernels kernels{.lanes = lanes,
                                        .finish_rows = finish_rows,
                                        .apply_slopes = apply_slopes,
                                        .attention = &attention_kernels,
-                                       .depthwise = &depthwise_kernels};
+                                       .depthwise = &depthwise_kernels,
+#ifndef WOOTZ_BFLOAT16_PAIRS
+                                       .coding = &coding_kernels
+#endif
+};
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

@@ -188,6 +188,21 @@ WOOTZ_INLINE void stream_block(const Tile& tile, const Block& b, Index k, KeptBl
   }
 }
 
+/// Adds the product of packed A and `k` rows of quantized weights.
+[[gnu::noinline]] inline void stream_coded(const Tile& tile, Index first_k, Index k,
+                                           const Workspace& space) {
+  const KeptBlock everything{0, 1.0F};
+  Tile part{.m = tile.m};
+  each_decoded_patch(tile.coded_b->at(first_k, 0), k, tile.n,
+                     [&](const Decoded& patch, Index row, Index column) {
+                       part.n = patch.count;
+                       part.b = patch.block();
+                       stream_block(part, part.b, patch.lines, {&everything, 1}, part.n, nullptr,
+                                    {space.a + words_in(row), space.b,
+                                     space.accumulators.at(0, column), space.block_words});
+                     });
+}
+
 /// With a mask, a round of packing must be one block.
 inline void stream_loop(const Tile& tile, const Workspace& space) {
   const Index block_k = space.block_words * word_depth;
@@ -199,6 +214,10 @@ inline void stream_loop(const Tile& tile, const Workspace& space) {
     if (kept.count == 0) continue;
     const Index k = std::min(block_k, tile.k - first_k);
     pack_a(tile, 0, tile.m, first_k, k, space.a);
+    if (tile.coded_b != nullptr) {
+      stream_coded(tile, first_k, k, space);
+      continue;
+    }
     const bool goes_on = along_n != nullptr && first_k + k < tile.k && along_n[round + 1].count > 0;
     const Block later = goes_on ? tile.b.at(first_k + k, along_n[round + 1].blocks[0].first)
                                 : tile.b.at(first_k, kept.blocks[0].first);

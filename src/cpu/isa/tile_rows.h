@@ -3,6 +3,7 @@
 // A tile's way into a main loop and out of it. The rows or columns of a stack are gathered by the
 // packers and scattered by the epilogue. The packers also gather the kept blocks along K.
 
+#include "cpu/isa/decode_lines.h"
 #include "cpu/isa/epilogue.h"
 #include "cpu/isa/pack.h"
 #include "cpu/isa/scatter.h"
@@ -100,6 +101,8 @@ WOOTZ_INLINE void each_piece_of_a(const Tile& tile, Index first_row, Index rows,
 /// `pack_a` for rows of a tile. Each run overwrites the padding that the last one left.
 inline void pack_a(const Tile& tile, Index first_row, Index rows, Index first_k, Index k,
                    float* packed) {
+  if (tile.coded_a != nullptr)
+    return decode_a(tile.coded_a->at(first_row, first_k), rows, k, packed);
   if (unfolds_a(tile)) return unfold_a(tile, first_row, rows, first_k, k, packed);
   each_piece_of_a(tile, first_row, rows, first_k, k,
                   [=](const Block& a, Index count, const Span& span, Index row, Index word) {
@@ -121,8 +124,18 @@ inline void pack_b(const Block& b, const Span& span, Index columns, PackedB pack
   }
 }
 
+/// `pack_b` for rows of codes.
+[[gnu::noinline]] inline void pack_b(const CodedBlock& b, Index k, Index columns, PackedB packed) {
+  each_decoded_patch(b, k, columns, [&](const Decoded& patch, Index row, Index column) {
+    const PackedB part{packed.at(words_in(row), column), packed.panel_stride};
+    copy_lines<false>(AcrossK<WordElement>{patch.data, patch.stride, patch.count, patch.lines},
+                      [=](Index word, Index i) { return part.at(word, i); });
+  });
+}
+
 /// `pack_b` for a tile. Stacked columns pass through `staging`, packed as rows of the transpose.
 inline void pack_b(const Tile& tile, Index first_k, Index k, PackedB packed, float* staging) {
+  if (tile.coded_b != nullptr) return pack_b(tile.coded_b->at(first_k, 0), k, tile.n, packed);
   if (unfolds_b(tile)) return unfold_b(tile, first_k, k, packed);
   if (tile.column_stack.matrices == nullptr) {
     if (tile.mask.along_k == nullptr) return pack_b(tile.b.at(first_k, 0), k, tile.n, packed);
