@@ -44,7 +44,7 @@ struct JumpingLookahead {
   template <int Rows, bool Jumps>
   WOOTZ_INLINE void fetch() {
     if (Jumps && jump != end) rows.position += *jump++;
-    rows.fetch<Rows>();
+    if (Jumps || (rows.row_bytes | rows.step_bytes) != 0) rows.fetch<Rows>();
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cpu/isa/direct_results.h"
 #include "cpu/isa/lookahead.h"
 #include "cpu/isa/panels.h"
 
@@ -34,10 +35,13 @@ struct RegisterTile {
     for (int v = 0; v < Vectors; ++v) vectors[v] = b.vector(v);
     WOOTZ_UNROLL
     for (int row = 0; row < Rows; ++row) {
-      const Floats word = broadcast(a[row * packed_a_stride]);
+      const float* const word = a + row * packed_a_stride;
       WOOTZ_UNROLL
-      for (int v = 0; v < Vectors; ++v)
-        accumulators[row][v] = multiply_add(word, vectors[v], accumulators[row][v]);
+      for (int v = 0; v < Vectors; ++v) {
+        Floats& sum = accumulators[row][v];
+        sum = Vectors == 1 ? multiply_add(word, vectors[v], sum)
+                           : multiply_add(broadcast(*word), vectors[v], sum);
+      }
     }
     ++a;
     b.next_word();
@@ -53,6 +57,7 @@ struct PanelProduct {
   bool accumulates;         ///< Whether `accumulators` holds earlier blocks.
   JumpingLookahead next_a;  ///< Fetched `fetches_per_panel` times for each panel.
   Lookahead out;            ///< Fetched once for each vector of columns.
+  DirectResults results = {};
 };
 
 WOOTZ_INLINE Index fetches_per_panel(Index words) { return words / line_words + 1; }
@@ -61,8 +66,10 @@ template <int Rows, int Vectors, bool Jumps>
 [[gnu::noinline]] void multiply_panels(PanelProduct& product, Index panels) {
   for (; panels > 0; --panels) {
     RegisterTile<Rows, Vectors> tile{};
+    const bool is_direct = Rows == tile_rows && product.results.out.data != nullptr;
     // Earlier accumulators are added last, so that there is time to fetch them.
-    tile.each(product.accumulators, [](Floats, const float* sum) { __builtin_prefetch(sum); });
+    if (!is_direct)
+      tile.each(product.accumulators, [](Floats, const float* sum) { __builtin_prefetch(sum); });
     for (int v = 0; v < Vectors; ++v) product.out.fetch<Rows>();
     const float* a = product.a;
     PackedB b = product.b;
@@ -75,7 +82,11 @@ template <int Rows, int Vectors, bool Jumps>
     for (Index words = product.words % line_words; words > 0; --words) tile.step(a, b);
     if (product.accumulates)
       tile.each(product.accumulators, [](Floats& x, float* sum) { x += load(sum); });
-    tile.each(product.accumulators, [](Floats x, float* sum) { store(sum, x); });
+    if (is_direct) {
+      product.results.take(tile.accumulators);
+    } else {
+      tile.each(product.accumulators, [](Floats x, float* sum) { store(sum, x); });
+    }
     product.accumulators.data += tile_columns;
     product.b.data += product.b.panel_stride;
   }

@@ -60,11 +60,12 @@ struct AcrossK {
 /// Stores each vector at `target(line, position)`. Lines that a Lookahead covers need no prefetch.
 template <bool Prefetches, class Reader, class Target>
 void copy_lines(const Reader reader, const Target target) {
+  const Index ahead = reader.length <= 4 * lanes ? 32 : 4;
   for (Index line = 0; line < reader.lines; ++line) {
     Index position = 0;
 #pragma GCC unroll 4
     for (; position < reader.whole; position += lanes) {
-      if constexpr (Prefetches) reader.prefetch(line + 4, position);
+      if constexpr (Prefetches) reader.prefetch(line + ahead, position);
       store(target(line, position), reader.full(line, position));
     }
     for (; position < reader.length; position += lanes) {

@@ -61,7 +61,9 @@ class Feed {
         k_(k),
         b_(b),
         idle_(Lookahead::idle(space.a)),
-        path_(tile, first_k, k) {}
+        path_(tile, first_k, k),
+        direct_(tile, k == tile.k && !scatters(tile) && tile.row_stack.matrices == nullptr &&
+                          tile.column_stack.matrices == nullptr) {}
 
   static bool reads_in_place(Index /*row*/) { return false; }
 
@@ -80,9 +82,10 @@ class Feed {
                                        : JumpingLookahead{idle_},
                          .out = out.column_stride == 1 && first_k_ + k_ == tile_.k
                                     ? Lookahead::along(out_at(row), lanes * out.element_bytes())
-                                    : idle_};
+                                    : idle_,
+                         .results = direct_.at(row)};
     multiply(product, std::min<Index>(tile_rows, tile_.m - row), tile_.n);
-    return false;
+    return product.results.out.data != nullptr;
   }
 
  private:
@@ -99,6 +102,7 @@ class Feed {
   PackedB b_;
   Lookahead idle_;
   RowPath path_;
+  DirectTile direct_;
 };
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

@@ -25,6 +25,12 @@ WOOTZ_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
   return _mm512_dpbf16_ps(sum, __m512bh(a), __m512bh(b));
 }
 
+/// With one word of `a` in all lanes. GCC would spend an instruction on the broadcast.
+WOOTZ_INLINE Floats multiply_add(const float* a, Floats b, Floats sum) {
+  asm("vdpbf16ps %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(b), "m"(*a));
+  return sum;
+}
+
 WOOTZ_INLINE Floats load_words(const BFloat16* source) { return load_bytes<Floats>(source); }
 
 template <class Step>
@@ -53,6 +59,9 @@ inline constexpr int word_depth = 1;
 using WordElement = float;
 
 WOOTZ_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) { return a * b + sum; }
+WOOTZ_INLINE Floats multiply_add(const float* a, Floats b, Floats sum) {
+  return broadcast(*a) * b + sum;
+}
 
 /// A vector of words from elements that are contiguous along K.
 template <class T>
