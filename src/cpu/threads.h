@@ -24,7 +24,9 @@ void parallel_for(Index tasks, int workers, Index chunk, const Body& body) {
   // The team keeps its full size, because libgomp ends the threads that a smaller one leaves out.
 #pragma omp parallel
   if (const int worker = omp_get_thread_num(); worker < workers) {
-    for (Index first = 0; (first = next.fetch_add(chunk)) < tasks;) {
+    // A worker's first chunk is the same in every call, so its cache may still hold that part.
+    const Index fixed = std::min(workers, omp_get_num_threads()) * chunk;
+    for (Index first = worker * chunk; first < tasks; first = fixed + next.fetch_add(chunk)) {
       for (Index task = first; task < std::min(first + chunk, tasks); ++task) body(task, worker);
     }
   }
