@@ -4,12 +4,17 @@
 // sample to pay for staging it, so vectors of channels are read where they lie.
 
 #include "cpu/isa/depthwise_staging.h"
+#include "cpu/isa/direct_results.h"
 #include "cpu/isa/epilogue.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
 /// Neighbouring outputs of a row, each with a register.
 inline constexpr int block_pixels = vector_registers == 32 ? 16 : 8;
+/// Where the registers allow it, a pixel's vectors go in pairs, which share the work of finding
+/// them.
+inline constexpr int paired_pixels = 10;
+inline constexpr bool has_pairs = vector_registers == 32;
 
 WOOTZ_INLINE Index taps_of(const DepthwiseLayout& layout) {
   return layout.axes[0].taps * layout.axes[1].taps * layout.axes[2].taps;
@@ -75,6 +80,27 @@ class PixelBlock {
     }
   }
 
+  /// The same, but `each_slot` calls `body(slot, sample)`, and only for slots that hold a sample.
+  template <int Taps, int Pixels, class T, class Visit>
+  WOOTZ_INLINE void each_run_by_slots(const T* input, const Visit& visit) const {
+    for (const PlacedRun* run = runs_[Taps - 1]; run != runs_[Taps]; ++run) {
+      visit(
+          run->tap, [&](const auto& body) __attribute__((always_inline)) {
+            const T* source = input + run->offset;
+            const Index inside = run->inside;
+#pragma GCC unroll 32
+            for (int slot = 0; slot < Pixels + Taps - 1; ++slot) {
+              if ((inside >> slot & 1) != 0) [[likely]] {
+                body(slot, source);
+                source += step_;
+              } else if (inside >> slot == 0) {
+                break;
+              }
+            }
+          });
+    }
+  }
+
   Index pixels = 0;
 
  private:
@@ -98,28 +124,63 @@ WOOTZ_INLINE void each_run_length(const Body& body) {
   body.template operator()<1>();
 }
 
-template <class T, class Read>
-[[gnu::noinline]] void convolve_block(const PixelBlock block, const T* input, const Read read,
-                                      const float* filters, Index tap_words, Accumulators results) {
-  Floats sums[block_pixels] = {};
+/// Some vectors of channels, for the outputs of a block.
+template <class T>
+struct BlockChannels {
+  const T* input;
+  const float* filters;
+  Index vector_words;  ///< Between the filters of neighbouring vectors.
+  Index tap_words;     ///< Between the taps of a run.
+  const float* bias;
+  Block out;           ///< Of type T or float32, and contiguous.
+  std::uint16_t mask;  ///< The lanes of a lone vector that are stored.
+};
+
+template <int Vectors, class T, class Read>
+[[gnu::noinline]] void convolve_block(const PixelBlock& given, const BlockChannels<T>& channels,
+                                      const Read read) {
+  constexpr int pixels = Vectors == 1 ? block_pixels : paired_pixels;
+  const PixelBlock block = given;
+  Floats sums[pixels][Vectors];
+  WOOTZ_UNROLL
+  for (int pixel = 0; pixel < pixels; ++pixel) {
+    WOOTZ_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[pixel][v] = load(channels.bias + v * lanes);
+  }
   each_run_length([&]<int Taps>() __attribute__((always_inline)) {
-    block.each_run<Taps>(
-        input, read, [&](Index first_tap, const auto& each_pixel) __attribute__((always_inline)) {
-          Floats weights[Taps];
+    block.each_run_by_slots<Taps, pixels>(
+        channels.input, [&](Index first_tap, const auto& each_slot) __attribute__((always_inline)) {
+          Floats weights[Vectors][Taps];
           WOOTZ_UNROLL
-          for (int tap = 0; tap < Taps; ++tap)
-            weights[tap] = load(filters + first_tap * lanes + tap * tap_words);
-          each_pixel([&](int pixel, const Floats* samples) __attribute__((always_inline)) {
+          for (int i = 0; i < Vectors * Taps; ++i) {
+            weights[i / Taps][i % Taps] =
+                load(channels.filters + first_tap * lanes + i / Taps * channels.vector_words +
+                     i % Taps * channels.tap_words);
+          }
+          each_slot([&](int slot, const T* sample) __attribute__((always_inline)) {
             WOOTZ_UNROLL
-            for (int tap = 0; tap < Taps; ++tap) sums[pixel] += weights[tap] * samples[tap];
+            for (int v = 0; v < Vectors; ++v) {
+              const Floats x = in_register(read(sample + v * lanes));
+              WOOTZ_UNROLL
+              for (int tap = 0; tap < Taps; ++tap) {
+                if (slot >= tap && slot - tap < pixels) sums[slot - tap][v] += weights[v][tap] * x;
+              }
+            }
           });
         });
   });
-  WOOTZ_UNROLL
-  for (int pixel = 0; pixel < block_pixels; ++pixel) {
-    if (pixel == block.pixels) break;
-    store(results.at(pixel, 0).data, sums[pixel]);
-  }
+  const auto store_all = [&, stride = channels.out.row_stride, mask = channels.mask ](auto* target)
+      __attribute__((always_inline)) {
+    WOOTZ_UNROLL
+    for (int pixel = 0; pixel < pixels; ++pixel, target += stride) {
+      if (pixel == block.pixels) break;
+      Vectors == 1 ? store_lanes(target, mask, sums[pixel][0])
+                   : store_two(target, sums[pixel][0], sums[pixel][Vectors - 1]);
+    }
+  };
+  if (sizeof(T) == 4 || channels.out.dtype == DType::float32)
+    return store_all(static_cast<float*>(channels.out.data));
+  store_all(static_cast<T*>(channels.out.data));
 }
 
 template <class T, class Read>
@@ -176,16 +237,18 @@ class BlockLookahead {
     has_two_rows_ = axes[1].stride > 1 && axes[1].taps > 1;
   }
 
-  /// Once for each vector of channels.
-  WOOTZ_INLINE void fetch() {
-    for (Index done = 0; done < input_.step_bytes; done += line_bytes) {
+  /// The share of that many vectors of channels.
+  WOOTZ_INLINE void fetch(Index vectors) {
+    const Index input_bytes = vectors * input_.step_bytes;
+    const Index out_bytes = vectors * out_.step_bytes;
+    for (Index done = 0; done < input_bytes; done += line_bytes) {
       __builtin_prefetch(input_.position + done);
       if (has_two_rows_) __builtin_prefetch(input_.position + input_.row_bytes + done);
     }
-    for (Index done = 0; done < out_.step_bytes; done += line_bytes)
+    for (Index done = 0; done < out_bytes; done += line_bytes)
       __builtin_prefetch(out_.position + done);
-    input_.position += input_.step_bytes;
-    out_.position += out_.step_bytes;
+    input_.position += input_bytes;
+    out_.position += out_bytes;
   }
 
  private:
@@ -197,12 +260,13 @@ class BlockLookahead {
 /// Calls `body(block, input, epilogue, lookahead)` for the blocks of a tile, with the epilogue at
 /// each.
 template <class Body>
-WOOTZ_INLINE void each_pixel_block(const DepthwiseSource& source, const Body& body) {
+WOOTZ_INLINE void each_pixel_block(const DepthwiseSource& source, Index most_pixels,
+                                   const Body& body) {
   const DepthwiseTile& tile = source.tile;
   const ConvAxis* const axes = source.layout.axes;
   // Pixels that lie a large power of two apart share a few sets of L1.
   const Index step_bytes = tile.input.row_stride * tile.input.element_bytes();
-  const Index most = axes[2].stride > 1 && step_bytes % 2048 == 0 ? 8 : block_pixels;
+  const Index most = axes[2].stride > 1 && step_bytes % 2048 == 0 ? 8 : most_pixels;
   const Index width = ceil_div(tile.outputs[2], ceil_div(tile.outputs[2], most));
   // Blocks that meet no padding differ only in where they start.
   auto* const runs = reinterpret_cast<PlacedRun*>(source.staged);
@@ -241,42 +305,67 @@ WOOTZ_INLINE void each_pixel_block(const DepthwiseSource& source, const Body& bo
 }
 
 inline void convolve_in_place(const DepthwiseSource& source) {
-  constexpr Index band = 4 * lanes;
-  const DepthwiseLayout& layout = source.layout;
-  const Index taps = taps_of(layout);
-  const Index channels = source.tile.groups;
-  alignas(line_bytes) float results[block_pixels * band];
-  each_pixel_block(source, [&]<class T>(const PixelBlock& block, const T* input,
-                                        const Epilogue& epilogue, BlockLookahead& lookahead) {
-    for (Index first = 0; first < channels; first += band) {
-      const Index end = std::min(first + band, channels);
-      for (Index channel = first; channel < end; channel += lanes) {
-        lookahead.fetch();
-        with_channels<T>(end - channel, [&](const auto& read) {
-          convolve_block(block, input + channel, read, source.tile.packed_filters + channel * taps,
-                         layout.tap_step * lanes, {results + channel - first, band});
-        });
-      }
-      finish_by_rows(epilogue.at(0, first), {results, band}, block.pixels, end - first);
-    }
-  });
+  constexpr Index pair = 2 * lanes;
+  const DepthwiseTile& tile = source.tile;
+  const Index taps = taps_of(source.layout);
+  const Block& bias = tile.epilogue.c;
+  const DType out_type = tile.epilogue.out.dtype;
+  const bool only_rounds = tile.epilogue.activation == Activation::none &&
+                           (out_type == tile.input.dtype || out_type == DType::float32);
+  alignas(line_bytes) float addends[pair] = {};
+  alignas(line_bytes) float results[block_pixels * pair];
+  const Index most_pixels = has_pairs && tile.groups >= pair ? paired_pixels : block_pixels;
+  each_pixel_block(
+      source, most_pixels,
+      [&]<class T>(const PixelBlock& block, const T* input, const Epilogue& epilogue,
+                   BlockLookahead& lookahead) {
+        for (Index first = 0, count = 0; first < tile.groups; first += count) {
+          const Index left = tile.groups - first;
+          count = has_pairs && left >= pair ? pair : std::min<Index>(left, lanes);
+          lookahead.fetch(ceil_div(count, lanes));
+          for (Index done = 0; bias.data != nullptr && done < count; done += lanes) {
+            with_elements(bias.at(0, first + done), [&](const auto* data) {
+              store(addends + done, load_some(data, bias.column_stride, count - done));
+            });
+          }
+          const bool is_direct = only_rounds && (has_masks || count >= lanes);
+          const Block out = epilogue.out.moved(first);
+          const BlockChannels<T> channels{
+              input + first,     tile.packed_filters + first * taps,
+              taps * lanes,      source.layout.tap_step * lanes,
+              addends,           is_direct ? out : Block{results, DType::float32, pair, 1},
+              first_lanes(count)};
+          if (count < pair) {
+            with_channels<T>(count,
+                             [&](const auto& read) { convolve_block<1>(block, channels, read); });
+          } else if constexpr (has_pairs) {
+            convolve_block<2>(block, channels, [](const T* at) { return load(at); });
+          }
+          if (!is_direct) {
+            finish_by_rows({.out = out, .activation = epilogue.activation}, {results, pair},
+                           block.pixels, count);
+          }
+        }
+      });
 }
 
 /// The result's gradient has the input's type.
 inline void add_gradient_in_place(const DepthwiseSource& source, float* sums) {
   const DepthwiseLayout& layout = source.layout;
   const Index taps = taps_of(layout);
-  each_pixel_block(source, [&]<class T>(const PixelBlock& block, const T* input,
-                                        const Epilogue& epilogue, BlockLookahead& lookahead) {
-    const T* const d_out = static_cast<const T*>(epilogue.out.data);
-    for (Index channel = 0; channel < source.tile.groups; channel += lanes) {
-      lookahead.fetch();
-      with_channels<T>(source.tile.groups - channel, [&](const auto& read) {
-        add_block_gradient(block, input + channel, d_out + channel, epilogue.out.row_stride, read,
-                           layout.tap_step * lanes, sums + channel * taps);
-      });
-    }
-  });
+  each_pixel_block(source, block_pixels,
+                   [&]<class T>(const PixelBlock& block, const T* input, const Epilogue& epilogue,
+                                BlockLookahead& lookahead) {
+                     const T* const d_out = static_cast<const T*>(epilogue.out.data);
+                     for (Index channel = 0; channel < source.tile.groups; channel += lanes) {
+                       lookahead.fetch(1);
+                       with_channels<T>(source.tile.groups - channel, [&](const auto& read) {
+                         add_block_gradient(block, input + channel, d_out + channel,
+                                            epilogue.out.row_stride, read, layout.tap_step * lanes,
+                                            sums + channel * taps);
+                       });
+                     }
+                   });
 }
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

@@ -62,13 +62,21 @@ class TransposedPixels {
       const Index count = std::min<Index>(limit - first, Index{capacity});
       first_ = first;
       end_ = first + count;
-      transpose_lines(AcrossK<T>{first, channel_stride_, count, channels_},
-                      [this](Index pixel, Index) { return vectors_ + pixel * lanes; });
+      // The last square overlaps its neighbour, since a partial one is slow.
+      const Index whole = count < lanes ? count : count / lanes * lanes;
+      transpose_pixels(0, whole);
+      if (whole < count) transpose_pixels(count - lanes, lanes);
     }
     return vectors_ + (first - first_) * lanes;
   }
 
  private:
+  [[gnu::noinline]] void transpose_pixels(Index first, Index count) {
+    transpose_lines(
+        AcrossK<T>{first_ + first, channel_stride_, count, channels_},
+        [to = vectors_ + first * lanes](Index pixel, Index) { return to + pixel * lanes; });
+  }
+
   alignas(line_bytes) float vectors_[capacity * lanes];
   Index channel_stride_;
   Index channels_;
@@ -126,10 +134,15 @@ void stage(const DepthwiseLayout& layout, const DepthwiseTile& tile, const T* in
   const Index count = tile.groups * layout.channels;
   const Index stride = tile.input.column_stride;
   const Index step = axes[2].input_stride;
-  const bool rows_continue = axes[1].input_stride == axes[2].input &&
-                             2 * (end - begin) > axes[2].input && axes[1].dilation == 1 &&
-                             axes[1].stride == 1;
   TransposedPixels<T> transposed(stride, count);
+  // With a stride or a dilation, rows are not staged in their order. They can still be transposed
+  // together if all fit.
+  const Index top = clamped(starts[1] >> (axes[1].spacing - 1), 0, ends[1]);
+  const bool rows_fit = axes[2].input <= transposed.capacity &&
+                        (ends[1] - top) * axes[2].input <= transposed.capacity;
+  const bool rows_continue = axes[1].input_stride == axes[2].input &&
+                             2 * (end - begin) > axes[2].input &&
+                             (rows_fit || (axes[1].dilation == 1 && axes[1].stride == 1));
   for (Index outer = 0; outer < layout.staged[0].slots; ++outer) {
     for (Index inner = 0; inner < layout.staged[1].slots; ++inner, staged += slots * lanes) {
       const Index z = sample_of(0, outer);
@@ -147,6 +160,8 @@ void stage(const DepthwiseLayout& layout, const DepthwiseTile& tile, const T* in
                         [=](Index x) { return load_few_words(row + x * step, stride, count); });
       } else {
         const T* const limit = row + end + (rows_continue ? (ends[1] - 1 - y) * axes[2].input : 0);
+        if (rows_continue && rows_fit)
+          transposed.of(row - (y - top) * axes[2].input + begin, limit, limit);
         for (Index from = begin; from < end; from += transposed.capacity) {
           const Index to = std::min(from + transposed.capacity, end);
           const float* const vectors = transposed.of(row + from, row + to, limit);
