@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "cpu/conv_few_filters.h"
 #include "cpu/conv_padding.h"
 #include "cpu/conv_products.h"
 #include "cpu/depthwise.h"
@@ -44,7 +45,8 @@ ConvProduct product_of(Passes& passes, const PhaseSet& set, const Machine& machi
     matrices.batch_strides = {stride, matrices.batch_strides[0]};
     return matrices;
   };
-  const Unfolded input = unfold(p);
+  const Unfolded input =
+      unfold(p, p.out.channel_stride == 1 && p.filters >= machine.isa.kernels->lanes);
   const Matrices weight = as_matrices(passes, p.weight, groups(p.weight_group_stride), input.steps,
                                       columns(set.weight_strides, p.weight.outer_stride), machine);
   const Matrices bias = as_matrices(passes, p.bias, groups(p.filters * p.bias.channel_stride), {},
@@ -98,6 +100,7 @@ bool multiplies_zeros(const ConvProblem& problem, const Machine& machine) {
 }  // namespace
 
 void add_convolution(Passes& passes, const ConvProblem& problem, const Machine& machine) {
+  if (has_few_filters(problem)) return add_few_filters(passes, problem, machine);
   if (multiplies_zeros(problem, machine)) return add_depthwise(passes, problem, machine);
   const std::vector<PhaseSet> sets =
       phase_sets(has_narrow_groups(problem, machine) ? problem : with_lone_samples_spaced(problem));

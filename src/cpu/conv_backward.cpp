@@ -30,10 +30,19 @@ ConvProduct product_over_pixels(const ConvProblem& p) {
   return product;
 }
 
+/// Without a stride, either the input or the result's gradient can be unfolded. The one with far
+/// fewer elements in a pixel is cheaper.
+ConvProblem with_narrow_side_unfolded(const ConvProblem& p) {
+  if (p.taps() == 1 || !p.has_terms() || 4 * p.filters > p.channels) return p;
+  const ConvProblem swapped = transposed(p);
+  // All samples are then multiplied, not only those at which a window starts.
+  return swapped.has_spacing() || 8 * p.samples() > 9 * p.pixels() ? p : swapped;
+}
+
 void add_weight_gradient(Passes& passes, const WeightGradientProblem& problem,
                          const Machine& machine) {
   if (has_narrow_groups(problem, machine)) return add_depthwise(passes, problem, machine);
-  for (const ConvProblem& taps : taps_without_padding(problem))
+  for (const ConvProblem& taps : taps_without_padding({with_narrow_side_unfolded(problem)}))
     add_products(passes, {product_over_pixels(taps)}, machine);
 }
 

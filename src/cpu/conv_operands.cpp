@@ -140,7 +140,7 @@ ConvProblem with_out_as_input(ConvProblem problem) {
   return problem;
 }
 
-Unfolded unfold(const ConvProblem& phase) {
+Unfolded unfold(const ConvProblem& phase, bool pixels_are_rows) {
   const ConvArray& input = phase.input;
   if (!phase.has_terms()) return {{input.data, input.dtype, 0, 1, {0}}, {}, steps_by_taps(phase)};
   if (const auto matrices = as_it_lies(phase)) return {*matrices, {}, steps_by_taps(phase)};
@@ -150,8 +150,11 @@ Unfolded unfold(const ConvProblem& phase) {
   const bool has_planes = problem.channels == 1
                               ? std::abs(x.input_stride) <= 2
                               : std::abs(x.input_stride) < std::abs(input.channel_stride);
-  // Past a stride of 2, a row of taps is read faster than a row of pixels.
-  const bool has_rows_of_taps = x.stride > 2 && x.taps > 2 && x.dilation == 1 &&
+  // Past a stride of 2, a row of taps is read faster than a row of pixels. So it is if those would
+  // have to be transposed.
+  const bool prefers_taps =
+      x.stride > 2 || (pixels_are_rows && problem.channels == 1 && x.input_stride == 1);
+  const bool has_rows_of_taps = prefers_taps && x.taps > 2 && x.dilation == 1 &&
                                 (problem.channels == 1 || (is_trivial(z) && z.origin == 0));
   if (has_planes && has_rows_of_taps && problem.channels > 1)
     problem = with_planes_as_taps(problem);

@@ -46,6 +46,7 @@ struct Unfolded {
   Axes steps;  ///< In the weight.
 };
 
-Unfolded unfold(const ConvProblem& phase);
+/// `pixels_are_rows` says that the product is best off with a line for each pixel.
+Unfolded unfold(const ConvProblem& phase, bool pixels_are_rows = false);
 
 }  // namespace wootz::detail::cpu

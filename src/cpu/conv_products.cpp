@@ -54,7 +54,11 @@ class SharedPass {
   /// Only a lone product may split K. Several are cut finer than their shares, to end together.
   Plan plan_for(const ConvProduct& product, double work, const Machine& machine) const {
     const bool is_alone = products_.size() == 1;
-    if (is_alone && is_plain(product.parts)) return plan_gemm(product.gemm, machine);
+    // The stream loop reloads its accumulators every few pixels, which only a few rows can afford.
+    constexpr Index most_streamed_rows = 12;
+    const bool packs =
+        product.parts.sums_pixels && std::min(product.gemm.m, product.gemm.n) > most_streamed_rows;
+    if (is_alone && is_plain(product.parts) && !packs) return plan_gemm(product.gemm, machine);
     const double workers = std::ceil(3 * machine.threads * work_of(product.gemm) / work);
     return plan_packed(product.gemm, {product.parts.a.has_value(), product.parts.b.has_value()},
                        machine, std::min<double>(workers, machine.threads), is_alone);

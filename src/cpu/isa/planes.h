@@ -14,6 +14,12 @@ WOOTZ_INLINE Floats even_then_odd_lanes(Floats x, Floats y,
   return __builtin_shufflevector(x, y, (2 * Lane + (2 * Lane >= lanes ? 1 : 0))...);
 }
 
+/// Half a vector, with every other element of the words.
+WOOTZ_INLINE Halves even_elements(Floats words) {
+  if constexpr (word_depth == 2) return narrow(as_bits(words));
+  return low_half(even_then_odd_lanes(words, words, each_lane));
+}
+
 /// `load_few_words` with a stride of 2.
 template <class T>
 WOOTZ_INLINE Floats load_every_other(const T* source, Index count) {
@@ -54,6 +60,11 @@ struct PlaneRows {
         store_bytes(target.at(plane, i).data, read(source));
       }
     };
+    // Short rows take one load, and a store that seldom crosses a cache line.
+    if (stride == 2 && 2 * count <= vector_elements) {
+      return each_plane(
+          0, [&](const T* at) { return even_elements(load_few_words(at, 1, 2 * count - 1)); });
+    }
     if (count < vector_elements) {
       if (stride == 2)
         return each_plane(0, [&](const T* at) { return load_every_other(at, count); });

@@ -4,7 +4,7 @@
 // they are. All others pass through L1, a block at a time, on their way to the usual packers.
 
 #include "cpu/isa/pack.h"
-#include "cpu/isa/planes.h"
+#include "cpu/isa/short_windows.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
@@ -38,8 +38,11 @@ struct UnfoldedOperand {
     const Index first_line = along_k ? first_outer + outer : first_k + step;
     const Index first = along_k ? first_k + step : first_outer + outer;
     with_operand(input, [&]<class T>(const T* data) {
-      const auto reader = windows.along_pixels ? read_planes<T> : read_windows<T>;
-      reader(windows, data, first_line, along_k ? outers : k, first, along_k ? k : outers, target);
+      const Index lines = along_k ? outers : k;
+      const Index length = along_k ? k : outers;
+      windows.along_pixels
+          ? read_planes(windows, data, first_line, lines, first, length, target)
+          : read_any_windows(windows, data, first_line, lines, first, length, target);
     });
   }
 

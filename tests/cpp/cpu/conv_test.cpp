@@ -8,6 +8,7 @@
 #include <new>
 
 #include "check.h"
+#include "cpu/conv_few_filters.h"
 #include "cpu/phase_sets.h"
 #include "operators/conv_backward_case.h"
 
@@ -92,6 +93,77 @@ TEST(conv_matches_on_one_thread_and_on_many_with_small_caches) {
                           threads};
     for (const ConvCase& call : layers_of_every_path()) check_both_ways(random, call, machine);
   }
+}
+
+/// Checks each layer in both layouts and types, with every instruction set.
+void check_everywhere(const std::vector<ConvCase>& layers) {
+  Random random(2);
+  for (const Isa& isa : available_isas()) {
+    for (ConvCase call : layers) {
+      for (const Storage storage : {Storage::dense, Storage::channels_first}) {
+        call.input_storage = call.weight_storage = call.out_storage = storage;
+        for (const DType dtype : {DType::float32, DType::bfloat16}) {
+          call.dtype = dtype;
+          check_both_ways(random, call, {isa, true, 256 << 10, 2});
+        }
+      }
+    }
+  }
+}
+
+TEST(conv_with_few_filters_matches) {
+  // The terms of the first two outgrow the cache, and are cut by images, rows and columns.
+  const std::vector<ConvCase> layers{
+      {.batch = 2, .size = {45, 61}, .channels = 12, .filters = 3, .taps = {3}, .padding = {1}},
+      {.size = {10'001}, .channels = 4, .taps = {7}, .padding = {9}, .dilation = {2}},
+      {.size = {4, 5, 19},
+       .channels = 33,
+       .filters = 8,
+       .taps = {2, 3, 2},
+       .padding = {1, 4, -1},
+       .flip = true,
+       .has_bias = true,
+       .activation = Activation::silu}};
+  for (const ConvCase& call : layers) {
+    Random random(0);
+    PreparedConv(random, call).visit([](auto& input, auto& weight, auto& out, auto& options) {
+      CHECK(has_few_filters(conv_problem(detail::conv_call(input, weight, options), out).value()));
+    });
+  }
+  check_everywhere(layers);
+}
+
+TEST(conv_with_short_lines_of_taps_matches) {
+  check_everywhere(
+      {{.size = {9, 131}, .channels = 3, .filters = 24, .taps = {3}, .stride = {2}, .padding = {1}},
+       {.size = {150}, .filters = 37, .taps = {7}, .padding = {3}, .has_bias = true},
+       {.batch = 2, .size = {28, 28}, .channels = 35, .filters = 16, .taps = {4}, .stride = {4}},
+       {.size = {14, 14},
+        .channels = 9,
+        .filters = 20,
+        .taps = {3},
+        .stride = {2},
+        .padding = {1}}});
+}
+
+TEST(conv_depthwise_matches_with_pairs_of_vectors_and_small_planes) {
+  std::vector<ConvCase> layers;
+  for (const Index channels : {10, 56}) {
+    ConvCase call{.size = {15, 23},
+                  .channels = channels,
+                  .filters = channels,
+                  .taps = {3, 5},
+                  .padding = {1, 2},
+                  .groups = channels};
+    layers.push_back(call);
+    call.size = {15, 15};
+    call.stride = {2};
+    call.has_bias = true;
+    layers.push_back(call);
+    call.activation = Activation::silu;
+    layers.push_back(call);
+  }
+  check_everywhere(layers);
 }
 
 TEST(conv_that_runs_out_of_memory_has_written_nothing) {
