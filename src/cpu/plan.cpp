@@ -84,7 +84,7 @@ class Planner {
     planner.loop_ = loop;
     Index& unit = coded.packs_k ? planner.k_unit_ : planner.n_unit_;
     unit = std::max<Index>(unit, coded.weights.group);
-    planner.most_dot_words_ = std::min(most_dot_words_, words(most_dot_codes));
+    planner.most_dot_words_ = words(most_dot_codes);
     // A table gives 4-bit codes a whole vector of words at once.
     const double cycles = decode_cycles * (coded.weights.bits == 4 ? 1 : kernels_.word_depth);
     if (loop == Loop::dot) {
@@ -180,7 +180,8 @@ class Planner {
   }
 
   Index block_words(Index k) const {
-    const Index most = loop_ == Loop::dot ? most_dot_words_ : unit_.max_block_words;
+    const Index most = loop_ == Loop::dot ? std::min(l2_words_ / 4 / p_.m, most_dot_words_)
+                                          : unit_.max_block_words;
     const Index length = std::max<Index>(words(k), 1);
     return round_up(ceil_div(length, ceil_div(length, most)), words(k_unit_));
   }
@@ -235,7 +236,7 @@ class Planner {
   // Tiles, and blocks along K, are whole multiples of these.
   Index k_unit_ = line_words * kernels_.word_depth;
   Index n_unit_ = kernels_.tile_columns;
-  Index most_dot_words_ = l2_words_ / 4 / p_.m;
+  Index most_dot_words_ = l2_words_;
 };
 
 /// AMX takes the products that no skinny loop does, unless they are too small to pay for it.

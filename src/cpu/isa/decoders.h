@@ -40,8 +40,7 @@ class Decoder {
     if constexpr (Kind == Code::e4m3) return scale_ * (e4m3_unit * load_small_e4m3(bytes, index));
 #if defined(WOOTZ_AVX512) || defined(WOOTZ_AVX2)
     if constexpr (Width == 6 || (Width == 5 && lanes == 8)) {
-      // No table holds these. They stay where they lie in their lanes, and the scale makes up for
-      // it.
+      // No table holds these. The scale makes up for their place in the lane, to save a shift.
       const auto [bits, shifts] = place_codes<Width, step_bytes>(bytes, index);
       const Floats scale = scale_ * as_floats((127 - shifts) << 23);
       return to_floats(bits & (Bits{} + ((1 << Width) - 1)) << shifts) * scale + bias_;

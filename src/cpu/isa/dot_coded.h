@@ -48,7 +48,7 @@ struct CodedColumns {
   GroupTable table;
   Index groups;
   Index group_size;
-  Lookahead ahead;  ///< Fetched once for each decoder.
+  Lookahead ahead;  ///< Fetched once for each cache line of a column.
 };
 
 /// Adds the products of `Rows` rows of packed A and the columns to the accumulators.
@@ -62,13 +62,14 @@ template <class D, int Rows>
   const Index group_bytes = b.group_size * D::groups / D::step * D::step_bytes;
   Floats sums[Rows * chains][4] = {};
   Index offset = 0;
+  Index fetched = 0;
   for (Index group = 0; group < b.groups; group += D::groups) {
     D decoders[coded_dot_columns];
     WOOTZ_UNROLL
     for (int i = 0; i < coded_dot_columns; ++i)
       decoders[i] = b.table.decoder<D>(b.first_groups[i] + group);
-    b.ahead.fetch<coded_dot_columns>();
     const Index group_end = offset + group_bytes;
+    for (; fetched < group_end; fetched += line_bytes) b.ahead.fetch<coded_dot_columns>();
     do {
       WOOTZ_UNROLL
       for (int v = 0; v < vectors; ++v, a += lanes) {
@@ -97,20 +98,12 @@ template <class D, int Rows>
   }
 }
 
-/// `dot_codes` for one format.
-struct CodedDots {
-  void (*for_rows[coded_dot_rows])(const float*, Index, CodedColumns&, Accumulators);
-  Index groups_per_decoder;
+using DotCodes = void (*)(const float*, Index, CodedColumns&, Accumulators);
 
-  static CodedDots of(const CodedBlock& b) {
-    CodedDots dots{};
-    with_decoder(b, [&]<class Plain>() {
-      using D = DotDecoder<Plain>;
-      dots = {{dot_codes<D, 1>, dot_codes<D, 2>, dot_codes<D, 3>, dot_codes<D, 4>}, D::groups};
-    });
-    return dots;
-  }
-};
+/// For 1 to `coded_dot_rows` rows.
+template <class D>
+inline constexpr DotCodes dots_of[coded_dot_rows] = {dot_codes<D, 1>, dot_codes<D, 2>,
+                                                     dot_codes<D, 3>, dot_codes<D, 4>};
 
 /// Adds the product of packed A and `k` codes of each line of `b`, whose words are contiguous.
 [[gnu::noinline]] inline void dot_coded(Index rows, Index columns, const CodedBlock& b, Index k,
@@ -122,11 +115,15 @@ struct CodedDots {
            [](Floats x, Index, Index) { return arrange_for_dots(x); });
   }
 #endif
-  const CodedDots dots = CodedDots::of(b);
+  const DotCodes* dots = nullptr;
+  with_decoder(b, [&]<class D>() { dots = dots_of<DotDecoder<D>>; });
   const Index groups = b.groups_in(k);
   const Index passes = ceil_div(rows, coded_dot_rows);
   const Index rows_per_pass = ceil_div(rows, passes);
-  const Index step = Lookahead::step_for(k * b.bits / 8, passes * groups / dots.groups_per_decoder);
+  const Index step = ceil_div(line_bytes, passes);
+  // Memory takes about as long to answer as this many bytes take to multiply.
+  constexpr Index bytes_ahead = 8192;
+  const Index columns_ahead = round_up(ceil_div(bytes_ahead, k * b.bits / 8), coded_dot_columns);
   // Short columns share the time that it takes to start widening their scales.
   constexpr Index most_groups = coded_dot_columns * most_dot_codes / least_group;
   constexpr Index few_groups = 256;
@@ -146,10 +143,10 @@ struct CodedDots {
         piece.bytes[i] = data + line * line_step;
         piece.first_groups[i] = (line - first) * groups;
       }
-      piece.ahead = Lookahead::along(b.words.at(column + coded_dot_columns, 0), step);
+      piece.ahead = Lookahead::along(b.words.at(column + columns_ahead, 0), step);
       for (Index row = 0; row < rows; row += rows_per_pass) {
-        dots.for_rows[std::min(rows_per_pass, rows - row) - 1](
-            space.a + row * a_stride, a_stride, piece, space.accumulators.at(row, column));
+        dots[std::min(rows_per_pass, rows - row) - 1](space.a + row * a_stride, a_stride, piece,
+                                                      space.accumulators.at(row, column));
       }
     }
   }

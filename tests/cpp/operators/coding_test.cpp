@@ -175,6 +175,21 @@ TEST(quantize_reads_every_second_row) {
                  dense_coded_layouts(affine_format(4, 64), shape, bfloat16));
 }
 
+TEST(quantize_keeps_a_nan_in_its_own_group) {
+  for (const WeightFormat& format :
+       {affine_format(4, 64), mxfp4_format, mxfp8_format, nvfp4_format}) {
+    const Dims shape{format.group, 2 * Index{format.group}};
+    std::vector<double> values(element_count(shape), 0.75);
+    for (Index row = 0; row < shape[0]; ++row) values[row * shape[1] + row] = NAN;
+    const CodedArrays out(dense_coded_layouts(format, shape, bfloat16));
+    quantize(Array({bfloat16, shape}, values), out.outputs(), out.quantization());
+    const std::vector<DecodedWeight> results = out.decoded();
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      CHECK(std::isnan(results[i].value()) == (i / format.group % 2 == 0));
+    }
+  }
+}
+
 TEST(dequantize_knows_every_float_code_and_scale) {
   for (const WeightFormat& format : {mxfp4_format, mxfp8_format, nvfp4_format}) {
     const Dims shape{256, 256};

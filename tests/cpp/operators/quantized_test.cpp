@@ -98,6 +98,16 @@ TEST(quantized_deep_products_match) {
   check_case(random, dense_quantized_case({2, 64, 3001}, bfloat16, affine_format(4, 32), false));
 }
 
+TEST(quantized_words_may_lie_transposed) {
+  Random random(12);
+  for (const Index m : {1, 40}) {
+    QuantizedCase call = dense_quantized_case({m, 50, 1152}, bfloat16, affine_format(4, 128));
+    CodedLayouts& weights = call.weights;
+    weights.w.strides = weights.scales.strides = weights.biases->strides = {1, 50};
+    check_exact_and_rounded(random, call);
+  }
+}
+
 TEST(quantized_scales_may_have_another_type) {
   Random random(5);
   for (const DType dtype : {float32, float16}) {
