@@ -23,6 +23,7 @@ MODELS = {
     "gemma": {},
     "gpt2": {"bos_token_id": 1, "eos_token_id": 1},
     "qwen3_moe": {"num_experts_per_tok": 2, "num_experts": 3, "moe_intermediate_size": 64},
+    "mamba": {"time_step_rank": 64},
     "mixtral": ROUTED,
     "gpt_oss": ROUTED,
 }
@@ -60,7 +61,7 @@ def test_it_equals_the_model_with_rounded_weights(device, kind):
     model = copy.deepcopy(plain)
     assert wootz.torch.quantize(model) is model
     assert model.get_memory_footprint() < plain.get_memory_footprint() / (
-        1 if kind == "gpt2" else 4
+        1 if kind in ("gpt2", "mamba") else 4
     )
     results = [logits(each) for each in (model, rounded_twin(model, plain))]
     assert_close(*results, atol=1e-4, rtol=1e-4)

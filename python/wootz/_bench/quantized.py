@@ -165,6 +165,10 @@ class GatherQmm(Quantized, Projection):
         return len(np.unique(self.routing)) * self.n * self.k
 
     def wootz_call(self) -> Call:
-        options = self.format | {"transpose": self.layout == "NT"}
-        options["sorted_indices"] = self.rows == "sorted"
-        return lambda *inputs: wootz.gather_qmm(*inputs[:-2], rhs_indices=inputs[-2], **options)
+        product: Call = partial(
+            wootz.gather_qmm,
+            transpose=self.layout == "NT",
+            sorted_indices=self.rows == "sorted",
+            **self.format,
+        )
+        return lambda *inputs: product(*inputs[:-2], rhs_indices=inputs[-2])

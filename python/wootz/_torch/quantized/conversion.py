@@ -59,7 +59,7 @@ def quantize(model: nn.Module, bits: Any, group_size: Any, mode: Any, skip: Sequ
 
 def _candidates(model: nn.Module, skip: Sequence[str]) -> list[list[_Use]]:
     """The uses of each weight. One that is shared is converted in all its layers, or in none."""
-    kept = _read_directly(model)
+    kept = layers.read_directly(model) | _other_tables(model)
     for pattern in skip:
         found = [x for path, x in model.named_modules() if fnmatchcase(path, pattern)]
         if not found:
@@ -77,19 +77,12 @@ def _candidates(model: nn.Module, skip: Sequence[str]) -> list[list[_Use]]:
     ]
 
 
-def _read_directly(model: nn.Module) -> set[nn.Module]:
-    """Layers whose `weight` the code around them may read without calling them."""
-    found: set[nn.Module] = set()
-    for path, module in model.named_modules():
-        if isinstance(module, nn.TransformerEncoderLayer):
-            found.update(module.children())
-        if path.rpartition(".")[2] in (getattr(model, "_keep_in_fp32_modules", None) or ()):
-            found.update(module.modules())
-    if hasattr(model, "get_input_embeddings"):  # The others hold positions and the like.
-        tables = [x for x in model.modules() if isinstance(x, nn.Embedding)]
-        words = getattr(model.config.get_text_config(), "vocab_size", None)  # type: ignore[operator, union-attr]
-        found.update(x for x in tables if x.num_embeddings != words)
-    return found
+def _other_tables(model: Any) -> set[nn.Module]:
+    """A model of transformers may slice the embeddings of positions and the like."""
+    if not hasattr(model, "get_input_embeddings"):
+        return set()
+    words = getattr(model.config.get_text_config(), "vocab_size", None)
+    return {x for x in model.modules() if isinstance(x, nn.Embedding) and x.num_embeddings != words}
 
 
 def _check(use: _Use) -> None:

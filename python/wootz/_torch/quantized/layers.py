@@ -154,6 +154,18 @@ def can_quantize(module: nn.Module, name: str) -> bool:
     return name == "weight" and (is_linear or _is_embedding(module))
 
 
+def read_directly(model: nn.Module) -> set[nn.Module]:
+    """Layers whose `weight` the code around them is known to read, as Mamba's and T5's does."""
+    names = {"dt_proj", *(getattr(model, "_keep_in_fp32_modules", None) or ())}
+    if "Mamba" in type(model).__name__:
+        names.add("lm_head")  # It casts its states to the type of that weight.
+    found = {x for path, x in model.named_modules() if path.rpartition(".")[2] in names}
+    for module in model.modules():
+        if isinstance(module, nn.TransformerEncoderLayer):
+            found.update(module.children())
+    return found
+
+
 def as_rows(module: nn.Module, weights: Tensor) -> Tensor:
     """A parameter of the module as `(..., N, K)`, or the reverse."""
     is_transposed = _is_conv1d(module) or (is_experts(module) and module.is_transposed)

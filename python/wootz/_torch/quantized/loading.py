@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.core_model_loading import WeightConverter
 from transformers.quantizers.auto import register_quantizer
 from transformers.quantizers.base import HfQuantizer
 from transformers.utils import GENERATION_CONFIG_NAME
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from wootz._torch.quantized import files
-from wootz._torch.quantized.layers import QuantizedWeights
+from wootz._torch.quantized.layers import ExpertWeights, QuantizedWeights
 from wootz._torch.quantized.placing import Placer
 from wootz._torch.quantized.readers import reader_for
 
@@ -53,6 +54,18 @@ class _Quantizer(HfQuantizer):
         hook: Any = self.quantization_config
         with torch.device("cpu"):
             hook.prepare(model)
+        self._experts = [
+            f"{path}.weight" for path, x in model.named_modules() if isinstance(x, ExpertWeights)
+        ]
+
+    def update_weight_conversions(self, conversions: list[Any], *_: Any, **__: Any) -> list[Any]:
+        """Without those that would take the experts' words for the parameters that they replace."""
+        return [
+            each
+            for each in conversions
+            if not isinstance(each, WeightConverter)
+            or not any(each.rename_source_key(key)[1] for key in self._experts)
+        ]
 
     def postprocess_model(self, model: Any, **_: Any) -> None:
         del model.hf_quantizer, model.config.quantization_config

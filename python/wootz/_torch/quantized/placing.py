@@ -36,6 +36,7 @@ class Placer:
     ) -> None:
         self._model, self._tensors, self._reader = model, tensors, reader
         self._wanted = model.state_dict()
+        self._read_directly = layers.read_directly(model)
         transforms = get_model_conversion_mapping(model, key_mapping)
         self._renamings = [x for x in transforms if isinstance(x, WeightRenaming)]
         self._converters = [x for x in transforms if isinstance(x, WeightConverter)]
@@ -159,7 +160,8 @@ class Placer:
 
     def _install(self, parameter: str, parts: list[Packed]) -> None:
         module, name = self._owner(parameter)
-        if not layers.can_quantize(module, name):  # Such as a router, which is small.
+        if module in self._read_directly or not layers.can_quantize(module, name):
+            # Such as a router, which is small.
             self._tensors[parameter] = parts[0].values(self._wanted[parameter].dtype)
             return
         layers.install(module, name, *parts)
