@@ -130,19 +130,14 @@ constexpr Rule<Convolution> gpu_convolutions[] = {
      }},
 };
 
-bool is_narrow(const Convolution& c) { return c.groups > 1 || std::min(c.channels, c.filters) < 8; }
 bool uses_amx(const Setting& s) { return s.processor == amx && !is_float32(s); }
 
 constexpr Rule<Convolution> cpu_convolutions[] = {
-    {untimed,
-     [](const Convolution& c) {
-       return is_untimed_cpu(c) || (uses_amx(c) && (c.is_backward || c.transposed || is_narrow(c)));
-     }},
-    {"slower: channels last with groups, or few channels or filters",
-     [](const Convolution& c) { return c.channels_last && !c.is_backward && is_narrow(c); }},
+    {untimed, [](const Convolution& c) { return is_untimed_cpu(c); }},
     {"slower: bfloat16 on many pixels, beside AMX",
      [](const Convolution& c) {
-       return c.channels_last && uses_amx(c) && output_pixels(c) >= 2048;
+       return c.channels_last && uses_amx(c) && !c.is_backward && !c.transposed &&
+              output_pixels(c) >= 2048;
      }},
 };
 
