@@ -192,7 +192,7 @@ WOOTZ_INLINE void pack_span(const T* input, const Pixel& pixel, Index rows, cons
 
 /// Reads some steps of some pixels, with a line for each pixel.
 template <class T>
-[[gnu::noinline]] void read_windows(const Windows windows, const T* input, Index first_pixel,
+[[gnu::noinline]] void read_windows(const Windows& windows, const T* input, Index first_pixel,
                                     Index pixels, Index first_step, Index steps, Lines target) {
   Pixel pixel(windows, first_pixel);
   while (pixels > 0) {
