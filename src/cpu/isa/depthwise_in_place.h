@@ -112,6 +112,12 @@ class PixelBlock {
 template <class T, class Body>
 WOOTZ_INLINE void with_channels(Index count, const Body& body) {
   if (count >= lanes) return body([](const T* at) { return load(at); });
+#ifdef WOOTZ_AVX2
+  if constexpr (sizeof(T) == 4) {
+    const auto mask = __m256i(lane_numbers(each_lane) < static_cast<std::uint32_t>(count));
+    return body([mask](const T* at) -> Floats { return _mm256_maskload_ps(at, mask); });
+  }
+#endif
   body([count](const T* at) { return load_few(at, count); });
 }
 
@@ -306,14 +312,16 @@ WOOTZ_INLINE void each_pixel_block(const DepthwiseSource& source, Index most_pix
 
 inline void convolve_in_place(const DepthwiseSource& source) {
   constexpr Index pair = 2 * lanes;
+  constexpr Index band = 4 * lanes;
   const DepthwiseTile& tile = source.tile;
   const Index taps = taps_of(source.layout);
   const Block& bias = tile.epilogue.c;
   const DType out_type = tile.epilogue.out.dtype;
-  const bool only_rounds = tile.epilogue.activation == Activation::none &&
-                           (out_type == tile.input.dtype || out_type == DType::float32);
+  // Narrower vectors would visit each cache line of the output several times.
+  const bool is_direct = has_masks && tile.epilogue.activation == Activation::none &&
+                         (out_type == tile.input.dtype || out_type == DType::float32);
   alignas(line_bytes) float addends[pair] = {};
-  alignas(line_bytes) float results[block_pixels * pair];
+  alignas(line_bytes) float results[block_pixels * band];
   const Index most_pixels = has_pairs && tile.groups >= pair ? paired_pixels : block_pixels;
   each_pixel_block(
       source, most_pixels,
@@ -323,28 +331,30 @@ inline void convolve_in_place(const DepthwiseSource& source) {
           const Index left = tile.groups - first;
           count = has_pairs && left >= pair ? pair : std::min<Index>(left, lanes);
           lookahead.fetch(ceil_div(count, lanes));
-          for (Index done = 0; bias.data != nullptr && done < count; done += lanes) {
+          for (Index done = 0; is_direct && bias.data != nullptr && done < count; done += lanes) {
             with_elements(bias.at(0, first + done), [&](const auto* data) {
               store(addends + done, load_some(data, bias.column_stride, count - done));
             });
           }
-          const bool is_direct = only_rounds && (has_masks || count >= lanes);
-          const Block out = epilogue.out.moved(first);
-          const BlockChannels<T> channels{
-              input + first,     tile.packed_filters + first * taps,
-              taps * lanes,      source.layout.tap_step * lanes,
-              addends,           is_direct ? out : Block{results, DType::float32, pair, 1},
-              first_lanes(count)};
+          const Index waiting = first & (band - 1);
+          const BlockChannels<T> channels{input + first,
+                                          tile.packed_filters + first * taps,
+                                          taps * lanes,
+                                          source.layout.tap_step * lanes,
+                                          addends,
+                                          is_direct
+                                              ? epilogue.out.moved(first)
+                                              : Block{results + waiting, DType::float32, band, 1},
+                                          first_lanes(is_direct ? count : lanes)};
           if (count < pair) {
             with_channels<T>(count,
                              [&](const auto& read) { convolve_block<1>(block, channels, read); });
           } else if constexpr (has_pairs) {
             convolve_block<2>(block, channels, [](const T* at) { return load(at); });
           }
-          if (!is_direct) {
-            finish_by_rows({.out = out, .activation = epilogue.activation}, {results, pair},
-                           block.pixels, count);
-          }
+          if (!is_direct && (count == left || waiting + count == band))
+            finish_by_rows(epilogue.at(0, first - waiting), {results, band}, block.pixels,
+                           waiting + count);
         }
       });
 }

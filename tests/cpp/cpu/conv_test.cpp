@@ -148,7 +148,7 @@ TEST(conv_with_short_lines_of_taps_matches) {
 
 TEST(conv_depthwise_matches_with_pairs_of_vectors_and_small_planes) {
   std::vector<ConvCase> layers;
-  for (const Index channels : {10, 56}) {
+  for (const Index channels : {10, 88}) {
     ConvCase call{.size = {15, 23},
                   .channels = channels,
                   .filters = channels,
