@@ -312,7 +312,9 @@ Plan plan_coded(const GemmProblem& problem, const CodedOperand& coded, const Mac
   if (has_few_rows && !coded.packs_k) consider(vectors, Loop::stream);
   if (has_few_rows && coded.packs_k && coded.weights.words.column_stride == 1) {
     const bool is_whole_vectors = problem.k % (vectors.lanes * vectors.word_depth) == 0;
-    consider(is_whole_vectors ? vectors : *machine.isa.kernels, Loop::dot);
+    // One row does not pay for rounding values into pairs, unless a table has done that.
+    const bool pairs_pay = problem.m > 1 || coded.weights.bits == 4;
+    consider(is_whole_vectors && pairs_pay ? vectors : *machine.isa.kernels, Loop::dot);
   }
   consider(vectors, Loop::packed);
   if (dtype == DType::bfloat16 && machine.isa.amx_kernels != nullptr) {
