@@ -5,7 +5,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-OPERATORS = "matmul", "gather", "masked", "conv", "attention"
+OPERATORS = "matmul", "gather", "masked", "conv", "attention", "quantized"
 
 # From the lowest up. A file may include from its own folder and from earlier layers.
 LAYERS = [
@@ -18,7 +18,7 @@ LAYERS = [
     ["cpu", "cuda/runtime"],
     ["cpu/isa", "cuda/planning"],
     ["cuda/gemm"],
-    ["cuda"],
+    ["cuda", "cuda/routing"],
     [f"cuda/{name}" for name in OPERATORS],
     ["."],
 ]

@@ -43,6 +43,63 @@ WOOTZ_DEVICE T round_to(float value) {
   }
 }
 
+/// The same for constants that T holds exactly, and that are normal numbers or zeros.
+template <class T>
+WOOTZ_DEVICE uint32 pair_of(float low, float high) {
+  const auto half = [](uint32 bits) {
+    const uint32 magnitude = bits & 0x7fffffff;
+    if (is_same<T, bfloat16> || magnitude == 0) return bits >> 16;
+    return (bits >> 16 & 0x8000) | (magnitude - (112U << 23)) >> 13;
+  };
+  return half(__float_as_uint(low)) | half(__float_as_uint(high)) << 16;
+}
+
+/// x * y + z in each half, rounded once. Subnormals are kept.
+template <class T>
+WOOTZ_DEVICE uint32 fma_pairs(uint32 x, uint32 y, uint32 z) {
+  uint32 bits;
+  if constexpr (is_same<T, bfloat16>) {
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(bits) : "r"(x), "r"(y), "r"(z));
+  } else {
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(bits) : "r"(x), "r"(y), "r"(z));
+  }
+  return bits;
+}
+
+template <class T>
+WOOTZ_DEVICE uint32 multiply_pairs(uint32 x, uint32 y) {
+  return fma_pairs<T>(x, y, 0x80008000);
+}
+
+// Written so, these cost nothing as operands of `fma_pairs`.
+
+WOOTZ_DEVICE uint32 low_twice(uint32 pair) {
+  asm("{\n .reg .b16 low, high;\n mov.b32 {low, high}, %0;\n mov.b32 %0, {low, low};\n}"
+      : "+r"(pair));
+  return pair;
+}
+
+WOOTZ_DEVICE uint32 high_twice(uint32 pair) {
+  asm("{\n .reg .b16 low, high;\n mov.b32 {low, high}, %0;\n mov.b32 %0, {high, high};\n}"
+      : "+r"(pair));
+  return pair;
+}
+
+/// Each of the four low nibbles of `selectors` picks one of the eight bytes. With its top bit set,
+/// it gets that byte's top bit eight times.
+WOOTZ_DEVICE uint32 permute(uint32 low, uint32 high, uint32 selectors) {
+  uint32 bytes;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selectors));
+  return bytes;
+}
+
+/// The bits of `x` where `mask` has ones, and else those of `y`, in one instruction.
+WOOTZ_DEVICE uint32 select_bits(uint32 mask, uint32 x, uint32 y) {
+  uint32 bits;
+  asm("lop3.b32 %0, %1, %2, %3, 0xca;" : "=r"(bits) : "r"(mask), "r"(x), "r"(y));
+  return bits;
+}
+
 WOOTZ_DEVICE float round_to_tf32(float value) {
   uint32 bits;
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
@@ -65,6 +122,10 @@ WOOTZ_DEVICE float max_or_nan(float x, float y) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
   return x;
 }
+
+/// Keeps a constant in a register, in a block of one axis. An instruction takes only one constant,
+/// and the assembler would make the other anew for each use.
+WOOTZ_DEVICE uint32 in_register(uint32 constant) { return constant + threadIdx.z; }
 
 /// Keeps the compiler from moving the making or the uses of a value across this point, and from
 /// making it again in a loop.

@@ -17,6 +17,15 @@ WOOTZ_DEVICE uint32 load_half_or_zero(const void* global, bool wanted) {
   return bits;
 }
 
+WOOTZ_DEVICE void prefetch_to_l2(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
+/// The same for a range, on Hopper. Its address and `bytes` are multiples of 16.
+WOOTZ_DEVICE void prefetch_to_l2(const void* global, uint32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+}
+
 // Left to itself, the compiler splits some wide stores into words.
 
 WOOTZ_DEVICE void store_global(void* global, uint4 words) {

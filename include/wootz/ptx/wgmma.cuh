@@ -85,19 +85,21 @@ WOOTZ_DEVICE void wgmma_wait() {
     WOOTZ_WGMMA(n, "k8.f32.tf32.tf32", ia, ib, iadd, "");                                    \
   } else
 
-#define WOOTZ_WGMMA_ROWS(n, types, i0, i1, i2, i3, ib, iadd, itb)                            \
+#define WOOTZ_WGMMA_ROWS(n, types, i0, i1, i2, i3, ib, iadd, transpose)                      \
   asm volatile("{\n .reg .pred add;\n setp.ne.b32 add, %" #iadd ", 0;\n"                     \
                " wgmma.mma_async.sync.aligned.m64n" #n types " {" WOOTZ_SUMS_##n "},"        \
-               " {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #ib ", add, 1, 1, %" #itb ";\n}" \
+               " {%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #ib ", add, 1, 1" transpose ";\n}" \
                : WOOTZ_BIND_##n(0)                                                           \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{add}),          \
                  "n"(int{TransposeB}))
 
-#define WOOTZ_WGMMA_ROWS_CASE(n, ...)                                                        \
+#define WOOTZ_WGMMA_ROWS_CASE(n, i0, i1, i2, i3, ib, iadd, itb)                              \
   if constexpr (Blocks * 8 == n && is_same<T, bfloat16>) {                                   \
-    WOOTZ_WGMMA_ROWS(n, "k16.f32.bf16.bf16", __VA_ARGS__);                                   \
+    WOOTZ_WGMMA_ROWS(n, "k16.f32.bf16.bf16", i0, i1, i2, i3, ib, iadd, ", %" #itb);          \
   } else if constexpr (Blocks * 8 == n && is_same<T, float16>) {                             \
-    WOOTZ_WGMMA_ROWS(n, "k16.f32.f16.f16", __VA_ARGS__);                                     \
+    WOOTZ_WGMMA_ROWS(n, "k16.f32.f16.f16", i0, i1, i2, i3, ib, iadd, ", %" #itb);            \
+  } else if constexpr (Blocks * 8 == n) {                                                    \
+    WOOTZ_WGMMA_ROWS(n, "k8.f32.tf32.tf32", i0, i1, i2, i3, ib, iadd, "");                   \
   } else
 
 /// A warpgroup starts a product of 64 rows, 8 * Blocks columns and a depth of 32 bytes. It adds to
@@ -110,9 +112,10 @@ WOOTZ_DEVICE void wgmma(Pair* top, Pair* bottom, uint64 a, uint64 b, bool add) {
   static_assert(Blocks == 0, "add a case for this width");
 }
 
-/// The same for 16-bit types, with each warp's 16 rows of A in the registers that `mma` takes.
+/// The same, with each warp's 16 rows of A in the registers that `mma` takes.
 template <class T, bool TransposeB, int Blocks, class Pair>
 WOOTZ_DEVICE void wgmma(Pair* top, Pair* bottom, const uint32 (&a)[4], uint64 b, bool add) {
+  static_assert(sizeof(T) == 2 || !TransposeB);
   WOOTZ_EACH_WIDTH(WOOTZ_WGMMA_ROWS_CASE)
   static_assert(Blocks == 0, "add a case for this width");
 }

@@ -13,10 +13,11 @@ struct alignas(Columns * sizeof(T) >= 128 ? 1024 : 128) SharedTile {
   static constexpr int rows = Rows;
   static constexpr int columns = Columns;
   static constexpr int vector = 16 / sizeof(T);
-  static constexpr int panel_columns = Columns < 8 * vector ? Columns : 8 * vector;
+  /// The greatest power of two that divides the columns, up to 128 bytes.
+  static constexpr int panel_columns =
+      Columns % (8 * vector) == 0 ? 8 * vector : Columns & -Columns;
   static constexpr int panels = Columns / panel_columns;
-  static_assert(Rows % 8 == 0 && Columns % panel_columns == 0);
-  static_assert(panel_columns % vector == 0 && 8 * vector % panel_columns == 0);
+  static_assert(Rows % 8 == 0 && Columns % vector == 0);
 
   T panel[panels][Rows][panel_columns];
 

@@ -6,7 +6,7 @@
 
 namespace wootz::detail::cuda {
 
-void enqueue(const SlopeProblem& problem, SlopePlan /*plan*/, Queue& queue) {
+void enqueue(const SlopeProblem& problem, OnlyPlan /*plan*/, Queue& queue) {
   const ConvProblem& p = problem.forward;
   const Dims shape = joined_dims(pixel_shape(p), {p.groups * p.filters});
   const kernels::SlopeParams params{

@@ -14,16 +14,9 @@ struct SlopeProblem {
   bool operator==(const SlopeProblem&) const = default;
 };
 
-struct SlopePlan {};
-
-inline std::vector<SlopePlan> candidate_plans(const SlopeProblem& /*problem*/,
-                                              const GpuProperties& /*gpu*/) {
+inline std::vector<OnlyPlan> candidate_plans(const SlopeProblem& /*problem*/,
+                                             const GpuProperties& /*gpu*/) {
   return {{}};
-}
-
-inline double estimate_microseconds(const SlopeProblem& /*problem*/, SlopePlan /*plan*/,
-                                    const GpuProperties& /*gpu*/) {
-  return 0;
 }
 
 inline void outline(SlopeProblem& problem, Outline& outliner) {
@@ -32,6 +25,6 @@ inline void outline(SlopeProblem& problem, Outline& outliner) {
   outliner.sizes(p.pixels(), p.filters);
 }
 
-void enqueue(const SlopeProblem& problem, SlopePlan plan, Queue& queue);
+void enqueue(const SlopeProblem& problem, OnlyPlan plan, Queue& queue);
 
 }  // namespace wootz::detail::cuda

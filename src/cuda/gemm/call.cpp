@@ -1,5 +1,7 @@
 #include "cuda/gemm/call.h"
 
+#include <numeric>
+
 #include "cuda/planning/user_code.h"
 
 namespace wootz::detail::cuda {
@@ -63,11 +65,13 @@ kernels::BatchAxes GemmCall::batch() const {
 kernels::MappedOperand GemmCall::mapped(const Operand& operand) const {
   const Stack& stored = operand.stored;
   const kernels::ClusterShape cluster = setup_.plan.cluster;
-  const int depth = setup_.plan.depth(operand.element);
+  const int depth = operand.depth;
+  const auto panel_bytes = static_cast<int>(
+      std::gcd(128, (operand.k_major ? depth : operand.extent) * size_of(operand.element)));
   const int share = (operand.k_major ? operand.extent : depth) >>
                     (&operand == &setup_.a ? cluster.column_bits : cluster.row_bits);
   const auto map = [&](int box_rows) {
-    TiledLayout layout = tiled(as_stored(stored), box_rows);
+    TiledLayout layout = tiled(as_stored(stored), box_rows, panel_bytes);
     layout.rounds_to_tf32 = stored.dtype == DType::float32;
     return encode_tensor_map(setup_.needs.cuts_k_anywhere ? sliding(layout, depth) : layout);
   };
@@ -140,7 +144,7 @@ void GemmCall::launch_dots(DotShares shares) { dots(shares, false); }
 
 // Beside letting the last block of a tile add them, the whole card shares this work, and no
 // counters need clearing.
-void GemmCall::sum_parts() {
+void GemmCall::sum_parts(const kernels::Pick* picks) {
   if (setup_.plan.splits == 1) return;
   // A thread has 8 loads in flight. More parts than that are shared out, until the card is full.
   DotShares shares;
@@ -148,10 +152,10 @@ void GemmCall::sum_parts() {
          dot_blocks(setup_.problem, shares, kernels::part_width) < setup_.gpu.multiprocessors) {
     ++shares.k_bits;
   }
-  dots(shares, true);
+  dots(shares, true, picks);
 }
 
-void GemmCall::dots(DotShares shares, bool adds_parts) {
+void GemmCall::dots(DotShares shares, bool adds_parts, const kernels::Pick* picks) {
   const GemmProblem& problem = setup_.problem;
   const std::int64_t depth = adds_parts ? setup_.plan.splits : problem.k;
   const std::int64_t splits = adds_parts ? 1 : setup_.plan.splits;
@@ -165,7 +169,8 @@ void GemmCall::dots(DotShares shares, bool adds_parts) {
       .splits = static_cast<uint32>(splits),
       .first_k_bit = static_cast<uint32>(shares.k_along_lanes ? 0 : 8 - shares.k_bits),
       .k_bits = static_cast<uint32>(shares.k_bits),
-      .batch = batch()};
+      .batch = batch(),
+      .picks = picks};
   if (adds_parts) params.output.parts = {};
   const auto describe = [&] {
     KernelText text({"DotProducts", "kernels/loops/dot_products.cuh"});

@@ -54,7 +54,7 @@ class GemmCall {
 
   // These do nothing unless the plan needs it.
   void repack_operands();
-  void sum_parts();
+  void sum_parts(const kernels::Pick* picks = nullptr);
 
   kernels::OutputParams output;
   std::byte* tables;        ///< The `table_bytes` that the caller asked for.
@@ -65,7 +65,7 @@ class GemmCall {
   kernels::EpilogueParams epilogue() const;
   LaunchShape loop_shape(const Kernel& kernel) const;
   void repack(const Operand& operand);
-  void dots(DotShares shares, bool adds_parts);
+  void dots(DotShares shares, bool adds_parts, const kernels::Pick* picks = nullptr);
 
   const GemmSetup& setup_;
   Queue& queue_;

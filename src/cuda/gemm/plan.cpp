@@ -137,6 +137,8 @@ std::string to_string(const GemmPlan& plan, const char* own_loop) {
             " warps=" + by(tile.warp_rows, tile.warp_columns);
   }
   if (tile.depth_bytes < 128) text += " shallow";
+  if (tile.depth_bytes > 128) text += " deep=" + std::to_string(tile.depth_bytes);
+  if (tile.resident_blocks > 0) text += " resident=" + std::to_string(tile.resident_blocks);
   if (tile.pingpong) text += " pingpong";
   if (plan.cluster.blocks() > 1)
     text += " cluster=" + by(plan.cluster.rows(), plan.cluster.columns());

@@ -16,6 +16,8 @@ struct TileShape {
   bool pingpong = false;  ///< On Hopper, two such grids take tiles in turn.
   int depth_bytes = 128;  ///< Of a K block.
 
+  int resident_blocks = 0;  ///< Of a multiprocessor, unless that follows from the rest.
+
   int warps() const { return warp_rows * warp_columns; }
   int accumulators_per_thread() const { return rows * columns / (32 * warps()); }
   /// Whether its columns end in half a swizzled panel, which wgmma cannot transpose.
@@ -35,6 +37,9 @@ struct GemmPlan {
   int splits = 1;  ///< Of K. A second kernel adds up the parts.
   TileShape tile = {};
   kernels::ClusterShape cluster = {};
+  /// B passes through registers, so it may have any order, and A must be K-major. The warps lie
+  /// along the columns.
+  bool b_in_registers = false;
 
   bool makes_pieces() const { return arithmetic == Arithmetic::pieces; }
 

@@ -13,8 +13,18 @@ GemmSetup::GemmSetup(const GemmProblem& problem, const GemmStacks& arrays, const
       plan(plan),
       gpu(gpu),
       needs(needs),
-      a{arrays.a, arrays.a, plan.repack_a, plan.tile.rows, plan.element(arrays.a.dtype)},
-      b{arrays.b, arrays.b, plan.repack_b, plan.tile.columns, plan.element(arrays.b.dtype)},
+      a{arrays.a,
+        arrays.a,
+        plan.repack_a,
+        plan.tile.rows,
+        plan.element(arrays.a.dtype),
+        plan.depth(arrays.a.dtype)},
+      b{arrays.b,
+        arrays.b,
+        plan.repack_b,
+        plan.tile.columns,
+        plan.element(arrays.b.dtype),
+        plan.depth(arrays.b.dtype)},
       c(arrays.c),
       out(arrays.out) {
   if (plan.tile.rows == 0) return;
@@ -26,6 +36,7 @@ GemmSetup::GemmSetup(const GemmProblem& problem, const GemmStacks& arrays, const
         as_stored(operand->stored).aligned_rows(16) && !(needs.cuts_k_anywhere && operand->k_major);
   }
   choose_accesses();
+  if (needs.b_packing) count_in_words(*needs.b_packing);
   addend = choose_addend();
   choose_store();
 
@@ -36,10 +47,10 @@ GemmSetup::GemmSetup(const GemmProblem& problem, const GemmStacks& arrays, const
           .columns = problem.n,
           .matrices = problem.batch_count(),
           .tile_rows = a.extent,
-          .tile_columns = b.extent,
+          .tile_columns = plan.tile.columns,
           .k_steps = plan.makes_pieces() ? 6 * k_blocks : k_blocks,
           .splits = plan.splits,
-          .band = needs.band_elements / (across ? b.extent : a.extent),
+          .band = needs.band_elements / (across ? plan.tile.columns : plan.tile.rows),
           .cluster = plan.cluster,
           .across = across};
   if (plan.loop == Loop::hopper) fit_hopper();
@@ -69,6 +80,15 @@ void GemmSetup::repack(Operand& operand) const {
   operand.stored = k_major ? copy : copy.transposed();
 }
 
+void GemmSetup::count_in_words(Packing packing) {
+  b.element = DType::uint32;
+  b.k_major = packing.along_k;
+  b.depth = packing.along_k ? a.depth * packing.bits / 32 : a.depth;
+  if (!packing.along_k) b.extent = b.extent * packing.bits / 32;
+  b.starts_aligned = (packing.along_k ? b.stored : b.stored.transposed()).aligned_rows(16);
+  b.access = Access::aligned;  // Words need no shifting.
+}
+
 void GemmSetup::choose_accesses() {
   // Small tiles can spare the memory that lets one variant serve every alignment.
   const bool is_large =
@@ -91,7 +111,7 @@ Addend GemmSetup::choose_addend() const {
   if (c.array.row_stride == 0 && !is_listed) return Addend::bias;
   // Wider values would take too many of the ring's stages.
   if (plan.loop == Loop::hopper && is_half(c.dtype) && b.extent % 64 == 0 && c.fits_tensor_map() &&
-      !is_listed) {
+      !is_listed && !plan.b_in_registers) {
     return Addend::ring;
   }
   const bool pairs = c.columns % 2 == 0 && c.aligned_rows(2 * size_of(c.dtype));
@@ -99,7 +119,7 @@ Addend GemmSetup::choose_addend() const {
 }
 
 void GemmSetup::choose_store() {
-  const bool has_lines = plan.loop == Loop::hopper && b.extent >= 64;
+  const bool has_lines = plan.loop == Loop::hopper && b.extent >= 64 && !plan.b_in_registers;
   tma_store = has_lines && !plan.tile.has_half_panel() && !needs.own_store_ratio &&
               needs.rows == Rows::strided;
   deferred_store = has_lines && is_half(out.dtype) && !plan.tile.pingpong &&
@@ -111,16 +131,24 @@ void GemmSetup::choose_store() {
 }
 
 void GemmSetup::fit_hopper() {
-  const int stage_bytes = (a.extent + b.extent) * plan.tile.depth_bytes;
+  const int stage_bytes = a.stage_bytes() + b.stage_bytes();
+  const int resident = std::max(plan.tile.resident_blocks, 1);
+  const int room = (gpu.shared_bytes + 1024) / resident - 1024;
   const int warps = plan.tile.warps() * (plan.tile.pingpong ? 2 : 1);
-  const auto other_bytes = [&](int buffers) { return 1024 + warps * buffers * store_buffer_bytes; };
+  const auto warp_row_bytes =
+      static_cast<int>(plan.tile.columns / plan.tile.warp_columns * size_of(out.dtype));
+  const int buffer_bytes =
+      plan.b_in_registers ? 16 * std::min(warp_row_bytes, 128) : store_buffer_bytes;
+  const auto other_bytes = [&](int buffers) {
+    return 1024 + round_up(warps * buffers * buffer_bytes, 1024);
+  };
   const auto stages_beside = [&](int buffers) {
-    return std::min((gpu.shared_bytes - other_bytes(buffers)) / stage_bytes, 16);
+    return std::min((room - other_bytes(buffers)) / stage_bytes, 16);
   };
   // A second buffer speeds up stores, but is not worth one of few stages.
   store_buffers = stages_beside(2) < std::min(stages_beside(1), 6) ? 1 : 2;
   stages = stages_beside(store_buffers);
-  block = {32 * warps + 128, stages * stage_bytes + other_bytes(store_buffers)};
+  block = {32 * warps + 128, stages * stage_bytes + other_bytes(store_buffers), resident};
 }
 
 int GemmSetup::overhang_bytes() const {
@@ -136,7 +164,7 @@ int GemmSetup::ring_or_stores(int ring_bytes) const {
 }
 
 void GemmSetup::fit_portable() {
-  const int stage_bytes = (a.extent + b.extent) * plan.tile.depth_bytes;
+  const int stage_bytes = a.stage_bytes() + b.stage_bytes();
   const int overhangs = overhang_bytes();
   stages = std::min((consumer_shared_bytes - 2048) / (stage_bytes + overhangs),
                     a.extent + b.extent > 128 ? 3 : 4);
@@ -150,6 +178,7 @@ void GemmSetup::fit_portable() {
   if (needs.crowds_registers && plan.arithmetic == Arithmetic::fma) resident = 2;
   const bool is_tight = needs.crowds_registers || !is_half(a.element);
   if (resident == 3 && is_tight && 3 * all_bytes > gpu.multiprocessor_shared_bytes) resident = 2;
+  if (plan.tile.resident_blocks > 0) resident = plan.tile.resident_blocks;
 
   // A short K leaves room for more blocks.
   const int used =

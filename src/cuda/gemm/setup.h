@@ -13,6 +13,12 @@ enum class Rows { strided, listed, placed };
 /// The classes of kernels/loops/addends.cuh.
 enum class Addend { none, bias, strided, pairs, ring };
 
+/// A B whose `arrays` are 32-bit words, each with several elements along one axis.
+struct Packing {
+  int bits;
+  bool along_k;
+};
+
 /// How an operator's own parts differ from those of a plain product.
 struct PartNeeds {
   // The scheduler.
@@ -28,8 +34,10 @@ struct PartNeeds {
   double a_row_microseconds = 0;  ///< If it sets Hopper's pace, and not the rows that TMA asks for.
   double a_stalled_share = 0;  ///< Of the time to read A, that a ring of four stages cannot hide.
 
-  double b_row_microseconds = 0;   ///< As for A, of an own loader of B.
-  bool loads_whole_blocks = true;  ///< Whether own portable loaders have `load_whole`.
+  double b_row_microseconds = 0;  ///< As for A, of an own loader of B.
+  std::optional<Packing> b_packing = {};
+  std::optional<int> producer_registers = {};  ///< On Hopper, if the loaders need more than usual.
+  bool loads_whole_blocks = true;              ///< Whether own portable loaders have `load_whole`.
 
   // An own K step, which has no room for other work between its products.
   bool has_own_step = false;
@@ -46,10 +54,13 @@ struct Operand {
   bool is_copied;
   int extent;     ///< Of a tile.
   DType element;  ///< Of the shared tiles.
+  int depth;      ///< Of those.
   bool k_major = true;
   bool starts_aligned =
       true;  ///< Every contiguous run that a tile reads, at a multiple of 16 bytes.
   Access access = Access::aligned;
+
+  int stage_bytes() const { return extent * depth * static_cast<int>(size_of(element)); }
 };
 
 /// All that follows from a problem and a plan, for the cost model, the source and the launch.
@@ -94,6 +105,7 @@ struct GemmSetup {
 
  private:
   void repack(Operand& operand) const;
+  void count_in_words(Packing packing);
   void choose_accesses();
   Addend choose_addend() const;
   void choose_store();

@@ -19,7 +19,7 @@ Part epilogue_part(const GemmSetup& setup) {
                ", StagedStore<MMA, Fused::Out, Scheduler, StagingOptions{.tma = ", setup.tma_store,
                ", .deferred = ", setup.deferred_store, ", .buffers = ", setup.store_buffers,
                ", .rows = Rows::", rows.at(static_cast<int>(setup.needs.rows)), "}>, ",
-               !setup.needs.reads_tables, ">"),
+               !setup.needs.reads_tables || setup.plan.splits > 1, ">"),
           "kernels/loops/epilogue.cuh"};
 }
 
@@ -31,6 +31,29 @@ Part usual_loader(const GemmSetup& setup, const Operand& operand, char side) {
   if (setup.plan.loop != Loop::hopper) return strided_loader(operand, side, setup.block.threads);
   return {join("TmaLoader<", tile_and_side(side), ", ", setup.needs.cuts_k_anywhere, ">"),
           "kernels/loops/tma_loader.cuh"};
+}
+
+Part usual_mma(const GemmPlan& plan) {
+  const bool is_hopper = plan.loop == Loop::hopper;
+  const TileShape& tile = plan.tile;
+  if (plan.b_in_registers) {
+    // Deeper slices wait less often, and take more registers.
+    const bool is_deep = tile.depth_bytes > 128 && tile.resident_blocks * tile.warps() <= 12;
+    const std::string shape = join("RegisterMMA<TileA, ", tile.columns, ", ", tile.warps());
+    return {is_hopper ? join("Hopper", shape, ", ", is_deep ? 128 : 64, ">")
+                      : join("Portable", shape, ">"),
+            "kernels/loops/register_mma.cuh"};
+  }
+  if (!is_hopper) return block_mma(plan, tile.warp_rows, tile.warp_columns);
+  return {join("tile::WarpgroupMMA<TileA, TileB, ", tile.warps() / 4, ">"),
+          "tile/warpgroup_mma.cuh"};
+}
+
+Part usual_step(const GemmPlan& plan) {
+  if (plan.b_in_registers)
+    return {"RegisterStep<MMA, FloatReader>", "kernels/loops/register_step.cuh"};
+  if (plan.makes_pieces()) return {"SplitFloatStep<MMA>", "kernels/loops/split_float.cuh"};
+  return {"PlainStep<MMA>", "kernels/loops/plain_step.cuh"};
 }
 
 /// Smaller tiles wait for memory, and have more blocks to fill each other's gaps.
@@ -45,12 +68,11 @@ bool interleaves(const GemmSetup& setup) {
 }  // namespace
 
 LoopParts::LoopParts(const GemmSetup& setup)
-    : scheduler{"DenseScheduler", "kernels/loops/scheduler.h"},
+    : mma(usual_mma(setup.plan)),
+      scheduler{"DenseScheduler", "kernels/loops/scheduler.h"},
       loader_a(usual_loader(setup, setup.a, 'a')),
       loader_b(usual_loader(setup, setup.b, 'b')),
-      k_step(setup.plan.makes_pieces()
-                 ? Part{"SplitFloatStep<MMA>", "kernels/loops/split_float.cuh"}
-                 : Part{"PlainStep<MMA>", "kernels/loops/plain_step.cuh"}),
+      k_step(usual_step(setup.plan)),
       epilogue(epilogue_part(setup)) {}
 
 KernelText loop_text(const GemmSetup& setup, const LoopParts& parts) {
@@ -59,12 +81,13 @@ KernelText loop_text(const GemmSetup& setup, const LoopParts& parts) {
   KernelText text(is_hopper ? Part{"HopperGemm", "kernels/loops/hopper_gemm.cuh"}
                             : Part{"PortableGemm", "kernels/loops/portable_gemm.cuh"});
   add_operand_tiles(text, setup);
+  text.part("MMA", parts.mma);
   if (is_hopper) {
-    text.part("MMA", {join("tile::WarpgroupMMA<TileA, TileB, ", plan.tile.warps() / 4, ">"),
-                      "tile/warpgroup_mma.cuh"});
-    text.constant("pingpong", plan.tile.pingpong);
+    text.constant("pingpong", plan.tile.pingpong)
+        .constant("resident_blocks", setup.block.resident_blocks)
+        .constant("producer_registers",
+                  setup.needs.producer_registers.value_or(plan.tile.warps() > 8 ? 32 : 40));
   } else {
-    text.part("MMA", block_mma(plan, plan.tile.warp_rows, plan.tile.warp_columns));
     text.constant("interleaves", interleaves(setup));
   }
   // The kernel that adds up the parts of a split K does all that is fused.
@@ -79,8 +102,7 @@ KernelText loop_text(const GemmSetup& setup, const LoopParts& parts) {
 void add_operand_tiles(KernelText& text, const GemmSetup& setup) {
   const auto tile = [&](const Operand& operand) {
     return join("tile::OperandTile<", spell(operand.element), ", ", operand.extent,
-                ", tile::Major::", operand.k_major ? "k" : "mn", ", ",
-                setup.plan.depth(operand.element), ">");
+                ", tile::Major::", operand.k_major ? "k" : "mn", ", ", operand.depth, ">");
   };
   text.type("TileA", tile(setup.a)).type("TileB", tile(setup.b)).constant("stages", setup.stages);
 }

@@ -11,7 +11,7 @@ struct LoopParts {
   /// Those of a plain product.
   explicit LoopParts(const GemmSetup& setup);
 
-  Part scheduler, loader_a, loader_b, k_step, epilogue;
+  Part mma, scheduler, loader_a, loader_b, k_step, epilogue;
 };
 
 KernelText loop_text(const GemmSetup& setup, const LoopParts& parts);

@@ -50,6 +50,14 @@ concept Plannable = std::equality_comparable<Problem> &&
   enqueue(problem, candidate_plans(problem, gpu)[0], queue);
 };
 
+/// For a problem that has one kernel.
+struct OnlyPlan {};
+
+double estimate_microseconds(const auto& /*problem*/, OnlyPlan /*plan*/,
+                             const GpuProperties& /*gpu*/) {
+  return 0;
+}
+
 template <Plannable Problem>
 auto fastest_plan(const Problem& problem, const GpuProperties& gpu) {
   const auto plans = candidate_plans(problem, gpu);

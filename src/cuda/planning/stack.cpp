@@ -86,7 +86,7 @@ GemmStacks::GemmStacks(const GemmProblem& problem)
       c(problem.c, problem.m, problem.n, problem.batch),
       out(problem.out, problem.m, problem.n, problem.batch) {}
 
-TiledLayout tiled(const Stack& stack, int box_rows) {
+TiledLayout tiled(const Stack& stack, int box_rows, int box_bytes) {
   const std::int64_t size = size_of(stack.dtype);
   // An axis of one element has no stride, but the map must name a valid one.
   const std::int64_t row_bytes = stack.rows > 1 ? stack.array.row_stride * size : 16;
@@ -96,7 +96,8 @@ TiledLayout tiled(const Stack& stack, int box_rows) {
           .element_bytes = static_cast<int>(size),
           .extents = {wide(stack.columns), wide(stack.rows), wide(stack.span)},
           .stride_bytes = {wide(row_bytes), wide(batch_bytes)},
-          .box = {static_cast<std::uint32_t>(128 / size), static_cast<std::uint32_t>(box_rows), 1}};
+          .box = {static_cast<std::uint32_t>(box_bytes / size),
+                  static_cast<std::uint32_t>(box_rows), 1}};
 }
 
 bool in_whole_units(const void* data, DType dtype, const Dims& counts, std::int64_t unit) {

@@ -57,8 +57,8 @@ inline Stack as_stored(const Stack& operand) {
   return operand.row_major() ? operand : operand.transposed();
 }
 
-/// Contiguous rows, in boxes that are 128 bytes wide.
-TiledLayout tiled(const Stack& stack, int box_rows);
+/// Contiguous rows, in boxes that are `box_bytes` wide.
+TiledLayout tiled(const Stack& stack, int box_rows, int box_bytes = 128);
 
 /// Whether the address and all `counts` of elements are multiples of `unit`, a power of two.
 bool in_whole_units(const void* data, DType dtype, const Dims& counts, std::int64_t unit);

@@ -43,7 +43,7 @@ inline constexpr int tensor_map_uint16 = 1;
 inline constexpr int tensor_map_uint32 = 2;
 inline constexpr int tensor_map_tfloat32 = 11;
 inline constexpr int tensor_map_interleave_none = 0;
-inline constexpr int tensor_map_swizzle_128b = 3;
+inline constexpr int tensor_map_swizzle_128b = 3;  // Each halving of the width is one less.
 inline constexpr int tensor_map_l2_promotion_128b = 2;
 inline constexpr int tensor_map_fill_zeros = 0;
 

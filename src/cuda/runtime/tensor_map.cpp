@@ -1,5 +1,6 @@
 #include "cuda/runtime/tensor_map.h"
 
+#include <bit>
 #include <string>
 
 #include "cuda/runtime/driver.h"
@@ -35,12 +36,14 @@ ptx::TensorMap encode_tensor_map(const TiledLayout& layout) {
   // TMA otherwise only moves bits, so integer types serve every element of their size.
   int type = layout.element_bytes == 2 ? api::tensor_map_uint16 : api::tensor_map_uint32;
   if (layout.rounds_to_tf32) type = api::tensor_map_tfloat32;
+  const int swizzle =
+      api::tensor_map_swizzle_128b - 7 + std::countr_zero(layout.box[0] * layout.element_bytes);
   alignas(128) ptx::TensorMap map = {};  // As CUDA 13 declares it.
   const api::Result result = driver().cuTensorMapEncodeTiled(
       &map, type, layout.extents.size(), const_cast<void*>(layout.data), layout.extents.data(),
       layout.stride_bytes.data(), layout.box.data(), every_element.data(),
-      api::tensor_map_interleave_none, api::tensor_map_swizzle_128b,
-      api::tensor_map_l2_promotion_128b, api::tensor_map_fill_zeros);
+      api::tensor_map_interleave_none, swizzle, api::tensor_map_l2_promotion_128b,
+      api::tensor_map_fill_zeros);
   if (result != api::success) {
     throw_driver_error(result, "encoding a tensor map of extents " + list(layout.extents) +
                                    ", byte strides " + list(layout.stride_bytes) + " and box " +

@@ -7,8 +7,9 @@
 
 namespace wootz::detail::cuda {
 
-/// A three-axis array as TMA sees it, innermost axis first. Boxes land with the 128-byte swizzle,
-/// and loads fill what lies outside the extents with zeros.
+/// A three-axis array as TMA sees it, innermost axis first. Boxes are 16, 32, 64 or 128 bytes
+/// wide, and land with the swizzle of that width. Loads fill what lies outside the extents with
+/// zeros.
 struct TiledLayout {
   const void* data = nullptr;
   int element_bytes = 2;  ///< 2 or 4

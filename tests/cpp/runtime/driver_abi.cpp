@@ -40,7 +40,10 @@ static_assert(tensor_map_uint16 == CU_TENSOR_MAP_DATA_TYPE_UINT16);
 static_assert(tensor_map_uint32 == CU_TENSOR_MAP_DATA_TYPE_UINT32);
 static_assert(tensor_map_tfloat32 == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32);
 static_assert(tensor_map_interleave_none == CU_TENSOR_MAP_INTERLEAVE_NONE);
-static_assert(tensor_map_swizzle_128b == CU_TENSOR_MAP_SWIZZLE_128B);
+static_assert(tensor_map_swizzle_128b == CU_TENSOR_MAP_SWIZZLE_128B &&
+              tensor_map_swizzle_128b - 1 == CU_TENSOR_MAP_SWIZZLE_64B &&
+              tensor_map_swizzle_128b - 2 == CU_TENSOR_MAP_SWIZZLE_32B &&
+              tensor_map_swizzle_128b - 3 == CU_TENSOR_MAP_SWIZZLE_NONE);
 static_assert(tensor_map_l2_promotion_128b == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
 static_assert(tensor_map_fill_zeros == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 

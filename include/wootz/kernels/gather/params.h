@@ -16,19 +16,12 @@ struct ListedOperand {
   int64 depth;
 };
 
-/// What one result matrix is made of.
-struct Pick {
-  BatchPosition batch;
-  int64 k_begin;
-  int64 k_end;
-  int64 steps;  ///< 0 if the routing kernel has filled the result.
-};
-
-/// The tiles of a DenseScheduler without splits, with a Pick for each of its matrices.
+/// The tiles of a DenseScheduler, with a Pick for each of its matrices.
 struct PickedScheduler : DenseScheduler {
   static constexpr bool reads_tables = true;
 
   const Pick* picks;
+  bool splits;  ///< Then each Pick has all of K.
 
   WOOTZ_HOST_DEVICE Tile tile(uint32 index) const {
     Tile tile = DenseScheduler::tile(index);
@@ -36,7 +29,7 @@ struct PickedScheduler : DenseScheduler {
     tile.batch = pick.batch;
     tile.k_begin = pick.k_begin;
     tile.k_end = pick.k_end;
-    tile.steps = static_cast<int>(pick.steps);
+    if (!splits || pick.steps == 0) tile.steps = static_cast<int>(pick.steps);
     return tile;
   }
 };

@@ -106,13 +106,17 @@ class DotProducts {
     const uint64 row_slots = ceil_div<uint64>(output.columns, width);
     const uint64 row = index / row_slots;
     const uint64 matrix = row / output.rows;
-    const bool inside = matrix < params.matrices;
-    const DotOutput at{int64(matrix), params.batch.locate(inside ? matrix : 0),
-                       int64(row - matrix * output.rows), int64(index - row * row_slots) * width};
+    bool inside = matrix < params.matrices;
+    DotOutput at{int64(matrix), params.batch.locate(inside ? matrix : 0),
+                 int64(row - matrix * output.rows), int64(index - row * row_slots) * width};
     const int64 k_begin = split * params.split_depth + share;
     const int64 k_end = min(params.depth, (split + 1) * params.split_depth);
     Terms terms(params, at, k_begin, 1 << params.k_bits);
     ptx::wait_for_prior_grids();
+    if (width > 1 && inside && params.picks != nullptr) {
+      at.batch = params.picks[matrix].batch;
+      inside = params.picks[matrix].steps > 0;
+    }
 
     const int64 count =
         inside && k_begin < k_end ? ((k_end - k_begin - 1) >> params.k_bits) + 1 : 0;

@@ -12,9 +12,9 @@ namespace wootz::kernels {
 /// The main loop on Hopper: persistent blocks in which one warpgroup feeds a ring of stages by
 /// TMA, and others multiply them by wgmma.
 ///
-/// `Config` names the parts (Scheduler, LoaderA, LoaderB, KStep, Epilogue) and the `stages`. With
-/// `pingpong`, two warpgroups take tiles in turn, so that one's epilogue runs beside the other's
-/// products.
+/// `Config` names the parts (Scheduler, LoaderA, LoaderB, KStep, Epilogue) the `stages` and the
+/// `resident_blocks` of a multiprocessor. With `pingpong`, two warpgroups take tiles in turn, so
+/// that one's epilogue runs beside the other's products.
 template <HopperParts Config>
 class HopperGemm {
   using Scheduler = typename Config::Scheduler;
@@ -30,9 +30,13 @@ class HopperGemm {
   static constexpr bool copies_a = LoaderA::threads > 1;
   static constexpr int consumers = Config::pingpong ? 2 : 1;
   static constexpr int consumer_warps = consumers * MMA::warps;
-  // With a second consumer warpgroup, an even share of the registers is too few for large tiles.
-  static constexpr bool moves_registers = consumer_warps >= 8;
-  static constexpr bool has_three = consumer_warps == 12;
+  // Where an even share of the registers is too few, the consumers get what the producers can
+  // spare.
+  static constexpr int groups = consumer_warps / 4;
+  static constexpr int even_registers = 512 / Config::resident_blocks / (groups + 1) / 8 * 8;
+  static constexpr bool moves_registers = even_registers < 240;
+  static constexpr int consumer_registers =
+      (even_registers * (groups + 1) - Config::producer_registers) / groups / 8 * 8;
   static_assert(consumer_warps <= 12);
 
   struct Stage {
@@ -74,12 +78,12 @@ class HopperGemm {
     if (cluster_blocks > 1) ptx::sync_cluster();
 
     if (warp >= consumer_warps) {
-      if constexpr (moves_registers) ptx::shrink_registers<has_three ? 32 : 40>();
+      if constexpr (moves_registers) ptx::shrink_registers<Config::producer_registers>();
       const uint32 producer = warp - consumer_warps;
       if (copies_a || (producer < producers && (!has_one_lane || ptx::elect_one())))
         produce(params, shared, producer);
     } else {
-      if constexpr (moves_registers) ptx::grow_registers<has_three ? 160 : 232>();
+      if constexpr (moves_registers) ptx::grow_registers<consumer_registers>();
       consume(params, shared, warp);
     }
   }

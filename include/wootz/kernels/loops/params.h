@@ -79,6 +79,14 @@ struct GemmParams {
   Scheduler scheduler;
 };
 
+/// What one result matrix is made of.
+struct Pick {
+  BatchPosition batch;
+  int64 k_begin;
+  int64 k_end;
+  int64 steps;  ///< 0 if an earlier kernel has filled the result.
+};
+
 struct DotParams {
   StridedArray a;  ///< Rows along M, columns along K.
   StridedArray b;  ///< Rows along N, columns along K.
@@ -91,6 +99,7 @@ struct DotParams {
   uint32 first_k_bit;
   uint32 k_bits;
   BatchAxes batch;
+  const Pick* picks;  ///< Unless null, they stand for `batch` where parts are added.
 };
 
 struct RepackParams {

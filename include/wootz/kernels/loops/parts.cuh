@@ -21,9 +21,9 @@ concept TileScheduler = requires(const S scheduler, uint32 index) {
 };
 
 /// Fills one operand's share of a stage of Hopper's loop, for one tile after another.
-template <class L>
+template <class L, class SchedulerTile>
 concept HopperLoader = requires(L loader, typename L::Params params, typename L::Stage stage,
-                                Tile tile, ptx::Barrier landed) {
+                                SchedulerTile tile, ptx::Barrier landed) {
   L(params, ClusterShape{});
   loader.prefetch_map();
   loader.start(tile);
@@ -81,8 +81,8 @@ using TileOf = decltype(any_of_type<S>().tile(0));
 template <class Config, class S = typename Config::Scheduler, class A = typename Config::LoaderA,
           class B = typename Config::LoaderB, class K = typename Config::KStep,
           class E = typename Config::Epilogue>
-concept HopperParts = TileScheduler<S> && HopperLoader<A> && HopperLoader<B> &&
-    MultiplyingStep<K, TileOf<S>, A, B> && TileEpilogue<E, S, K>;
+concept HopperParts = TileScheduler<S> && HopperLoader<A, TileOf<S>> &&
+    HopperLoader<B, TileOf<S>> && MultiplyingStep<K, TileOf<S>, A, B> && TileEpilogue<E, S, K>;
 
 template <class Config, class S = typename Config::Scheduler, class A = typename Config::LoaderA,
           class B = typename Config::LoaderB, class K = typename Config::KStep,

@@ -54,10 +54,10 @@ class PortableGemm {
     const LoaderA a(params.a, tile);
     const LoaderB b(params.b, tile);
     const MMA mma(warp);
-    KStep k_step(mma, tile);
     Epilogue epilogue(params.epilogue, params.scheduler, mma, shared.staging[warp]);
     if constexpr (!reads_tables) ptx::wait_for_prior_grids();
     epilogue.start(tile);
+    KStep k_step(mma, tile);
 
     const auto load = [&](int step, int index) {
       Stage& stage = ring.stages[index];

@@ -53,9 +53,9 @@ class TmaLoader {
     start_whole(tile);
     const int valid = valid_count(operand_.extent, mn_, Stage::extent);
     if constexpr (Stage::k_major) {
-      panels_ = valid > first_row_ ? 1 : 0;
+      panels_ = valid > first_row_ ? Stage::panels : 0;
       map_ = valid >= first_row_ + share_rows_ ? &operand_.map : &operand_.edge_map;
-      bytes_ = valid * sizeof(Stage::panel[0][0]);
+      bytes_ = valid * Stage::panels * sizeof(Stage::panel[0][0]);
     } else {
       panels_ = ceil_div(valid, Stage::panel_columns);
       map_ = &operand_.map;
