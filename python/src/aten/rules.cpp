@@ -123,11 +123,6 @@ std::int64_t output_pixels(const Convolution& c) {
 
 constexpr Rule<Convolution> gpu_convolutions[] = {
     {untimed, [](const Convolution& c) { return c.processor == other_gpu; }},
-    {"slower: a wide layer's backward pass in TF32",
-     [](const Convolution& c) {
-       return c.is_backward && is_tf32(c) &&
-              std::min(c.channels, c.filters) / c.groups >= (c.taps > 1 ? 128 : 512);
-     }},
 };
 
 bool uses_amx(const Setting& s) { return s.processor == amx && !is_float32(s); }

@@ -19,6 +19,13 @@ using std::int64_t;
 constexpr std::array flat_tiles{TileShape{.rows = 64, .columns = 192, .warp_rows = 4},
                                 TileShape{.rows = 64, .columns = 256, .warp_rows = 4}};
 
+// wgmma cannot transpose TF32, so the image passes through registers.
+constexpr std::array tf32_tiles{
+    TileShape{.rows = 256, .columns = 128, .warp_rows = 1, .warp_columns = 8},
+    TileShape{.rows = 128, .columns = 256, .warp_rows = 1, .warp_columns = 8},
+    TileShape{.rows = 128, .columns = 128, .warp_rows = 1, .warp_columns = 8},
+    TileShape{.rows = 64, .columns = 192, .warp_rows = 1, .warp_columns = 12}};
+
 void check_gradient_limits(const ConvProblem& problem) {
   check_limits(problem);
   const int64_t most = std::max(
@@ -45,6 +52,10 @@ class WeightCandidates {
         plan.loop = loop;
         add_ways(plan);
       }
+      if (arithmetic != Arithmetic::tf32) continue;
+      WeightPlan turned = plan;
+      turned.b_in_registers = true;
+      add_ways(turned);
     }
   }
 
@@ -67,18 +78,34 @@ class WeightCandidates {
     if (plan.loop == Loop::hopper && !gpu_.hopper) return;
     const GradientProduct product(problem_, plan);
     if (!product.is_possible()) return;
+    if (plan.b_in_registers) {
+      for (const TileShape& tile : tf32_tiles) add_tile(product, plan, tile);
+      return;
+    }
     for (const TileShape& tile : tiles_of(plan.loop)) add_tile(product, plan, tile);
     if (plan.loop != Loop::hopper || plan.joined * problem_.filters > 64) return;
     for (const TileShape& tile : flat_tiles) add_tile(product, plan, tile);
   }
 
+  /// Copies the result's gradient unless its pixels are adjacent. Returns whether the plan is of
+  /// use.
+  bool choose_copy(const GradientProduct& product, WeightPlan& plan) const {
+    const GemmSetup setup = product.setup(plan, gpu_);
+    const Stack& gradient = setup.a.given;
+    plan.repack_a = gradient.dtype != DType::float32 || !gradient.fits_tensor_map();
+    return !setup.b.k_major && (plan.unfolds || gradient.distinct == 1 || !plan.repack_a) &&
+           plan.tile.rows < 2 * std::max<int64_t>(setup.problem.m, 64);
+  }
+
   void add_tile(const GradientProduct& product, WeightPlan plan, const TileShape& tile) {
     plan.tile = tile;
+    if (plan.b_in_registers && !choose_copy(product, plan)) return;
     const GemmSetup setup = product.setup(plan, gpu_);
     const auto can_read = [&](const Operand& operand) {
       return plan.loop != Loop::hopper ||
              (operand.stored.dtype == operand.element &&
-              (operand.k_major || !plan.needs_k_major(operand.extent)));
+              (operand.k_major || !plan.needs_k_major(operand.extent) ||
+               (plan.b_in_registers && &operand == &setup.b)));
     };
     if (tile.depth_bytes < 128 || tile.columns >= 4 * std::max<int64_t>(setup.problem.n, 16) ||
         !suits(plan, setup.problem, gpu_) || !setup.fits() || !can_read(setup.a) ||

@@ -65,7 +65,7 @@ void GradientProduct::pack(const WeightPlan& plan) {
   p.groups /= plan.joined;
   p.channels *= plan.joined;
   p.filters *= plan.joined;
-  tap_depth_ = round_up(p.channels, is_hopper ? 64 : unit);
+  tap_depth_ = round_up(p.channels, is_hopper ? 128 / size_of(element) : unit);
   is_possible_ = !is_hopper || p.channels >= 16;
 
   // What TMA reads past a group's channels reaches only columns that are dropped.
@@ -76,8 +76,8 @@ void GradientProduct::pack(const WeightPlan& plan) {
     input_ = ImagePacking::of_input(p, p.groups, {element, padded});
     p.channels = padded;
   }
-  if (!pixel_stride(p) ||
-      (is_hopper && !as_stored(GemmStacks(unfolded_product()).a).fits_tensor_map())) {
+  if (!pixel_stride(p) || (is_hopper && !plan.b_in_registers &&
+                           !as_stored(GemmStacks(unfolded_product()).a).fits_tensor_map())) {
     group_filters_ = round_up(p.filters, 8);
     gradient_ = ImagePacking::of_out(p, p.groups, {element, group_filters_});
   }
@@ -191,7 +191,7 @@ void GradientProduct::launch_unfolded(const WeightPlan& plan, const GemmSetup& s
                                        divisor(call.most_tiles / problem_.groups)};
   if (plan.loop == Loop::hopper) {
     return call.launch_loop(exchange, groups, call.mapped(setup.a),
-                            mapped_image(problem_, 64, tap_depth_ / 64));
+                            mapped_image(problem_, setup.b.depth, tap_depth_ / setup.b.depth));
   }
   call.launch_loop(exchange, groups, call.strided(setup.a),
                    image_operand(problem_, plan.piece_bytes / size_of(setup.b.element)));
@@ -226,6 +226,7 @@ void GradientProduct::launch(const WeightPlan& plan, Queue& queue) {
     whole.out.array.data = queue.scratch(4 * part * matrices);
 
   GemmCall call(whole, queue);
+  call.repack_operands();
   plan.unfolds ? launch_unfolded(plan, whole, call) : launch_plain(whole, call);
   if (writes_weight(plan)) return;
 

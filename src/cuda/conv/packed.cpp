@@ -52,7 +52,7 @@ void Packed::pack_for_product(const ConvProblem& given, const ConvPlan& plan) {
       round_up(channels, is_hopper || pieces || phases.separate > 1 ? block : unit);
   tap_depth = pieces ? 3 * padded_tap : padded_tap;
 
-  if (!plan.turns_filters) pack_weight(given, plan, padded_tap);
+  if (!plan.turns_filters && !plan.is_stem) pack_weight(given, plan, padded_tap);
 
   // TMA gives zeros past the last channel, but not past a group's.
   const bool fills_zeros = is_hopper && groups == 1 && !pieces;

@@ -22,6 +22,7 @@ struct ConvPlan : GemmPlan {
   int folded_axes = 3;         ///< See Phases.
   bool turns_filters = false;  ///< Whether TMA reads a weight whose filters are adjacent, in place.
   bool has_lines = false;      ///< See Lines.
+  bool is_stem = false;        ///< The rest is then a plan for the problem of its Stem.
   Patching patching = {};
   int run = 0;   ///< Depthwise: the outputs of a thread along a row,
   int walk = 1;  ///< and its rows.

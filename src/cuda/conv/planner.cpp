@@ -7,6 +7,7 @@
 #include "cuda/conv/lines.h"
 #include "cuda/conv/patches.h"
 #include "cuda/conv/placing.h"
+#include "cuda/conv/stem.h"
 #include "cuda/conv/unfolded.h"
 #include "cuda/conv/windows.h"
 #include "cuda/gemm/cost.h"
@@ -164,6 +165,10 @@ class ConvCandidates {
   const GpuProperties& gpu_;
 };
 
+std::optional<Stem> stem_of(const ConvProblem& problem, const ConvPlan& plan) {
+  return plan.is_stem ? std::optional<Stem>(problem) : std::nullopt;
+}
+
 }  // namespace
 
 std::string to_string(const ConvPlan& plan) {
@@ -172,6 +177,7 @@ std::string to_string(const ConvPlan& plan) {
   std::string text = to_string(plan, "");
   if (plan.has_patches()) text += " patches";
   if (plan.has_lines) text += " lines";
+  if (plan.is_stem) text += " stem";
   if (plan.turns_filters) text += " turned";
   if (plan.folded_axes < 3) text += " folded=" + std::to_string(plan.folded_axes);
   return plan.joined > 1 ? text + " joined=" + std::to_string(plan.joined) : text;
@@ -183,25 +189,35 @@ std::vector<ConvPlan> candidate_plans(const ConvProblem& problem, const GpuPrope
   if (plans.empty() || problem.groups == 1) {
     std::ranges::copy(ConvCandidates(problem, gpu).plans, std::back_inserter(plans));
   }
+  if (!gpu.hopper || !Stem::suits(problem)) return plans;
+  const Stem stem(problem);
+  for (ConvPlan plan : ConvCandidates(stem.problem, gpu).plans) {
+    plan.is_stem = true;
+    if (plan.has_lines) plans.push_back(plan);
+  }
   return plans;
 }
 
 double estimate_microseconds(const ConvProblem& problem, const ConvPlan& plan,
                              const GpuProperties& gpu) {
-  const Packed packed(problem, plan);
+  const std::optional<Stem> stem = stem_of(problem, plan);
+  const Packed packed(stem ? stem->problem : problem, plan);
   if (plan.loop == Loop::own) return DepthwiseLoop(packed.problem, plan).microseconds(gpu);
   GemmSetup setup = setup_of(packed, plan, gpu);
   setup.work.k_steps = static_cast<int>(std::ceil(setup.work.k_steps * packed.phases.used_share()));
   double time = plan.has_patches() ? Patches(packed.problem, plan).microseconds(setup)
                 : plan.has_lines   ? Lines(packed, plan).microseconds(setup)
                                    : loop_microseconds(setup);
+  if (stem) time += stem->microseconds(gpu);
   if (packed.input) time += packed.input->microseconds(gpu);
   if (packed.weight) time += packed.weight->microseconds(gpu);
   return time;
 }
 
 void enqueue(const ConvProblem& problem, const ConvPlan& plan, Queue& queue) {
-  Packed packed(problem, plan);
+  std::optional<Stem> stem = stem_of(problem, plan);
+  if (stem) stem->launch(queue);
+  Packed packed(stem ? stem->problem : problem, plan);
   if (packed.weight) packed.problem.weight.data = packed.weight->launch(queue);
   if (packed.input) packed.problem.input.data = packed.input->launch(queue);
   if (plan.loop != Loop::own) return enqueue_unfolded(packed, plan, queue);

@@ -154,6 +154,7 @@ TEST(random_layers_have_plans_that_copy_no_unfolded_image) {
     const std::vector<ConvPlan> plans = candidate_plans(problem, gpu);
     CHECK(!plans.empty());
     for (const ConvPlan& plan : plans) {
+      if (plan.is_stem) continue;
       const Packed packed(problem, plan);
       // Pieces take six bytes, and padding multiplies that by at most four.
       CHECK(!packed.input || std::cmp_less_equal(packed.input->bytes(), 24 * element_count(shape)));
@@ -175,7 +176,8 @@ TEST(memory_bound_layers_with_channels_first_are_not_transposed) {
     const ConvProblem problem =
         trained_conv({32, 112, 112, channels}, std::max(channels, 16), taps, 1, groups, true)
             .forward;
-    CHECK(!Packed(problem, fastest_plan(problem, h100)).input);
+    const ConvPlan plan = fastest_plan(problem, h100);
+    CHECK(plan.is_stem || !Packed(problem, plan).input);
   }
   const ConvBackwardProblem pointwise = trained_conv({32, 56, 56, 256}, 64, 1, 1, 1, true);
   CHECK(as_product(pointwise.forward) && as_product(input_gradient(pointwise)));

@@ -176,6 +176,15 @@ TEST(conv_plans_of_an_inputs_gradient) {
   check(call);
 }
 
+TEST(conv_plans_of_stems) {
+  ConvCase call = biased(with_taps(layer(3, 40), 7, 2, 3));
+  call.size = {21, 45};
+  check_conv(call);
+  call = channels_first(with_taps(layer(6, 24), 3, 1, 2), {9, 22});
+  call.flip = true;
+  check_conv(call);
+}
+
 TEST(conv_plans_of_planes) {
   for (const Dims& size : {Dims{12, 16}, {9, 7}, {100}})
     check_conv(biased(channels_first(layer(10, 10, 10), size)));
@@ -253,6 +262,14 @@ TEST(conv_weight_plans_in_float32) {
   check_weight(call);
   call.groups = 1;
   check_weight(channels_first(with_taps(call, 1, 1, 0), {6, 8}));
+}
+
+TEST(conv_weight_plans_of_wide_layers_in_tf32) {
+  ConvCase call = in_float32(layer(72, 136));
+  call.precision = Precision::tf32;
+  check_weight(call);
+  check_weight(channels_first(with_taps(call, 3, 2, 1), {9, 11}));
+  check_weight(with_taps(call, 1, 1, 0));
 }
 
 TEST(conv_weight_plans_of_depthwise_layers) {

@@ -84,4 +84,36 @@ struct SlopeParams {
   int64 count;
 };
 
+inline constexpr int fold_threads = 256;
+
+/// Images or filters, and their copy. That has cells of eight elements, each the channels of one or
+/// two pixels of a row. The `rows` cells of a column follow each other, and padding is zeros.
+struct FoldedImages {
+  const void* from;
+  void* to;
+  int64 image_stride;
+  int64 row_stride;
+  int64 column_stride;
+  int64 channel_stride;
+  uint32 count;
+  uint32 height;
+  uint32 width;
+  int first_row;
+  int first_column;
+  uint32 rows;
+  FastDivisor row_quads;
+  FastDivisor cells;  ///< Along a row.
+
+  WOOTZ_HOST_DEVICE uint32 blocks() const {
+    return ceil_div<uint32>(4 * count * row_quads.value * cells.value, fold_threads);
+  }
+};
+
+struct FoldParams {
+  FoldedImages input;
+  FoldedImages weight;
+  int channels;
+  uint32 input_blocks;
+};
+
 }  // namespace wootz::kernels

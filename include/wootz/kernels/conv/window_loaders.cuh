@@ -8,7 +8,7 @@
 
 namespace wootz::kernels {
 
-/// On Hopper, each panel of a stage is 64 channels at one tap.
+/// On Hopper, each panel of a stage is 128 bytes of channels at one tap.
 template <class OperandTile>
 class TmaWindowLoader {
  public:
@@ -16,13 +16,13 @@ class TmaWindowLoader {
   using Stage = OperandTile;
   static constexpr int threads = 1;
   static constexpr bool issues_slowly = true;
-  static_assert(!Stage::k_major && Stage::panel_columns == 64);
+  static_assert(!Stage::k_major);
 
   WOOTZ_DEVICE TmaWindowLoader(const Params& image, ClusterShape /*cluster*/) : image_(image) {}
 
   WOOTZ_DEVICE void start(const Tile& tile) {
     group_ = tile.matrix;
-    first_panel_ = static_cast<int>(tile.column) / 64;
+    first_panel_ = static_cast<int>(tile.column) / Stage::panel_columns;
     panels_ = min(image_.blocks - first_panel_, Stage::panels);
   }
 
@@ -34,7 +34,8 @@ class TmaWindowLoader {
     const ptx::PixelOrigin first = first_window(image_, group_, k_block * Stage::depth);
 #pragma unroll 1
     for (int panel = 0; panel < panels_; ++panel) {
-      load_tap<64>(stage.panel[panel], image_, first, first_panel_ + panel, landed);
+      load_tap<Stage::panel_columns>(stage.panel[panel], image_, first, first_panel_ + panel,
+                                     landed);
     }
   }
 
