@@ -35,6 +35,8 @@ def humming(
         layer.humming_config, gemm_type=kind
     )
     tuning = next(choice for low, high, choice in choices if low < routes <= high)
+    if tuning["block_shape"][1] > 256:  # Its box of zero points would be past the limit of TMA.
+        tuning = tuning | {"use_tma_bzp": False}
     options = {"compute_config": {"gemm_type": kind}, "tuning_config": tuning}
     if ids is None:
         return partial(layer, rows, **options)

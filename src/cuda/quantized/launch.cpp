@@ -1,13 +1,55 @@
-#include <stdexcept>
-
 #include "cuda/operators.h"
+#include "cuda/quantized/coding.h"
+#include "cuda/quantized/plan.h"
 
 namespace wootz::detail::cuda {
+namespace {
 
-void quantize(const CodingProblem&, const Context&) { throw std::runtime_error("no GPU kernel"); }
-void dequantize(const CodingProblem&, const Context&) { throw std::runtime_error("no GPU kernel"); }
-void quantized_matmul(const QuantizedProblem&, const Context&) {
-  throw std::runtime_error("no GPU kernel");
+/// A loop decodes the weights anew for each tile of rows, and has fewer ways to multiply.
+bool pays_to_decode_first(const QuantizedProblem& problem) {
+  const GemmProblem& gemm = problem.product.gemm;
+  if (problem.is_gathered()) return false;
+  const std::int64_t rows = gemm.m * gemm.batch_count() / element_count(problem.weights.batch);
+  if (rows < 192) return false;
+  return rows >= (problem.packs_k ? 8192 : 512) || !is_half(gemm.a.dtype) ||
+         !GemmStacks(gemm).a.aligned_rows(16);
+}
+
+void decode_and_multiply(const QuantizedProblem& problem, const Context& context) {
+  const CodedMatrices& weights = problem.weights;
+  GemmProblem plain = problem.product.gemm;
+  const std::int64_t size = weights.rows * weights.columns;
+  const auto in_elements = [size](Dims strides) {
+    for (int axis = 0; axis < strides.size(); ++axis) strides[axis] *= size;
+    return strides;
+  };
+  const DeviceScope scope(plain.device.index);
+  const Scratch values(element_count(weights.batch) * size * size_of(plain.a.dtype), plain.device,
+                       context);
+  Matrices decoded{values.data(), plain.a.dtype, weights.rows > 1 ? weights.columns : 0, 1,
+                   in_elements(row_major_strides(weights.batch))};
+  dequantize({plain.device, weights, decoded}, context);
+  decoded.batch_strides = in_elements(plain.b.batch_strides);
+  plain.b = problem.packs_k ? decoded.transposed() : decoded;
+  gemm(plain, context);
+}
+
+}  // namespace
+
+void quantize(const CodingProblem& problem, const Context& context) {
+  run_planned(CodingStep{problem, true}, problem.device, context);
+}
+
+void dequantize(const CodingProblem& problem, const Context& context) {
+  run_planned(CodingStep{problem, false}, problem.device, context);
+}
+
+void quantized_matmul(const QuantizedProblem& problem, const Context& context) {
+  const GatherProblem& product = problem.product;
+  // With no matrix to pick, the indices alone decide the result.
+  if (element_count(problem.weights.batch) == 0) return gather_mm(product, context);
+  if (pays_to_decode_first(problem)) return decode_and_multiply(problem, context);
+  run_planned(problem, product.gemm.device, context);
 }
 
 }  // namespace wootz::detail::cuda

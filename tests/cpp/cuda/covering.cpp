@@ -7,6 +7,9 @@
 #include "cuda/conv/gradient_planner.h"
 #include "cuda/conv/planner.h"
 #include "cuda/conv/slope.h"
+#include "cuda/quantized/coded.h"
+#include "cuda/quantized/coding.h"
+#include "cuda/quantized/plan.h"
 #include "ops/conv_backward.h"
 
 namespace wootz::test {
@@ -194,7 +197,8 @@ Traits conv_traits(const KernelSource& source, Coverage coverage) {
   for (const std::string word :
        {"Runs::none", "Runs::column_pairs", "Runs::column_quads", "Runs::row_quads",
         "PhaseScheduler", "LineStep", "WindowLoader", "PlaneLoader", "is_spaced = true",
-        "planar = true", "adjacent_rows = true", "Source = void", "8, true>", "Major::mn"}) {
+        "planar = true", "adjacent_rows = true", "Source = void", "8, true>", "Major::mn",
+        "FloatReader"}) {
     if (coverage != Coverage::sample && contains(source.text, word))
       traits.insert(source.name + word);
   }
@@ -222,7 +226,7 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::ConvBackwar
   }
   SlopeProblem slope{problems.front().forward, {}, {}};
   slope.forward.activation = Activation::gelu_tanh;
-  const KernelSource source = kernel_sources(slope, SlopePlan{}, gpu).front();
+  const KernelSource source = kernel_sources(slope, OnlyPlan{}, gpu).front();
   variants.push_back({"an activation's slope", source.text, {source.name}});
   return variants;
 }
@@ -252,6 +256,33 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::ConvProblem
         }
         variants.push_back({to_string(plan) + " of a convolution" + sample, source.text, traits});
       }
+    }
+  }
+  return variants;
+}
+
+std::vector<KernelVariant> kernel_variants(const std::vector<detail::QuantizedProblem>& problems,
+                                           const GpuProperties& gpu, Coverage coverage) {
+  std::vector<KernelVariant> variants;
+  for (const detail::QuantizedProblem& problem : problems) {
+    const std::string format = spell(problem.weights) + numbered("packs_k", problem.packs_k);
+    for (const QuantizedPlan& plan : candidate_plans(problem, gpu)) {
+      if (plan.splits > 1) continue;
+      const KernelSource loop = kernel_sources(problem, plan, gpu).back();
+      Traits traits{loop.name + numbered("arithmetic", plan.arithmetic)};
+      if (coverage != Coverage::sample && gpu.hopper == (plan.loop == Loop::hopper)) {
+        traits.insert(format);
+        if (coverage == Coverage::pairs) traits.insert(to_string(plan, ""));
+      }
+      variants.push_back({to_string(plan) + " of " + format, loop.text, traits});
+    }
+    const detail::Matrices plain{.dtype = problem.product.gemm.a.dtype,
+                                 .batch_strides = problem.weights.words.batch_strides};
+    for (const bool quantizes : {false, true}) {
+      const CodingStep step{{{}, problem.weights, plain}, quantizes};
+      const KernelSource source = kernel_sources(step, OnlyPlan{}, gpu).front();
+      variants.push_back(
+          {format, source.text, {source.name + numbered("code", problem.weights.code)}});
     }
   }
   return variants;

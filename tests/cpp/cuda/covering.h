@@ -9,6 +9,7 @@
 #include "cuda/gather/plan.h"
 #include "cuda/masked/plan.h"
 #include "cuda/problems.h"
+#include "ops/quantized_problem.h"
 
 namespace wootz::test {
 
@@ -48,6 +49,9 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::ConvProblem
                                            const GpuProperties& gpu, Coverage coverage);
 
 std::vector<KernelVariant> kernel_variants(const std::vector<detail::ConvBackwardProblem>& problems,
+                                           const GpuProperties& gpu, Coverage coverage);
+
+std::vector<KernelVariant> kernel_variants(const std::vector<detail::QuantizedProblem>& problems,
                                            const GpuProperties& gpu, Coverage coverage);
 
 Traits traits_of(const std::vector<KernelVariant>& variants);

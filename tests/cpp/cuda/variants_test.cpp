@@ -11,6 +11,7 @@
 #include "cuda/ptxas_report.h"
 #include "cuda/runtime/compiler.h"
 #include "cuda/runtime/driver.h"
+#include "ops/quantized.h"
 
 using namespace wootz;
 using namespace wootz::test;
@@ -132,10 +133,43 @@ std::vector<detail::ConvProblem> conv_problems() {
 }
 
 std::vector<detail::ConvBackwardProblem> conv_backward_problems() {
-  return {trained_conv({8, 28, 28, 128}, 128, 3, 2, 1, false),
-          trained_conv({8, 28, 28, 64}, 64, 3, 2, 1, true),
-          trained_conv({8, 28, 28, 64}, 128, 1, 1, 1, true),
-          trained_conv({8, 28, 28, 96}, 96, 5, 2, 96, true)};
+  std::vector problems{trained_conv({8, 28, 28, 128}, 128, 3, 2, 1, false),
+                       trained_conv({8, 28, 28, 64}, 64, 3, 2, 1, true),
+                       trained_conv({8, 28, 28, 64}, 128, 1, 1, 1, true),
+                       trained_conv({8, 28, 28, 96}, 96, 5, 2, 96, true)};
+  detail::ConvProblem& tf32 = problems.emplace_back(problems.front()).forward;
+  tf32.input.dtype = tf32.weight.dtype = tf32.out.dtype = DType::float32;
+  tf32.precision = Precision::tf32;
+  return problems;
+}
+
+std::vector<detail::QuantizedProblem> quantized_problems() {
+  using enum QuantizationMode;
+  std::vector<detail::QuantizedProblem> problems;
+  const auto add = [&](Index tokens, Index experts, DType dtype, QuantizationMode mode, int bits,
+                       int group, bool transpose = true) {
+    constexpr Index size = 1024;
+    const auto view = [](Index slot, DType type, const Dims& shape) {
+      return View{reinterpret_cast<void*>(slot << 40), type, shape, {}, Device::cuda()};
+    };
+    const Dims terms{experts, size, size / group};
+    ConstQuantizedView weights{view(1, DType::uint32, {experts, size, size * bits / 32}),
+                               view(2, mode == affine ? dtype : DType::uint8, terms)};
+    if (mode == affine) weights.biases = view(3, dtype, terms);
+    GatherQmmOptions options{.transpose = transpose, .quantization = {group, bits, mode}};
+    if (experts > 1) options.rhs_indices = view(4, DType::int32, {tokens});
+    const Dims rows{tokens, 1, size};
+    problems.push_back(
+        detail::quantized_problem(view(5, dtype, rows), weights, view(6, dtype, rows), options)
+            .value());
+  };
+  add(4096, 8, DType::bfloat16, mxfp4, 4, 32);
+  add(256, 1, DType::bfloat16, affine, 4, 64);
+  add(16, 1, DType::float16, affine, 4, 64, false);
+  add(16, 1, DType::float16, affine, 3, 128);
+  add(16, 1, DType::bfloat16, mxfp8, 8, 32);
+  add(16, 1, DType::float32, nvfp4, 4, 16);
+  return problems;
 }
 
 std::vector<std::string> faults_of(const std::string& source, const std::string& architecture) {
@@ -147,19 +181,14 @@ std::vector<std::string> faults_of(const std::string& source, const std::string&
 }
 
 std::vector<KernelVariant> covering_kernels(const GpuProperties& gpu, Coverage coverage) {
-  auto variants = covering_subset(kernel_variants(sample_problems(), gpu, coverage));
-  std::ranges::copy(covering_subset(kernel_variants(routed_problems(), gpu, coverage)),
-                    std::back_inserter(variants));
-  std::ranges::copy(covering_subset(kernel_variants(masked_problems(), gpu, coverage)),
-                    std::back_inserter(variants));
-  std::ranges::copy(covering_subset(kernel_variants(attention_problems(), gpu, coverage)),
-                    std::back_inserter(variants));
-  std::ranges::copy(covering_subset(kernel_variants(backward_problems(), gpu, coverage)),
-                    std::back_inserter(variants));
-  std::ranges::copy(covering_subset(kernel_variants(conv_problems(), gpu, coverage)),
-                    std::back_inserter(variants));
-  std::ranges::copy(covering_subset(kernel_variants(conv_backward_problems(), gpu, coverage)),
-                    std::back_inserter(variants));
+  std::vector<KernelVariant> variants;
+  const auto add = [&](const auto&... problems) {
+    (std::ranges::copy(covering_subset(kernel_variants(problems, gpu, coverage)),
+                       std::back_inserter(variants)),
+     ...);
+  };
+  add(sample_problems(), routed_problems(), masked_problems(), attention_problems(),
+      backward_problems(), conv_problems(), conv_backward_problems(), quantized_problems());
   return variants;
 }
 

@@ -11,11 +11,13 @@
 #include "cuda/gather/plan.h"
 #include "cuda/masked/plan.h"
 #include "cuda/matmul/plan.h"
+#include "cuda/quantized/plan.h"
 #include "ops/attention.h"
 #include "ops/block_masked_mm.h"
 #include "ops/conv_backward.h"
 #include "ops/gather_mm.h"
 #include "ops/matmul.h"
+#include "ops/quantized.h"
 
 namespace wootz::test {
 namespace {
@@ -49,6 +51,13 @@ std::optional<detail::WeightGradientProblem> weight_gradient_of(const ConstView&
                                      only = problem;
                                    });
   return only;
+}
+
+std::optional<detail::QuantizedProblem> quantized_of(const ConstView& x,
+                                                     const ConstQuantizedView& weights,
+                                                     const View& out,
+                                                     const GatherQmmOptions& options) {
+  return detail::quantized_problem(x, weights, out, options);
 }
 
 template <class Runner, class Problem, auto Describe>
@@ -109,6 +118,12 @@ NamedRunners<MaskedRunner> every_plan(const ConstView& a, const ConstView& b, co
                                       const BlockMaskedMmOptions& options) {
   return runners_for<MaskedRunner, detail::MaskedProblem, detail::masked_problem>(a, b, out,
                                                                                   options);
+}
+
+NamedRunners<QuantizedRunner> every_plan(const ConstView& x, const ConstQuantizedView& weights,
+                                         const View& out, const GatherQmmOptions& options) {
+  return runners_for<QuantizedRunner, detail::QuantizedProblem, quantized_of>(x, weights, out,
+                                                                              options);
 }
 
 NamedRunners<AttentionRunner> every_plan(const ConstView& q, const ConstView& k, const ConstView& v,

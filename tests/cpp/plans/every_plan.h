@@ -5,6 +5,7 @@
 
 #include "operators/attention_case.h"
 #include "operators/conv_backward_case.h"
+#include "operators/quantized_case.h"
 #include "operators/segmented_case.h"
 #include "operators/training_case.h"
 
@@ -22,6 +23,8 @@ NamedRunners<SegmentedRunner> every_plan(const ConstView& a, const ConstView& b,
                                          const SegmentedMmOptions& options);
 NamedRunners<MaskedRunner> every_plan(const ConstView& a, const ConstView& b, const View& out,
                                       const BlockMaskedMmOptions& options);
+NamedRunners<QuantizedRunner> every_plan(const ConstView& x, const ConstQuantizedView& weights,
+                                         const View& out, const GatherQmmOptions& options);
 
 NamedRunners<AttentionRunner> every_plan(const ConstView& q, const ConstView& k, const ConstView& v,
                                          const View& out, const AttentionOptions& options);

@@ -1,0 +1,24 @@
+#pragma once
+
+// Coded matrices in the forms that kernels take.
+
+#include "cuda/planning/plans.h"
+#include "cuda/planning/stack.h"
+#include "ops/quantized_problem.h"
+#include "wootz/kernels/quantized/params.h"
+
+namespace wootz::detail::cuda {
+
+Stack words_of(const CodedMatrices& coded);
+
+kernels::CodedArrays coded_arrays(const CodedMatrices& coded);
+
+/// The device type of its format.
+std::string spell(const CodedMatrices& coded);
+
+/// Whether the scales of two neighbouring groups are one aligned load, and the biases too.
+bool has_paired_terms(const CodedMatrices& coded);
+
+void outline_coded(CodedMatrices& coded, Outline& outliner);
+
+}  // namespace wootz::detail::cuda

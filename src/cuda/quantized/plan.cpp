@@ -1,0 +1,154 @@
+#include "cuda/quantized/plan.h"
+
+#include "cuda/quantized/coded.h"
+#include "wootz/error.h"
+
+namespace wootz::detail::cuda {
+namespace {
+
+/// Each warp decodes columns of its own, for all the rows. Few rows leave room for a deep stage,
+/// whose longer runs of words memory serves better.
+constexpr TileShape shape(int rows, int columns, int warps, int depth_bytes, int resident_blocks) {
+  return {rows, columns, 1, warps, false, depth_bytes, resident_blocks};
+}
+
+constexpr std::array hopper_tiles{
+    shape(16, 128, 8, 512, 1),  shape(16, 128, 8, 512, 2),   shape(16, 192, 12, 512, 1),
+    shape(32, 64, 4, 512, 2),   shape(32, 128, 8, 256, 2),   shape(32, 192, 12, 512, 1),
+    shape(48, 128, 8, 256, 2),  shape(64, 128, 8, 256, 1),   shape(64, 192, 12, 256, 1),
+    shape(128, 128, 8, 256, 1), shape(128, 192, 12, 256, 1), shape(128, 256, 8, 128, 1),
+    shape(256, 128, 8, 128, 1)};
+
+constexpr std::array portable_tiles{shape(16, 64, 4, 256, 4),  shape(16, 128, 4, 256, 4),
+                                    shape(16, 256, 4, 256, 2), shape(32, 128, 4, 256, 3),
+                                    shape(64, 128, 4, 256, 2), shape(128, 128, 4, 128, 2)};
+
+constexpr std::array float_tiles{shape(16, 128, 4, 512, 3), shape(32, 128, 4, 512, 2)};
+
+class QuantizedCandidates {
+ public:
+  QuantizedCandidates(const QuantizedProblem& problem, const GpuProperties& gpu)
+      : problem_(problem), gpu_(gpu) {
+    if (!problem.is_gathered()) {
+      add_loops({});
+      return;
+    }
+    for (const Schedule schedule : schedules_for({problem.product})) add_loops({{}, schedule});
+  }
+
+  std::vector<QuantizedPlan> plans;
+
+ private:
+  void add_loops(QuantizedPlan plan) {
+    const GemmProblem& gemm = problem_.product.gemm;
+    plan.loop = Loop::portable;
+    if (!is_half(gemm.a.dtype)) {
+      plan.arithmetic = gemm.precision == Precision::tf32 ? Arithmetic::tf32 : Arithmetic::split;
+      return add_tiles(plan, float_tiles);
+    }
+    plan.arithmetic = Arithmetic::half;
+    plan.b_in_registers = true;
+    add_tiles(plan, portable_tiles);
+    plan.loop = Loop::hopper;
+    if (gpu_.hopper) add_tiles(plan, hopper_tiles);
+  }
+
+  void add_tiles(QuantizedPlan plan, std::span<const TileShape> tiles) {
+    for (const TileShape& tile : tiles) {
+      plan.tile = tile;
+      const GemmSetup setup = setup_of(problem_, arrays_, plan, gpu_);
+      if (is_possible(plan, setup)) add_splits(plan, setup);
+    }
+  }
+
+  bool is_possible(const QuantizedPlan& plan, const GemmSetup& setup) const {
+    const TileShape& tile = plan.tile;
+    const bool has_whole_vectors = (problem_.packs_k ? setup.b.depth : setup.b.extent) % 4 == 0;
+    // Wide warps share the scales of a row of K.
+    const bool is_wide = tile.columns > 32 * tile.warp_columns;
+    if (!has_whole_vectors || !setup.fits() || (is_wide && problem_.packs_k) ||
+        (tile.rows > 16 && tile.rows >= 4 * setup.problem.m)) {
+      return false;
+    }
+    if (plan.loop == Loop::hopper && !hopper_reads(plan, setup)) return false;
+    return plan.schedule ? can_schedule(problem_.product, setup, *plan.schedule)
+                         : setup.work.tiles() <= grid_limit;
+  }
+
+  bool hopper_reads(const QuantizedPlan& plan, const GemmSetup& setup) const {
+    const auto maps = [](const Stack& stack) {
+      return stack.row_major() && stack.fits_tensor_map();
+    };
+    const GatherProblem& product = problem_.product;
+    const auto is_empty = [](const auto& selection) {
+      return selection && selection->count() == 0;
+    };
+    const bool reads_a =
+        plan.schedule == Schedule::grouped ? setup.a.access == Access::aligned : maps(arrays_.a);
+    return reads_a && !is_empty(product.a) && !is_empty(product.b) &&
+           (problem_.packs_k ? maps(arrays_.b)
+                             : !arrays_.b.row_major() && maps(arrays_.b.transposed()));
+  }
+
+  void add_splits(QuantizedPlan plan, const GemmSetup& setup) {
+    const int steps = plan.schedule == Schedule::grouped ? 0 : setup.work.k_steps;
+    for (const int count :
+         split_counts(setup.work.tiles(), steps, plan.tile.resident_blocks, gpu_)) {
+      plan.splits = count;
+      plans.push_back(plan);
+    }
+  }
+
+  const QuantizedProblem& problem_;
+  const GpuProperties& gpu_;
+  GemmStacks arrays_ = arrays_of(problem_);
+};
+
+int producer_registers(const QuantizedPlan& plan) {
+  if (plan.tile.resident_blocks > 1 && plan.tile.warps() > 4) return 48;
+  return plan.tile.accumulators_per_thread() < 128 || plan.schedule == Schedule::grouped ? 56 : 40;
+}
+
+}  // namespace
+
+std::string to_string(const QuantizedPlan& plan) {
+  return join(plan.schedule ? to_string(*plan.schedule) : "dense", " ", to_string(plan, ""));
+}
+
+GemmStacks arrays_of(const QuantizedProblem& problem) {
+  const GatherProblem& product = problem.product;
+  GemmStacks arrays = arrays_of(product);
+  const Stack words = words_of(problem.weights);
+  arrays.b = problem.packs_k ? words : words.transposed();
+  arrays.b.steps = product.b ? product.b->strides : product.gemm.b.batch_strides;
+  return arrays;
+}
+
+GemmSetup setup_of(const QuantizedProblem& problem, const GemmStacks& arrays,
+                   const QuantizedPlan& plan, const GpuProperties& gpu) {
+  const PartNeeds needs{.a_access = arrays.a.aligned_rows(16) ? Access::aligned : Access::elements,
+                        .b_packing = Packing{problem.weights.bits, problem.packs_k},
+                        .producer_registers = producer_registers(plan),
+                        .has_own_step = true};
+  if (plan.schedule) return routed_setup(problem.product, arrays, plan, *plan.schedule, gpu, needs);
+  return {problem.product.gemm, arrays, plan, gpu, needs};
+}
+
+std::vector<QuantizedPlan> candidate_plans(const QuantizedProblem& problem,
+                                           const GpuProperties& gpu) {
+  const GemmProblem& gemm = problem.product.gemm;
+  std::vector<QuantizedPlan> plans;
+  if (std::max(gemm.n, gemm.k) < std::int64_t{1} << 31)
+    plans = QuantizedCandidates(problem, gpu).plans;
+  if (!plans.empty()) return plans;
+  throw ValueError(join(problem.is_gathered() ? "gather_qmm" : "quantized_matmul",
+                        ": on a GPU, N and K must be below 2^31 and the result must have under "
+                        "2^31 tiles; split the call"));
+}
+
+void outline(QuantizedProblem& problem, Outline& outliner) {
+  outline_routes(problem.product, outliner);
+  outline_coded(problem.weights, outliner);
+}
+
+}  // namespace wootz::detail::cuda

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "cuda/routing/routes.h"
+#include "ops/quantized_problem.h"
+
+namespace wootz::detail::cuda {
+
+/// A main loop whose K step decodes B. It never repacks an operand.
+struct QuantizedPlan : GemmPlan {
+  std::optional<Schedule> schedule = {};  ///< Of a gathered product.
+};
+
+std::string to_string(const QuantizedPlan& plan);
+
+/// Its `b` is the words, but steps through the positions of their matrices.
+GemmStacks arrays_of(const QuantizedProblem& problem);
+
+GemmSetup setup_of(const QuantizedProblem& problem, const GemmStacks& arrays,
+                   const QuantizedPlan& plan, const GpuProperties& gpu);
+
+std::vector<QuantizedPlan> candidate_plans(const QuantizedProblem& problem,
+                                           const GpuProperties& gpu);
+double estimate_microseconds(const QuantizedProblem& problem, const QuantizedPlan& plan,
+                             const GpuProperties& gpu);
+void outline(QuantizedProblem& problem, Outline& outliner);
+void enqueue(const QuantizedProblem& problem, const QuantizedPlan& plan, Queue& queue);
+
+}  // namespace wootz::detail::cuda
