@@ -11,3 +11,4 @@
 #include "wootz/info.h"
 #include "wootz/matmul.h"
 #include "wootz/quantized.h"
+#include "wootz/scaled_mm.h"

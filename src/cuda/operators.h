@@ -7,6 +7,7 @@
 #include "ops/gather_problem.h"
 #include "ops/masked_problem.h"
 #include "ops/quantized_problem.h"
+#include "ops/scaled_problem.h"
 #include "wootz/context.h"
 
 namespace wootz::detail::cuda {
@@ -20,6 +21,8 @@ void block_masked_mm(const MaskedProblem& problem, const Context& context);
 void quantize(const CodingProblem& problem, const Context& context);
 void dequantize(const CodingProblem& problem, const Context& context);
 void quantized_matmul(const QuantizedProblem& problem, const Context& context);
+void quantize_fp8(const Fp8Problem& problem, const Context& context);
+void scaled_mm(const ScaledProblem& problem, const Context& context);
 void convolve(const ConvProblem& problem, const Context& context);
 void convolve_backward(const ConvBackwardProblem& problem, const Context& context);
 void attention(const AttentionProblem& problem, const Context& context);

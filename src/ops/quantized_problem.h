@@ -9,11 +9,13 @@ namespace wootz::detail {
 struct CodedMatrices {
   Dims batch = {};  ///< As few axes as the strides of the arrays below allow.
   std::int64_t rows = 0;
-  std::int64_t columns = 0;  ///< Codes. A row is whole words and whole groups.
+  std::int64_t columns =
+      0;  ///< Codes. A row is whole words and, unless they are bytes, whole groups.
   Code code = Code::natural;
   int bits = 0;
   int group = 0;
-  Matrices words = {};   ///< uint32
+  int group_rows = 1;    ///< 1 or 128. A stride of 0 makes one scale serve a whole axis.
+  Matrices words = {};   ///< uint32, or float8_e4m3fn with groups of 128 and float scales.
   Matrices scales = {};  ///< A float type, uint8 for E8M0, or float8_e4m3fn.
   Matrices biases = {};  ///< Null data unless the code is natural. Any float type.
   /// A matrix's factor is `factor` times its float32 element of `factors`, if that has data.
