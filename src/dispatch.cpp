@@ -5,6 +5,7 @@
 #include "cpu/gather.h"
 #include "cpu/gemm.h"
 #include "cpu/masked.h"
+#include "cpu/quantize_fp8.h"
 #include "cpu/quantized.h"
 #include "cuda/operators.h"
 #include "ops/attention.h"
@@ -13,6 +14,7 @@
 #include "ops/gather_mm.h"
 #include "ops/matmul.h"
 #include "ops/quantized.h"
+#include "ops/scaled_mm.h"
 
 namespace wootz {
 namespace {
@@ -43,12 +45,33 @@ void run(std::optional<detail::GatherProblem> problem, const Context& context) {
   }
 }
 
+bool is_empty(const detail::CodedMatrices& coded) {
+  return coded.rows == 0 || coded.columns == 0 || element_count(coded.batch) == 0;
+}
+
+/// For a product with an empty operand, which no result reads.
+void run_without_terms(detail::GatherProblem problem, const Context& context) {
+  problem.gemm.k = 0;
+  run(problem, context);
+}
+
+void run(const std::optional<detail::ScaledProblem>& problem, const Context& context) {
+  if (!problem) return;
+  if (on_cpu(problem->product.gemm)) {
+    detail::cpu::scaled_mm(*problem);
+  } else if (is_empty(problem->a) || is_empty(problem->b)) {
+    run_without_terms(problem->product, context);
+  } else {
+    detail::cuda::scaled_mm(*problem, context);
+  }
+}
+
 void run(const std::optional<detail::QuantizedProblem>& problem, const Context& context) {
   if (!problem) return;
   if (on_cpu(problem->product.gemm)) {
     detail::cpu::quantized_matmul(*problem);
-  } else if (problem->product.gemm.k == 0) {
-    run(problem->product, context);
+  } else if (is_empty(problem->weights)) {
+    run_without_terms(problem->product, context);
   } else {
     detail::cuda::quantized_matmul(*problem, context);
   }
@@ -167,6 +190,27 @@ void quantized_matmul(const ConstView& x, const ConstQuantizedView& weights, con
 void gather_qmm(const ConstView& x, const ConstQuantizedView& weights, const View& out,
                 const GatherQmmOptions& options, const Context& context) {
   run(detail::quantized_problem(x, weights, out, options), context);
+}
+
+void quantize_fp8(const ConstView& x, const View& codes, const View& scales,
+                  const QuantizeFp8Options& options, const Context& context) {
+  const auto problem = detail::fp8_problem(x, codes, scales, options);
+  if (!problem) return;
+  if (on_cpu(*problem)) {
+    detail::cpu::quantize_fp8(*problem);
+  } else {
+    detail::cuda::quantize_fp8(*problem, context);
+  }
+}
+
+void scaled_mm(const ConstView& a, const ConstView& b, const std::optional<ConstView>& a_scales,
+               const ConstView& b_scales, const View& out, const ScaledMmOptions& options,
+               const Context& context) {
+  if (a_scales) {
+    run(detail::scaled_problem(a, b, *a_scales, b_scales, out, options), context);
+  } else {
+    run(detail::scaled_weights_problem(a, b, b_scales, out, options), context);
+  }
 }
 
 void conv1d(const ConstView& input, const ConstView& weight, const View& out,

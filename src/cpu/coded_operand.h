@@ -18,7 +18,8 @@ inline CodedBlock coded_matrix(const CodedMatrices& coded, Index position) {
           .factor = factor != nullptr ? coded.factor * *factor : coded.factor,
           .words = matrix(coded.words),
           .scales = matrix(coded.scales),
-          .biases = matrix(coded.biases)};
+          .biases = matrix(coded.biases),
+          .group_lines = coded.group_rows};
 }
 
 /// Quantized weights, in place of the B of a product.
@@ -26,10 +27,13 @@ struct CodedOperand {
   const CodedMatrices& weights;
   bool packs_k;
   Dims positions;  ///< The batch strides that lead from a result to its matrix.
+  /// The transpose of A, if that is coded too. The product's own `a` is then its first matrix.
+  const CodedOperand* lhs = nullptr;
 
   /// From a row and a column of B on, which start a group along the packed axis.
   CodedBlock at(Index position, Index row, Index column) const {
-    const CodedBlock matrix = coded_matrix(weights, position);
+    CodedBlock matrix = coded_matrix(weights, position);
+    matrix.packs_k = packs_k;
     return packs_k ? matrix.at(column, row) : matrix.at(row, column);
   }
 };

@@ -60,9 +60,11 @@ class GroupedScheduler {
     const Index column = take_coordinate(task, kind.grid.n) * kind.tile.n;
     const Index row = take_coordinate(task, kind.grid.m) * kind.tile.m;
     Tile part = tile(kind.groups[task], row, column, kind.tile);
-    std::optional<CodedBlock> coded;
+    std::optional<CodedBlock> coded_a;
+    std::optional<CodedBlock> coded_b;
     if (coded_ != nullptr && part.k > 0) {
-      part.coded_b = &coded.emplace(coded_->at(kind.groups[task].first->b, 0, column));
+      part.coded_b = &coded_b.emplace(coded_->at(kind.groups[task].first->b, 0, column));
+      if (coded_->lhs != nullptr) part.coded_a = &coded_a.emplace(coded_->lhs->at(0, 0, 0));
     }
     kind.plan.main_loop(kind.plan.transposes ? part.transposed() : part,
                         kind.plan.workspace.at(workspace, 0));

@@ -60,6 +60,7 @@ struct Offsets {
   Index a = 0;
   Index c = 0;
   Index out = 0;
+  Index a_scales = 0;  ///< If A is coded.
 };
 
 /// Matrices that lie anywhere, and count as one with all their rows.
@@ -107,8 +108,8 @@ struct Tile {
   Stack column_stack = {};  ///< The row stack of the transpose. Only the packed loop takes one.
   TileMask mask = {};
   const ConvTile* conv = nullptr;  ///< Only the packed loop takes one, and not transposed.
-  /// Quantized weights in place of an operand. Their lines are its rows, but B's columns for the
-  /// dot loop. Only the packed loop takes them as A.
+  /// Codes in place of an operand. Those of A run along K. So do those of B for the dot loop, but
+  /// not for the stream loop.
   const CodedBlock* coded_a = nullptr;
   const CodedBlock* coded_b = nullptr;
 

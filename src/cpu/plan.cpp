@@ -84,6 +84,9 @@ class Planner {
     planner.loop_ = loop;
     Index& unit = coded.packs_k ? planner.k_unit_ : planner.n_unit_;
     unit = std::max<Index>(unit, coded.weights.group);
+    if (coded.lhs != nullptr) {
+      planner.k_unit_ = std::max<Index>(planner.k_unit_, coded.lhs->weights.group);
+    }
     planner.most_dot_words_ = words(most_dot_codes);
     // A table gives 4-bit codes a whole vector of words at once.
     const double cycles = decode_cycles * (coded.weights.bits == 4 ? 1 : kernels_.word_depth);

@@ -5,6 +5,7 @@
 #include "cpu/gemm.h"
 #include "cpu/plan.h"
 #include "cpu/threads.h"
+#include "ops/scaled_operand.h"
 
 namespace wootz::detail::cpu {
 namespace {
@@ -29,6 +30,19 @@ void run_coding(const CodingProblem& problem, const Machine& machine, double cyc
   });
 }
 
+constexpr GatherNames scaled_names{"scaled_mm", "a", "b"};
+
+/// Takes away batch strides that count matrices, since no loop may add them to an address.
+Dims take_positions(Matrices& operand) {
+  const Dims positions = operand.batch_strides;
+  for (int axis = 0; axis < positions.size(); ++axis) operand.batch_strides[axis] = 0;
+  return positions;
+}
+
+void run_dense(const GemmProblem& product, const CodedOperand& coded, const Machine& machine) {
+  product.k > 0 ? gemm(product, coded, machine) : gemm(product, machine);
+}
+
 }  // namespace
 
 void quantize(const CodingProblem& problem, const Machine& machine) {
@@ -41,13 +55,32 @@ void dequantize(const CodingProblem& problem, const Machine& machine) {
 
 void quantized_matmul(const QuantizedProblem& problem, const Machine& machine) {
   GemmProblem product = problem.product.gemm;
-  const CodedOperand coded{problem.weights, problem.packs_k, product.b.batch_strides};
-  // They count matrices, and no loop may add them to an address.
-  for (int axis = 0; axis < product.batch.size(); ++axis) product.b.batch_strides[axis] = 0;
-  if (!problem.is_gathered())
-    return product.k > 0 ? gemm(product, coded, machine) : gemm(product, machine);
-  grouped_gemm(product, pick_members(problem.product, {"gather_qmm", "x", "w"}, false), machine,
-               &coded);
+  const CodedOperand coded{problem.weights, problem.packs_k, take_positions(product.b)};
+  if (!problem.is_gathered()) return run_dense(product, coded, machine);
+  const bool has_bytes = problem.weights.words.dtype == DType::float8_e4m3fn;
+  const GatherNames names = has_bytes ? scaled_names : GatherNames{"gather_qmm", "x", "w"};
+  grouped_gemm(product, pick_members(problem.product, names, false), machine, &coded);
+}
+
+void scaled_mm(const ScaledProblem& problem, const Machine& machine) {
+  GemmProblem product = problem.product.gemm;
+  const CodedMatrices& a = problem.a;
+  const CodedOperand lhs{a, true, take_positions(product.a)};
+  // The planner and the prefetches follow the codes.
+  product.a = {a.words.data, a.words.dtype, a.words.row_stride, a.words.column_stride,
+               product.a.batch_strides};
+  const auto along_n = with_contiguous_rows(problem.b);
+  const CodedOperand coded{along_n ? *along_n : problem.b, !along_n, take_positions(product.b),
+                           &lhs};
+  if (!problem.is_gathered()) return run_dense(product, coded, machine);
+  std::vector<Member> members = pick_members(problem.product, scaled_names, false);
+  for (Member& member : members) {
+    if (member.k == 0) continue;
+    const Index position = member.offsets.a;
+    member.offsets.a = offset_of(a.batch, a.words.batch_strides, position);
+    member.offsets.a_scales = offset_of(a.batch, a.scales.batch_strides, position);
+  }
+  grouped_gemm(product, std::move(members), machine, &coded);
 }
 
 }  // namespace wootz::detail::cpu

@@ -1,14 +1,16 @@
 #pragma once
 
 #include "cpu/machine.h"
-#include "ops/quantized_problem.h"
+#include "ops/scaled_problem.h"
 
 namespace wootz::detail::cpu {
 
 void quantize(const CodingProblem& problem, const Machine& machine = this_machine());
 void dequantize(const CodingProblem& problem, const Machine& machine = this_machine());
 
-/// Throws IndexError for an index out of range, before anything is written.
+// These throw IndexError for an index out of range, before anything is written.
+
 void quantized_matmul(const QuantizedProblem& problem, const Machine& machine = this_machine());
+void scaled_mm(const ScaledProblem& problem, const Machine& machine = this_machine());
 
 }  // namespace wootz::detail::cpu

@@ -9,12 +9,16 @@ void TiledProduct::multiply(Index task, float* partial, const Workspace& space) 
   Tile tile = scheduler_.tile(place);
   std::optional<ConvTile> conv;
   if (conv_ != nullptr) attach(conv.emplace(), tile, place);
-  std::optional<CodedBlock> coded;
-  if (coded_ != nullptr) {
-    coded = coded_->at(offset_of(problem_.batch, coded_->positions, place.batch_index),
-                       place.part * plan_.tile.k, plan_.transposes ? place.row : place.column);
-    (plan_.transposes ? tile.coded_a : tile.coded_b) = &*coded;
-  }
+  std::optional<CodedBlock> coded_a;
+  std::optional<CodedBlock> coded_b;
+  const auto decode = [&](const CodedOperand& coded, bool as_a) {
+    (as_a ? tile.coded_a : tile.coded_b) =
+        &(as_a ? coded_a : coded_b)
+             .emplace(coded.at(offset_of(problem_.batch, coded.positions, place.batch_index),
+                               place.part * plan_.tile.k, as_a ? place.row : place.column));
+  };
+  if (coded_ != nullptr) decode(*coded_, plan_.transposes);
+  if (coded_ != nullptr && coded_->lhs != nullptr) decode(*coded_->lhs, !plan_.transposes);
   if (scheduler_.parts() > 1) {
     tile.epilogue = {.out = {sums_at(partial, place).data, DType::float32, stride_, 1}};
     if (conv) conv->rows = conv->columns = nullptr;

@@ -19,6 +19,12 @@ Dims* index_strides(std::optional<Selection>& selection) {
 
 }  // namespace
 
+ConstView matrix_positions(const Dims& shape, DType dtype, Device device) {
+  Dims strides = row_major_strides(batch_axes(shape));
+  while (strides.size() < shape.size()) strides.push_back(0);
+  return {nullptr, dtype, shape, strides, device};
+}
+
 ConstView PickedOperand::unselected() const {
   if (indices == nullptr) return *view;
   ConstView matrix{view->data, view->dtype, view->shape, strides_of(*view), view->device};
@@ -78,7 +84,8 @@ std::optional<GatherProblem> GatheredCall::problem(const ConstView& out,
 void GatheredCall::check_arrays() const {
   const Argument first{a_.name, *a_.view};
   if (c_.view != nullptr) {
-    checks_.float_arrays({first, {"c", *c_.view}});
+    checks_.type({"c", *c_.view}, is_operand(c_.view->dtype), operand_names);
+    checks_.any_array({"c", *c_.view}, first);
   } else if (c_.indices != nullptr) {
     checks_.fail("c_indices is given without c; pass the matrices that it picks from");
   }

@@ -11,6 +11,10 @@ inline const ConstView* given(const std::optional<ConstView>& view) {
   return view ? &*view : nullptr;
 }
 
+/// Stands for a batch of matrices that no Matrices can describe. An element's offset is the
+/// row-major position of its matrix.
+ConstView matrix_positions(const Dims& shape, DType dtype, Device device);
+
 /// An operand, and the array that picks its matrices. Either may be null.
 struct PickedOperand {
   const char* name;

@@ -50,15 +50,12 @@ class QuantizedCall {
   }
 
  private:
-  /// Stands for the k x n matrices of the weights. An element's offset is its matrix's position.
+  /// Stands for the k x n matrices of the weights.
   ConstView check_positions() const {
     checks_.float_arrays({{"x", x_}});
     Dims shape = rules_.check_weights(weights_, {"x", x_});
     if (options_.transpose) std::swap(shape[shape.size() - 2], shape[shape.size() - 1]);
-    Dims strides = row_major_strides(batch_axes(shape));
-    strides.push_back(0);
-    strides.push_back(0);
-    return {nullptr, x_.dtype, shape, strides, x_.device};
+    return matrix_positions(shape, x_.dtype, x_.device);
   }
 
   Product check_extents() const {

@@ -16,6 +16,17 @@ WOOTZ_INLINE Floats round_to_integer(Floats x) {
   return as_floats(as_bits(rounded) | (as_bits(x) & 0x80000000));
 }
 
+using Bytes = Byte __attribute__((vector_size(lanes)));
+
+/// For numbers below 256.
+WOOTZ_INLINE Bytes low_bytes(Bits x) {
+#ifdef WOOTZ_AVX512
+  return Bytes(_mm512_maskz_cvtepi32_epi8(-1, __m512i(x)));
+#else
+  return __builtin_convertvector(narrow(x), Bytes);
+#endif
+}
+
 /// A float of a few bits, without infinities.
 struct Minifloat {
   int width, fraction_bits, least_exponent;
@@ -111,18 +122,12 @@ class GroupEncoder {
   }
 
   void find_codes(Index groups) {
-    using Bytes = Byte __attribute__((vector_size(lanes)));
     const Floats highest = broadcast(static_cast<float>((1 << bits_) - 1));
     const Minifloat floats = floats_;
     const Index size = size_;
     const auto each_vector = [&](Index group, const auto& encode) {
       for (Index i = group * size; i < (group + 1) * size; i += lanes) {
-        const Bits codes = encode(load(values_ + i));
-#ifdef WOOTZ_AVX512
-        store_bytes(codes_ + i, Bytes(_mm512_maskz_cvtepi32_epi8(-1, __m512i(codes))));
-#else
-        store_bytes(codes_ + i, __builtin_convertvector(narrow(codes), Bytes));
-#endif
+        store_bytes(codes_ + i, low_bytes(encode(load(values_ + i))));
       }
     };
     for (Index group = 0; group < groups; ++group) {

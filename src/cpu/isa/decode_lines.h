@@ -3,6 +3,7 @@
 // Lines of quantized weights, decoded into L1: as packed A, or as a patch of B that the packer
 // or the stream loop then reads as a plain operand.
 
+#include "cpu/isa/code_lines.h"
 #include "cpu/isa/decoders.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
@@ -27,7 +28,7 @@ struct Decoded {
   WordElement* data;
   Index stride;
   Index lines;
-  Index count;  ///< In a line. Whole groups.
+  Index count;  ///< In a line, which has room for whole groups.
 
   Block block() const {
     return {data, word_depth == 1 ? DType::float32 : DType::bfloat16, stride, 1};
@@ -38,12 +39,12 @@ template <class D>
 [[gnu::noinline]] void decode_contiguous(const Block& words, const GroupTable table,
                                          Index group_size, const Decoded out) {
   const auto* const data = static_cast<const Byte*>(words.data);
-  const Index line_step = words.row_stride * Index{sizeof(std::uint32_t)};
+  const Index line_step = words.row_stride * words.element_bytes();
   for (Index line = 0, group = 0; line < out.lines; ++line) {
     const Byte* bytes = data + line * line_step;
     prefetch_to_l2(bytes + out.lines * line_step, out.count / D::step * D::step_bytes);
     WordElement* target = out.data + line * out.stride;
-    for (const WordElement* const end = target + out.count; target != end; ++group) {
+    for (const WordElement* const end = target + out.count; target < end; ++group) {
       const D decoder = table.decoder<D>(group);
       const WordElement* const group_end = target + group_size;
       do {
@@ -62,33 +63,32 @@ inline constexpr Index most_decoded_codes = (packed_a_stride - line_words) * wor
 /// It also prefetches as many lines as follow these.
 [[gnu::noinline]] inline void decode_lines(const CodedBlock& block, const Decoded& out) {
   GroupStorage<most_decoded_lines * most_decoded_codes / least_group> storage;
-  const GroupTable table = storage.filled(block, out.lines, block.groups_in(out.count));
+  const Index groups = block.groups_for(out.count);
+  const GroupTable table = storage.filled(block, out.lines, groups);
   std::uint32_t copies[most_decoded_lines * most_decoded_codes / 4];
-  Block words = block.words;
-  if (words.column_stride != 1) {
-    const Index length = block.words_for(out.count);
-    const auto* const data = static_cast<const std::uint32_t*>(words.data);
-    for (Index word = 0; word < length; ++word) {
-      for (Index line = 0; line < out.lines; ++line) {
-        copies[line * length + word] = data[line * words.row_stride + word * words.column_stride];
-      }
-    }
-    words = {copies, DType::uint32, length, 1};
-  }
+  const Block words = contiguous_groups(block, out.lines, out.count, copies);
   with_decoder(block, [&]<class D>() { decode_contiguous<D>(words, table, block.group, out); });
+  // An infinite scale has turned the zeros that pad a short group into NaN.
+  const Index padding = groups * block.group - out.count;
+  for (Index line = 0; padding > 0 && line < out.lines; ++line) {
+    __builtin_memset(out.data + line * out.stride + out.count, 0, padding * sizeof *out.data);
+  }
 }
 
-/// `pack_a` for lines of codes.
-inline void decode_a(const CodedBlock& a, Index rows, Index k, float* packed) {
+/// `pack_rows` for lines of codes.
+inline void decode_rows(const CodedBlock& a, Index rows, Index k, float* packed, Index row_words) {
   auto* const elements = reinterpret_cast<WordElement*>(packed);
-  constexpr Index stride = packed_a_stride * word_depth;
+  const Index stride = row_words * word_depth;
   // Only half a vector can be missing, after an odd number of the smallest groups.
   for (Index row = 0; k % (lanes * word_depth) != 0 && row < rows; ++row) {
     store(elements + row * stride + k, Floats{});
   }
   for (Index row = 0; row < rows; row += most_decoded_lines) {
-    decode_lines(a.at(row, 0),
-                 {elements + row * stride, stride, std::min(most_decoded_lines, rows - row), k});
+    for (Index first = 0; first < k; first += most_decoded_codes) {
+      decode_lines(a.at(row, first), {elements + row * stride + first, stride,
+                                      std::min(most_decoded_lines, rows - row),
+                                      std::min(most_decoded_codes, k - first)});
+    }
   }
 }
 

@@ -178,6 +178,23 @@ WOOTZ_INLINE void widen_lines(const Block block, Index lines, Index length, floa
                     });
 }
 
+/// For float scales, which neighbouring lines may share.
+[[gnu::noinline]] inline void widen_shared(const CodedBlock& block, Index lines, Index length,
+                                           float* target) {
+  if (block.group_lines == 1) return widen_floats(block.scales, lines, length, target);
+  for (Index line = 0; line < lines;) {
+    const CodedBlock first = block.at(line, 0);
+    const Index end = std::min<Index>(lines, line + block.group_lines - first.first_line);
+    // A vector at a time, from the last, so that what it spills into the next line is overwritten.
+    for (Index i = (length - 1) & -lanes; i >= 0; i -= lanes) {
+      alignas(line_bytes) float scales[lanes];
+      widen_floats(first.scales.at(0, i), 1, std::min<Index>(lanes, length - i), scales);
+      for (Index copy = line; copy < end; ++copy) store(target + copy * length + i, load(scales));
+    }
+    line = end;
+  }
+}
+
 template <Index Groups>
 class GroupStorage {
  public:
@@ -185,6 +202,8 @@ class GroupStorage {
     if (block.code == Code::natural) {
       widen_floats(block.scales, lines, groups, scales_);
       widen_floats(block.biases, lines, groups, biases_);
+    } else if (block.has_bytes()) {
+      widen_shared(block, lines, groups, scales_);
     } else {
       widen_bytes(block.scales, block.factor, lines, groups, scales_);
     }

@@ -105,7 +105,8 @@ template <class D>
 inline constexpr DotCodes dots_of[coded_dot_rows] = {dot_codes<D, 1>, dot_codes<D, 2>,
                                                      dot_codes<D, 3>, dot_codes<D, 4>};
 
-/// Adds the product of packed A and `k` codes of each line of `b`, whose words are contiguous.
+/// Adds the product of packed A and `k` codes of each line of `b`, which are contiguous whole
+/// groups.
 [[gnu::noinline]] inline void dot_coded(Index rows, Index columns, const CodedBlock& b, Index k,
                                         const Workspace& space) {
   const Index a_stride = space.block_words + line_words;
@@ -131,7 +132,7 @@ inline constexpr DotCodes dots_of[coded_dot_rows] = {dot_codes<D, 1>, dot_codes<
   GroupStorage<most_groups> storage;
   CodedColumns piece{{}, {}, {}, groups, b.group, {}};
   const auto* const data = static_cast<const Byte*>(b.words.data);
-  const Index line_step = b.words.row_stride * Index{sizeof(std::uint32_t)};
+  const Index line_step = b.words.row_stride * b.words.element_bytes();
   for (Index first = 0; first < columns; first += band) {
     const Index end = std::min(first + band, columns);
     piece.table = storage.filled(b.at(first, 0), end - first, groups);

@@ -166,24 +166,44 @@ void dot_masked(const Tile& tile, const T* b, Index first_k, Index k, Workspace 
             [&](Index) { return Lookahead::idle(space.a); });
 }
 
+/// Adds the product of packed A and `k` codes of each column. A short group is decoded into L1.
+inline void dot_groups(const Tile& tile, const CodedBlock& b, Index k, const Workspace& space) {
+  const Index whole = b.groups_in(k) * b.group;
+  if (whole > 0) dot_coded(tile.m, tile.n, b, whole, space);
+  if (whole == k) return;
+  each_decoded_patch(b.at(0, whole), tile.n, k - whole,
+                     [&](const Decoded& patch, Index column, Index) {
+                       const Workspace rest{space.a + words_in(whole), space.b,
+                                            space.accumulators.at(0, column), space.block_words};
+                       dot_block(tile.m, patch.lines, patch.data, patch.stride, patch.count, rest,
+                                 [&](Index) { return Lookahead::idle(space.a); });
+                     });
+}
+
+/// Packs all rows of a tile for `dot_block`.
+WOOTZ_INLINE void pack_dot_rows(const Tile& tile, Index first_k, Index k, const Workspace& space) {
+  const Index a_stride = space.block_words + line_words;
+  if (tile.coded_a != nullptr) return decode_a(tile, 0, tile.m, first_k, k, space.a, a_stride);
+  each_piece_of_a(tile, 0, tile.m, first_k, k,
+                  [&](const Block& a, Index rows, const Span& span, Index row, Index word) {
+                    float* const packed = space.a + row * a_stride + word;
+                    pack_rows(a, rows, span.length, packed, a_stride);
+                    for (Index i = 0; span.scale != 1.0F && i < rows; ++i) {
+                      scale_words(packed + i * a_stride, words_in(span.length), span.scale);
+                    }
+                  });
+}
+
 /// With a mask, a round of packing must be whole blocks.
 inline void dot_loop(const Tile& tile, const Workspace& space) {
   const Index block_k = space.block_words * word_depth;
-  const Index a_stride = space.block_words + line_words;
   const Index passes = ceil_div(tile.m, dot_rows);
   update(space.accumulators, tile.m, tile.n, [](Floats, Index, Index) { return Floats{}; });
   for (Index first_k = 0; first_k < tile.k; first_k += block_k) {
     const Index k = std::min(block_k, tile.k - first_k);
-    each_piece_of_a(tile, 0, tile.m, first_k, k,
-                    [&](const Block& a, Index rows, const Span& span, Index row, Index word) {
-                      float* const packed = space.a + row * a_stride + word;
-                      pack_rows(a, rows, span.length, packed, a_stride);
-                      for (Index i = 0; span.scale != 1.0F && i < rows; ++i) {
-                        scale_words(packed + i * a_stride, words_in(span.length), span.scale);
-                      }
-                    });
+    pack_dot_rows(tile, first_k, k, space);
     if (tile.coded_b != nullptr) {
-      dot_coded(tile.m, tile.n, tile.coded_b->at(0, first_k), k, space);
+      dot_groups(tile, tile.coded_b->at(0, first_k), k, space);
       continue;
     }
     if (tile.mask.along_k != nullptr) {

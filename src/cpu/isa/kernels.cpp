@@ -8,6 +8,7 @@
 #ifndef WOOTZ_BFLOAT16_PAIRS
 #include "cpu/isa/coding.h"
 #include "cpu/isa/depthwise_gradient.h"
+#include "cpu/isa/fp8_coding.h"
 #endif
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
@@ -31,7 +32,11 @@ constexpr DepthwiseKernels depthwise_kernels{.pack_filters = pack_filters,
 };
 
 #ifndef WOOTZ_BFLOAT16_PAIRS
-constexpr CodingKernels coding_kernels{.quantize = quantize_lines, .dequantize = dequantize_lines};
+constexpr CodingKernels coding_kernels{.quantize = quantize_lines,
+                                       .dequantize = dequantize_lines,
+                                       .quantize_fp8 = quantize_fp8,
+                                       .measure_fp8_part = measure_fp8_part,
+                                       .encode_fp8_part = encode_fp8_part};
 #endif
 
 // Constant, because no code of this object may run before the processor has been checked.

@@ -21,7 +21,8 @@ inline void multiply_block(const Tile& tile, Index first_k, Index k, PackedB b,
   const bool is_short = !unfolds_a(tile)
                             ? k <= short_row
                             : window_rows(tile) == nullptr || words_in(k) <= short_window_words;
-  const Index pack_group = reads_across_k(tile.a) || is_short ? tiled_strip_rows : tile_rows;
+  const Block& a = tile.coded_a != nullptr ? tile.coded_a->words : tile.a;
+  const Index pack_group = reads_across_k(a) || is_short ? tiled_strip_rows : tile_rows;
   const Index finish_group =
       finishes_by_columns(tile.epilogue.out) || tile.n <= short_row ? tiled_strip_rows : tile_rows;
   const bool is_last_block = first_k + k == tile.k;

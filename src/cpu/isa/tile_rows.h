@@ -19,6 +19,12 @@ struct Run {
   float scale = 1.0F;
 
   WOOTZ_INLINE Block a(const Tile& tile) const { return tile.a.moved(matrix.a).at(row, 0); }
+  WOOTZ_INLINE CodedBlock coded_a(const Tile& tile, Index first_k) const {
+    CodedBlock codes = tile.coded_a->at(row, first_k);
+    codes.words = codes.words.moved(matrix.a);
+    codes.scales = codes.scales.moved(matrix.a_scales);
+    return codes;
+  }
   WOOTZ_INLINE Epilogue epilogue(const Tile& tile) const {
     Epilogue epilogue = tile.epilogue.at(row, 0);
     epilogue.c = epilogue.c.moved(matrix.c);
@@ -98,11 +104,20 @@ WOOTZ_INLINE void each_piece_of_a(const Tile& tile, Index first_row, Index rows,
   });
 }
 
+/// `decode_rows` for rows of a tile.
+[[gnu::noinline]] inline void decode_a(const Tile& tile, Index first_row, Index rows, Index first_k,
+                                       Index k, float* packed, Index stride) {
+  each_run(tile, first_row, rows, [&](const Run& run, Index done) {
+    decode_rows(run.coded_a(tile, first_k), run.rows, k, packed + done * stride, stride);
+  });
+}
+
 /// `pack_a` for rows of a tile. Each run overwrites the padding that the last one left.
 inline void pack_a(const Tile& tile, Index first_row, Index rows, Index first_k, Index k,
                    float* packed) {
-  if (tile.coded_a != nullptr)
-    return decode_a(tile.coded_a->at(first_row, first_k), rows, k, packed);
+  if (tile.coded_a != nullptr) {
+    return decode_a(tile, first_row, rows, first_k, k, packed, packed_a_stride);
+  }
   if (unfolds_a(tile)) return unfold_a(tile, first_row, rows, first_k, k, packed);
   each_piece_of_a(tile, first_row, rows, first_k, k,
                   [=](const Block& a, Index count, const Span& span, Index row, Index word) {
@@ -133,11 +148,14 @@ inline void pack_b(const Block& b, const Span& span, Index columns, PackedB pack
   });
 }
 
-/// `pack_b` for a tile. Stacked columns pass through `staging`, packed as rows of the transpose.
+/// `pack_b` for a tile. Stacked or coded columns pass through `staging`, packed as rows of the
+/// transpose.
 inline void pack_b(const Tile& tile, Index first_k, Index k, PackedB packed, float* staging) {
-  if (tile.coded_b != nullptr) return pack_b(tile.coded_b->at(first_k, 0), k, tile.n, packed);
+  if (tile.coded_b != nullptr && !tile.coded_b->packs_k) {
+    return pack_b(tile.coded_b->at(first_k, 0), k, tile.n, packed);
+  }
   if (unfolds_b(tile)) return unfold_b(tile, first_k, k, packed);
-  if (tile.column_stack.matrices == nullptr) {
+  if (tile.column_stack.matrices == nullptr && tile.coded_b == nullptr) {
     if (tile.mask.along_k == nullptr) return pack_b(tile.b.at(first_k, 0), k, tile.n, packed);
     return each_span(tile, first_k, k, [&](const Span& span, Index word) {
       pack_b(tile.b, span, tile.n, {packed.at(word, 0), packed.panel_stride});
