@@ -5,7 +5,9 @@
 #include "check.h"
 #include "cpu/plan.h"
 #include "operators/quantized_case.h"
+#include "operators/scaled_case.h"
 #include "ops/quantized.h"
+#include "ops/scaled_mm.h"
 
 namespace wootz::test {
 namespace {
@@ -69,6 +71,20 @@ TEST(amx_matches_on_quantized_weights) {
     const Index packed = Index{1152 / format.group | 1} * format.group;
     check_case(random, dense_quantized_case({47, 81, packed}, DType::bfloat16, format), run);
     check_case(random, dense_quantized_case({47, packed, 81}, DType::bfloat16, format, false), run);
+  }
+}
+
+TEST(amx_matches_on_scaled_weights) {
+  const Machine machine{available_isas().back(), false, 2 << 20, 1};
+  if (machine.isa.amx_kernels == nullptr) throw Skip("the processor has no AMX");
+  const auto run = [&](auto& a, auto& b, auto& /*a_scales*/, const auto&... arguments) {
+    quantized_matmul(detail::scaled_weights_problem(a, b, arguments...).value(), machine);
+  };
+  Random random(0);
+  for (const ScaleKind kind : scale_kinds) {
+    for (const char* order : {"NT", "NN"}) {
+      check_case(random, dense_scaled_case({47, 145, 1157}, std::nullopt, kind, order), run);
+    }
   }
 }
 

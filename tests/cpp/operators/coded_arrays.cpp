@@ -128,6 +128,15 @@ std::string describe(const CodedLayouts& layouts) {
          (layouts.global_array ? describe("global_scale", *layouts.global_array) : "");
 }
 
+double DecodedWeight::allowed_error(DType dtype) const {
+  const auto rounding = [&](double x) { return round_to(dtype, x) == x ? 0 : spacing(dtype, x); };
+  const double in_float32 = 0x1p-22 * (std::abs(code * scale) + std::abs(bias)) * factor;
+  if (dtype == DType::float32) return in_float32;
+  const double of_terms = std::abs(code) * rounding(scale * factor) + rounding(bias);
+  return in_float32 + of_terms +
+         (of_terms > 0 ? spacing(dtype, std::abs(value()) + of_terms) : rounding(value()));
+}
+
 CodedArrays::CodedArrays(const CodedLayouts& layouts)
     : w(layouts.w), scales(layouts.scales), layouts_(layouts) {
   if (layouts.biases) biases.emplace(*layouts.biases);

@@ -61,6 +61,8 @@ struct DecodedWeight {
   double code, scale, bias, factor;
 
   double value() const { return (code * scale + bias) * factor; }
+  /// How far from it the value may be that a product of that type takes in its place.
+  double allowed_error(DType dtype) const;
 };
 
 class CodedArrays {

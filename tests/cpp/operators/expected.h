@@ -37,7 +37,11 @@ struct BlockFactors {
 
 /// The values of `b` in row-major order, and how far from each the one that is multiplied may be.
 struct KnownWeights {
-  std::vector<double> values, errors;
+  std::vector<double> values = {};
+  std::vector<double> errors = {};
+  std::vector<double> a_values = {};  ///< If that is coded too.
+  double relative_error = 0;          ///< What the product may add to the error of a term.
+  std::string op = "gather_qmm";
 };
 
 /// The float64 results of a call, added matrix by matrix, and how far others may be from them.

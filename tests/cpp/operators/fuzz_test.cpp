@@ -1,5 +1,5 @@
 // Each seed draws an operator with its options, types, sizes, layouts and special values.
-// WOOTZ_FUZZ_FIRST and WOOTZ_FUZZ_COUNT choose the seeds, of which each operator takes every ninth.
+// WOOTZ_FUZZ_FIRST and WOOTZ_FUZZ_COUNT choose the seeds, of which each operator takes every tenth.
 
 #include <cstdlib>
 #include <exception>
@@ -9,13 +9,14 @@
 #include "operators/attention_case.h"
 #include "operators/conv_backward_case.h"
 #include "operators/quantized_case.h"
+#include "operators/scaled_case.h"
 #include "operators/segmented_case.h"
 #include "operators/training_case.h"
 
 namespace wootz::test {
 namespace {
 
-constexpr Index fuzzed_operators = 9;
+constexpr Index fuzzed_operators = 10;
 
 Index setting(const char* name, Index usual) {
   const char* text = std::getenv(name);
@@ -69,6 +70,18 @@ QuantizedCase regular_quantized(Draw& draw) {
   packed += format.group - packed % format.group;
   QuantizedCase call = dense_quantized_case(size, draw.half_type(), format, transpose);
   call.is_exact = draw.random.one_in(2);
+  return call;
+}
+
+ScaledCase regular_scaled(Draw& draw) {
+  Random& random = draw.random;
+  const auto a = random.pick<std::optional<ScaleKind>>({std::nullopt, per_group, per_line});
+  const ScaleKind b = random.pick({per_block, per_line, per_tensor});
+  if (random.one_in(3)) return scaled_case(regular_layer(draw), a, b);
+  GemmSize size = draw.size();
+  size.k *= 2;
+  ScaledCase call = dense_scaled_case(size, a, b, "NT", draw.half_type());
+  call.is_exact = random.one_in(2);
   return call;
 }
 
@@ -151,6 +164,15 @@ TEST(fuzzed_quantized_products_match_the_reference) {
     const QuantizedCase call =
         draw.is_regular ? regular_quantized(draw) : random_quantized_case(draw.random, draw.work);
     PreparedQuantized(draw.random, call).check(run_quantized, draw.label);
+  });
+}
+
+TEST(fuzzed_scaled_products_match_the_reference) {
+  fuzz(9, 200, 14, [](Draw& draw) {
+    ScaledCase call =
+        draw.is_regular ? regular_scaled(draw) : random_scaled_case(draw.random, draw.work);
+    call.has_nan_codes = draw.has_special_values;
+    PreparedScaled(draw.random, call).check(run_scaled_mm, draw.label);
   });
 }
 

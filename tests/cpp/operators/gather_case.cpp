@@ -124,8 +124,8 @@ std::vector<Index> sorted_routes(const std::vector<Index>& counts) {
 PreparedGather::PreparedGather(Random& random, const GatherCase& call,
                                const std::optional<KnownWeights>& weights)
     : call_(call),
-      operands_(random, call.gemm, {}, weights ? weights->values : std::vector<double>{}),
-      op_(weights ? "gather_qmm: " : "gather_mm: ") {
+      operands_(random, call.gemm, {}, weights.value_or(KnownWeights{})),
+      op_(weights ? weights->op + ": " : "gather_mm: ") {
   if (weights) operands_.expected.allow_errors_of_b(weights->errors);
   upload(call.lhs_indices, lhs_indices_);
   upload(call.rhs_indices, rhs_indices_);
@@ -134,11 +134,13 @@ PreparedGather::PreparedGather(Random& random, const GatherCase& call,
   const auto a = picked_matrices(call.gemm.a, call.lhs_indices, batch);
   const auto b = picked_matrices(call.gemm.b, call.rhs_indices, batch);
   const auto c = picked_matrices(call.gemm.c.value_or(Layout{}), call.c_indices, batch);
+  const Index k = call.gemm.a.shape[call.gemm.a.shape.size() - 1];
+  const BlockFactors factors{.relative_error = weights ? weights->relative_error : 0};
   for (std::size_t i = 0; i < a.size(); ++i) {
     const Index lowest = std::min({a[i], b[i], c[i]});
     has_bad_index_ |= lowest == out_of_range;
     if (lowest >= 0) {
-      operands_.expected.add_product({a[i], b[i], c[i]});
+      operands_.expected.add_product({a[i], b[i], c[i]}, 0, k, factors);
     } else {
       operands_.expected.add_constant(lowest == out_of_range ? NAN : 0);
     }

@@ -50,7 +50,7 @@ using GatherRunner = std::function<void(const ConstView& a, const ConstView& b, 
 /// The arrays of a case, filled with random data, and its float64 reference.
 class PreparedGather {
  public:
-  /// With `weights`, the runners that it is given must call gather_qmm in place of gather_mm.
+  /// With `weights`, the runners that it is given must call their operator in place of gather_mm.
   PreparedGather(Random& random, const GatherCase& call,
                  const std::optional<KnownWeights>& weights = {});
 
@@ -65,7 +65,7 @@ class PreparedGather {
   GatherCase call_;
   Operands operands_;
   std::optional<Array> lhs_indices_, rhs_indices_, c_indices_;
-  const char* op_;
+  std::string op_;
   bool has_bad_index_ = false;
 };
 

@@ -116,7 +116,7 @@ void run_public_operator(const ConstView* c, const ConstView& a, const ConstView
 }
 
 Operands::Operands(Random& random, const GemmCase& call, const std::vector<bool>& nan_steps,
-                   const std::vector<double>& b_values)
+                   const KnownWeights& known)
     : a(call.a),
       b(call.b),
       out(call.out),
@@ -124,16 +124,17 @@ Operands::Operands(Random& random, const GemmCase& call, const std::vector<bool>
       c(call.out_is_c ? &out
         : call.c      ? &separate_c
                       : nullptr),
-      expected(fill(random, call, nan_steps, b_values)) {}
+      expected(fill(random, call, nan_steps, known)) {}
 
 Expected Operands::fill(Random& random, const GemmCase& call, const std::vector<bool>& nan_steps,
-                        const std::vector<double>& b_values) {
+                        const KnownWeights& known) {
   for (Array* input : {&a, &b, call.out_is_c ? &out : &separate_c}) input->randomize(random);
   if (call.out_is_c) c_values = out.values();
   if (call.has_special_values) {
     for (Array* operand : {&a, &b}) add_special_values(random, *operand);
   }
-  if (!b_values.empty()) b.set(b_values);
+  if (!known.a_values.empty()) a.set(known.a_values);
+  if (!known.values.empty()) b.set(known.values);
   if (!nan_steps.empty()) {
     spoil_steps(a, nan_steps, 1);
     spoil_steps(b, nan_steps, call.b.shape[call.b.shape.size() - 1]);

@@ -44,10 +44,10 @@ std::string describe(const GemmCase& call);
 
 /// The arrays of a case, filled with random data. The owner adds the results to `expected`.
 struct Operands {
-  /// `a` and `b` are NaN at the steps of K where `nan_steps` is true. Unless `b_values` is
-  /// empty, `b` gets those.
+  /// `a` and `b` are NaN at the steps of K where `nan_steps` is true. They take the values that
+  /// `known` has.
   Operands(Random& random, const GemmCase& call, const std::vector<bool>& nan_steps = {},
-           const std::vector<double>& b_values = {});
+           const KnownWeights& known = {});
 
   /// Poisons `out`, or gives it back its values if it is `c`.
   void reset_out();
@@ -59,7 +59,7 @@ struct Operands {
 
  private:
   Expected fill(Random& random, const GemmCase& call, const std::vector<bool>& nan_steps,
-                const std::vector<double>& b_values);
+                const KnownWeights& known);
 };
 
 using GemmRunner = std::function<void(const ConstView* c, const ConstView& a, const ConstView& b,

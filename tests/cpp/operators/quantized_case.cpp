@@ -1,7 +1,5 @@
 #include "operators/quantized_case.h"
 
-#include <cmath>
-
 namespace wootz::test {
 namespace {
 
@@ -9,18 +7,6 @@ namespace {
 Dims stored_shape(Dims shape, bool transpose) {
   if (transpose) std::swap(shape[shape.size() - 2], shape[shape.size() - 1]);
   return shape;
-}
-
-/// How far from a weight the value may be that a product of that type takes in its place.
-double allowed_error(const DecodedWeight& weight, DType dtype) {
-  const auto [code, scale, bias, factor] = weight;
-  const auto rounding = [&](double x) { return round_to(dtype, x) == x ? 0 : spacing(dtype, x); };
-  const double in_float32 = 0x1p-22 * (std::abs(code * scale) + std::abs(bias)) * factor;
-  if (dtype == DType::float32) return in_float32;
-  const double of_terms = std::abs(code) * rounding(scale * factor) + rounding(bias);
-  const double value = weight.value();
-  return in_float32 + of_terms +
-         (of_terms > 0 ? spacing(dtype, std::abs(value) + of_terms) : rounding(value));
 }
 
 }  // namespace
@@ -77,7 +63,7 @@ KnownWeights PreparedQuantized::draw_weights(Random& random) {
   KnownWeights known;
   for (const Index i : all_offsets(gemm.b.shape, stored_shape(strides, call_.transpose))) {
     known.values.push_back(decoded[i].value());
-    known.errors.push_back(allowed_error(decoded[i], gemm.a.dtype));
+    known.errors.push_back(decoded[i].allowed_error(gemm.a.dtype));
   }
   return known;
 }
