@@ -3,8 +3,8 @@
 Each folder also gets `logits.npy`: what the maker computes for `TOKENS`, in float32.
 
     pip install torch==2.11.0 transformers==5.17.0 llmcompressor==0.15.0 auto-round==0.16.1 \\
-        mlx-lm==0.31.1 'mlx[cpu]==0.31.1'
-    python tests/checkpoints/make.py [NAME...]
+        gptqmodel==7.6.0 mlx-lm==0.31.1 'mlx[cpu]==0.31.1'
+    GPTQMODEL_CPU_WORKERS=2 python tests/checkpoints/make.py [NAME...]
 """
 
 import json
@@ -109,6 +109,21 @@ def with_auto_round(
     return logits_of(rounded)
 
 
+def with_gptqmodel(format: str, original: Path, folder: Path) -> Any:
+    from gptqmodel import BACKEND, GPTQModel, QuantizeConfig
+
+    save_original(original, "llama", torch.float16)
+    settings = QuantizeConfig(
+        bits=4, group_size=32, desc_act=True, sym=False, format=format, offload_to_disk=False
+    )
+    model = GPTQModel.load(str(original), settings, device="cpu")
+    texts = [{"input_ids": x, "attention_mask": x * 0 + 1} for x in torch.randint(32, (8, 1, 64))]
+    model.quantize(texts, backend=BACKEND.TORCH)
+    model.save(str(folder))
+    loaded = GPTQModel.load(str(folder), device="cpu", backend=BACKEND.TORCH, dtype=torch.float16)
+    return logits_of(loaded.model)
+
+
 def as_gpt_oss(original: Path, folder: Path) -> Any:
     """Its maker is not public. MLX rounds the experts, and transformers reads the folder back."""
     import mlx.core as mx
@@ -156,6 +171,8 @@ RECIPES: dict[str, Callable[[Path, Path], Any]] = {
     "gptq-short-group": partial(with_auto_round, "auto_gptq", inner=96, group_size=64),
     "gptq-rows": partial(with_auto_round, "auto_gptq", group_size=-1),
     "gptq-3-bits": partial(with_auto_round, "auto_gptq", bits=3, group_size=32, sym=False),
+    "gptq-desc-act": partial(with_gptqmodel, "gptq"),
+    "gptq-v2-desc-act": partial(with_gptqmodel, "gptq_v2"),
     "awq": partial(with_auto_round, "auto_awq", group_size=64, sym=False),
     "gpt-oss": as_gpt_oss,
 }

@@ -11,7 +11,7 @@ _DTYPES = {"bf16": "bfloat16", "f16": "float16", "f32": "float32"}
 def add_parser(parser: argparse.ArgumentParser) -> None:
     parser.description = (
         "Put into the kernel cache every GPU kernel that a Hugging Face model needs for prefill "
-        "and decoding. It needs neither a GPU nor the model's weights."
+        "and decoding. It needs no GPU, and the model's weights only if they are quantized."
     )
     parser.set_defaults(run=run)
     add = parser.add_argument

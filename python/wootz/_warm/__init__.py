@@ -34,7 +34,7 @@ def warm(
 ) -> Warmed:
     """Puts into the kernel cache every GPU kernel that `model` needs for inference.
 
-    It needs PyTorch and NVRTC, but neither a GPU nor the model's weights.
+    It needs PyTorch and NVRTC, but no GPU. Only a named quantized model needs its weights.
 
     Args:
         model: A Hugging Face name or folder, whose linear layers, attention and experts are all
