@@ -58,11 +58,11 @@ class _Quantizer(HfQuantizer):
             f"{path}.weight" for path, x in model.named_modules() if isinstance(x, ExpertWeights)
         ]
 
-    def update_weight_conversions(self, conversions: list[Any], *_: Any, **__: Any) -> list[Any]:
+    def update_weight_conversions(self, weight_conversions: Any, model: Any = None) -> list[Any]:
         """Without those that would take the experts' words for the parameters that they replace."""
         return [
             each
-            for each in conversions
+            for each in weight_conversions
             if not isinstance(each, WeightConverter)
             or not any(each.rename_source_key(key)[1] for key in self._experts)
         ]
