@@ -100,7 +100,7 @@ bool multiplies_zeros(const ConvProblem& problem, const Machine& machine) {
 }  // namespace
 
 void add_convolution(Passes& passes, const ConvProblem& problem, const Machine& machine) {
-  if (has_few_filters(problem)) return add_few_filters(passes, problem, machine);
+  if (has_few_filters(problem)) return add_few_filters(passes, problem, machine, add_convolution);
   if (multiplies_zeros(problem, machine)) return add_depthwise(passes, problem, machine);
   const std::vector<PhaseSet> sets =
       phase_sets(has_narrow_groups(problem, machine) ? problem : with_lone_samples_spaced(problem));

@@ -3,7 +3,6 @@
 #include <utility>
 #include <vector>
 
-#include "cpu/conv.h"
 #include "cpu/conv_blocks.h"
 #include "cpu/conv_operands.h"
 #include "cpu/dense_copy.h"
@@ -114,7 +113,8 @@ bool has_few_filters(const ConvProblem& p) {
          p.samples() <= 2 * p.pixels();
 }
 
-void add_few_filters(Passes& passes, const ConvProblem& problem, const Machine& machine) {
+void add_few_filters(Passes& passes, const ConvProblem& problem, const Machine& machine,
+                     void (*add_pointwise)(Passes&, const ConvProblem&, const Machine&)) {
   const ConvProblem p = with_long_rows(problem);
   const auto& [z, y, x] = p.axes;
   const auto& weight =
@@ -129,7 +129,7 @@ void add_few_filters(Passes& passes, const ConvProblem& problem, const Machine& 
   const Index bytes = term_bytes(std::ranges::max(parts, {}, term_bytes));
   auto* const terms = static_cast<float*>(passes.make<Allocation>(bytes).memory.get());
   for (const ConvProblem& part : parts) {
-    add_convolution(passes, pointwise_terms(part, weight, terms), machine);
+    add_pointwise(passes, pointwise_terms(part, weight, terms), machine);
     passes.add(0, [part, terms, machine](float* /*memory*/) { sum_terms(part, terms, machine); });
   }
 }

@@ -12,6 +12,8 @@ namespace wootz::detail::cpu {
 
 bool has_few_filters(const ConvProblem& problem);
 
-void add_few_filters(Passes& passes, const ConvProblem& problem, const Machine& machine);
+/// `add_pointwise` adds the passes of the pointwise layers.
+void add_few_filters(Passes& passes, const ConvProblem& problem, const Machine& machine,
+                     void (*add_pointwise)(Passes&, const ConvProblem&, const Machine&));
 
 }  // namespace wootz::detail::cpu
