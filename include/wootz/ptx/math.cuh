@@ -4,6 +4,12 @@
 
 namespace wootz::ptx {
 
+#if __CUDA_ARCH__ >= 890
+inline constexpr bool has_float8 = true;
+#else
+inline constexpr bool has_float8 = false;
+#endif
+
 WOOTZ_DEVICE float to_float(float value) { return value; }
 
 WOOTZ_DEVICE float to_float(bfloat16 value) { return __uint_as_float(uint32{value.bits} << 16); }
@@ -98,6 +104,22 @@ WOOTZ_DEVICE uint32 select_bits(uint32 mask, uint32 x, uint32 y) {
   uint32 bits;
   asm("lop3.b32 %0, %1, %2, %3, 0xca;" : "=r"(bits) : "r"(mask), "r"(x), "r"(y));
   return bits;
+}
+
+/// To the nearest even, or to 448. It needs `has_float8`.
+WOOTZ_DEVICE uint32 round_to_e4m3_pair(float low, float high) {
+  uint16 bits;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(bits) : "f"(high), "f"(low));
+  return bits;
+}
+
+/// Bytes 0 and 2, or 1 and 3, of four E4M3 codes as a pair of float16, on any card.
+WOOTZ_DEVICE uint32 widen_e4m3_pair(uint32 codes, bool odd) {
+  const uint32 magnitudes = codes & 0x7f7f7f7f;
+  const uint32 with_nans = magnitudes | ((magnitudes + 0x01010101) & 0x80808080);
+  const uint32 fields = (odd ? with_nans >> 1 : with_nans << 7) & 0x7f807f80;
+  const uint32 small = select_bits(0x80008000, odd ? codes : codes << 8, fields);
+  return multiply_pairs<float16>(small, pair_of<float16>(256, 256));
 }
 
 WOOTZ_DEVICE float round_to_tf32(float value) {

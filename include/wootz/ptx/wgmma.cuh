@@ -81,6 +81,8 @@ WOOTZ_DEVICE void wgmma_wait() {
     WOOTZ_WGMMA(n, "k16.f32.bf16.bf16", ia, ib, iadd, ", %" #ita ", %" #itb);                \
   } else if constexpr (Blocks * 8 == n && is_same<T, float16>) {                             \
     WOOTZ_WGMMA(n, "k16.f32.f16.f16", ia, ib, iadd, ", %" #ita ", %" #itb);                  \
+  } else if constexpr (Blocks * 8 == n && is_same<T, float8_e4m3fn>) {                       \
+    WOOTZ_WGMMA(n, "k32.f32.e4m3.e4m3", ia, ib, iadd, "");                                   \
   } else if constexpr (Blocks * 8 == n) {                                                    \
     WOOTZ_WGMMA(n, "k8.f32.tf32.tf32", ia, ib, iadd, "");                                    \
   } else
@@ -104,7 +106,7 @@ WOOTZ_DEVICE void wgmma_wait() {
 
 /// A warpgroup starts a product of 64 rows, 8 * Blocks columns and a depth of 32 bytes. It adds to
 /// the accumulators if `add`, and else replaces them. `top` and `bottom` are a warp's two groups of
-/// eight rows. `float` operands are TF32, and cannot be transposed.
+/// eight rows. `float` operands are TF32. Only 16-bit ones can be transposed.
 template <class T, bool TransposeA, bool TransposeB, int Blocks, class Pair>
 WOOTZ_DEVICE void wgmma(Pair* top, Pair* bottom, uint64 a, uint64 b, bool add) {
   static_assert(sizeof(T) == 2 || !(TransposeA || TransposeB));
@@ -112,7 +114,7 @@ WOOTZ_DEVICE void wgmma(Pair* top, Pair* bottom, uint64 a, uint64 b, bool add) {
   static_assert(Blocks == 0, "add a case for this width");
 }
 
-/// The same, with each warp's 16 rows of A in the registers that `mma` takes.
+/// The same but for 8-bit types, with each warp's 16 rows of A in the registers that `mma` takes.
 template <class T, bool TransposeB, int Blocks, class Pair>
 WOOTZ_DEVICE void wgmma(Pair* top, Pair* bottom, const uint32 (&a)[4], uint64 b, bool add) {
   static_assert(sizeof(T) == 2 || !TransposeB);

@@ -7,9 +7,10 @@ namespace wootz::tile {
 
 /// How a BlockMMA multiplies float32 tiles. 16-bit tiles always use the tensor cores.
 enum class FloatProducts {
-  fma,    ///< Plain multiply-adds.
-  split,  ///< As accurate as those, from four tensor-core products of TF32 halves.
-  tf32,   ///< One product of values rounded to TF32.
+  fma,      ///< Plain multiply-adds.
+  split,    ///< As accurate as those, from four tensor-core products of TF32 halves.
+  tf32,     ///< One product of values rounded to TF32.
+  widened,  ///< For 8-bit tiles: as float16, which every card can multiply.
 };
 
 /// The product of two OperandTiles, shared out among a grid of warps. Each warp keeps the sums of
@@ -45,6 +46,8 @@ class BlockMMA {
     if (!add) sums.fill(0.0F);
     if constexpr (sizeof(Element) == 2) {
       multiply_around(sums, a, b, [](int /*slice*/) {});
+    } else if constexpr (sizeof(Element) == 1) {
+      multiply_bytes(sums, a, b);
     } else if constexpr (Products == FloatProducts::tf32) {
       multiply_tf32(sums, a, b);
     } else if constexpr (Products == FloatProducts::fma) {
@@ -144,6 +147,37 @@ class BlockMMA {
                       {a.bits(i, 0), a.bits(i + 1, 0), a.bits(i, 1), a.bits(i + 1, 1)},
                       {b.bits(j, 0), b.bits(j, 1)});
     });
+  }
+
+  /// Two neighbours along K lie in registers as one 16-bit element would. Their order is free,
+  /// since it is the same on both sides.
+  WOOTZ_DEVICE void multiply_bytes(Sums& sums, const TileA& a, const TileB& b) const {
+    static_assert(TileA::k_major && TileB::k_major);
+    constexpr int depth = TileA::depth / 2;
+    const auto& a_pairs =
+        reinterpret_cast<const OperandTile<float16, TileA::extent, Major::k, depth>&>(a);
+    const auto& b_pairs =
+        reinterpret_cast<const OperandTile<float16, TileB::extent, Major::k, depth>&>(b);
+    const auto widen = [](auto slice, bool odd) {
+      slice.for_each_block([&](int i, int j) {
+        slice.pairs[i][j] = {ptx::widen_e4m3_pair(slice.pairs[i][j].bits, odd)};
+      });
+      return slice;
+    };
+#pragma unroll
+    for (int k = 0; k < depth; k += 16) {
+      MMATile<float16, Sums::rows, 16> a_slice;
+      MMATile<float16, Sums::columns, 16> b_slice;
+      a_slice.template load<Side::a>(a_pairs, row_, k);
+      b_slice.template load<Side::b>(b_pairs, column_, k);
+      if constexpr (Products == FloatProducts::widened || !ptx::has_float8) {
+        mma(sums, widen(a_slice, false), widen(b_slice, false));
+        mma(sums, widen(a_slice, true), widen(b_slice, true));
+      } else {
+        mma(sums, reinterpret_cast<const MMATile<Element, Sums::rows, 16>&>(a_slice),
+            reinterpret_cast<const MMATile<Element, Sums::columns, 16>&>(b_slice));
+      }
+    }
   }
 
   WOOTZ_DEVICE void multiply_tf32(Sums& sums, const TileA& a, const TileB& b) const {

@@ -38,7 +38,12 @@ struct alignas(16) Vector {
     Vector vector;
 #pragma unroll
     for (int i = 0; i < size; ++i) {
-      vector.values[i] = ptx::round_to<T>(ptx::to_float(i < valid ? from[i * stride] : Source{}));
+      const Source value = i < valid ? from[i * stride] : Source{};
+      if constexpr (is_same<Source, T>) {
+        vector.values[i] = value;
+      } else {
+        vector.values[i] = ptx::round_to<T>(ptx::to_float(value));
+      }
     }
     return vector;
   }

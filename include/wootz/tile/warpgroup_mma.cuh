@@ -12,6 +12,8 @@ template <class TileA, class TileB, int Warpgroups>
 class WarpgroupMMA {
  public:
   static constexpr int group_rows = TileA::extent / Warpgroups;
+  using A = TileA;
+  using B = TileB;
   using Element = typename TileA::Element;
   using Sums = MMATile<float, group_rows / 4, TileB::extent>;
   using Accumulators = Sums;

@@ -8,7 +8,8 @@ void enqueue(const RoutedProblem& problem, const RoutedPlan& plan, Queue& queue)
   const GemmStacks arrays = arrays_of(problem);
   GemmSetup setup = routed_setup(problem, arrays, plan, plan.schedule, queue.gpu);
   RoutedCall(problem, arrays, setup, plan.schedule, queue)
-      .launch([](LoopParts& /*parts*/) {}, std::identity{});
+      .launch([](LoopParts& /*parts*/) {},
+              [](const auto& scheduler, auto... /*listed_rows*/) { return scheduler; });
 }
 
 void gather_mm(const GatherProblem& problem, const Context& context) {

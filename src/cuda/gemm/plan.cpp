@@ -128,7 +128,8 @@ std::vector<int> split_counts(std::int64_t blocks, std::int64_t steps, int block
 
 std::string to_string(const GemmPlan& plan, const char* own_loop) {
   const std::array loops{"portable", "hopper", own_loop};
-  constexpr std::array arithmetics{" half ", " fma ", " tf32 ", " split ", " pieces "};
+  constexpr std::array arithmetics{" half ",   " fma ",   " tf32 ",   " split ",
+                                   " pieces ", " bytes ", " widened "};
   const auto by = [](auto x, auto y) { return std::to_string(x) + "x" + std::to_string(y); };
   const TileShape& tile = plan.tile;
   std::string text = loops.at(static_cast<int>(plan.loop));

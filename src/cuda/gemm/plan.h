@@ -42,10 +42,12 @@ struct GemmPlan {
   bool b_in_registers = false;
 
   bool makes_pieces() const { return arithmetic == Arithmetic::pieces; }
+  bool has_bytes() const { return arithmetic >= Arithmetic::bytes; }
 
   /// The type of an operand's shared tiles.
   DType element(DType operand) const {
     if (arithmetic == Arithmetic::half) return operand;
+    if (has_bytes()) return DType::float8_e4m3fn;
     return makes_pieces() ? DType::bfloat16 : DType::float32;
   }
 
@@ -55,7 +57,7 @@ struct GemmPlan {
   /// Pieces are laid out along K, and wgmma transposes only 16-bit tiles that are whole swizzled
   /// panels wide.
   bool needs_k_major(int extent) const {
-    return makes_pieces() ||
+    return makes_pieces() || has_bytes() ||
            (loop == Loop::hopper && (arithmetic != Arithmetic::half || extent % 64 != 0));
   }
 };

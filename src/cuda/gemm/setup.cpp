@@ -35,7 +35,7 @@ GemmSetup::GemmSetup(const GemmProblem& problem, const GemmStacks& arrays, const
     operand->starts_aligned =
         as_stored(operand->stored).aligned_rows(16) && !(needs.cuts_k_anywhere && operand->k_major);
   }
-  choose_accesses();
+  plan.has_bytes() ? read_bytes_along_k() : choose_accesses();
   if (needs.b_packing) count_in_words(*needs.b_packing);
   addend = choose_addend();
   choose_store();
@@ -87,6 +87,16 @@ void GemmSetup::count_in_words(Packing packing) {
   if (!packing.along_k) b.extent = b.extent * packing.bits / 32;
   b.starts_aligned = (packing.along_k ? b.stored : b.stored.transposed()).aligned_rows(16);
   b.access = Access::aligned;  // Words need no shifting.
+}
+
+/// No instruction transposes bytes.
+void GemmSetup::read_bytes_along_k() {
+  for (Operand* operand : {&a, &b}) {
+    operand->k_major = true;
+    operand->starts_aligned = operand->stored.aligned_rows(16);
+    operand->access = operand->starts_aligned ? Access::aligned : Access::elements;
+  }
+  a.access = needs.a_access.value_or(a.access);
 }
 
 void GemmSetup::choose_accesses() {

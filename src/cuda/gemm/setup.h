@@ -106,6 +106,7 @@ struct GemmSetup {
  private:
   void repack(Operand& operand) const;
   void count_in_words(Packing packing);
+  void read_bytes_along_k();
   void choose_accesses();
   Addend choose_addend() const;
   void choose_store();

@@ -16,13 +16,15 @@ enum class Loop {
   own,  ///< A kernel of the operator's own.
 };
 
-/// How terms are multiplied. All but `half` are for float32.
+/// How terms are multiplied. The four after `half` are for float32.
 enum class Arithmetic {
   half,
   fma,
   tf32,
-  split,   ///< TF32 halves, made in registers.
-  pieces,  ///< Exact bfloat16 pieces, made by repacking.
+  split,    ///< TF32 halves, made in registers.
+  pieces,   ///< Exact bfloat16 pieces, made by repacking.
+  bytes,    ///< Of 8-bit floats.
+  widened,  ///< The same, as float16.
 };
 
 /// Grids, and the numbers of tiles, stay below this.

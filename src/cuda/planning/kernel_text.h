@@ -21,6 +21,7 @@ inline const char* spell(DType dtype) { return format_of(dtype).device_type; }
 
 inline const char* spell(Arithmetic arithmetic) {
   if (arithmetic == Arithmetic::tf32) return "tile::FloatProducts::tf32";
+  if (arithmetic == Arithmetic::widened) return "tile::FloatProducts::widened";
   return arithmetic == Arithmetic::split ? "tile::FloatProducts::split"
                                          : "tile::FloatProducts::fma";
 }

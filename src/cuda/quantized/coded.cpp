@@ -11,13 +11,23 @@ uint32 dense_row_bytes(const Stack& terms) {
 
 }  // namespace
 
-Stack words_of(const CodedMatrices& coded) {
-  return {coded.words, coded.rows, coded.columns * coded.bits / 32, coded.batch};
+Stack bytes_of(const CodedMatrices& coded) {
+  return {coded.words, coded.rows, coded.columns, coded.batch};
 }
 
-kernels::CodedArrays coded_arrays(const CodedMatrices& coded) {
-  const std::int64_t groups = coded.columns / coded.group;
-  const Stack words = words_of(coded);
+Stack words_of(const CodedMatrices& coded) {
+  const std::int64_t row_words = coded.columns * coded.bits / 32;
+  if (coded.words.dtype == DType::uint32) return {coded.words, coded.rows, row_words, coded.batch};
+  Stack bytes = bytes_of(coded);
+  if (!bytes.whole_words()) return bytes;
+  bytes.array = {bytes.array.data, bytes.array.row_stride / 4, 1, bytes.array.batch_stride / 4};
+  bytes.dtype = DType::uint32;
+  bytes.columns = row_words;
+  return bytes;
+}
+
+kernels::CodedArrays coded_arrays(const CodedMatrices& coded, const Stack& words) {
+  const std::int64_t groups = ceil_div<std::int64_t>(coded.columns, coded.group);
   const Stack scales(coded.scales, coded.rows, groups, coded.batch);
   const Stack biases(coded.biases, coded.rows, groups, coded.batch);
   const Stack factors(coded.factors, 1, 1, coded.batch);
@@ -37,11 +47,12 @@ std::string spell(const CodedMatrices& coded) {
   constexpr std::array codes{"natural", "e2m1", "e4m3"};
   return join("Coding<Code::", codes.at(static_cast<int>(coded.code)), ", ", coded.bits, ", ",
               coded.group, ", ", spell(coded.scales.dtype), ", ",
-              coded.code == Code::natural ? spell(coded.biases.dtype) : "bool", ">");
+              coded.code == Code::natural ? spell(coded.biases.dtype) : "bool", ", ",
+              coded.group_rows, ">");
 }
 
 bool has_paired_terms(const CodedMatrices& coded) {
-  const std::int64_t groups = coded.columns / coded.group;
+  const std::int64_t groups = ceil_div<std::int64_t>(coded.columns, coded.group);
   const auto is_paired = [&](const Matrices& terms) {
     return terms.data == nullptr ||
            Stack(terms, coded.rows, groups, coded.batch).aligned_rows(2 * size_of(terms.dtype));

@@ -9,9 +9,13 @@
 
 namespace wootz::detail::cuda {
 
+/// Of 8-bit codes.
+Stack bytes_of(const CodedMatrices& coded);
+
+/// Codes that are bytes stay so unless their rows are whole words.
 Stack words_of(const CodedMatrices& coded);
 
-kernels::CodedArrays coded_arrays(const CodedMatrices& coded);
+kernels::CodedArrays coded_arrays(const CodedMatrices& coded, const Stack& words);
 
 /// The device type of its format.
 std::string spell(const CodedMatrices& coded);

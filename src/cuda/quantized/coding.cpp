@@ -26,7 +26,7 @@ void outline(CodingStep& step, Outline& outliner) {
 void enqueue(const CodingStep& step, OnlyPlan /*plan*/, Queue& queue) {
   const CodedMatrices& coded = step.coded;
   const Stack plain(step.plain, coded.rows, coded.columns, coded.batch);
-  const kernels::CodingParams params{.coded = coded_arrays(coded),
+  const kernels::CodingParams params{.coded = coded_arrays(coded, words_of(coded)),
                                      .plain = plain.array,
                                      .plain_batch = flat_layout(coded.batch, plain.steps),
                                      .row_runs = coded.columns / kernels::coding_run,

@@ -1,6 +1,9 @@
 #include "cuda/operators.h"
+#include "cuda/quantized/coded.h"
 #include "cuda/quantized/coding.h"
+#include "cuda/quantized/fp8_coding.h"
 #include "cuda/quantized/plan.h"
+#include "cuda/quantized/scaled_plan.h"
 
 namespace wootz::detail::cuda {
 namespace {
@@ -10,7 +13,10 @@ bool pays_to_decode_first(const QuantizedProblem& problem) {
   const GemmProblem& gemm = problem.product.gemm;
   if (problem.is_gathered()) return false;
   const std::int64_t rows = gemm.m * gemm.batch_count() / element_count(problem.weights.batch);
-  if (rows < 192) return false;
+  const CodedMatrices& weights = problem.weights;
+  if (rows < 192 || words_of(weights).dtype != DType::uint32 ||
+      weights.columns % kernels::coding_run != 0)
+    return false;
   return rows >= (problem.packs_k ? 8192 : 512) || !is_half(gemm.a.dtype) ||
          !GemmStacks(gemm).a.aligned_rows(16);
 }
@@ -50,6 +56,14 @@ void quantized_matmul(const QuantizedProblem& problem, const Context& context) {
   if (element_count(problem.weights.batch) == 0) return gather_mm(product, context);
   if (pays_to_decode_first(problem)) return decode_and_multiply(problem, context);
   run_planned(problem, product.gemm.device, context);
+}
+
+void quantize_fp8(const Fp8Problem& problem, const Context& context) {
+  run_planned(problem, problem.device, context);
+}
+
+void scaled_mm(const ScaledProblem& problem, const Context& context) {
+  run_planned(problem, problem.product.gemm.device, context);
 }
 
 }  // namespace wootz::detail::cuda

@@ -85,7 +85,8 @@ class QuantizedCandidates {
     };
     const bool reads_a =
         plan.schedule == Schedule::grouped ? setup.a.access == Access::aligned : maps(arrays_.a);
-    return reads_a && !is_empty(product.a) && !is_empty(product.b) &&
+    return reads_a && arrays_.b.dtype == DType::uint32 && !is_empty(product.a) &&
+           !is_empty(product.b) &&
            (problem_.packs_k ? maps(arrays_.b)
                              : !arrays_.b.row_major() && maps(arrays_.b.transposed()));
   }

@@ -15,6 +15,8 @@ void exchange_decoding(const QuantizedProblem& problem, const GemmSetup& setup, 
                         ? join("TmaCodeLoader<TileB, ", format, ">")
                         : join("CodeLoader<TileB, ", format, ", ", setup.block.threads, ">"),
                     "kernels/quantized/code_loaders.cuh"};
+  if (setup.b.stored.dtype != DType::uint32)
+    parts.loader_b.type = join("ByteLoader<TileB, ", setup.block.threads, ">");
   if (plan.b_in_registers) {
     parts.k_step = {join("RegisterStep<MMA, CodeReader<MMA, ", format, ", TileA::Element, ",
                          problem.packs_k, ", ", has_paired_terms(problem.weights), ">>"),
@@ -34,8 +36,10 @@ void enqueue(const QuantizedProblem& problem, const QuantizedPlan& plan, Queue& 
   const GemmStacks arrays = arrays_of(problem);
   GemmSetup setup = setup_of(problem, arrays, plan, queue.gpu);
   const auto exchange = [&](LoopParts& parts) { exchange_decoding(problem, setup, parts); };
-  const auto with_weights = [&]<class Scheduler>(const Scheduler& scheduler) {
-    return kernels::CodedScheduler<Scheduler>{scheduler, coded_arrays(problem.weights)};
+  const auto with_weights = [&]<class Scheduler>(const Scheduler& scheduler,
+                                                 auto... /*listed_rows*/) {
+    return kernels::CodedScheduler<Scheduler>{
+        scheduler, coded_arrays(problem.weights, words_of(problem.weights))};
   };
   if (plan.schedule) {
     const Routes routes{problem.product};

@@ -76,7 +76,7 @@ void RoutedCall::exchange_routed(LoopParts& parts) const {
                      "kernels/gather/params.h"};
   if (!is_grouped) return;
   parts.loader_a = {join("GatherLoader<TileA, ", setup_.a.access == Access::aligned, ", ",
-                         spell(gemm_.a.dtype), ">"),
+                         spell(arrays_.a.dtype), ">"),
                     "kernels/gather/gather_loader.cuh"};
 }
 

@@ -13,7 +13,8 @@ class RoutedCall {
   RoutedCall(const Routes& routes, const GemmStacks& arrays, GemmSetup& setup, Schedule schedule,
              Queue& queue);
 
-  /// `exchange` puts in the operator's own parts, and `wrap` turns a scheduler into its own.
+  /// `exchange` puts in the operator's own parts, and `wrap` turns a scheduler into its own. It
+  /// also gets the list of A's rows, if there is one.
   void launch(const auto& exchange, const auto& wrap) {
     const auto exchange_all = [&](LoopParts& parts) {
       exchange_routed(parts);
@@ -26,9 +27,10 @@ class RoutedCall {
       return;
     }
     const kernels::GroupedScheduler scheduler = group();
-    call_.launch_loop(
-        exchange_all, wrap(scheduler),
-        kernels::ListedOperand{gemm_.a.data, call_.output.lists.a, gemm_.a.column_stride, gemm_.k});
+    const kernels::StridedArray& a = arrays_.a.array;
+    const int64* const rows = call_.output.lists.a;
+    call_.launch_loop(exchange_all, wrap(scheduler, rows),
+                      kernels::ListedOperand{a.data, rows, a.column_stride, gemm_.k});
   }
 
  private:

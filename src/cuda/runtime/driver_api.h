@@ -39,6 +39,7 @@ inline constexpr int allocation_type_pinned = 1;
 inline constexpr int location_type_device = 1;
 inline constexpr int pool_release_threshold = 4;
 
+inline constexpr int tensor_map_uint8 = 0;
 inline constexpr int tensor_map_uint16 = 1;
 inline constexpr int tensor_map_uint32 = 2;
 inline constexpr int tensor_map_tfloat32 = 11;

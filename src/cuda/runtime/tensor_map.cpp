@@ -35,6 +35,7 @@ ptx::TensorMap encode_tensor_map(const TiledLayout& layout) {
   constexpr std::array<std::uint32_t, 3> every_element = {1, 1, 1};
   // TMA otherwise only moves bits, so integer types serve every element of their size.
   int type = layout.element_bytes == 2 ? api::tensor_map_uint16 : api::tensor_map_uint32;
+  if (layout.element_bytes == 1) type = api::tensor_map_uint8;
   if (layout.rounds_to_tf32) type = api::tensor_map_tfloat32;
   const int swizzle =
       api::tensor_map_swizzle_128b - 7 + std::countr_zero(layout.box[0] * layout.element_bytes);

@@ -12,7 +12,7 @@ namespace wootz::detail::cuda {
 /// zeros.
 struct TiledLayout {
   const void* data = nullptr;
-  int element_bytes = 2;  ///< 2 or 4
+  int element_bytes = 2;  ///< 1, 2 or 4
   std::array<std::uint64_t, 3> extents = {};
   std::array<std::uint64_t, 2> stride_bytes = {};  ///< Of the two outer axes.
   std::array<std::uint32_t, 3> box = {};

@@ -12,12 +12,14 @@
 #include "cuda/masked/plan.h"
 #include "cuda/matmul/plan.h"
 #include "cuda/quantized/plan.h"
+#include "cuda/quantized/scaled_plan.h"
 #include "ops/attention.h"
 #include "ops/block_masked_mm.h"
 #include "ops/conv_backward.h"
 #include "ops/gather_mm.h"
 #include "ops/matmul.h"
 #include "ops/quantized.h"
+#include "ops/scaled_mm.h"
 
 namespace wootz::test {
 namespace {
@@ -58,6 +60,19 @@ std::optional<detail::QuantizedProblem> quantized_of(const ConstView& x,
                                                      const View& out,
                                                      const GatherQmmOptions& options) {
   return detail::quantized_problem(x, weights, out, options);
+}
+
+std::optional<detail::ScaledProblem> scaled_of(const ConstView& a, const ConstView& b,
+                                               const std::optional<ConstView>& a_scales,
+                                               const ConstView& b_scales, const View& out,
+                                               const ScaledMmOptions& options) {
+  return detail::scaled_problem(a, b, a_scales.value(), b_scales, out, options);
+}
+
+std::optional<detail::QuantizedProblem> scaled_weights_of(
+    const ConstView& a, const ConstView& b, const std::optional<ConstView>& /*a_scales*/,
+    const ConstView& b_scales, const View& out, const ScaledMmOptions& options) {
+  return detail::scaled_weights_problem(a, b, b_scales, out, options);
 }
 
 template <class Runner, class Problem, auto Describe>
@@ -124,6 +139,17 @@ NamedRunners<QuantizedRunner> every_plan(const ConstView& x, const ConstQuantize
                                          const View& out, const GatherQmmOptions& options) {
   return runners_for<QuantizedRunner, detail::QuantizedProblem, quantized_of>(x, weights, out,
                                                                               options);
+}
+
+NamedRunners<ScaledRunner> every_plan(const ConstView& a, const ConstView& b,
+                                      const std::optional<ConstView>& a_scales,
+                                      const ConstView& b_scales, const View& out,
+                                      const ScaledMmOptions& options) {
+  if (a_scales)
+    return runners_for<ScaledRunner, detail::ScaledProblem, scaled_of>(a, b, a_scales, b_scales,
+                                                                       out, options);
+  return runners_for<ScaledRunner, detail::QuantizedProblem, scaled_weights_of>(
+      a, b, a_scales, b_scales, out, options);
 }
 
 NamedRunners<AttentionRunner> every_plan(const ConstView& q, const ConstView& k, const ConstView& v,

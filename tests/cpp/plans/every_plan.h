@@ -6,6 +6,7 @@
 #include "operators/attention_case.h"
 #include "operators/conv_backward_case.h"
 #include "operators/quantized_case.h"
+#include "operators/scaled_case.h"
 #include "operators/segmented_case.h"
 #include "operators/training_case.h"
 
@@ -25,6 +26,10 @@ NamedRunners<MaskedRunner> every_plan(const ConstView& a, const ConstView& b, co
                                       const BlockMaskedMmOptions& options);
 NamedRunners<QuantizedRunner> every_plan(const ConstView& x, const ConstQuantizedView& weights,
                                          const View& out, const GatherQmmOptions& options);
+NamedRunners<ScaledRunner> every_plan(const ConstView& a, const ConstView& b,
+                                      const std::optional<ConstView>& a_scales,
+                                      const ConstView& b_scales, const View& out,
+                                      const ScaledMmOptions& options);
 
 NamedRunners<AttentionRunner> every_plan(const ConstView& q, const ConstView& k, const ConstView& v,
                                          const View& out, const AttentionOptions& options);

@@ -36,6 +36,7 @@ static_assert(event_disable_timing == CU_EVENT_DISABLE_TIMING);
 static_assert(allocation_type_pinned == CU_MEM_ALLOCATION_TYPE_PINNED);
 static_assert(location_type_device == CU_MEM_LOCATION_TYPE_DEVICE);
 static_assert(pool_release_threshold == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
+static_assert(tensor_map_uint8 == CU_TENSOR_MAP_DATA_TYPE_UINT8);
 static_assert(tensor_map_uint16 == CU_TENSOR_MAP_DATA_TYPE_UINT16);
 static_assert(tensor_map_uint32 == CU_TENSOR_MAP_DATA_TYPE_UINT32);
 static_assert(tensor_map_tfloat32 == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32);

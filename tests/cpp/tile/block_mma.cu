@@ -19,7 +19,7 @@ WOOTZ_DEVICE void multiply(const Arguments& arguments) {
   for (int step = 0; step < arguments.steps; ++step) {
     read_operand(shared.a, arguments.a, step);
     read_operand(shared.b, arguments.b, step);
-    if (sizeof(T) == 4 || step != 1) {
+    if (sizeof(T) != 2 || step != 1) {
       product.multiply(sums, shared.a, shared.b, step > 0);
     } else if constexpr (sizeof(T) == 2) {
       int calls = 0;
@@ -43,6 +43,8 @@ KERNEL(multiply, float, 64, 32, 32, 2, 2, Major::k, Major::mn, FloatProducts::sp
 KERNEL(multiply, float, 64, 16, 32, 4, 1, Major::mn, Major::k, FloatProducts::split)
 KERNEL(multiply, float, 64, 64, 32, 2, 2, Major::k, Major::mn, FloatProducts::tf32)
 KERNEL(multiply, float, 32, 64, 32, 1, 4, Major::mn, Major::k, FloatProducts::tf32)
+KERNEL(multiply, float8_e4m3fn, 64, 64, 128, 2, 2, Major::k, Major::k)
+KERNEL(multiply, float8_e4m3fn, 16, 64, 64, 1, 4, Major::k, Major::k, FloatProducts::widened)
 // Tiles that are only 32 bytes deep.
 KERNEL(multiply, bfloat16, 64, 64, 16, 2, 2, Major::k, Major::mn)
 KERNEL(multiply, float, 64, 32, 8, 2, 2, Major::mn, Major::k, FloatProducts::split)

@@ -15,7 +15,7 @@ void check_products(int steps, bool with_infinity) {
     const Index depth = steps * variant.number(3);
     Input a(guarded(dtype, {variant.number(1), depth}), random);
     const Input b(guarded(dtype, {variant.number(2), depth}), random);
-    if (with_infinity) {
+    if (with_infinity && dtype != DType::float8_e4m3fn) {
       a.rounded[5 * depth + depth / 2] = INFINITY;
       a.set(a.rounded);
     }

@@ -22,6 +22,13 @@ inline Layout guarded(DType dtype, const Dims& shape, const Dims& strides = {}) 
 /// An array of random values, which it remembers as they were rounded.
 struct Input : Array {
   Input(const Layout& layout, Random& random) : Array(layout) {
+    if (layout.dtype == DType::float8_e4m3fn) {
+      // Tensor cores sum 8-bit floats with few bits, which are enough for these.
+      rounded.resize(element_count(layout.shape));
+      for (double& value : rounded) value = static_cast<double>(random.between(-4, 4)) / 2;
+      set(rounded);
+      return;
+    }
     randomize(random);
     rounded = values();
   }

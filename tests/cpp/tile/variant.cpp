@@ -58,6 +58,7 @@ void launch(const KernelSource& source, LaunchShape shape, const void* parameter
 DType Variant::dtype(int parameter) const {
   const std::string& name = parameters.at(parameter);
   if (name == "float") return DType::float32;
+  if (name == "float8_e4m3fn") return DType::float8_e4m3fn;
   CHECK(name == "float16" || name == "bfloat16");
   return name == "float16" ? DType::float16 : DType::bfloat16;
 }

@@ -197,7 +197,8 @@ class HopperGemm {
         // cp.async writes as ordinary stores do, and wgmma reads as TMA does.
         if constexpr (copies_a) ptx::fence_for_async_reads();
         k_step.multiply(stage.a, stage.b, step, LoaderB::Stage::depth, LoaderB::Stage::extent);
-        if (!KStep::releases_early && step > 0) release(previous);
+        if (KStep::finishes_stages) release(position.stage);
+        if (!KStep::finishes_stages && !KStep::releases_early && step > 0) release(previous);
         previous = position.stage;
         epilogue.overlap(step + 1 == tile.steps);
       }
@@ -211,7 +212,7 @@ class HopperGemm {
         shared.turn[(consumer + 1) % consumers].arrive();
 
       auto& accumulators = k_step.finish();
-      release(previous);
+      if (!KStep::finishes_stages) release(previous);
       epilogue.add(accumulators);
       if constexpr (Addend::stages > 0) ptx::sync_warpgroup(warp / 4);
 #pragma unroll

@@ -57,6 +57,7 @@ concept MultiplyingStep = requires(K step, typename K::Product mma, SchedulerTil
   // Each warp is done with a stage after the next `prepare`. Otherwise each warpgroup is, after the
   // next `multiply`.
   bool{K::releases_early};
+  bool{K::finishes_stages};  // Or each warpgroup is done with one when its own `multiply` returns.
 };
 
 /// Turns one warp's accumulators into stored values, for one tile after another.
@@ -92,6 +93,7 @@ concept PortableParts = TileScheduler<S> && PortableLoader<A, TileOf<S>> &&
 
 struct StepDefaults {
   static constexpr bool releases_early = false;
+  static constexpr bool finishes_stages = false;
 
   WOOTZ_DEVICE static int a_block(int step) { return step; }
   WOOTZ_DEVICE static int b_block(int step) { return step; }

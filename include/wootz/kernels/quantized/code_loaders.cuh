@@ -18,7 +18,7 @@ WOOTZ_DEVICE Tile in_words(Tile tile) {
 /// words. The tiles of a split K run together, and each takes a share of the rows.
 template <class Stage, class Format>
 WOOTZ_DEVICE void for_each_run_of_terms(const CodedTile& tile, auto prefetch) {
-  if constexpr (Stage::k_major) {
+  if constexpr (Stage::k_major && Format::group_rows == 1) {
     const CodedArrays& weights = *tile.weights;
     constexpr float step_groups = Stage::depth * 32.0F / Format::bits / Format::group;
     const int rows = valid_count(weights.rows, tile.column, Stage::extent);
@@ -145,6 +145,46 @@ class CodeLoader {
   const uint32* thread_origin_;
   int whole_blocks_;  ///< That need no checks.
   int extent_;
+};
+
+/// The same for an array of 8-bit codes that is not whole words.
+template <class WordTile, int Threads>
+class ByteLoader {
+  static constexpr bool along_k = WordTile::k_major;
+
+ public:
+  using Params = StridedOperand;
+  using Stage = WordTile;
+  struct Overhang {};
+
+  WOOTZ_DEVICE ByteLoader(const Params& bytes, const Tile& tile) : bytes_(bytes), tile_(tile) {}
+
+  WOOTZ_DEVICE int extent() const { return Stage::extent; }
+  WOOTZ_DEVICE int depth_of(int /*k_block*/) const { return Stage::depth; }
+
+  WOOTZ_DEVICE void load(Stage& stage, Overhang& /*overhang*/, int k_block) const {
+    const int64 first_k = int64{k_block} * Stage::depth * (along_k ? 4 : 1);
+#pragma unroll 4
+    for (uint32 index = threadIdx.x; index < Stage::rows * Stage::columns; index += Threads) {
+      const int row = index / Stage::columns;
+      const int column = index % Stage::columns;
+      uint32 word = 0;
+#pragma unroll
+      for (int byte = 0; byte < 4; ++byte) {
+        const int64 n = tile_.column + (along_k ? row : 4 * column + byte);
+        const int64 k = first_k + (along_k ? 4 * column + byte : row);
+        if (n < bytes_.extent && k < bytes_.depth)
+          word |= uint32{*bytes_.array.at<unsigned char>(tile_.batch.b, n, k)} << 8 * byte;
+      }
+      stage(row, column) = word;
+    }
+  }
+
+  WOOTZ_DEVICE void landed(Stage& /*stage*/, const Overhang& /*overhang*/) const {}
+
+ private:
+  const Params& bytes_;
+  const Tile& tile_;
 };
 
 }  // namespace wootz::kernels

@@ -9,13 +9,14 @@ namespace wootz::kernels {
 using detail::Code;
 
 /// A format of quantized weights, and its values in float32. `unsigned char` scales are E8M0.
-template <Code Kind, int Bits, int Group, class ScaleType, class BiasType>
+template <Code Kind, int Bits, int Group, class ScaleType, class BiasType, int GroupRows = 1>
 struct Coding {
   using Scale = ScaleType;
   using Bias = BiasType;
   static constexpr Code code = Kind;
   static constexpr int bits = Bits;
   static constexpr int group = Group;
+  static constexpr int group_rows = GroupRows;
   static constexpr uint32 mask = (1U << Bits) - 1;
   static constexpr bool has_bias = Kind == Code::natural;
   static constexpr bool has_factor = is_same<Scale, float8_e4m3fn>;
@@ -28,6 +29,7 @@ struct Coding {
 
   WOOTZ_DEVICE static Terms terms_at(const CodedArrays& arrays, const BatchPosition& at, int64 row,
                                      int64 group) {
+    row = static_cast<uint64>(row) / GroupRows;
     Terms terms{*arrays.scales.at<Scale>(at.b, row, group), {}};
     if constexpr (has_bias) terms.bias = *arrays.biases.at<Bias>(at.c, row, group);
     return terms;

@@ -1,21 +1,10 @@
 #pragma once
 
 #include "wootz/kernels/quantized/coding_run.cuh"
+#include "wootz/kernels/quantized/minifloat.cuh"
 #include "wootz/ptx/grid.cuh"
 
 namespace wootz::kernels {
-
-/// The code of the small float nearest to `x`, with ties to even, or of its `largest`.
-template <int FractionBits, int Bias, int Bits>
-WOOTZ_DEVICE uint32 nearest_minifloat(float x, float largest) {
-  constexpr uint32 sign = 1U << (Bits - 1);
-  if (x != x) return sign - 1;
-  const float magnitude = fminf(fabsf(x), largest);
-  const int exponent = max(static_cast<int>(__float_as_uint(magnitude) >> 23) - 127, 1 - Bias);
-  const int steps =
-      __float2int_rn(magnitude * __int_as_float((127 + FractionBits - exponent) << 23));
-  return (steps + ((exponent + Bias - 1) << FractionBits)) | (__float_as_int(x) < 0 ? sign : 0);
-}
 
 /// The steps of docs/quantized.md. Neighbouring lanes share a group. `Config` names the `Format`
 /// and the `Plain` type.

@@ -17,6 +17,7 @@ class TermFeed {
   // Of the warp's share of a stage, as it is stored.
   static constexpr int groups = ceil_div(AlongK ? Depth : Width, Format::group);
   static constexpr int run = AlongK && Paired && groups >= 4 ? 2 : 1;
+  static constexpr bool has_blocks = Format::group_rows > 1;  // Of rows, which share a scale.
   // From one load of a lane to its next.
   static constexpr int row_step = AlongK ? 8 : 32;
   static constexpr int group_step = AlongK ? 4 * run : 1;
@@ -32,7 +33,7 @@ class TermFeed {
     const int64 n = tile.column + column;
     const int64 row = tile::lane_row() + (AlongK ? n : k + 8 * lane_in_quad());
     const int64 group = AlongK ? k / Format::group + run * lane_in_quad() : n / Format::group;
-    scales_ = weights_.scales.at<Scale>(tile.matrix_at.b, row, group);
+    scales_ = weights_.scales.at<Scale>(tile.matrix_at.b, has_blocks ? 0 : row, group);
     biases_ = weights_.biases.at<Bias>(tile.matrix_at.c, row, group);
     rows_left_ = static_cast<int>(weights_.rows - row);
     groups_left_ = static_cast<int>(weights_.groups - group);
@@ -90,13 +91,17 @@ class TermFeed {
   /// Past an edge the earlier ones stay. They meet zeros, or reach no result.
   WOOTZ_DEVICE void load() {
     const auto offset = [](const StridedArray& array, int rows, int later) {
-      return rows * array.row_stride + later * (AlongK && Paired ? 1 : array.column_stride);
+      return (has_blocks ? 0 : rows * array.row_stride) +
+             later * (AlongK && Paired ? 1 : array.column_stride);
     };
     for_each_load([&](int i, int j) {
       const int rows = i * row_step;
       const int later = j * group_step;
       if (rows >= rows_left_ || later >= groups_left_) return;
-      scale_runs_[i][j] = Run<Scale>::at(scales_ + offset(weights_.scales, rows, later));
+      const uint32 block =
+          static_cast<uint32>(weights_.rows - rows_left_ + rows) / Format::group_rows;
+      const Scale* scales = scales_ + (has_blocks ? block * weights_.scales.row_stride : 0);
+      scale_runs_[i][j] = Run<Scale>::at(scales + offset(weights_.scales, rows, later));
       if constexpr (Format::has_bias)
         bias_runs_[i][j] = Run<Bias>::at(biases_ + offset(weights_.biases, rows, later));
     });

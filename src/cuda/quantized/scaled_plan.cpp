@@ -1,0 +1,205 @@
+#include "cuda/quantized/scaled_plan.h"
+
+#include <bit>
+
+#include "cuda/gemm/cost.h"
+#include "cuda/quantized/coded.h"
+#include "cuda/routing/routed_call.h"
+#include "wootz/error.h"
+
+namespace wootz::detail::cuda {
+namespace {
+
+constexpr std::array hopper_scaled_tiles{TileShape{.rows = 128, .columns = 256, .warp_rows = 8},
+                                         TileShape{.rows = 192, .columns = 128, .warp_rows = 12},
+                                         TileShape{.rows = 128, .columns = 128, .warp_rows = 8},
+                                         TileShape{.rows = 64, .columns = 128, .warp_rows = 4},
+                                         TileShape{.rows = 64, .columns = 64, .warp_rows = 4}};
+
+constexpr std::array portable_scaled_tiles{
+    TileShape{.rows = 64, .columns = 128, .warp_rows = 2, .warp_columns = 2},
+    TileShape{.rows = 64, .columns = 64, .warp_rows = 2, .warp_columns = 2},
+    TileShape{.rows = 16, .columns = 128, .warp_rows = 1, .warp_columns = 4}};
+
+/// Its `a` and `b` are the codes, but step through the positions of their matrices.
+GemmStacks coded_stacks(const ScaledProblem& problem) {
+  const GatherProblem& product = problem.product;
+  GemmStacks arrays = arrays_of(product);
+  arrays.a = bytes_of(problem.a);
+  arrays.b = bytes_of(problem.b);
+  arrays.a.steps = product.a ? product.a->strides : product.gemm.a.batch_strides;
+  arrays.b.steps = product.b ? product.b->strides : product.gemm.b.batch_strides;
+  return arrays;
+}
+
+GemmSetup scaled_setup(const ScaledProblem& problem, const GemmStacks& arrays,
+                       const ScaledPlan& plan, const GpuProperties& gpu) {
+  const PartNeeds needs{.has_own_step = true, .doubles_accumulators = true};
+  if (plan.schedule) return routed_setup(problem.product, arrays, plan, *plan.schedule, gpu, needs);
+  return {problem.product.gemm, arrays, plan, gpu, needs};
+}
+
+/// Whether a matrix's position is also its place in units of the batch stride.
+bool lies_in_order(const CodedMatrices& coded) {
+  return coded.batch.empty() || (coded.batch.size() == 1 && coded.words.batch_strides[0] > 0);
+}
+
+/// Whether the offset of a listed row tells which it is, and so where its scales are.
+bool has_telling_offsets(const CodedMatrices& a) {
+  const std::int64_t stride = a.words.row_stride;
+  return lies_in_order(a) &&
+         (a.rows == 1 ||
+          (stride > 0 && (a.batch.empty() || a.words.batch_strides[0] >= a.rows * stride)));
+}
+
+class ScaledCandidates {
+ public:
+  ScaledCandidates(const ScaledProblem& problem, const GpuProperties& gpu)
+      : problem_(problem), gpu_(gpu) {
+    if (!problem.is_gathered()) {
+      add_loops({});
+      return;
+    }
+    for (const Schedule schedule : schedules_for({problem.product})) {
+      if (schedule != Schedule::grouped || has_telling_offsets(problem.a))
+        add_loops({{}, schedule});
+    }
+  }
+
+  std::vector<ScaledPlan> plans;
+
+ private:
+  void add_loops(ScaledPlan plan) {
+    plan.loop = Loop::portable;
+    plan.arithmetic = Arithmetic::widened;
+    add_tiles(plan, portable_scaled_tiles);
+    if (gpu_.compute_capability < 89) return;
+    plan.arithmetic = Arithmetic::bytes;
+    add_tiles(plan, portable_scaled_tiles);
+    plan.loop = Loop::hopper;
+    if (gpu_.hopper) add_tiles(plan, hopper_scaled_tiles);
+  }
+
+  void add_tiles(ScaledPlan plan, std::span<const TileShape> tiles) {
+    for (const TileShape& tile : tiles) {
+      plan.tile = tile;
+      plan.repack_a = plan.repack_b = false;
+      add_grids(plan);
+      if (choose_copies(plan)) add_grids(plan);
+    }
+  }
+
+  /// Marks the operands that are read slowly, unless a copy would be most of the work.
+  bool choose_copies(ScaledPlan& plan) const {
+    const auto is_worth = [&](const CodedMatrices& coded, const Stack& own, const Stack& other) {
+      return !plan.schedule && !is_mapped(own) && lies_in_order(coded) && !own.repeats() &&
+             (other.rows > 64 || 4 * own.bytes() <= other.bytes());
+    };
+    plan.repack_a = is_worth(problem_.a, arrays_.a, arrays_.b);
+    plan.repack_b = is_worth(problem_.b, arrays_.b, arrays_.a);
+    return plan.repack_a || plan.repack_b;
+  }
+
+  static bool is_mapped(const Stack& stack) { return stack.row_major() && stack.fits_tensor_map(); }
+
+  void add_grids(ScaledPlan plan) {
+    const bool is_grouped = plan.schedule == Schedule::grouped;
+    for (const kernels::ClusterShape cluster : cluster_shapes) {
+      plan.cluster = cluster;
+      plan.splits = 1;
+      const GemmSetup setup = scaled_setup(problem_, arrays_, plan, gpu_);
+      const bool reads_a =
+          is_grouped ? setup.a.access == Access::aligned : is_mapped(setup.a.stored);
+      const bool is_read = plan.loop != Loop::hopper || (reads_a && is_mapped(setup.b.stored));
+      const bool is_counted = plan.schedule ? can_schedule(problem_.product, setup, *plan.schedule)
+                                            : setup.work.tiles() <= grid_limit;
+      const bool is_too_tall = plan.tile.rows > 64 && setup.problem.m <= 64;
+      if (!is_read || !is_counted || is_too_tall || !setup.fits() ||
+          !fills_cluster(plan, setup.problem))
+        continue;
+      for (const int count : split_counts(setup.work.tiles(), is_grouped ? 0 : setup.work.k_steps,
+                                          plan.loop == Loop::hopper ? 1 : 4, gpu_)) {
+        plan.splits = count;
+        plans.push_back(plan);
+      }
+    }
+  }
+
+  const ScaledProblem& problem_;
+  const GpuProperties& gpu_;
+  GemmStacks arrays_ = coded_stacks(problem_);
+};
+
+void exchange_scaling(const ScaledProblem& problem, const ScaledPlan& plan, LoopParts& parts) {
+  const Matrices& scales = problem.b.scales;
+  const char* const columns = problem.b.group_rows > 1 || scales.row_stride == 0 ? "none"
+                              : scales.column_stride == 0                        ? "once"
+                                                                                 : "each_step";
+  const auto piece_tile = [](int extent) {
+    return join("tile::OperandTile<float8_e4m3fn, ", extent, ", tile::Major::k>");
+  };
+  const std::string piece = plan.loop != Loop::hopper
+                                ? "MMA"
+                                : join("tile::WarpgroupMMA<", piece_tile(64), ", ",
+                                       piece_tile(std::min(plan.tile.columns, 128)), ", 1>");
+  parts.scheduler.type = join("ScaledScheduler<kernels::", parts.scheduler.type, ", ",
+                              plan.schedule == Schedule::grouped, ">");
+  parts.k_step = {join("ScaledStep<MMA, ", piece, ", ", spell(problem.a.scales.dtype), ", ",
+                       spell(scales.dtype), ", ColumnScaling::", columns, ">"),
+                  "kernels/quantized/scaled_step.cuh"};
+}
+
+}  // namespace
+
+std::string to_string(const ScaledPlan& plan) {
+  return join(plan.schedule ? to_string(*plan.schedule) : "dense", " ", to_string(plan, ""));
+}
+
+std::vector<ScaledPlan> candidate_plans(const ScaledProblem& problem, const GpuProperties& gpu) {
+  std::vector<ScaledPlan> plans;
+  if (problem.product.gemm.k < depth_limit) plans = ScaledCandidates(problem, gpu).plans;
+  if (!plans.empty()) return plans;
+  throw ValueError(
+      "scaled_mm: on a GPU, K must be below 2^33 and the result must have under 2^31 "
+      "tiles; split the call");
+}
+
+double estimate_microseconds(const ScaledProblem& problem, const ScaledPlan& plan,
+                             const GpuProperties& gpu) {
+  return (plan.schedule ? routing_microseconds(*plan.schedule) : 0) +
+         loop_microseconds(scaled_setup(problem, coded_stacks(problem), plan, gpu));
+}
+
+void outline(ScaledProblem& problem, Outline& outliner) {
+  outline_routes(problem.product, outliner);
+  outline_coded(problem.a, outliner);
+  outline_coded(problem.b, outliner);
+}
+
+void enqueue(const ScaledProblem& problem, const ScaledPlan& plan, Queue& queue) {
+  const GemmStacks arrays = coded_stacks(problem);
+  GemmSetup setup = scaled_setup(problem, arrays, plan, queue.gpu);
+  const auto exchange = [&](LoopParts& parts) { exchange_scaling(problem, plan, parts); };
+  const auto with_scales = [&]<class Scheduler>(const Scheduler& scheduler,
+                                                const int64* listed_rows = nullptr) {
+    const auto bits = [](const CodedMatrices& coded) {
+      return std::countr_zero<unsigned>(coded.group_rows);
+    };
+    // Its layout is the same whether or not it lists rows.
+    return kernels::ScaledScheduler<Scheduler, false>{
+        scheduler,
+        {coded_arrays(problem.a, bytes_of(problem.a)), coded_arrays(problem.b, bytes_of(problem.b)),
+         bits(problem.a), bits(problem.b)},
+        listed_rows};
+  };
+  if (plan.schedule) {
+    const Routes routes{problem.product};
+    return RoutedCall(routes, arrays, setup, *plan.schedule, queue).launch(exchange, with_scales);
+  }
+  GemmCall call(setup, queue);
+  call.repack_operands();
+  call.launch_loop(exchange, with_scales(call.scheduler()));
+  call.sum_parts();
+}
+
+}  // namespace wootz::detail::cuda
