@@ -19,7 +19,8 @@ struct CodedBlock {
   int first_line = 0;   ///< Among those.
   bool packs_k = true;  ///< Whether the lines run along the K of a product.
 
-  /// Whether each word is one code. Then the scales are floats, and the last group may be short.
+  /// Whether each word is one code. Then the scales are floats, the last group may be short, and
+  /// lines across K may have groups of 1.
   [[gnu::always_inline]] bool has_bytes() const { return words.dtype == DType::float8_e4m3fn; }
   [[gnu::always_inline]] Index groups_in(Index codes) const {
     return codes >> __builtin_ctz(group);
@@ -57,21 +58,25 @@ inline constexpr Index most_dot_codes = 8192;
 struct Fp8Patch {
   Block x, codes, scales;
   Index rows, columns;
+  Index block_rows, block_columns;
+  Index ahead;  ///< Elements of `x` to the next patch.
 };
 
 /// In a patch whose blocks are one column wide.
 inline constexpr Index most_fp8_columns = 1024;
+/// Codes that are stored transposed fill a cache line with this many rows.
+inline constexpr Index fp8_transposed_rows = line_bytes;
 
 struct CodingKernels {
   // These two take `lines` lines of `count` codes, which are whole groups.
   void (*quantize)(const Block& plain, const CodedBlock&, Index lines, Index count);
   void (*dequantize)(const Block& plain, const CodedBlock&, Index lines, Index count);
   /// For a patch of whole blocks.
-  void (*quantize_fp8)(const Fp8Patch&, Index block_rows, Index block_columns);
+  void (*quantize_fp8)(const Fp8Patch&);
   /// The largest finite magnitude in a part of a block.
   float (*measure_fp8_part)(const Fp8Patch&);
   /// Writes the codes of a part, given the largest magnitude of its block, and returns the scale.
-  float (*encode_fp8_part)(const Fp8Patch&, float largest);
+  float (*encode_fp8_part)(Fp8Patch, float largest);
 };
 
 }  // namespace wootz::detail::cpu

@@ -24,7 +24,7 @@ inline CodedBlock coded_matrix(const CodedMatrices& coded, Index position) {
 
 /// Quantized weights, in place of the B of a product.
 struct CodedOperand {
-  const CodedMatrices& weights;
+  CodedMatrices weights;
   bool packs_k;
   Dims positions;  ///< The batch strides that lead from a result to its matrix.
   /// The transpose of A, if that is coded too. The product's own `a` is then its first matrix.

@@ -24,6 +24,7 @@ Fp8Problem along_contiguous_axis(Fp8Problem p) {
 class Fp8Patches {
  public:
   Fp8Patches(const Fp8Problem& p, Index unit_rows, Index unit_columns) : p_(p) {
+    if (p.codes.column_stride != 1) unit_rows = std::max(unit_rows, fp8_transposed_rows);
     const Index wanted = p.block_columns == 1 ? most_fp8_columns : fp8_task_elements / unit_rows;
     width_ = std::min(p.columns, round_up(std::max<Index>(wanted, 1), unit_columns));
     height_ = std::min(p.rows, round_up(ceil_div(fp8_task_elements, width_), unit_rows));
@@ -47,9 +48,14 @@ class Fp8Patches {
     const auto matrix = [&](const Matrices& array) {
       return corner_of(array).moved(offset_of(p_.batch, array.batch_strides, index));
     };
-    return {matrix(p_.x).at(row, column), matrix(p_.codes).at(row, column),
+    return {matrix(p_.x).at(row, column),
+            matrix(p_.codes).at(row, column),
             matrix(p_.scales).at(row / p_.block_rows, column / p_.block_columns),
-            std::min(height_, p_.rows - row), std::min(width_, p_.columns - column)};
+            std::min(height_, p_.rows - row),
+            std::min(width_, p_.columns - column),
+            p_.block_rows,
+            p_.block_columns,
+            grid_.n > 1 ? width_ * p_.x.column_stride : height_ * p_.x.row_stride};
   }
 
  private:
@@ -84,7 +90,7 @@ void quantize_fp8(const Fp8Problem& problem, const Machine& machine) {
     return quantize_in_two_passes(p, machine);
   }
   Fp8Patches(p, p.block_rows, p.block_columns).share(machine, [&](const Fp8Patch& patch, Index) {
-    machine.isa.kernels->coding->quantize_fp8(patch, p.block_rows, p.block_columns);
+    machine.isa.kernels->coding->quantize_fp8(patch);
   });
 }
 

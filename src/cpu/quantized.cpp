@@ -55,7 +55,9 @@ void dequantize(const CodingProblem& problem, const Machine& machine) {
 
 void quantized_matmul(const QuantizedProblem& problem, const Machine& machine) {
   GemmProblem product = problem.product.gemm;
-  const CodedOperand coded{problem.weights, problem.packs_k, take_positions(product.b)};
+  const bool turns = problem.packs_k && has_contiguous_columns(problem.weights);
+  const CodedOperand coded{turns ? transposed(problem.weights) : problem.weights,
+                           problem.packs_k && !turns, take_positions(product.b)};
   if (!problem.is_gathered()) return run_dense(product, coded, machine);
   const bool has_bytes = problem.weights.words.dtype == DType::float8_e4m3fn;
   const GatherNames names = has_bytes ? scaled_names : GatherNames{"gather_qmm", "x", "w"};
@@ -69,9 +71,9 @@ void scaled_mm(const ScaledProblem& problem, const Machine& machine) {
   // The planner and the prefetches follow the codes.
   product.a = {a.words.data, a.words.dtype, a.words.row_stride, a.words.column_stride,
                product.a.batch_strides};
-  const auto along_n = with_contiguous_rows(problem.b);
-  const CodedOperand coded{along_n ? *along_n : problem.b, !along_n, take_positions(product.b),
-                           &lhs};
+  const bool turns = has_contiguous_columns(problem.b);
+  const CodedOperand coded{turns ? transposed(problem.b) : problem.b, !turns,
+                           take_positions(product.b), &lhs};
   if (!problem.is_gathered()) return run_dense(product, coded, machine);
   std::vector<Member> members = pick_members(problem.product, scaled_names, false);
   for (Member& member : members) {

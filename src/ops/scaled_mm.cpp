@@ -75,8 +75,8 @@ class ScaledCall {
     const auto product = check_product(out);
     if (!product) return std::nullopt;
     const CodedMatrices along_k = right_.matrices();
-    const auto along_n = with_contiguous_rows(along_k);
-    QuantizedProblem problem{*product, along_n.value_or(along_k), !along_n};
+    const bool packs_k = !has_contiguous_columns(along_k) || along_k.group_rows == 1;
+    QuantizedProblem problem{*product, packs_k ? along_k : transposed(along_k), packs_k};
     if (!problem.is_gathered()) fold_batch_axes(problem.product.gemm, Folding::not_into_columns);
     return problem;
   }

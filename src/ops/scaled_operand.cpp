@@ -100,11 +100,8 @@ std::string ScaledOperand::describe_choices() const {
   return list;
 }
 
-std::optional<CodedMatrices> with_contiguous_rows(CodedMatrices matrices) {
-  if (matrices.words.row_stride != 1 || matrices.words.column_stride == 1 ||
-      matrices.group_rows != matrices.group) {
-    return std::nullopt;
-  }
+CodedMatrices transposed(CodedMatrices matrices) {
+  std::swap(matrices.group_rows, matrices.group);
   std::swap(matrices.rows, matrices.columns);
   matrices.words = matrices.words.transposed();
   matrices.scales = matrices.scales.transposed();

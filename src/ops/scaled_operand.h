@@ -41,7 +41,13 @@ class ScaledOperand {
   Argument codes_, scales_;
 };
 
-/// The transpose of matrices whose columns are contiguous, if their scales allow one.
-std::optional<CodedMatrices> with_contiguous_rows(CodedMatrices matrices);
+/// Whether the codes are bytes whose columns are contiguous, and not their rows.
+inline bool has_contiguous_columns(const CodedMatrices& matrices) {
+  const Matrices& codes = matrices.words;
+  return codes.dtype == DType::float8_e4m3fn && codes.row_stride == 1 && codes.column_stride != 1;
+}
+
+/// For codes that are bytes. Scales for each row become groups of 1.
+CodedMatrices transposed(CodedMatrices matrices);
 
 }  // namespace wootz::detail

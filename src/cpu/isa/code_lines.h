@@ -2,8 +2,7 @@
 
 // Copies of codes for the decoders, which read whole groups from contiguous lines.
 
-#include "cpu/coded_kernels.h"
-#include "cpu/isa/codes.h"
+#include "cpu/isa/decoders.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
@@ -48,13 +47,19 @@ WOOTZ_INLINE void gather_elements(const Block source, Index lines, Index first, 
   }
 }
 
+/// The codes that a decoder reads of a line of `count`.
+WOOTZ_INLINE Index padded_count(const CodedBlock& block, Index count) {
+  const Index unit = block.group > 1 ? block.group : ByteDecoder::step;
+  return (count + unit - 1) & -unit;
+}
+
 /// The words of `count` codes of each line, copied to `memory` if they are not contiguous or end
 /// within a group.
 inline Block contiguous_groups(const CodedBlock& block, Index lines, Index count,
                                std::uint32_t* memory) {
   const Block words = block.words;
   const Index length = block.words_for(count);
-  const Index stride = block.words_for(block.groups_for(count) * block.group);
+  const Index stride = block.words_for(padded_count(block, count));
   if (words.column_stride == 1 && length == stride) return words;
   if (!block.has_bytes()) {
     gather_elements(words, lines, 0, length, memory, stride);

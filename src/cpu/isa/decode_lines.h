@@ -60,16 +60,33 @@ template <class D>
 inline constexpr Index most_decoded_lines = 16;
 inline constexpr Index most_decoded_codes = (packed_a_stride - line_words) * word_depth;
 
+/// For groups of 1.
+inline void decode_bytes(const CodedBlock& block, const Block words, const Decoded out) {
+  alignas(line_bytes) float scales[most_decoded_codes + lanes];
+  const Index end = padded_count(block, out.count);
+  for (Index i = out.count & -lanes; i < end; i += lanes) store(scales + i, Floats{});
+  for (Index line = 0; line < out.lines; ++line) {
+    if (line == 0 || ((block.first_line + line) & (block.group_lines - 1)) == 0) {
+      widen_floats(block.at(line, 0).scales, 1, out.count, scales);
+    }
+    const auto* const bytes = static_cast<const Byte*>(words.at(line, 0).data);
+    prefetch_to_l2(bytes + out.lines * words.row_stride, out.count);
+    for (Index i = 0; i < end; i += ByteDecoder::step) {
+      decode_step(ByteDecoder{scales + i}, bytes + i, out.data + line * out.stride + i);
+    }
+  }
+}
+
 /// It also prefetches as many lines as follow these.
 [[gnu::noinline]] inline void decode_lines(const CodedBlock& block, const Decoded& out) {
-  GroupStorage<most_decoded_lines * most_decoded_codes / least_group> storage;
-  const Index groups = block.groups_for(out.count);
-  const GroupTable table = storage.filled(block, out.lines, groups);
   std::uint32_t copies[most_decoded_lines * most_decoded_codes / 4];
   const Block words = contiguous_groups(block, out.lines, out.count, copies);
+  if (block.group == 1) return decode_bytes(block, words, out);
+  GroupStorage<most_decoded_lines * most_decoded_codes / least_group> storage;
+  const GroupTable table = storage.filled(block, out.lines, block.groups_for(out.count));
   with_decoder(block, [&]<class D>() { decode_contiguous<D>(words, table, block.group, out); });
   // An infinite scale has turned the zeros that pad a short group into NaN.
-  const Index padding = groups * block.group - out.count;
+  const Index padding = padded_count(block, out.count) - out.count;
   for (Index line = 0; padding > 0 && line < out.lines; ++line) {
     __builtin_memset(out.data + line * out.stride + out.count, 0, padding * sizeof *out.data);
   }

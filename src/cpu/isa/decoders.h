@@ -106,6 +106,20 @@ class Decoder {
   Floats bias_ = {};
 };
 
+/// For a step of E4M3 codes that each have their own scale.
+struct ByteDecoder {
+  static constexpr int step = 32;
+
+  WOOTZ_INLINE Floats words(const Byte* bytes, int index) const {
+    return round_to_words([&](int i) {
+      const int vector = word_depth * index + i;
+      return load(scales + vector * lanes) * (e4m3_unit * load_small_e4m3(bytes, vector));
+    });
+  }
+
+  const float* scales;
+};
+
 /// Calls `body<Decoder>()` with the decoder of the block's format.
 template <class Body>
 WOOTZ_INLINE void with_decoder(const CodedBlock& block, const Body& body) {

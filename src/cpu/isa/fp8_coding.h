@@ -1,23 +1,21 @@
 #pragma once
 
-// quantize_fp8. A block is read twice, the second time from cache unless it is large.
+// quantize_fp8. A first pass over a patch finds its scales. The second one encodes it from cache,
+// while it prefetches the next patch.
 
 #include "cpu/isa/coding.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
-/// Calls `body(values, row, column, count)` for each vector of a block, padded with zeros.
+/// Calls `body(values, position)` for each vector of a line, padded with zeros.
 template <class T, class Body>
-WOOTZ_INLINE void each_vector_of(const Block x, Index rows, Index columns, const Body& body) {
-  const Index whole = x.column_stride == 1 ? columns & -lanes : 0;
-  for (Index row = 0; row < rows; ++row) {
-    const T* const line = static_cast<const T*>(x.data) + row * x.row_stride;
-    Index i = 0;
-    for (; i < whole; i += lanes) body(load(line + i), row, i, Index{lanes});
-    for (; i < columns; i += lanes) {
-      const Index count = std::min<Index>(lanes, columns - i);
-      body(load_some(line + i * x.column_stride, x.column_stride, count), row, i, count);
-    }
+WOOTZ_INLINE void each_vector_of(const Block line, Index count, const Body& body) {
+  const T* const data = static_cast<const T*>(line.data);
+  const Index whole = line.column_stride == 1 ? count & -lanes : 0;
+  Index i = 0;
+  for (; i < whole; i += lanes) body(load(data + i), i);
+  for (; i < count; i += lanes) {
+    body(load_some(data + i * line.column_stride, line.column_stride, count - i), i);
   }
 }
 
@@ -30,14 +28,18 @@ WOOTZ_INLINE Floats larger_magnitude(Floats x, Floats y) {
 
 WOOTZ_INLINE Floats finite_magnitude(Floats x) { return is_finite(x) ? absolute(x) : Floats{}; }
 
+/// Lane by lane, and at least `largest`.
 template <class T>
-WOOTZ_INLINE Floats largest_of(const Block& x, Index rows, Index columns) {
-  Floats largest{};
-  each_vector_of<T>(x, rows, columns, [&](Floats values, Index, Index, Index) {
+WOOTZ_INLINE Floats largest_in_line(const Block& line, Index count, Floats largest) {
+  each_vector_of<T>(line, count, [&](Floats values, Index /*position*/) {
     largest = larger_magnitude(largest, finite_magnitude(values));
   });
+  return largest;
+}
+
+WOOTZ_INLINE float largest_lane(Floats x) {
   return across_lanes(
-      largest, [](Floats y, Floats z) { return larger_magnitude(y, z); }, each_lane);
+      x, [](Floats y, Floats z) { return larger_magnitude(y, z); }, each_lane)[0];
 }
 
 /// It is a normal number, so that its reciprocal is finite.
@@ -46,88 +48,150 @@ WOOTZ_INLINE Floats fp8_scale(Floats largest) {
   return largest == 0 ? broadcast(1) : scale;
 }
 
-/// `factor(column)` gives the reciprocals of the scales from that column on.
+WOOTZ_INLINE void store_fp8_scales(const Block& scales, const float* largest, Index count) {
+  for (Index i = 0; i < count; i += lanes) {
+    store_some(static_cast<float*>(scales.at(0, i).data), scales.column_stride, count - i,
+               fp8_scale(load(largest + i)));
+  }
+}
+
+/// For a row of blocks that are one column wide.
+template <class T>
+void find_column_scales(const Block x, Index rows, Index columns, const Block& scales) {
+  alignas(line_bytes) float largest[most_fp8_columns];
+  for (Index i = 0; i < columns; i += lanes) store(largest + i, Floats{});
+  for (Index row = 0; row < rows; ++row) {
+    each_vector_of<T>(x.at(row, 0), columns, [&](Floats values, Index i) {
+      store(largest + i, larger_magnitude(load(largest + i), finite_magnitude(values)));
+    });
+  }
+  store_fp8_scales(scales, largest, columns);
+}
+
+/// For a row of wider blocks, of which neighbours are read together, for longer runs of memory.
+template <class T>
+void find_block_scales(const Block x, Index rows, Index columns, Index width, const Block& scales) {
+  for (Index first = 0, done = 0; first < columns; first += lanes * width, done += lanes) {
+    const Index end = std::min(first + lanes * width, columns);
+    Floats by_lane[lanes];
+    float largest[lanes] = {};
+    Index block = 0;
+    for (Index row = 0; row < rows; ++row) {
+      block = 0;
+      for (Index column = first; column < end; column += width, ++block) {
+        by_lane[block] = largest_in_line<T>(x.at(row, column), std::min(width, end - column),
+                                            row > 0 ? by_lane[block] : Floats{});
+      }
+    }
+    for (Index i = 0; i < block; ++i) largest[i] = largest_lane(by_lane[i]);
+    store_fp8_scales(scales.at(0, done), largest, block);
+  }
+}
+
+/// `factor(position)` gives the reciprocals of the scales. It stores whole vectors.
 template <class T, class Factor>
-WOOTZ_INLINE void encode_fp8(const Block& x, const Block codes, Index rows, Index columns,
-                             const Factor& factor) {
-  each_vector_of<T>(x, rows, columns, [=](Floats values, Index row, Index column, Index count) {
-    const Bits nearest = e4m3_format.encode(values * factor(column));
-    const Bytes bytes = low_bytes(is_finite(values) ? nearest : Bits{} + 0x7F);
-    Byte* const target =
-        static_cast<Byte*>(codes.data) + row * codes.row_stride + column * codes.column_stride;
-    if (count == lanes && codes.column_stride == 1) return store_bytes(target, bytes);
-    for (Index lane = 0; lane < count; ++lane) target[lane * codes.column_stride] = bytes[lane];
+WOOTZ_INLINE void encode_fp8_line(const Block& x, Index count, Index ahead, const Factor& factor,
+                                  Byte* codes) {
+  const T* const next = static_cast<const T*>(x.data) + ahead;
+  each_vector_of<T>(x, count, [=](Floats values, Index i) {
+    prefetch_to_l2(next + i);
+    const Bits nearest = e4m3_format.encode(values * factor(i));
+    store_bytes(codes + i, low_bytes(is_finite(values) ? nearest : Bits{} + 0x7F));
   });
 }
 
-/// For one row of blocks that are one column wide.
+/// Encodes `count` columns of a row, from `first` on. Blocks wider than a column are whole vectors.
 template <class T>
-void quantize_fp8_columns(const Fp8Patch& patch) {
-  alignas(line_bytes) float factors[most_fp8_columns];
-  for (Index i = 0; i < patch.columns; i += lanes) store(factors + i, Floats{});
-  each_vector_of<T>(patch.x, patch.rows, patch.columns, [&](Floats values, Index, Index i, Index) {
-    store(factors + i, larger_magnitude(load(factors + i), finite_magnitude(values)));
-  });
-  for (Index i = 0; i < patch.columns; i += lanes) {
-    const Floats scales = fp8_scale(load(factors + i));
-    store_some(static_cast<float*>(patch.scales.at(0, i).data), patch.scales.column_stride,
-               patch.columns - i, scales);
-    store(factors + i, 1 / scales);
+WOOTZ_INLINE void encode_fp8_row(const Fp8Patch& patch, Index row, Index first, Index count,
+                                 Byte* codes) {
+  const Block x = patch.x.at(row, first);
+  const Index width = patch.block_columns;
+  const Block scales = patch.scales.at(row / patch.block_rows, first / width);
+  const auto* scale = static_cast<const float*>(scales.data);
+  if (width == 1) {
+    const auto factor = [=](Index i) {
+      return 1 / load_some(scale + i * scales.column_stride, scales.column_stride, count - i);
+    };
+    return encode_fp8_line<T>(x, count, patch.ahead, factor, codes);
   }
-  encode_fp8<T>(patch.x, patch.codes, patch.rows, patch.columns,
-                [&](Index i) { return load(factors + i); });
+  for (Index i = 0; i < count; i += width, scale += scales.column_stride) {
+    const Floats factor = broadcast(1 / *scale);
+    encode_fp8_line<T>(
+        x.at(0, i), std::min(width, count - i), patch.ahead, [=](Index) { return factor; },
+        codes + i);
+  }
 }
 
-/// For one row of wider blocks. The scales of neighbours are worked out side by side.
-template <class T>
-void quantize_fp8_blocks(const Fp8Patch& patch, Index width) {
-  for (Index first = 0, block = 0; first < patch.columns; first += lanes * width, block += lanes) {
-    const Index end = std::min(first + lanes * width, patch.columns);
-    Floats largest{};
-    std::uint32_t count = 0;
-    for (Index column = first; column < end; column += width, ++count) {
-      const Floats own =
-          largest_of<T>(patch.x.at(0, column), patch.rows, std::min(width, end - column));
-      largest = lane_numbers(each_lane) == count ? own : largest;
+/// From rows that lie `stride` apart.
+inline void store_codes(const Byte* source, Index stride, Index rows, Index columns,
+                        const Block codes) {
+  auto* const target = static_cast<Byte*>(codes.data);
+  const bool transposes = codes.row_stride == 1 && rows % byte_square == 0;
+  const Index done = transposes ? columns & -byte_square : 0;
+  for (Index column = 0; column < done; column += byte_square) {
+    for (Index row = 0; row < rows; row += byte_square) {
+      transpose_bytes(source + row * stride + column, stride,
+                      target + column * codes.column_stride + row, codes.column_stride);
     }
-    const Floats scales = fp8_scale(largest);
-    store_some(static_cast<float*>(patch.scales.at(0, block).data), patch.scales.column_stride,
-               count, scales);
-    const Floats factors = 1 / scales;
-    for (Index column = first, lane = 0; column < end; column += width, ++lane) {
-      const Floats factor = broadcast(factors[lane]);
-      encode_fp8<T>(patch.x.at(0, column), patch.codes.at(0, column), patch.rows,
-                    std::min(width, end - column), [=](Index) { return factor; });
+  }
+  for (Index row = 0; row < rows; ++row) {
+    for (Index column = done; column < columns; ++column) {
+      target[row * codes.row_stride + column * codes.column_stride] = source[row * stride + column];
     }
   }
 }
 
-inline void quantize_fp8(const Fp8Patch& patch, Index block_rows, Index block_columns) {
+/// Whole pieces of contiguous codes are stored directly, and the others pass through L1.
+template <class T>
+void encode_fp8(const Fp8Patch& patch) {
+  constexpr Index piece = 128;
+  const Block& codes = patch.codes;
+  const Index direct = codes.column_stride == 1 ? patch.columns & -piece : 0;
+  for (Index row = 0; direct > 0 && row < patch.rows; ++row) {
+    encode_fp8_row<T>(patch, row, 0, direct, static_cast<Byte*>(codes.at(row, 0).data));
+  }
+  alignas(line_bytes) Byte staged[fp8_transposed_rows * piece];
+  for (Index row = 0; row < patch.rows; row += fp8_transposed_rows) {
+    const Index rows = std::min(fp8_transposed_rows, patch.rows - row);
+    for (Index column = direct; column < patch.columns; column += piece) {
+      const Index count = std::min(piece, patch.columns - column);
+      for (Index i = 0; i < rows; ++i) {
+        encode_fp8_row<T>(patch, row + i, column, count, staged + i * piece);
+      }
+      store_codes(staged, piece, rows, count, codes.at(row, column));
+    }
+  }
+}
+
+inline void quantize_fp8(const Fp8Patch& patch) {
   with_elements(patch.x, [&]<class T>(const T* /*data*/) {
-    for (Index row = 0, block = 0; row < patch.rows; row += block_rows, ++block) {
-      const Fp8Patch band{patch.x.at(row, 0), patch.codes.at(row, 0), patch.scales.at(block, 0),
-                          std::min(block_rows, patch.rows - row), patch.columns};
-      block_columns == 1 ? quantize_fp8_columns<T>(band)
-                         : quantize_fp8_blocks<T>(band, block_columns);
+    for (Index row = 0, band = 0; row < patch.rows; row += patch.block_rows, ++band) {
+      const Block x = patch.x.at(row, 0);
+      const Block scales = patch.scales.at(band, 0);
+      const Index rows = std::min(patch.block_rows, patch.rows - row);
+      patch.block_columns == 1
+          ? find_column_scales<T>(x, rows, patch.columns, scales)
+          : find_block_scales<T>(x, rows, patch.columns, patch.block_columns, scales);
     }
+    encode_fp8<T>(patch);
   });
 }
 
 inline float measure_fp8_part(const Fp8Patch& part) {
-  float largest = 0;
+  Floats largest{};
   with_elements(part.x, [&]<class T>(const T* /*data*/) {
-    largest = largest_of<T>(part.x, part.rows, part.columns)[0];
+    for (Index row = 0; row < part.rows; ++row) {
+      largest = largest_in_line<T>(part.x.at(row, 0), part.columns, largest);
+    }
   });
-  return largest;
+  return largest_lane(largest);
 }
 
-inline float encode_fp8_part(const Fp8Patch& part, float largest) {
-  const Floats scale = fp8_scale(broadcast(largest));
-  const Floats factor = 1 / scale;
-  with_elements(part.x, [&]<class T>(const T* /*data*/) {
-    encode_fp8<T>(part.x, part.codes, part.rows, part.columns, [=](Index) { return factor; });
-  });
-  return scale[0];
+inline float encode_fp8_part(Fp8Patch part, float largest) {
+  float scale = fp8_scale(broadcast(largest))[0];
+  part.scales = {&scale};
+  with_elements(part.x, [&]<class T>(const T* /*data*/) { encode_fp8<T>(part); });
+  return scale;
 }
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

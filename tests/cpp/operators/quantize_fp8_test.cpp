@@ -105,6 +105,15 @@ TEST(fp8_blocks_give_the_defined_bits) {
   for (const QuantizeFp8Options& block : fp8_blocks) checked_fp8(x, block);
 }
 
+TEST(fp8_transposed_input_gives_the_defined_bits) {
+  Random random(3);
+  Array x({bfloat16, {1200, 272}, {1, 1200}});
+  draw_magnitudes(random, x, true);
+  for (const QuantizeFp8Options& block : fp8_blocks) {
+    if (!on_gpu() || block.block_columns == 128) checked_fp8(x, block);
+  }
+}
+
 TEST(fp8_long_rows_and_columns_give_the_defined_bits) {
   Random random(2);
   for (const Dims& shape : {Dims{3, 70'001}, Dims{70'001, 3}, Dims{130, 2500}}) {

@@ -96,7 +96,10 @@ TEST(scaled_ragged_sizes_match) {
                                {131, 257, 385}}) {
     for (const OptionalScale a : {OptionalScale(per_group), unscaled}) {
       check_scaled(random, dense_scaled_case(size, a, per_block));
-      if (!on_gpu()) check_scaled(random, dense_scaled_case(size, a, per_block, "NN"));
+      if (on_gpu()) continue;
+      for (const ScaleKind b : {per_block, per_group}) {
+        check_scaled(random, dense_scaled_case(size, a, b, "NN"));
+      }
     }
   }
 }
