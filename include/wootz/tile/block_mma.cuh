@@ -149,6 +149,14 @@ class BlockMMA {
     });
   }
 
+  template <class Codes>
+  WOOTZ_DEVICE static Codes widen(Codes slice, bool odd) {
+    slice.for_each_block([&](int i, int j) {
+      slice.pairs[i][j] = {ptx::widen_e4m3_pair(slice.pairs[i][j].bits, odd)};
+    });
+    return slice;
+  }
+
   /// Two neighbours along K lie in registers as one 16-bit element would. Their order is free,
   /// since it is the same on both sides.
   WOOTZ_DEVICE void multiply_bytes(Sums& sums, const TileA& a, const TileB& b) const {
@@ -158,13 +166,7 @@ class BlockMMA {
         reinterpret_cast<const OperandTile<float16, TileA::extent, Major::k, depth>&>(a);
     const auto& b_pairs =
         reinterpret_cast<const OperandTile<float16, TileB::extent, Major::k, depth>&>(b);
-    const auto widen = [](auto slice, bool odd) {
-      slice.for_each_block([&](int i, int j) {
-        slice.pairs[i][j] = {ptx::widen_e4m3_pair(slice.pairs[i][j].bits, odd)};
-      });
-      return slice;
-    };
-#pragma unroll
+#pragma unroll 1
     for (int k = 0; k < depth; k += 16) {
       MMATile<float16, Sums::rows, 16> a_slice;
       MMATile<float16, Sums::columns, 16> b_slice;

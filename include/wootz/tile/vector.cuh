@@ -39,7 +39,7 @@ struct alignas(16) Vector {
 #pragma unroll
     for (int i = 0; i < size; ++i) {
       const Source value = i < valid ? from[i * stride] : Source{};
-      if constexpr (is_same<Source, T>) {
+      if constexpr (sizeof(T) == 1) {
         vector.values[i] = value;
       } else {
         vector.values[i] = ptx::round_to<T>(ptx::to_float(value));

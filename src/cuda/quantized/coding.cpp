@@ -38,7 +38,7 @@ void enqueue(const CodingStep& step, OnlyPlan /*plan*/, Queue& queue) {
         .type("Format", spell(coded))
         .type("Plain", plain.dtype);
   };
-  queue.launch(describe, {kernels::coding_threads, 0, step.quantizes ? 4 : 8},
+  queue.launch(describe, {kernels::coding_threads, 0, step.quantizes ? 4 : 6},
                ceil_div<std::int64_t>(params.runs, kernels::coding_threads), params);
 }
 

@@ -11,7 +11,7 @@ namespace wootz::detail::cuda {
 namespace {
 
 constexpr std::array hopper_scaled_tiles{TileShape{.rows = 128, .columns = 256, .warp_rows = 8},
-                                         TileShape{.rows = 192, .columns = 128, .warp_rows = 12},
+
                                          TileShape{.rows = 128, .columns = 128, .warp_rows = 8},
                                          TileShape{.rows = 64, .columns = 128, .warp_rows = 4},
                                          TileShape{.rows = 64, .columns = 64, .warp_rows = 4}};
@@ -52,6 +52,12 @@ bool has_telling_offsets(const CodedMatrices& a) {
           (stride > 0 && (a.batch.empty() || a.words.batch_strides[0] >= a.rows * stride)));
 }
 
+/// As kernels::ColumnScaling names it.
+std::string_view column_scaling(const CodedMatrices& b) {
+  if (b.group_rows > 1 || b.scales.row_stride == 0) return "none";
+  return b.scales.column_stride == 0 ? "once" : "each_step";
+}
+
 class ScaledCandidates {
  public:
   ScaledCandidates(const ScaledProblem& problem, const GpuProperties& gpu)
@@ -82,6 +88,7 @@ class ScaledCandidates {
 
   void add_tiles(ScaledPlan plan, std::span<const TileShape> tiles) {
     for (const TileShape& tile : tiles) {
+      if (tile.columns > 128 && column_scaling(problem_.b) == "each_step") continue;  // Registers.
       plan.tile = tile;
       plan.repack_a = plan.repack_b = false;
       add_grids(plan);
@@ -131,10 +138,6 @@ class ScaledCandidates {
 };
 
 void exchange_scaling(const ScaledProblem& problem, const ScaledPlan& plan, LoopParts& parts) {
-  const Matrices& scales = problem.b.scales;
-  const char* const columns = problem.b.group_rows > 1 || scales.row_stride == 0 ? "none"
-                              : scales.column_stride == 0                        ? "once"
-                                                                                 : "each_step";
   const auto piece_tile = [](int extent) {
     return join("tile::OperandTile<float8_e4m3fn, ", extent, ", tile::Major::k>");
   };
@@ -144,9 +147,10 @@ void exchange_scaling(const ScaledProblem& problem, const ScaledPlan& plan, Loop
                                        piece_tile(std::min(plan.tile.columns, 128)), ", 1>");
   parts.scheduler.type = join("ScaledScheduler<kernels::", parts.scheduler.type, ", ",
                               plan.schedule == Schedule::grouped, ">");
-  parts.k_step = {join("ScaledStep<MMA, ", piece, ", ", spell(problem.a.scales.dtype), ", ",
-                       spell(scales.dtype), ", ColumnScaling::", columns, ">"),
-                  "kernels/quantized/scaled_step.cuh"};
+  parts.k_step = {
+      join("ScaledStep<MMA, ", piece, ", ", spell(problem.a.scales.dtype), ", ",
+           spell(problem.b.scales.dtype), ", ColumnScaling::", column_scaling(problem.b), ">"),
+      "kernels/quantized/scaled_step.cuh"};
 }
 
 }  // namespace

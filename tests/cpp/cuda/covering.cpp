@@ -9,7 +9,9 @@
 #include "cuda/conv/slope.h"
 #include "cuda/quantized/coded.h"
 #include "cuda/quantized/coding.h"
+#include "cuda/quantized/fp8_coding.h"
 #include "cuda/quantized/plan.h"
+#include "cuda/quantized/scaled_plan.h"
 #include "ops/conv_backward.h"
 
 namespace wootz::test {
@@ -284,6 +286,31 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::QuantizedPr
       variants.push_back(
           {format, source.text, {source.name + numbered("code", problem.weights.code)}});
     }
+  }
+  return variants;
+}
+
+std::vector<KernelVariant> kernel_variants(const std::vector<detail::ScaledProblem>& problems,
+                                           const GpuProperties& gpu, Coverage coverage) {
+  std::vector<KernelVariant> variants;
+  for (const detail::ScaledProblem& problem : problems) {
+    const std::string sample = numbered("sample", &problem - problems.data());
+    for (const ScaledPlan& plan : candidate_plans(problem, gpu)) {
+      if (plan.splits > 1) continue;
+      const KernelSource loop = kernel_sources(problem, plan, gpu).back();
+      Traits traits{loop.name + numbered("arithmetic", plan.arithmetic)};
+      if (coverage != Coverage::sample && gpu.hopper == (plan.loop == Loop::hopper))
+        traits.insert(sample + numbered("large", plan.tile.accumulators_per_thread() >= 128));
+      variants.push_back({to_string(plan) + " of 8 bits" + sample, loop.text, traits});
+    }
+  }
+  for (const Index block : {128, 4096}) {
+    const detail::Matrices array{nullptr, DType::bfloat16, 4096, 1};
+    const detail::Fp8Problem problem{{},    {},    4096,  4096, block == 128 ? 1 : block,
+                                     block, array, array, array};
+    for (const KernelSource& source : kernel_sources(problem, OnlyPlan{}, gpu))
+      variants.push_back(
+          {"quantize_fp8", source.text, {coverage == Coverage::pairs ? source.text : source.name}});
   }
   return variants;
 }

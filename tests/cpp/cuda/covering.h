@@ -9,7 +9,7 @@
 #include "cuda/gather/plan.h"
 #include "cuda/masked/plan.h"
 #include "cuda/problems.h"
-#include "ops/quantized_problem.h"
+#include "ops/scaled_problem.h"
 
 namespace wootz::test {
 
@@ -52,6 +52,9 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::ConvBackwar
                                            const GpuProperties& gpu, Coverage coverage);
 
 std::vector<KernelVariant> kernel_variants(const std::vector<detail::QuantizedProblem>& problems,
+                                           const GpuProperties& gpu, Coverage coverage);
+
+std::vector<KernelVariant> kernel_variants(const std::vector<detail::ScaledProblem>& problems,
                                            const GpuProperties& gpu, Coverage coverage);
 
 Traits traits_of(const std::vector<KernelVariant>& variants);

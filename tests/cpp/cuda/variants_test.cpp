@@ -12,6 +12,7 @@
 #include "cuda/runtime/compiler.h"
 #include "cuda/runtime/driver.h"
 #include "ops/quantized.h"
+#include "ops/scaled_mm.h"
 
 using namespace wootz;
 using namespace wootz::test;
@@ -143,15 +144,36 @@ std::vector<detail::ConvBackwardProblem> conv_backward_problems() {
   return problems;
 }
 
+/// An array that is never read, and overlaps none in another slot.
+View view(Index slot, DType dtype, const Dims& shape, const Dims& strides = {}) {
+  return {reinterpret_cast<void*>(slot << 40), dtype, shape, strides, Device::cuda()};
+}
+
+std::vector<detail::ScaledProblem> scaled_problems() {
+  std::vector<detail::ScaledProblem> problems;
+  constexpr Index size = 1024;
+  for (const auto& [experts, scale_columns] : {std::pair<Index, Index>{1, size}, {8, 8}}) {
+    ScaledMmOptions options;
+    if (experts > 1) options.rhs_indices = view(1, DType::int32, {4 * size});
+    const Dims rows{4 * size, 1, size};
+    problems.push_back(
+        detail::scaled_problem(
+            view(2, DType::float8_e4m3fn, rows),
+            view(3, DType::float8_e4m3fn, {experts, size, size}, {size * size, 1, size}),
+            view(4, DType::float32, {4 * size, 1, 8}),
+            view(5, DType::float32, {experts, experts, scale_columns}),
+            view(6, DType::bfloat16, rows), options)
+            .value());
+  }
+  return problems;
+}
+
 std::vector<detail::QuantizedProblem> quantized_problems() {
   using enum QuantizationMode;
   std::vector<detail::QuantizedProblem> problems;
   const auto add = [&](Index tokens, Index experts, DType dtype, QuantizationMode mode, int bits,
                        int group, bool transpose = true) {
     constexpr Index size = 1024;
-    const auto view = [](Index slot, DType type, const Dims& shape) {
-      return View{reinterpret_cast<void*>(slot << 40), type, shape, {}, Device::cuda()};
-    };
     const Dims terms{experts, size, size / group};
     ConstQuantizedView weights{view(1, DType::uint32, {experts, size, size * bits / 32}),
                                view(2, mode == affine ? dtype : DType::uint8, terms)};
@@ -188,7 +210,8 @@ std::vector<KernelVariant> covering_kernels(const GpuProperties& gpu, Coverage c
      ...);
   };
   add(sample_problems(), routed_problems(), masked_problems(), attention_problems(),
-      backward_problems(), conv_problems(), conv_backward_problems(), quantized_problems());
+      backward_problems(), conv_problems(), conv_backward_problems(), quantized_problems(),
+      scaled_problems());
   return variants;
 }
 

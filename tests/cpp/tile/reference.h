@@ -2,6 +2,7 @@
 
 // Inputs, outputs and expected values, in float64 and row-major order.
 
+#include <array>
 #include <functional>
 #include <string>
 #include <vector>
@@ -24,9 +25,14 @@ struct Input : Array {
   Input(const Layout& layout, Random& random) : Array(layout) {
     if (layout.dtype == DType::float8_e4m3fn) {
       // Tensor cores sum 8-bit floats with few bits, which are enough for these.
-      rounded.resize(element_count(layout.shape));
-      for (double& value : rounded) value = static_cast<double>(random.between(-4, 4)) / 2;
-      set(rounded);
+      constexpr std::array<Index, 5> halves{0, 0x30, 0x38, 0x3c, 0x40};
+      std::vector<Index> codes(element_count(layout.shape));
+      for (Index& code : codes) {
+        const Index count = random.between(-4, 4);
+        code = halves.at(std::abs(count)) | (count < 0 ? 0x80 : 0);
+        rounded.push_back(static_cast<double>(count) / 2);
+      }
+      set_integers(codes);
       return;
     }
     randomize(random);

@@ -14,8 +14,7 @@ struct Operand : Input {
   Operand(DType dtype, Index rows, Index depth, int tile_extent, bool k_major, Random& random)
       : Input(guarded(dtype, {rows, depth}, k_major ? Dims{depth, 1} : Dims{1, rows}), random) {
     // The product is then the same whether the hardware rounds or truncates.
-    rounded = rounded_to_tf32(rounded);
-    set(rounded);
+    if (dtype == DType::float32) set(rounded = rounded_to_tf32(rounded));
     const View view = *this;
     const auto size = static_cast<std::uint32_t>(size_of(dtype));
     const std::uint64_t inner = k_major ? depth : rows;

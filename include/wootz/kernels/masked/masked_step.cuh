@@ -27,6 +27,7 @@ class MaskedStep {
   using Accumulators = typename MMA::Accumulators;
   /// Its warps do not keep together, and loads set the pace.
   static constexpr bool releases_early = true;
+  static constexpr bool finishes_stages = false;
 
   WOOTZ_DEVICE static LiveBlock a_block(LiveStep step) { return {step.k, step.word & 0xffff}; }
   WOOTZ_DEVICE static LiveBlock b_block(LiveStep step) { return {step.k, step.word >> 16}; }
