@@ -46,6 +46,7 @@ void bind_operators(nb::module_& module) {
   add_convolutions();
   add_products();
   add_quantized();
+  add_scaled_mm();
   module.def("call", [](std::string_view name, const nb::dict& arguments) {
     const auto binding = operator_bindings.find(name);
     if (binding == operator_bindings.end()) throw nb::key_error("no such operator");

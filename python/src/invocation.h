@@ -80,5 +80,6 @@ void add_attention();
 void add_convolutions();
 void add_products();
 void add_quantized();
+void add_scaled_mm();
 
 }  // namespace wootz::python

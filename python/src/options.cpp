@@ -29,6 +29,21 @@ bool is_list_or_tuple(nb::handle value) {
   return nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value);
 }
 
+/// Two optional integers. None stands for two of itself.
+template <class Pair>
+Pair parse_sides(Given given, const char* advice) {
+  if (given.value.is_none()) return Pair{std::nullopt, std::nullopt};
+  if (!is_list_or_tuple(given.value) || nb::len(given.value) != 2) refuse<TypeError>(given, advice);
+  const auto parse_side = [&](const nb::object& side) -> std::optional<std::int64_t> {
+    if (side.is_none()) return std::nullopt;
+    if (!is_integer(side)) refuse<TypeError>(given, advice);
+    std::int64_t number = 0;
+    if (!nb::try_cast(side, number)) refuse<ValueError>(given, "a side must fit in 64 bits");
+    return number;
+  };
+  return Pair{parse_side(given.value[0]), parse_side(given.value[1])};
+}
+
 }  // namespace
 
 bool is_real(nb::handle value) {
@@ -86,17 +101,11 @@ QuantizationMode parse_quantization_mode(Given given) {
 }
 
 AttentionWindow parse_window(Given given) {
-  if (given.value.is_none()) return {};
-  const char* advice = "pass (left, right), each a Python int or None";
-  if (!is_list_or_tuple(given.value) || nb::len(given.value) != 2) refuse<TypeError>(given, advice);
-  const auto parse_side = [&](const nb::object& side) -> std::optional<std::int64_t> {
-    if (side.is_none()) return std::nullopt;
-    if (!is_integer(side)) refuse<TypeError>(given, advice);
-    std::int64_t number = 0;
-    if (!nb::try_cast(side, number)) refuse<ValueError>(given, "a side must fit in 64 bits");
-    return number;
-  };
-  return {parse_side(given.value[0]), parse_side(given.value[1])};
+  return parse_sides<AttentionWindow>(given, "pass (left, right), each a Python int or None");
+}
+
+QuantizeFp8Options parse_block(Given given) {
+  return parse_sides<QuantizeFp8Options>(given, "pass (rows, columns), each 1, 128 or None");
 }
 
 Dims parse_per_axis(Given given) {

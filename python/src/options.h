@@ -5,6 +5,7 @@
 #include "library.h"
 #include "wootz/attention.h"
 #include "wootz/quantized.h"
+#include "wootz/scaled_mm.h"
 
 namespace wootz::python {
 
@@ -24,6 +25,7 @@ Activation parse_activation(Given given);
 Precision parse_precision(Given given);
 QuantizationMode parse_quantization_mode(Given given);
 AttentionWindow parse_window(Given given);
+QuantizeFp8Options parse_block(Given given);
 /// An integer, or a list or a tuple of one to three.
 Dims parse_per_axis(Given given);
 /// The lows and the highs, from what `parse_per_axis` takes or a pair of lists or tuples.

@@ -18,6 +18,7 @@ from wootz._device_code import Boxes, DeviceFunction, Kernel
 from wootz._gather_mm import gather_mm, segmented_mm
 from wootz._matmul import addmm, matmul
 from wootz._quantized import dequantize, gather_qmm, quantize, quantized_matmul
+from wootz._scaled_mm import quantize_fp8, scaled_mm
 from wootz._warm import warm
 
 __all__ = [
@@ -41,8 +42,10 @@ __all__ = [
     "matmul",
     "merge_attention",
     "quantize",
+    "quantize_fp8",
     "quantized_matmul",
     "scaled_dot_product_attention",
+    "scaled_mm",
     "segmented_mm",
     "varlen_attention",
     "warm",

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast
 from wootz import _routing
 
 AnyArray = Any
+OptionalArray = Any  # An array or None, without a default.
 Operand = Any  # An array that autocast converts.
 Arrays = Sequence[Any]
 Mask = Any  # An array, or "causal".
@@ -21,6 +22,7 @@ Size = int  # It may be symbolic when a call is traced.
 PerAxis = int | Sequence[int]
 Padding = PerAxis | tuple[Sequence[int], Sequence[int]]
 Window = tuple[int | None, int | None] | None
+Block = tuple[int | None, int | None]
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
 Precision = Literal["float32", "tf32"]
 QuantizationMode = Literal["affine", "mxfp4", "mxfp8", "nvfp4"]

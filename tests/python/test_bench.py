@@ -15,6 +15,7 @@ from wootz._bench.conv import Conv
 from wootz._bench.conv_first import ConvFirst
 from wootz._bench.experts import Projection, WeightGradient
 from wootz._bench.files import write_whole
+from wootz._bench.fp8 import QuantizeFp8, ScaledGatherMm, ScaledMm
 from wootz._bench.gathered_matrices import GatheredMatrices
 from wootz._bench.libraries import CuPy, NumPy, Torch
 from wootz._bench.machine import open_machine
@@ -39,6 +40,13 @@ QUANTIZED = [
     QuantizedMatmul(m=3, n=256, k=256, group_size=128),
     QuantizedMatmul(m=3, n=64, k=40, layout="NN", bits=8),
     GatherQmm(**LAYER | {"n": 256, "k": 256}, mode="mxfp4", group_size=32),
+]
+FP8 = [
+    ScaledMm(m=128, n=256, k=512),
+    ScaledMm(m=128, n=256, k=512, scales="rows"),
+    ScaledMm(m=3, n=256, k=512, weights_only=True),
+    ScaledGatherMm(**LAYER | {"n": 256, "k": 512}),
+    QuantizeFp8(m=200, k=300, block_rows=128),
 ]
 MASKED = [
     Masked(m=64, n=128, k=192, block=32, density={"rhs": 0.5}),
@@ -241,8 +249,23 @@ def test_quantized_rows_count_packed_bytes_and_keep_whole_groups():
         QuantizedMatmul(m=1, n=64, k=96)
 
 
+@pytest.mark.parametrize("workload", FP8, ids=lambda each: each.shape)
+def test_8_bit_contenders_pass_the_check_and_other_inputs_do_not(cpu, workload):
+    result, library = measure(workload, replace(cpu, cache_bytes=workload.input_bytes)), NumPy()
+    assert (result.untimed, len(result.peers)) == ({}, 2)
+    x, *others = inputs = workload.all_inputs(library, library.normal)
+    assert not workload.checker(inputs, library)(workload.wootz_call()(-x, *others), library)
+
+
+def test_8_bit_rows_count_codes_and_scales():
+    assert BUILT_IN["fp8-m64"].input_bytes == (64 + 14336) * 4096 + 4 * 32 * (64 + 112)
+    assert BUILT_IN["to-fp8-rows"].bytes_moved == 8192 * (3 * 7168 + 4)
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("workload", GATHERED + MASKED + QUANTIZED, ids=lambda each: each.shape)
+@pytest.mark.parametrize(
+    "workload", GATHERED + MASKED + QUANTIZED + FP8, ids=lambda each: each.shape
+)
 def test_gathering_and_masked_contenders_can_be_timed_in_a_graph(workload):
     result = measure(workload, replace(open_machine("gpu"), cache_bytes=0))
     assert result.untimed == {}

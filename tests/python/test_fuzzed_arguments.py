@@ -42,6 +42,8 @@ def good_calls(device):
     transposed = {"stride": 2, "dilation": 1, "output_padding": 1}
     packed = {"w": ids(2, 3, 8), "scales": x(2, 3, 1), "biases": x(2, 3, 1), "bits": 4}
     packed |= {"group_size": 64, "mode": "affine", "global_scale": None}
+    coded = {"a": x(2, 5, 64).to(torch.float8_e4m3fn), "b": x(2, 64, 3).to(torch.float8_e4m3fn)}
+    coded["b_scales"] = x(2, 1, 3)
     return [
         ("matmul", {"a": x(2, 5, 7), "b": x(7, 3)}),
         ("addmm", {"c": x(3), "a": x(5, 7), "b": x(7, 3), **epilogue}),
@@ -51,6 +53,7 @@ def good_calls(device):
         ("dequantize", {**packed, "dtype": "float32"}),
         ("quantized_matmul", {"x": x(5, 64), **packed, "transpose": True, "c": x(3)}),
         ("gather_qmm", {"x": x(2, 5, 64), **packed, **picks, "c": x(2, 1, 3)}),
+        ("scaled_mm", {**coded, "a_scales": x(2, 5, 1), **picks, "c": x(2, 1, 3)}),
         ("conv1d", {"input": x(2, 9, 4), "weight": x(6, 3, 2), **filters, "dilation": 2}),
         ("conv_general", {"input": x(2, 5, 6, 4), "weight": x(6, 3, 2, 2), **filters, **general}),
         (
@@ -74,8 +77,8 @@ def spoilt_array(rng, x):
             lambda: x.new_ones(()).expand(x.shape),
             lambda: x.to(rng.choice(DTYPES)),
             lambda: torch.full_like(x, rng.choice([-1, -2, 99])),
-            lambda: x.cpu().numpy(),
-            x.to_sparse,
+            lambda: (x.float() if x.dtype == torch.float8_e4m3fn else x).cpu().numpy(),
+            lambda: x.float().to_sparse(),
             x.tolist,
         ]
     )()

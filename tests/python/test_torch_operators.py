@@ -40,6 +40,11 @@ CALLS = {
         (randn(4, 1, 7), *wootz.quantize(randn(3, 7, 32), mode="mxfp4")),
         {"rhs_indices": IDS, "transpose": False, "mode": "mxfp4"},
     ),
+    "quantize_fp8": lambda: ((randn(3, 130), (1, None)), {}),
+    "scaled_mm": lambda: (
+        (randn(4, 1, 7), randn(3, 7, 5).to(torch.float8_e4m3fn), None, randn(3, 1, 5)),
+        {"rhs_indices": IDS},
+    ),
     **{
         f"conv{axes}d": lambda axes=axes: (
             conv_operands(axes),
@@ -93,11 +98,13 @@ def test_opcheck(name):
     assert_close(result, getattr(wootz, name)(*operands, **options), rtol=0, atol=0)
     op, arguments, keywords = recorder.call
     assert op is getattr(torch.ops.wootz, name).default
-    if name in ("quantized_matmul", "gather_qmm"):
+    if name in ("quantized_matmul", "gather_qmm", "scaled_mm"):
         arguments[0].requires_grad_()
     elif name.endswith(("mm", "mul")) or name.startswith("conv"):
         arguments[1].requires_grad_()
-    torch.library.opcheck(op, arguments, keywords)
+    checks = ["test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
+    checks += ["test_schema"] * (name != "scaled_mm")  # It cannot compare 8-bit operands.
+    torch.library.opcheck(op, arguments, keywords, test_utils=checks)
 
 
 def test_every_plain_name_compiles():
@@ -130,7 +137,12 @@ def test_inductor(device):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in CALLS if name != "merge_attention" and "quant" not in name]
+    "name",
+    [
+        name
+        for name in CALLS
+        if name not in ("merge_attention", "scaled_mm") and "quant" not in name
+    ],
 )
 def test_autocast(name):
     operands, options = CALLS[name]()

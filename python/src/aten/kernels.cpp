@@ -32,6 +32,7 @@ const std::map<std::string, Operator> operators{
     {"baddbmm", product_of({.a_rank = 3, .b_rank = 3, .adds = true})},
     {"baddbmm_", product_of({.a_rank = 3, .b_rank = 3, .adds = true, .in_place = true})},
     {"_grouped_mm", grouped_product},
+    {"_scaled_mm", scaled_product},
     {"convolution", convolution},
     {"convolution_backward", convolution_backward},
     {"_scaled_dot_product_flash_attention_for_cpu", cpu_attention},

@@ -18,6 +18,7 @@ struct ProductForm {
 
 nb::object product(Request& request, ProductForm form);
 nb::object grouped_product(Request& request);
+nb::object scaled_product(Request& request);
 nb::object convolution(Request& request);
 nb::object convolution_backward(Request& request);
 

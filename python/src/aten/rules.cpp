@@ -115,6 +115,10 @@ constexpr Rule<GroupedProduct> grouped_products[] = {
      }},
 };
 
+constexpr Rule<ScaledProduct> scaled_products[] = {
+    {untimed, [](const ScaledProduct& p) { return p.processor != hopper; }},
+};
+
 std::int64_t output_pixels(const Convolution& c) {
   std::int64_t pixels = c.pixels;
   for (int axis = 0; axis < c.axes; ++axis) pixels /= c.stride;
@@ -186,6 +190,8 @@ Reason why_slower(const Product& p) {
 }
 
 Reason why_slower(const GroupedProduct& p) { return first_of(grouped_products, p); }
+
+Reason why_slower(const ScaledProduct& p) { return first_of(scaled_products, p); }
 
 Reason why_slower(const Convolution& c) {
   if (on_gpu(c)) return first_of(gpu_convolutions, c);

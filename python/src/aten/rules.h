@@ -36,6 +36,13 @@ struct GroupedProduct : Product {
   bool splits_rows;  ///< Else the groups divide K.
 };
 
+/// What shares a scale. Blocks are 1 x 128 in `a`, and 128 x 128 in `b`.
+enum class Scaling { tensors, rows, blocks };
+
+struct ScaledProduct : Product {
+  Scaling scaling;
+};
+
 struct Convolution : Setting {
   int axes;
   std::int64_t pixels;  ///< Of the input, over the whole batch.
@@ -61,6 +68,7 @@ struct Attention : Setting {
 
 Reason why_slower(const Product& product);
 Reason why_slower(const GroupedProduct& product);
+Reason why_slower(const ScaledProduct& product);
 Reason why_slower(const Convolution& convolution);
 Reason why_slower(const Attention& attention);
 

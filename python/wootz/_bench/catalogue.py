@@ -14,6 +14,7 @@ from wootz._bench.attention import Attention
 from wootz._bench.conv import CONV_OPS, Conv
 from wootz._bench.conv_first import ConvFirst
 from wootz._bench.experts import Projection, WeightGradient
+from wootz._bench.fp8 import QuantizeFp8, ScaledGatherMm, ScaledMm
 from wootz._bench.gathered_matrices import GatheredMatrices
 from wootz._bench.masked import Masked
 from wootz._bench.matmul import LAYOUTS, Matmul
@@ -35,6 +36,9 @@ OPERATORS: dict[str, type[Workload]] = {
         VarlenAttention,
         QuantizedMatmul,
         GatherQmm,
+        ScaledMm,
+        ScaledGatherMm,
+        QuantizeFp8,
     )
 }
 OPERATORS |= dict.fromkeys(CONV_OPS, Conv)

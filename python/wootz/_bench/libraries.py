@@ -32,6 +32,9 @@ class Library(ABC):
     def empty(self, shape: Shape, dtype: str) -> Array:
         return self.module.empty(shape, self.dtype(dtype))
 
+    def cast(self, array: Array, dtype: str) -> Array:
+        return array.astype(self.dtype(dtype))
+
     def from_numpy(self, array: Array) -> Array:
         """A copy on this library's device."""
         return self.module.array(array)
@@ -73,8 +76,9 @@ def tensor_of(array: Array) -> Array:
     if not isinstance(array, np.ndarray):
         return array
     torch = import_module("torch")
-    if array.dtype == ml_dtypes.bfloat16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    if array.dtype in (ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn):
+        bits = array.view(f"i{array.itemsize}")
+        return torch.from_numpy(bits).view(getattr(torch, array.dtype.name))
     return torch.from_numpy(array)
 
 
@@ -96,6 +100,9 @@ class Torch(Library):
 
     def empty(self, shape: Shape, dtype: str) -> Array:
         return self.module.empty(shape, dtype=self.dtype(dtype), device=self.place)
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        return array.to(self.dtype(dtype))
 
     def from_numpy(self, array: Array) -> Array:
         return self.module.tensor(array, device=self.place)

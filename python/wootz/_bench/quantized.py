@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -48,9 +48,6 @@ class Quantized(Workload):
     @abstractmethod
     def weights_read(self) -> int: ...
 
-    def as_kind(self, kind: type[Workload]) -> Workload:
-        return kind(**{each.name: getattr(self, each.name) for each in fields(kind)})
-
     @property
     def packed_axis(self) -> str:
         return "k" if self.layout == "NT" else "n"
@@ -77,9 +74,8 @@ class Quantized(Workload):
 
     def scaled(self, flops: float) -> Any:
         smaller = self.plain.scaled(flops)
-        sizes = {each.name: getattr(smaller, each.name) for each in fields(smaller)}
-        sizes[self.packed_axis] -= sizes[self.packed_axis] % self.group_size
-        return replace(self, **sizes)
+        size = getattr(smaller, self.packed_axis)
+        return self.resized_as(smaller, **{self.packed_axis: size - size % self.group_size})
 
     def make_inputs(self, new_array: Callable[[Shape, str], Array]) -> Inputs:
         x, b = self.plain.make_inputs(new_array)

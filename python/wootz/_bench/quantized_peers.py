@@ -26,8 +26,21 @@ def int4pack(x: Array, w: Array, scales: Array, biases: Array) -> Callable[[], A
 def humming(
     x: Array, weights: Sequence[Array], bits: int, group: int, ids: Array = None
 ) -> Callable[[], Array]:
+    torch = import_module("torch")
+    w, scales, *biases = weights
+    tensors = {"weight": w.view(torch.int32), "weight_scale": scales}
+    if biases:
+        format = {"dtype": f"uint{bits}", "has_zero_point": True, "is_fp_zero_point": True}
+        tensors["zero_point"] = (-biases[0].float() / scales.float()).to(x.dtype)
+    else:
+        format = {"dtype": "float4e2m1", "scale_dtype": "float8e8m0"}
+        tensors["weight_scale"] = scales.view(torch.float8_e8m0fnu)
+    layer = humming_layer(tensors, x.shape[-1], x.dtype, format | {"group_size": group})
+    return humming_call(layer, x, ids)
+
+
+def humming_call(layer: Any, x: Array, ids: Array = None) -> Callable[..., Array]:
     """With `ids`, which are the experts of each token, it also sorts the routes into blocks."""
-    layer = _humming_layer(x, weights, bits, group)
     rows = x.reshape(-1, x.shape[-1])
     routes, kind = (len(rows), "dense") if ids is None else (ids.numel(), "indexed")
     # Left to itself it picks the same kernel, but first compiles those of every row count.
@@ -41,31 +54,26 @@ def humming(
     if ids is None:
         return partial(layer, rows, **options)
     *_, sorted_ids, expert_ids, padded = import_module("humming.testing.data").generate_moe_tensors(
-        ids, len(weights[0]), kind, tuning["block_shape"][0]
+        ids, layer.num_experts, kind, tuning["block_shape"][0]
     )
     routing = {"sorted_ids": sorted_ids, "expert_ids": expert_ids, "num_tokens_padded": padded}
     return partial(layer, rows, top_k=routes // len(rows), **routing, **options)
 
 
-def _humming_layer(x: Array, weights: Sequence[Array], bits: int, group: int) -> Any:
-    torch = import_module("torch")
-    w, scales, *biases = weights
-    tensors = {"weight": w.view(torch.int32), "weight_scale": scales}
-    if biases:
-        format = {"dtype": f"uint{bits}", "has_zero_point": True, "is_fp_zero_point": True}
-        tensors["zero_point"] = (-biases[0].float() / scales.float()).to(x.dtype)
-    else:
-        format = {"dtype": "float4e2m1", "scale_dtype": "float8e8m0"}
-        tensors["weight_scale"] = scales.view(torch.float8_e8m0fnu)
-    with torch.device(x.device):
+def humming_layer(
+    tensors: dict[str, Array], k: int, dtype: Any, weight_format: Any, input_format: Any = None
+) -> Any:
+    w = tensors["weight"]
+    with import_module("torch").device(w.device):
         layer = import_module("humming.layer").HummingLayer(
             shape_n=w.shape[-2],
-            shape_k=x.shape[-1],
-            weight_config=format | {"group_size": group},
+            shape_k=k,
+            weight_config=weight_format,
+            input_config=input_format,
             pad_n_to_multiple=256,
             pad_k_to_multiple=128,
             num_experts=len(w) if w.dim() == 3 else 0,
-            torch_dtype=x.dtype,
+            torch_dtype=dtype,
         )
     layer.load_from_tensors(tensors)
     layer.transform()

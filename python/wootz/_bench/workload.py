@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from wootz._bench import DTYPES, BenchError
@@ -52,6 +52,18 @@ class Workload(ABC):
             value = getattr(self, field)
             if type(value) is not int or not 1 <= value < 2**40:
                 raise BenchError(f"{field} must be an integer from 1 to 2^40, not {value!r}")
+
+    def as_kind(self, kind: type["Workload"]) -> "Workload":
+        return kind(**{each.name: getattr(self, each.name) for each in fields(kind)})
+
+    def resized_as(self, plain: "Workload", **changes: Any) -> Any:
+        """Takes back the fields that `as_kind` gave."""
+        sizes = {each.name: getattr(plain, each.name) for each in fields(plain)}
+        return replace(self, **sizes | changes)
+
+    @property
+    def type_name(self) -> str:
+        return DTYPES[self.dtype]
 
     @property
     def element_bytes(self) -> int:

@@ -9,14 +9,26 @@ import torch
 from torch import Tensor
 
 from wootz._declaration import DECLARATIONS
-from wootz._torch import attention_gradients, conv_gradients, gradients, quantized_gradients
+from wootz._torch import (
+    attention_gradients,
+    conv_gradients,
+    gradients,
+    quantized_gradients,
+    scaled_gradients,
+)
 from wootz._torch.gradients import Gradients
 from wootz._torch.schemas import family
 
 # Each is its operator's namesake. `merge_attention` takes lists, and saves them itself.
 RULES: dict[str, Callable[..., Gradients]] = {
     name: getattr(module, family(name))
-    for module in (gradients, attention_gradients, conv_gradients, quantized_gradients)
+    for module in (
+        gradients,
+        attention_gradients,
+        conv_gradients,
+        quantized_gradients,
+        scaled_gradients,
+    )
     for name in DECLARATIONS
     if hasattr(module, family(name))
 }

@@ -194,6 +194,15 @@ class Uses:
         self._indices = indices.masked_fill(self._unused, -1)
         self.a, self.b = _Picks(a, self._indices[0]), _Picks(b, self._indices[1])
         self.flat = g.reshape(prod(g.shape[:-2]), *g.shape[-2:])
+        self._picks_a = arguments["lhs_indices"] is not None
+        self.repeats_a = self._picks_a or prod(g.shape[:-2]) != prod(a.shape[:-2])
+
+    def gradient_of_a(self, parts: Tensor) -> Tensor:
+        """From its part in each matrix of `flat`."""
+        if self._picks_a:
+            return self.a.scatter_sum(parts)
+        shape = self.a.operand.shape
+        return parts.view(*self._g.shape[:-1], shape[-1]).sum_to_size(shape)
 
     def gradient_of_c(self) -> Tensor:
         g, c = self._g, self._c

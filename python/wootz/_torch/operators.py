@@ -57,7 +57,7 @@ def _run(name: str, **given: Any) -> Any:
 
 
 def autocast_operand(x: Any, device: str) -> Any:
-    is_eligible = x is not None and x.is_floating_point() and x.dtype != torch.float64
+    is_eligible = x is not None and x.dtype in (torch.float32, torch.float16, torch.bfloat16)
     return x.to(torch.get_autocast_dtype(device)) if is_eligible else x
 
 

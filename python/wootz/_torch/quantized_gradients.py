@@ -1,6 +1,5 @@
 """Backward passes of the quantized operators. They are called as those of `gradients` are."""
 
-from math import prod
 from typing import Any, NoReturn
 
 import torch
@@ -82,14 +81,9 @@ def gather_qmm(needs: Needs, g: Tensor, **arguments: Any) -> Gradients:
     uses = Uses(g, x, arguments["w"], vectors, arguments)
     gradients = {}
     if needs("x"):
-        is_picked = arguments["lhs_indices"] is not None
-        is_summed = is_picked or prod(g.shape[:-2]) != prod(x.shape[:-2])
         indices = {"lhs_indices": None, "rhs_indices": uses.b.indices, "c_indices": None}
-        parts = wootz.gather_qmm(**_reversed(arguments | indices, uses.flat, is_summed))
-        if is_picked:
-            gradients["x"] = uses.a.scatter_sum(parts)
-        else:
-            gradients["x"] = parts.view(*g.shape[:-1], x.shape[-1]).sum_to_size(x.shape)
+        parts = wootz.gather_qmm(**_reversed(arguments | indices, uses.flat, uses.repeats_a))
+        gradients["x"] = uses.gradient_of_a(parts)
     if needs("c"):
         gradients["c"] = uses.gradient_of_c()
     return gradients

@@ -13,6 +13,7 @@ Arguments = dict[str, Any]
 # By annotation. An argument of any other kind only the extension takes.
 _TYPES = {
     "AnyArray": "Tensor",
+    "OptionalArray": "Tensor?",
     "Operand": "Tensor",
     "Mask": "Tensor",
     "Seed": "Tensor",
@@ -26,6 +27,7 @@ _TYPES = {
     "PerAxis": "SymInt[]",
     "Padding": "SymInt[]",
     "Window": "SymInt",
+    "Block": "int?",
     "float": "float",
     "float | None": "float",
     "Activation | None": "str",
@@ -33,7 +35,11 @@ _TYPES = {
     "QuantizationMode": "str",
     "DType": "ScalarType",
 }
-_SIDES = {"Window": ("_left", "_right"), "Padding": ("_low", "_high")}
+_SIDES = {
+    "Window": ("_left", "_right"),
+    "Padding": ("_low", "_high"),
+    "Block": ("_rows", "_columns"),
+}
 _NUMBER_TYPES = {"Seed": "SymInt", "Scale": "float"}  # Of what may be a number or an array.
 _NUMBER_CLASSES: dict[str, Any] = {
     "Seed": (int, Integral, torch.SymInt),
@@ -48,10 +54,12 @@ def schema(name: str) -> str:
     for argument, kind in kinds.items():
         if kind not in _TYPES:
             continue
-        default = defaults.get(argument, ...)
+        default: Any = defaults.get(argument, ...)
         type = _TYPES[kind] + "?" * (default is None)
-        value = "" if default is ... else f"={[default] if type == 'SymInt[]' else default!r}"
-        arguments += [f"{type} {argument}{side}{value}" for side in _SIDES.get(kind, [""])]
+        for index, side in enumerate(_SIDES.get(kind, [""])):
+            own = default[index] if kind == "Block" else default
+            value = "" if own is ... else f"={[own] if type == 'SymInt[]' else own!r}"
+            arguments.append(f"{type} {argument}{side}{value}")
         if kind in _NUMBER_TYPES:
             arguments.append(f"{_NUMBER_TYPES[kind]}? {argument}_number=None")
     results = "Tensor" if most_results == 1 else f"({', '.join(['Tensor'] * most_results)})"

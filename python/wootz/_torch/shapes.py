@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from wootz._quantized import MODES
+from wootz._scaled_mm import scale_counts
 
 
 def _result(shape: Sequence[int], out_dtype: torch.dtype | None, *operands: Any) -> Tensor:
@@ -93,6 +94,24 @@ def quantized_matmul(x: Tensor, c: Tensor | None, out_dtype: Any, **given: Any) 
 
 def gather_qmm(x: Tensor, out_dtype: Any, **given: Any) -> Tensor:
     return gather_mm(x, _decoded(x, **given), out_dtype=out_dtype, **given)
+
+
+def quantize_fp8(x: Tensor, block_rows: Any, block_columns: Any, **_: Any) -> tuple[Tensor, Tensor]:
+    block = block_rows, block_columns
+    torch._check_value(
+        x.dim() >= 2 and set(block) <= {1, 128, None},
+        lambda: (
+            f"quantize_fp8: x has shape {tuple(x.shape)} and block is {block}; pass a matrix, "
+            "and extents of 1, 128 or None"
+        ),
+    )
+    scales = x.new_empty(scale_counts(x.shape, block), dtype=torch.float32)
+    return x.new_empty(x.shape, dtype=torch.float8_e4m3fn), scales
+
+
+def scaled_mm(a: Tensor, b: Tensor, a_scales: Tensor | None, **given: Any) -> Tensor:
+    dtype = a.dtype if a_scales is None else torch.bfloat16
+    return gather_mm(a.to(dtype), b.to(dtype), **given)
 
 
 def per_axis(input: Tensor, weight: Tensor, *options: Sequence[int]) -> "zip[tuple[int, ...]]":

@@ -54,6 +54,15 @@ def _convolution(out: Tensor, x: Tensor, weight: Tensor, bias: Any, *geometry: A
     )
 
 
+def _scaled_product(
+    out: Tensor, a: Tensor, b: Tensor, a_scales: Tensor, b_scales: Tensor, *options: Any
+) -> None:
+    bias, result_scale, _, is_fast = (*options, False)[:4]  # The dispatcher drops a default.
+    are_coded = a.dtype == b.dtype == torch.float8_e4m3fn and a_scales.dtype == torch.float32
+    if are_coded and out.is_meta and result_scale is None and not is_fast:
+        wootz.scaled_mm(a, b, a_scales, b_scales, c=bias, out=out)
+
+
 class _Restating(TorchDispatchMode):
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
@@ -64,6 +73,8 @@ class _Restating(TorchDispatchMode):
             wootz.matmul(*args[:2], out=out, precision=_precision(args[0], "matmul"))
         elif name.rstrip("_") in ("addmm", "addmv", "baddbmm") and _are_taken(*args[:3]):
             wootz.addmm(*args[:3], **scales, out=out, precision=_precision(args[0], "matmul"))
+        elif name == "_scaled_mm" and out.dtype in _DTYPES:
+            _scaled_product(out, *args)
         elif name == "convolution" and _are_taken(*args[:2]):
             out = _in_cudnns_format(out, *args[:2])
             _convolution(out, *args)
