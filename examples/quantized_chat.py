@@ -2,6 +2,7 @@
 
     python examples/quantized_chat.py "Why is the sky blue?" "And at sunset?"
     python examples/quantized_chat.py --bits 8 --save smollm2-8bit
+    python examples/quantized_chat.py --mode fp8 --quantize-activations
 
 Without messages, it reads them from standard input. Perplexity is measured on the language
 reference that comes with Python.
@@ -11,6 +12,7 @@ import argparse
 import sys
 import time
 from collections.abc import Iterable
+from functools import partial
 from pydoc_data.topics import topics
 from typing import Any
 
@@ -65,19 +67,28 @@ def main() -> int:
     add("messages", nargs="*")
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a name or a folder")
     add("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
-    add("--mode", default="affine", help="affine (default), mxfp4, mxfp8 or nvfp4")
+    add("--mode", default="affine", help="affine (default), mxfp4, mxfp8, nvfp4 or fp8")
+    add(
+        "--quantize-activations",
+        action=argparse.BooleanOptionalAction,
+        help="in fp8: always, or never",
+    )
     add("--bits", type=int, help="default: 4")
     add("--group-size", type=int, help="default: 64")
     add("--tokens", type=int, default=64, help="the longest answer, and how many are timed")
     add("--windows", type=int, default=8, help=f"of {WINDOW} tokens, for the perplexity")
-    add("--save", metavar="FOLDER", help="write the quantized model there, in MLX's format")
+    add("--save", metavar="FOLDER", help="write the quantized model there")
     args = parser.parse_args()
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch sees no GPU; pass --device cpu")
     if args.tokens < 1 or not 1 <= args.windows <= 100:
         parser.error("--tokens must be 1 or more, and --windows from 1 to 100")
+    options = {name: vars(args)[name] for name in ("bits", "group_size", "mode")}
+    quantize = partial(
+        wootz.torch.quantize, **options, quantize_activations=args.quantize_activations
+    )
     try:
-        wootz.quantize(torch.empty(0, 128), args.group_size, args.bits, args.mode)
+        quantize(torch.nn.Linear(128, 1))  # Checks the options before the download.
         tokenizer = AutoTokenizer.from_pretrained(args.model)
         model: Any = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.bfloat16)
     except (OSError, ValueError) as error:
@@ -89,7 +100,7 @@ def main() -> int:
     ids = ids.input_ids[0].to(args.device)
     print(f"{'weights':<10}{'MiB':>8}{'tokens/s':>10}{'perplexity':>12}")
     print_row("bfloat16", model, ids, args.tokens)
-    wootz.torch.quantize(model, args.bits, args.group_size, args.mode)
+    quantize(model)
     print_row("quantized", model, ids, args.tokens)
     if args.save:
         model.save_pretrained(args.save)

@@ -77,13 +77,13 @@ def mixed_bits(path: str, *_: Any) -> Any:
     return {"bits": 6, "group_size": 32} if "down_proj" in path else "lm_head" not in path
 
 
-def with_llmcompressor(kind: str, original: Path, folder: Path, scheme: Any) -> Any:
+def with_llmcompressor(kind: str, original: Path, folder: Path, scheme: Any, **sizes: Any) -> Any:
     from compressed_tensors import ModelCompressor
     from compressed_tensors.quantization import disable_quantization
     from llmcompressor import oneshot
     from llmcompressor.modifiers.quantization import QuantizationModifier
 
-    save_original(original, kind, torch.bfloat16)
+    save_original(original, kind, torch.bfloat16, **sizes)
     model = transformers.AutoModelForCausalLM.from_pretrained(original)
     if isinstance(scheme, str):
         settings = {"targets": "Linear", "scheme": scheme}
@@ -107,6 +107,17 @@ def with_auto_round(
     rounded.load_state_dict(model.state_dict(), strict=False)
     rounder.save_quantized(str(folder), format=format)
     return logits_of(rounded)
+
+
+def with_auto_round_in_fp8(kind: str, original: Path, folder: Path, **sizes: Any) -> Any:
+    """Its own layers also round their inputs, so transformers decodes the folder."""
+    from auto_round import AutoRound
+
+    save_original(original, kind, torch.bfloat16, hidden_size=128, head_dim=128, **sizes)
+    rounder = AutoRound(str(original), scheme="FP8_BLOCK", iters=0, disable_opt_rtn=True)
+    rounder.quantize_and_save(str(folder), format="fp8")
+    made = next(folder.rglob("config.json")).parent
+    return logits_of(transformers.AutoModelForCausalLM.from_pretrained(made, dtype=torch.float32))
 
 
 def with_gptqmodel(format: str, original: Path, folder: Path) -> Any:
@@ -153,6 +164,7 @@ def as_gpt_oss(original: Path, folder: Path) -> Any:
 
 
 INT4 = {"num_bits": 4, "strategy": "group", "group_size": 64}
+FP8_TENSORS = {"num_bits": 8, "type": "float", "strategy": "tensor"}
 RECIPES: dict[str, Callable[[Path, Path], Any]] = {
     "mlx-tied": partial(with_mlx, "qwen2"),
     "mlx-mixed": partial(with_mlx, "llama", quant_predicate=mixed_bits),
@@ -168,6 +180,13 @@ RECIPES: dict[str, Callable[[Path, Path], Any]] = {
     "ct-mxfp4": partial(with_llmcompressor, "llama", scheme="MXFP4A16"),
     "ct-nvfp4-qwen3-moe": partial(with_llmcompressor, "qwen3_moe", scheme="NVFP4A16"),
     "ct-int4-mixtral": partial(with_llmcompressor, "mixtral", scheme=INT4),
+    "ct-fp8-blocks": partial(
+        with_llmcompressor, "qwen2", scheme="FP8_BLOCK", intermediate_size=192
+    ),
+    "ct-fp8-rows-qwen3-moe": partial(with_llmcompressor, "qwen3_moe", scheme="FP8_DYNAMIC"),
+    "ct-fp8-weights-mixtral": partial(with_llmcompressor, "mixtral", scheme=FP8_TENSORS),
+    "fp8": partial(with_auto_round_in_fp8, "llama", intermediate_size=256),
+    "fp8-qwen3-moe": partial(with_auto_round_in_fp8, "qwen3_moe", moe_intermediate_size=128),
     "gptq-short-group": partial(with_auto_round, "auto_gptq", inner=96, group_size=64),
     "gptq-rows": partial(with_auto_round, "auto_gptq", group_size=-1),
     "gptq-3-bits": partial(with_auto_round, "auto_gptq", bits=3, group_size=32, sym=False),

@@ -67,7 +67,9 @@ def test_it_computes_what_its_maker_does_and_stays_quantized(device, name):
     assert len(kept) == 8 * (name == "gpt-oss")  # Its attention is not quantized.
 
 
-@pytest.mark.parametrize("name", ["mlx-tied", "ct-int4-mixtral", "gptq-3-bits", "awq", "gpt-oss"])
+@pytest.mark.parametrize(
+    "name", ["mlx-tied", "ct-int4-mixtral", "gptq-3-bits", "awq", "gpt-oss", "fp8"]
+)
 def test_loading_makes_no_float_copy_of_a_quantized_weight(name):
     shapes = set()
 
@@ -75,7 +77,8 @@ def test_loading_makes_no_float_copy_of_a_quantized_weight(name):
         def __torch_dispatch__(self, op, types, args=(), kwargs=None):
             result = op(*args, **kwargs or {})
             tensors = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
-            shapes.update(x.numel() for x in tensors if x.is_floating_point() and not x.is_meta)
+            floats = [x for x in tensors if x.is_floating_point() and x.itemsize > 1]
+            shapes.update(x.numel() for x in floats if not x.is_meta)
             return result
 
     with Watch():
@@ -190,6 +193,51 @@ def test_zero_points_keep_their_float32_biases_when_the_model_is_cast():
     assert layer.biases[0].tolist() == (-zeros * stored[f"{DOWN}.scales"][:, 0].numpy()).tolist()
 
 
+def test_fused_experts_are_cut_inside_a_block_of_scales(edited, device, tmp_path):
+    def fuse(tensors):
+        changed = {key: None for key in tensors if key.startswith(EXPERTS)}
+        for name, shape in ("gate_up", (3, 320, 128)), ("down", (3, 128, 160)):
+            changed[f"{EXPERTS}.{name}_proj"] = torch.ones(shape).to(torch.float8_e4m3fn)
+        changed[f"{EXPERTS}.gate_up_proj_scale_inv"] = torch.tensor([[[1.0], [2], [3]]] * 3)
+        return changed | {f"{EXPERTS}.down_proj_scale_inv": torch.ones(3, 1, 2).bfloat16()}
+
+    model = load(edited("fp8-qwen3-moe", fuse), device, moe_intermediate_size=160)
+    model.save_pretrained(tmp_path / "saved")
+    x, ids = torch.ones(1, 1, 128, device=device), torch.tensor([2], device=device)
+    for each in model, load(tmp_path / "saved", device):
+        _, value = each.get_submodule(f"{EXPERTS}.gate_up_proj")(x, ids, None).chunk(2, -1)
+        assert value.flatten().tolist() == [256] * 96 + [384] * 64
+
+
+def test_fp8_with_one_static_scale_for_each_tensor(edited):
+    def widen(tensors):
+        changed = {}
+        for key in [key for key in tensors if key.endswith("weight_scale")]:
+            changed[key] = tensors[key][0]
+            changed[key.replace("weight_scale", "input_scale")] = torch.ones(())
+        return changed
+
+    name = "ct-fp8-weights-mixtral"
+    assert_as_its_maker(load(edited(name, widen, quant_method="fp8")), name)
+
+
+def test_layers_that_transformers_ignores_may_be_quantized(edited, monkeypatch):
+    monkeypatch.setattr(transformers.LlamaModel, "_keys_to_ignore_on_load_unexpected", ["layers.1"])
+    folder = edited("fp8", lambda all: {k.replace(".0.", ".1."): x for k, x in all.items()})
+    assert_as_its_maker(load(folder), "fp8")
+
+
+def test_activations_are_rounded_on_request_and_not_for_a_checkpoint_of_weights(device):
+    name, x = "ct-fp8-weights-mixtral", torch.randn(70, 64, device=device)
+    layers = [
+        load(ROOT / name, device, quantize_activations=choice).model.layers[0].self_attn.q_proj
+        for choice in (None, False, True)
+    ]
+    by_default, never, always = (layer(x) for layer in layers)
+    assert by_default.equal(never)
+    assert 0.01 < (always - never).norm() / never.norm() < 0.05
+
+
 ZEROS = torch.zeros(64, 3)
 GROUP = {"all": {"weights": {"num_bits": 4, "strategy": "block"}}}
 
@@ -214,6 +262,11 @@ GROUP = {"all": {"weights": {"num_bits": 4, "strategy": "block"}}}
         ("ct-int4", {}, {"transform_config": {"u": 1}}, "transform_config is"),
         ("ct-int4-zeros", {f"{DOWN}.weight_zero_point": None}, {}, "weight_zero_point is missing"),
         ("ct-mxfp4", {f"{DOWN}.weight_scale": torch.ones(64, 4)}, {}, "has type torch.float32"),
+        ("fp8", {}, {"weight_block_size": [64, 64]}, r"weight_block_size is \[64, 64\]"),
+        ("fp8", {}, {"fmt": "e5m2"}, "fmt is 'e5m2'"),
+        ("fp8", {f"{DOWN}.weight_scale_inv": None}, {}, "weight has type torch.float8_e4m3fn"),
+        ("fp8", {f"{DOWN}.weight_scale_inv": ZEROS}, {}, r"scale_inv has shape \(64, 3\)"),
+        ("ct-fp8-blocks", {f"{DOWN}.weight": None}, {}, f"{DOWN}.weight is missing"),
         ("mlx-mixed", {f"{DOWN}.biases": None}, {}, f"{DOWN}.biases is missing"),
         ("mlx-nvfp4", {f"{DOWN}.scales": None}, {}, f"{DOWN}.weight has shape"),
         ("gpt-oss", {f"{EXPERTS}.down_proj_scales": ZEROS}, {}, "down_proj_scales has shape"),

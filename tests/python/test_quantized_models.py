@@ -30,8 +30,8 @@ MODELS = {
 TOKENS = torch.tensor([[3, 1, 4, 15, 9, 26, 5, 30]])
 
 
-def build(kind, device="cpu"):
-    config = transformers.AutoConfig.for_model(kind, **SIZES | MODELS[kind])
+def build(kind, device="cpu", **sizes):
+    config = transformers.AutoConfig.for_model(kind, **SIZES | MODELS[kind] | sizes)
     model = transformers.AutoModelForCausalLM.from_config(config)
     for name, parameter in model.named_parameters():
         if name.endswith("bias"):
@@ -110,9 +110,10 @@ def test_it_stays_tied_when_it_is_copied_cast_and_moved(device):
     assert_close(logits(moved).cpu(), expected.bfloat16(), atol=0.15, rtol=0)
 
 
-def test_peft_trains_lora_over_it(device, tmp_path):
+@pytest.mark.parametrize("mode", ["affine", "fp8"])
+def test_peft_trains_lora_over_it(device, tmp_path, mode):
     peft = pytest.importorskip("peft")
-    base = wootz.torch.quantize(build("llama", device))
+    base = wootz.torch.quantize(build("llama", device), mode=mode)
     config = peft.LoraConfig(target_modules="all-linear", task_type="CAUSAL_LM")
     model, ids = peft.get_peft_model(copy.deepcopy(base), config), TOKENS.to(device)
     optimizer = torch.optim.Adam([x for x in model.parameters() if x.requires_grad], 0.01)

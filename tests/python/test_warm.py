@@ -143,6 +143,19 @@ def test_a_quantized_checkpoint_needs_only_warmed_kernels(name, warmed):
     assert needed <= warmed
 
 
+@pytest.mark.parametrize("choice", [False, True])
+def test_an_8_bit_model_gets_the_kernels_of_few_and_of_many_rows(choice, warmed):
+    folder = Path(__file__).parents[1] / "checkpoints/fp8-qwen3-moe"
+    wootz.warm(folder, card="h100", max_tokens=64)
+    model = wootz.torch.from_pretrained(
+        folder, attn_implementation="wootz", quantize_activations=choice
+    )
+    ids = torch.ones(1, 60 if choice else 9, dtype=torch.long)
+    needed = sources_of_real_calls(torch.no_grad()(lambda: model(ids)))
+    assert len(needed) > 2
+    assert needed <= warmed
+
+
 def test_a_module_gets_the_kernels_of_each_size_and_no_others(warmed):
     layers = torch.nn.Conv1d(16, 512, 3, padding=1), torch.nn.Conv1d(512, 64, 1)
     model = wootz.torch.accelerate(torch.nn.Sequential(*layers)).half()

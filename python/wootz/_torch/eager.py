@@ -23,7 +23,7 @@ def call(name: str, arguments: Arguments) -> Any:
     if only_the_extension_takes(name, arguments):
         return _core.call(name, arguments)
     if torch._C._is_any_autocast_enabled():
-        arguments = arguments | {x: _autocast(arguments[x]) for x in _OPERANDS[name]}
+        arguments = arguments | {x: autocast(arguments[x]) for x in _OPERANDS[name]}
     if torch.is_grad_enabled():
         return _WITH_GRADIENTS[name](arguments)
     return _core.call(name, arguments)
@@ -52,7 +52,7 @@ def _with_gradients(name: str) -> Callable[[Arguments], Any]:
     return lambda arguments: apply(*values_of(arguments))
 
 
-def _autocast(x: Any) -> Any:
+def autocast(x: Any) -> Any:
     device = x.device.type if isinstance(x, Tensor) else ""
     is_cast = device in ("cpu", "cuda") and torch.is_autocast_enabled(device)
     return autocast_operand(x, device) if is_cast else x

@@ -15,4 +15,4 @@ def register() -> None:
     AttentionMaskInterface.register("wootz", masks.make_mask)
     ExpertsInterface.register("wootz", experts.experts)
     support.check_models_as_they_load()
-    saving.save_quantized_models_as_mlx()
+    saving.save_quantized_models()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding
 
 import wootz
+from wootz._torch.quantized import fp8
 from wootz._torch.quantized.packed import Format, Packed, joined
 
 EXPERT_WEIGHTS = "gate_up_proj", "up_proj", "down_proj"
@@ -19,7 +20,7 @@ _INTEGERS = {2: torch.int16, 4: torch.int32}
 class QuantizedWeights(nn.Module):
     """Its buffers are the tensors of a `Packed`. Calls read `_buffers`, which is the fast way."""
 
-    format: Format
+    format: Format | fp8.Fp8Format
     _buffers: dict[str, Any]
     _is_hf_initialized = True  # Else transformers would fill the words with random floats.
 
@@ -53,8 +54,12 @@ class QuantizedWeights(nn.Module):
 class QuantizedLinear(QuantizedWeights, nn.Linear):
     """An `nn.Linear` still, so that peft and its like put adapters on it."""
 
+    was_transposed = False
+
     def forward(self, input: Tensor) -> Any:
         held = self._buffers
+        if isinstance(self.format, fp8.Fp8Format):
+            return fp8.product(input, held, self.format, self._parameters["bias"])
         if held["order"] is not None:
             input = input.index_select(-1, held["order"])
         return wootz.quantized_matmul(
@@ -70,6 +75,7 @@ class QuantizedLinear(QuantizedWeights, nn.Linear):
 
 
 class QuantizedEmbedding(QuantizedWeights, nn.Embedding):
+    format: Format
     dtype: torch.dtype
     factor: float
 
@@ -99,6 +105,8 @@ class ExpertWeights(QuantizedWeights):
 
     def forward(self, x: Tensor, ids: Tensor, bias: Tensor | None) -> Any:
         held = self._buffers
+        if isinstance(self.format, fp8.Fp8Format):
+            return fp8.product(x, held, self.format, bias, ids)
         if held["order"] is not None:
             x = x.take_along_dim(held["order"][ids].unsqueeze(-2), -1)
         return wootz.gather_qmm(
@@ -117,7 +125,7 @@ class ExpertWeights(QuantizedWeights):
 
 
 class ExpertHalves(nn.ModuleList):
-    """The gate's and the value's weights, where they differ in format, global scale or order."""
+    """The gate's and the value's weights, where one product cannot take both."""
 
     def __init__(self, parts: Sequence[Packed], interleaves: bool) -> None:
         super().__init__(map(ExpertWeights, parts))
@@ -146,12 +154,13 @@ def _is_embedding(module: nn.Module) -> bool:
     return is_known and module.max_norm is None
 
 
-def can_quantize(module: nn.Module, name: str) -> bool:
+def can_quantize(module: nn.Module, name: str, format: Any) -> bool:
     """Subclasses are left alone, since they may compute something else with the parameter."""
     if is_experts(module):
         return name in EXPERT_WEIGHTS
     is_linear = type(module) is nn.Linear or _is_conv1d(module)
-    return name == "weight" and (is_linear or _is_embedding(module))
+    is_table = _is_embedding(module) and not isinstance(format, fp8.Fp8Format)
+    return name == "weight" and (is_linear or is_table)
 
 
 def read_directly(model: nn.Module) -> set[nn.Module]:
@@ -166,10 +175,13 @@ def read_directly(model: nn.Module) -> set[nn.Module]:
     return found
 
 
+def is_transposed(module: nn.Module) -> bool:
+    return _is_conv1d(module) or (is_experts(module) and bool(module.is_transposed))
+
+
 def as_rows(module: nn.Module, weights: Tensor) -> Tensor:
     """A parameter of the module as `(..., N, K)`, or the reverse."""
-    is_transposed = _is_conv1d(module) or (is_experts(module) and module.is_transposed)
-    return weights.mT if is_transposed else weights
+    return weights.mT if is_transposed(module) else weights
 
 
 def install(module: Any, name: str, *parts: Packed) -> None:
@@ -192,11 +204,19 @@ def install(module: Any, name: str, *parts: Packed) -> None:
         module.__class__ = QuantizedEmbedding
         vars(module).update(dtype=plain.dtype, factor=float(factor))
     else:
+        module.was_transposed = _is_conv1d(module)
         module.__class__ = QuantizedLinear
         module.out_features, module.in_features = plain.shape
     module.hold(*parts)
     if hasattr(module, "_old_forward"):  # A hook of accelerate's calls it.
         module._old_forward = MethodType(type(module).forward, module)
+
+
+def choose_activations(model: nn.Module, quantizes: bool | None) -> None:
+    """None leaves the choice of each layer."""
+    for layer in model.modules() if quantizes is not None else ():
+        if isinstance(layer, QuantizedWeights) and isinstance(layer.format, fp8.Fp8Format):
+            layer.format = layer.format._replace(quantizes_activations=quantizes)
 
 
 def untie(model: nn.Module) -> None:

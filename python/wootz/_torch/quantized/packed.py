@@ -1,6 +1,6 @@
 """Quantized matrices on their way between a file and a layer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import wootz
+from wootz._torch.quantized.fp8 import Fp8Format, decode
 
 
 class Format(NamedTuple):
@@ -25,15 +26,18 @@ class Format(NamedTuple):
 class Packed:
     """`(..., N, K)` weights in Wootz's layout."""
 
-    format: Format
-    weight: Tensor  # int32, since PyTorch cannot index uint32.
+    format: Format | Fp8Format
+    weight: Tensor  # int32, since PyTorch cannot index uint32. In fp8 it is uint8.
     scales: Tensor
     biases: Tensor | None = None
     global_scale: Tensor | None = None  # One for each matrix.
     order: Tensor | None = None  # (..., K): the input that each stored column multiplies.
 
     @staticmethod
-    def of(values: Tensor, format: Format) -> "Packed":
+    def of(values: Tensor, format: Format | Fp8Format) -> "Packed":
+        if isinstance(format, Fp8Format):
+            codes, scales = wootz.quantize_fp8(values.detach(), format.block)
+            return Packed(format, codes.view(torch.uint8), scales)
         words, *others = wootz.quantize(values.detach(), *format)
         return Packed(format, words.view(torch.int32), *others)
 
@@ -48,6 +52,8 @@ class Packed:
         return {name: x for name, x in tensors.items() if x is not None}
 
     def values(self, dtype: torch.dtype) -> Tensor:
+        if isinstance(self.format, Fp8Format):
+            return decode(self.weight, self.scales, self.format.block).to(dtype)
         values: Tensor = wootz.dequantize(
             self.weight, self.scales, self.biases, *self.format, self.global_scale, dtype
         )
@@ -59,7 +65,7 @@ class Packed:
 def stack(matrices: Sequence[Packed]) -> Packed:
     """They share a format."""
     first = matrices[0]
-    if any(each.order is not None for each in matrices):
+    if isinstance(first.format, Format) and any(each.order is not None for each in matrices):
         kept = torch.arange(first.scales.shape[-1] * first.format.group_size)
         matrices = [replace(x, order=kept) if x.order is None else x for x in matrices]
     names = [name for name, x in matrices[0].tensors.items() if x is not None]
@@ -67,13 +73,17 @@ def stack(matrices: Sequence[Packed]) -> Packed:
     return replace(first, **stacked)
 
 
-def can_join(parts: Sequence[Packed]) -> bool:
+def _can_join(parts: Sequence[Packed], interleaves: bool) -> bool:
     """Whether one product can multiply by the rows of them all."""
 
     def same(a: Tensor | None, b: Tensor | None) -> bool:
         return a is b if a is None or b is None else torch.equal(a, b)
 
     first = parts[0]
+    if isinstance(first.format, Fp8Format) and (rows := first.format.block[0]) != 1:
+        are_whole_blocks = rows is not None and first.weight.shape[-2] % rows == 0
+        if interleaves or not are_whole_blocks:
+            return False
     return all(
         x.format == first.format
         and same(x.global_scale, first.global_scale)
@@ -82,10 +92,15 @@ def can_join(parts: Sequence[Packed]) -> bool:
     )
 
 
-def join(parts: Sequence[Packed], join_rows: Callable[[list[Tensor]], Tensor]) -> Packed:
-    names = parts[0].row_tensors
-    joined: dict[str, Any] = {n: join_rows([x.row_tensors[n] for x in parts]) for n in names}
-    return replace(parts[0], **joined)
+def fuse(parts: list[Packed], interleaves: bool) -> list[Packed]:
+    """Joins their rows, if they can be joined."""
+    if len(parts) == 1 or not _can_join(parts, interleaves):
+        return parts
+    whole: dict[str, Any] = {
+        name: joined([x.row_tensors[name] for x in parts], -2, interleaves)
+        for name in parts[0].row_tensors
+    }
+    return [replace(parts[0], **whole)]
 
 
 def joined(parts: Sequence[Tensor], axis: int, interleaves: bool) -> Tensor:

@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +10,7 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
 
 from wootz._torch.quantized import layers, packed
+from wootz._torch.quantized.fp8 import Fp8Format
 from wootz._torch.quantized.packed import Packed
 from wootz._torch.quantized.readers.reader import FLOATS, Layer, Reader, Shape
 
@@ -46,7 +46,12 @@ class Placer:
         sources: dict[str, dict[_Place, str]] = defaultdict(dict)
         for prefix in self._quantized_prefixes():
             place = self._place_of(prefix)
-            sources[place.parameter][place] = prefix
+            if place.parameter in self._wanted:
+                sources[place.parameter][place] = prefix
+            elif not self._is_ignored(f"{prefix}.weight"):
+                raise ValueError(
+                    f"{prefix} is quantized, but {type(self._model).__name__} lacks it"
+                )
         found = {name: self._read(name, prefixes) for name, prefixes in sources.items()}
         stored = self._check_plain_tensors() | found.keys()
         tied = self._model.all_tied_weights_keys.items()
@@ -60,10 +65,9 @@ class Placer:
         for key in [key for key in self._tensors if key.endswith(self._reader.unused)]:
             del self._tensors[key]
         prefixes = {
-            key.removesuffix(suffix)
+            key.removesuffix(next(filter(key.endswith, self._reader.suffixes)))
             for key in self._tensors
-            for suffix in self._reader.suffixes
-            if key.endswith(suffix) and key not in self._wanted
+            if key.endswith(self._reader.suffixes) and key not in self._wanted
         }
         if not prefixes:
             raise ValueError(f"no tensor's name ends in {self._reader.suffixes[0]}")
@@ -97,9 +101,12 @@ class Placer:
                 )
             patterns = converter.source_patterns
             place = _Place(name, patterns.index(pattern), len(patterns), int(expert[1]))
-        if place.parameter not in self._wanted:
-            raise ValueError(f"{prefix} is quantized, but {type(self._model).__name__} lacks it")
         return place
+
+    def _is_ignored(self, key: str) -> bool:
+        """As DeepSeek-V3's layer for speculative decoding is."""
+        patterns = self._model._keys_to_ignore_on_load_unexpected or ()
+        return any(re.search(pattern, key) for pattern in patterns)
 
     def _owner(self, parameter: str) -> tuple[Any, str]:
         path, _, name = parameter.rpartition(".")
@@ -129,6 +136,8 @@ class Placer:
 
         if first.expert is None:
             parts = [read(part, None, (*experts, *shape)) for part in range(first.parts)]
+            if isinstance(parts[0].format, Fp8Format) and layers.is_transposed(module):
+                raise ValueError(f"{parameter} is stored as (K, N), which Wootz cannot read in fp8")
         else:
             parts = [
                 _stacked(parameter, [read(part, expert, shape) for expert in range(*experts)])
@@ -142,9 +151,7 @@ class Placer:
             self._tensors[f"{parameter}_bias"] = packed.joined(list(stacked), -1, interleaves)
         elif any(bias.any() for bias in biases):  # Some makers write zeros where there is none.
             raise ValueError(f"{parameter} comes with a bias, but config.json calls for none")
-        if not packed.can_join(parts):
-            return parts
-        return [packed.join(parts, partial(packed.joined, axis=-2, interleaves=interleaves))]
+        return packed.fuse(parts, interleaves)
 
     def _check_plain_tensors(self) -> set[str]:
         """Returns their names in the model. Under a quantizer, transformers checks no shape."""
@@ -160,7 +167,7 @@ class Placer:
 
     def _install(self, parameter: str, parts: list[Packed]) -> None:
         module, name = self._owner(parameter)
-        if module in self._read_directly or not layers.can_quantize(module, name):
+        if module in self._read_directly or not layers.can_quantize(module, name, parts[0].format):
             # Such as a router, which is small.
             self._tensors[parameter] = parts[0].values(self._wanted[parameter].dtype)
             return

@@ -1,9 +1,9 @@
-"""`save_pretrained` for models with quantized layers, in the format of MLX's mlx-lm."""
+"""`save_pretrained` for models with quantized layers, in the format of MLX's mlx-lm or in `fp8`."""
 
 import copy
 import inspect
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any
 
@@ -19,25 +19,42 @@ from transformers.core_model_loading import (
 )
 
 from wootz._torch.quantized import layers
+from wootz._torch.quantized.fp8 import Fp8Format
 from wootz._torch.quantized.packed import Format, Packed, halves
+from wootz._torch.quantized.saving_fp8 import as_fp8
 
-_Piece = tuple[str, Format, dict[str, Tensor]]  # A layer of the file, with its tensors by suffix.
+_Piece = tuple[
+    str, Format | Fp8Format, dict[str, Tensor]
+]  # A layer of the file, with its tensors by suffix.
 
 
-def save_quantized_models_as_mlx() -> None:
+def save_quantized_models() -> None:
     """Nothing changes for other models, or for adapters."""
     save = PreTrainedModel.save_pretrained
     signature = inspect.signature(save)
 
     @wraps(save)
     def save_pretrained(model: Any, *arguments: Any, **keywords: Any) -> Any:
-        is_quantized = any(isinstance(x, layers.QuantizedWeights) for x in model.modules())
-        if not is_quantized or getattr(model, "_hf_peft_config_loaded", False):
+        formats = {
+            type(x.format) for x in model.modules() if isinstance(x, layers.QuantizedWeights)
+        }
+        if not formats or getattr(model, "_hf_peft_config_loaded", False):
             return save(model, *arguments, **keywords)
+        if len(formats) > 1:
+            raise ValueError(
+                "save_pretrained: the model has layers in fp8 and in another mode, which no format "
+                "holds together; quantize it in one of them"
+            )
         call = signature.bind(model, *arguments, **keywords)
-        tensors, settings = _as_mlx(model, call.arguments.get("state_dict") or model.state_dict())
+        state, config = call.arguments.get("state_dict") or model.state_dict(), model.config
+        if formats == {Fp8Format}:
+            written = copy.deepcopy(config)
+            tensors, written.quantization_config = as_fp8(model, state, _names_in_files(model))
+        else:
+            tensors, settings = _as_mlx(model, state)
+            written = _config_for_mlx(config, settings)
         call.arguments.update(state_dict=tensors, save_original_format=False)
-        config, model.config = model.config, _config_for_mlx(model.config, settings)
+        model.config = written
         try:
             return save(*call.args, **call.kwargs)
         finally:
@@ -46,17 +63,22 @@ def save_quantized_models_as_mlx() -> None:
     PreTrainedModel.save_pretrained = save_pretrained  # type: ignore[assignment]
 
 
-def _as_mlx(model: Any, state: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    plain = dict(state)
+def _names_in_files(model: Any) -> Callable[[str], str]:
+    """From the path of a layer."""
     renamings: list[Any] = [
         each.reverse_transform()
         for each in reversed(get_model_conversion_mapping(model, add_legacy=False))
         if isinstance(each, WeightRenaming) and not isinstance(each, PrefixChange)
     ]
+    return lambda x: rename_source_key(f"{x}.weight", renamings, [])[0].removesuffix(".weight")
+
+
+def _as_mlx(model: Any, state: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    plain, name_in_files = dict(state), _names_in_files(model)
     tensors: dict[str, Tensor] = {}
     formats = {}
     for path, format, parts in _pieces(model, plain):
-        path = rename_source_key(f"{path}.weight", renamings, [])[0].removesuffix(".weight")
+        path = name_in_files(path)
         formats[path] = format
         parts["weight"] = parts["weight"].view(torch.uint32)
         tensors |= {f"{path}.{suffix}": x for suffix, x in parts.items()}

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from wootz._torch.quantized.readers.compressed_tensors import CompressedTensors
+from wootz._torch.quantized.readers.fp8 import Fp8
 from wootz._torch.quantized.readers.gptq import Awq, Gptq
 from wootz._torch.quantized.readers.mlx import GptOss, Mlx
 from wootz._torch.quantized.readers.reader import Reader, Settings
@@ -12,6 +13,7 @@ _READERS: dict[str | None, Callable[[Settings], Reader]] = {
     None: Mlx,
     "awq": Awq,
     "compressed-tensors": CompressedTensors,
+    "fp8": Fp8,
     "gptq": Gptq,
     "mxfp4": GptOss,
 }

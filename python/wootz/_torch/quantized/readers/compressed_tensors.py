@@ -1,12 +1,15 @@
-"""The packed formats of compressed-tensors, which llmcompressor writes."""
+"""The formats of compressed-tensors, which llmcompressor writes."""
 
 from typing import NamedTuple
 
 import torch
 
 from wootz._quantized import MODES
+from wootz._scaled_mm import scale_counts
+from wootz._torch.quantized.fp8 import Fp8Format
 from wootz._torch.quantized.packed import Format, Packed
 from wootz._torch.quantized.readers.bit_streams import unpack
+from wootz._torch.quantized.readers.fp8 import take_fp8
 from wootz._torch.quantized.readers.reader import (
     FLOATS,
     Layer,
@@ -22,7 +25,10 @@ _MODES = {
     "pack-quantized": "affine",
     "nvfp4-pack-quantized": "nvfp4",
     "mxfp4-pack-quantized": "mxfp4",
+    "float-quantized": "fp8",
+    "naive-quantized": "fp8",  # What it is called if the activations stay as they are.
 }
+_FP8_BLOCKS = {"tensor": (None, None), "channel": (1, None), "group": (1, 128), "block": (128, 128)}
 _LARGEST_NVFP4 = 6 * 448
 
 
@@ -43,8 +49,34 @@ class _Scheme(NamedTuple):
         return shapes
 
 
-def _scheme(group: Settings, whole: Settings) -> _Scheme:
+class _Fp8Scheme(NamedTuple):
+    format: Fp8Format
+
+    def shapes(self, outputs: int, inputs: int) -> dict[str, Shape]:
+        block = self.format.block
+        counts = (1,) if block[0] is None else scale_counts((outputs, inputs), block)
+        return {".weight": (outputs, inputs), ".weight_scale": counts}
+
+
+def _fp8_scheme(group: Settings) -> _Fp8Scheme:
+    weights = group.part("weights")
+    weights.choice("type", ["float"], "int")
+    weights.choice("num_bits", [8])
+    weights.choice("symmetric", [True], True)
+    strategy = weights.choice("strategy", _FP8_BLOCKS)
+    if strategy == "block":
+        weights.choice("block_structure", [[128, 128]])
+    elif strategy == "group":
+        weights.choice("group_size", [128])
+        weights.choice("actorder", [None, False, "weight", "static"])
+    activations = None if group.values.get("input_activations") else False
+    return _Fp8Scheme(Fp8Format(_FP8_BLOCKS[strategy], activations))
+
+
+def _scheme(group: Settings, whole: Settings) -> _Scheme | _Fp8Scheme:
     mode = _MODES[(group if group.values.get("format") else whole).choice("format", _MODES)]
+    if mode == "fp8":
+        return _fp8_scheme(group)
     weights = group.part("weights")
     bits = weights.choice("num_bits", sorted(MODES[mode].bits))
     if mode != "affine":
@@ -74,6 +106,8 @@ class CompressedTensors(Reader):
             self._schemes, lambda x: {".weight_zero_point": None, **x.shapes(*shape)}
         )
         layer.discard(".weight_shape")
+        if isinstance(scheme, _Fp8Scheme):
+            return take_fp8(layer, scheme.format, *scheme.shapes(*shape).items())
         if scheme.format.mode == "affine":
             return _read_integers(layer, scheme, *shape)
         return _read_floats(layer, scheme, *shape)
