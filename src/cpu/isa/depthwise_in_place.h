@@ -318,8 +318,8 @@ inline void convolve_in_place(const DepthwiseSource& source) {
   const Block& bias = tile.epilogue.c;
   const DType out_type = tile.epilogue.out.dtype;
   // Narrower vectors would visit each cache line of the output several times.
-  const bool is_direct = has_masks && tile.epilogue.activation == Activation::none &&
-                         (out_type == tile.input.dtype || out_type == DType::float32);
+  const bool is_direct = (out_type == tile.input.dtype || out_type == DType::float32) &&
+                         tile.epilogue.activation == Activation::none && has_masks;
   alignas(line_bytes) float addends[pair] = {};
   alignas(line_bytes) float results[block_pixels * band];
   const Index most_pixels = has_pairs && tile.groups >= pair ? paired_pixels : block_pixels;

@@ -25,9 +25,9 @@ struct Fp8Results {
 
 Index nearest_e4m3(float x) {
   static const std::vector<double> midpoints = [] {
-    std::vector<double> values;
+    std::vector<double> values(0x7E);
     for (Index code = 0; code < 0x7E; ++code) {
-      values.push_back((code_value(mxfp8_format, code) + code_value(mxfp8_format, code + 1)) / 2);
+      values[code] = (code_value(mxfp8_format, code) + code_value(mxfp8_format, code + 1)) / 2;
     }
     return values;
   }();
