@@ -151,7 +151,7 @@ def test_an_8_bit_model_gets_the_kernels_of_few_and_of_many_rows(choice, warmed)
         folder, attn_implementation="wootz", quantize_activations=choice
     )
     ids = torch.ones(1, 60 if choice else 9, dtype=torch.long)
-    needed = sources_of_real_calls(torch.no_grad()(lambda: model(ids)))
+    needed = sources_of_real_calls(lambda: model(ids))
     assert len(needed) > 2
     assert needed <= warmed
 

@@ -68,7 +68,11 @@ def _experts(model: Any, state: dict[str, Tensor], path: str) -> dict[str, tuple
             revert_weight_conversion(model, {path: x}) for x in (codes, scales)
         )
         if all(x.dim() == 2 for x in all_codes.values()):
-            return {name: (x.clone(), all_scales[name].clone()) for name, x in all_codes.items()}
+            # Some versions drop every axis of one element as they split.
+            return {
+                name: (x.clone(), all_scales[name].reshape(scale_counts(x.shape, _BLOCK)).clone())
+                for name, x in all_codes.items()
+            }
     if is_ragged and len(parts) == 2:
         _refuse(path, f"has halves that are not whole blocks of {SCALE_BLOCK} in one tensor")
     return {path: (codes, scales)}
