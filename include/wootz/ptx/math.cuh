@@ -113,7 +113,16 @@ WOOTZ_DEVICE uint32 round_to_e4m3_pair(float low, float high) {
   return bits;
 }
 
-/// Bytes 0 and 2, or 1 and 3, of four E4M3 codes as a pair of float16, on any card.
+/// The low or the high two of four E4M3 codes, as a pair of float16. It needs `has_float8`.
+WOOTZ_DEVICE uint32 convert_e4m3_pair(uint32 codes, bool high) {
+  uint32 bits;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;"
+      : "=r"(bits)
+      : "h"(static_cast<uint16>(high ? codes >> 16 : codes)));
+  return bits;
+}
+
+/// The same for the even or the odd two, on any card.
 WOOTZ_DEVICE uint32 widen_e4m3_pair(uint32 codes, bool odd) {
   const uint32 magnitudes = codes & 0x7f7f7f7f;
   const uint32 with_nans = magnitudes | ((magnitudes + 0x01010101) & 0x80808080);

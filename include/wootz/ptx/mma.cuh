@@ -4,6 +4,13 @@
 
 namespace wootz::ptx {
 
+// On sm_90 the assembler would widen the operands, and less well than BlockMMA does.
+#if __CUDA_ARCH__ >= 890 && __CUDA_ARCH__ != 900
+inline constexpr bool has_float8_mma = true;
+#else
+inline constexpr bool has_float8_mma = false;
+#endif
+
 #define WOOTZ_MMA(shape, type)                                               \
   asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \

@@ -150,9 +150,12 @@ class BlockMMA {
   }
 
   template <class Codes>
-  WOOTZ_DEVICE static Codes widen(Codes slice, bool odd) {
+  WOOTZ_DEVICE static Codes widen(Codes slice, bool second) {
+    constexpr bool converts = ptx::has_float8 && Products != FloatProducts::widened;
     slice.for_each_block([&](int i, int j) {
-      slice.pairs[i][j] = {ptx::widen_e4m3_pair(slice.pairs[i][j].bits, odd)};
+      uint32& bits = slice.pairs[i][j].bits;
+      if constexpr (converts) bits = ptx::convert_e4m3_pair(bits, second);
+      if constexpr (!converts) bits = ptx::widen_e4m3_pair(bits, second);
     });
     return slice;
   }
@@ -166,18 +169,24 @@ class BlockMMA {
         reinterpret_cast<const OperandTile<float16, TileA::extent, Major::k, depth>&>(a);
     const auto& b_pairs =
         reinterpret_cast<const OperandTile<float16, TileB::extent, Major::k, depth>&>(b);
-#pragma unroll 1
+    constexpr int unrolled = Products == FloatProducts::widened ? 1 : 2;
+#pragma unroll unrolled
     for (int k = 0; k < depth; k += 16) {
       MMATile<float16, Sums::rows, 16> a_slice;
-      MMATile<float16, Sums::columns, 16> b_slice;
       a_slice.template load<Side::a>(a_pairs, row_, k);
-      b_slice.template load<Side::b>(b_pairs, column_, k);
-      if constexpr (Products == FloatProducts::widened || !ptx::has_float8) {
-        mma(sums, widen(a_slice, false), widen(b_slice, false));
-        mma(sums, widen(a_slice, true), widen(b_slice, true));
-      } else {
-        mma(sums, reinterpret_cast<const MMATile<Element, Sums::rows, 16>&>(a_slice),
-            reinterpret_cast<const MMATile<Element, Sums::columns, 16>&>(b_slice));
+#pragma unroll
+      for (int first = 0; first < Sums::columns; first += 16) {
+        MMATile<float16, 16, 16> b_slice;
+        b_slice.template load<Side::b>(b_pairs, column_, k, first);
+        auto part = sums.template part<Sums::rows, 16>(0, first);
+        if constexpr (Products == FloatProducts::widened || !ptx::has_float8_mma) {
+          mma(part, widen(a_slice, false), widen(b_slice, false));
+          mma(part, widen(a_slice, true), widen(b_slice, true));
+        } else {
+          mma(part, reinterpret_cast<const MMATile<Element, Sums::rows, 16>&>(a_slice),
+              reinterpret_cast<const MMATile<Element, 16, 16>&>(b_slice));
+        }
+        sums.set_part(0, first, part);
       }
     }
   }

@@ -19,13 +19,6 @@ using std::int64_t;
 constexpr std::array flat_tiles{TileShape{.rows = 64, .columns = 192, .warp_rows = 4},
                                 TileShape{.rows = 64, .columns = 256, .warp_rows = 4}};
 
-// wgmma cannot transpose TF32, so the image passes through registers.
-constexpr std::array tf32_tiles{
-    TileShape{.rows = 256, .columns = 128, .warp_rows = 1, .warp_columns = 8},
-    TileShape{.rows = 128, .columns = 256, .warp_rows = 1, .warp_columns = 8},
-    TileShape{.rows = 128, .columns = 128, .warp_rows = 1, .warp_columns = 8},
-    TileShape{.rows = 64, .columns = 192, .warp_rows = 1, .warp_columns = 12}};
-
 void check_gradient_limits(const ConvProblem& problem) {
   check_limits(problem);
   const int64_t most = std::max(
@@ -79,7 +72,7 @@ class WeightCandidates {
     const GradientProduct product(problem_, plan);
     if (!product.is_possible()) return;
     if (plan.b_in_registers) {
-      for (const TileShape& tile : tf32_tiles) add_tile(product, plan, tile);
+      for (const TileShape& tile : tf32_register_tiles()) add_tile(product, plan, tile);
       return;
     }
     for (const TileShape& tile : tiles_of(plan.loop)) add_tile(product, plan, tile);

@@ -191,7 +191,7 @@ double product_microseconds(Arithmetic arithmetic, const GpuProperties& gpu,
                             const CostModel& model) {
   if (arithmetic == Arithmetic::fma) return model.fma_products / gpu.fma_speed();
   if (arithmetic >= Arithmetic::bytes)
-    return (arithmetic == Arithmetic::bytes ? 2.5 : 5) * model.half_products / gpu.mma_speed();
+    return (arithmetic == Arithmetic::bytes ? 2 : 5) * model.half_products / gpu.mma_speed();
   return (arithmetic == Arithmetic::split ? model.split_products : model.half_products) /
          gpu.mma_speed();
 }

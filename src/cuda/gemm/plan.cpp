@@ -29,12 +29,20 @@ constexpr std::array portable_tiles{
     TileShape{.rows = 64, .columns = 64, .warp_rows = 2, .warp_columns = 2, .depth_bytes = 32},
 };
 
+constexpr std::array tf32_tiles{
+    TileShape{.rows = 256, .columns = 128, .warp_rows = 1, .warp_columns = 8},
+    TileShape{.rows = 128, .columns = 256, .warp_rows = 1, .warp_columns = 8},
+    TileShape{.rows = 128, .columns = 128, .warp_rows = 1, .warp_columns = 8},
+    TileShape{.rows = 64, .columns = 192, .warp_rows = 1, .warp_columns = 12}};
+
 }  // namespace
 
 std::span<const TileShape> tiles_of(Loop loop) {
   if (loop == Loop::hopper) return hopper_tiles;
   return portable_tiles;
 }
+
+std::span<const TileShape> tf32_register_tiles() { return tf32_tiles; }
 
 std::vector<Arithmetic> arithmetics_for(DType a, DType b, Precision precision) {
   if (a == b && is_half(a)) return {Arithmetic::half};
@@ -69,19 +77,20 @@ bool choose_repacking(GemmPlan& plan, const GemmStacks& stacks, bool optional) {
     return !as_stored(operand).aligned_rows(16) ||
            (plan.arithmetic != Arithmetic::half && operand.dtype != DType::float32);
   };
-  const auto is_unreadable = [&](const Stack& operand, int extent) {
+  const auto is_unreadable = [&](const Stack& operand, bool needs_k_major) {
     if (plan.makes_pieces()) return true;
     return plan.loop == Loop::hopper &&
            (is_slow(operand) || !as_stored(operand).fits_tensor_map() ||
-            (!operand.row_major() && plan.needs_k_major(extent)));
+            (!operand.row_major() && needs_k_major));
   };
   // A copy pays only if it is read many times or is the small operand, and must expand nothing.
   const int many_rows = plan.makes_pieces() ? 64 : 128;
   const auto may_repack = [&](const Stack& operand, const Stack& other) {
     return !operand.repeats() && (other.rows > many_rows || 4 * operand.bytes() <= other.bytes());
   };
-  plan.repack_a = is_unreadable(stacks.a, plan.tile.rows);
-  plan.repack_b = is_unreadable(stacks.b, plan.tile.columns);
+  plan.repack_a = is_unreadable(stacks.a, plan.needs_k_major(plan.tile.rows));
+  plan.repack_b =
+      is_unreadable(stacks.b, plan.needs_k_major(plan.tile.columns) && !plan.b_in_registers);
   if (optional) {
     // TMA slows down on rows that straddle cache lines.
     const auto could_gain = [&](const Stack& operand) {

@@ -69,6 +69,9 @@ Problem oriented(const Problem& problem, const GemmPlan& plan) {
 
 std::span<const TileShape> tiles_of(Loop loop);
 
+/// wgmma cannot transpose TF32, so a B that is not K-major passes through registers, in these.
+std::span<const TileShape> tf32_register_tiles();
+
 /// The ways to multiply operands of these types.
 std::vector<Arithmetic> arithmetics_for(DType a, DType b, Precision precision);
 

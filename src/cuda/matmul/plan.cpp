@@ -37,8 +37,10 @@ class MatmulCandidates {
         for (const Loop loop : {Loop::portable, Loop::hopper}) {
           plan.loop = loop;
           plan.arithmetic = arithmetic;
-          add_tiles(turned, plan, stores_rows);
+          add_tiles(turned, plan, tiles_of(loop), stores_rows);
         }
+        if (arithmetic == Arithmetic::tf32 && stores_rows && !pinned)
+          add_register_tiles(turned, plan);
       }
     }
   }
@@ -82,9 +84,20 @@ class MatmulCandidates {
     }
   }
 
-  void add_tiles(const GemmProblem& problem, MatmulPlan plan, bool stores_rows) {
+  /// They spare a copy of B.
+  void add_register_tiles(const GemmProblem& problem, MatmulPlan plan) {
+    const Stack b = GemmStacks(problem).b;
+    if (b.row_major() || b.dtype != DType::float32 || !b.transposed().fits_tensor_map() ||
+        problem.epilogue != nullptr)
+      return;
+    plan.b_in_registers = true;
+    add_tiles(problem, plan, tf32_register_tiles(), true);
+  }
+
+  void add_tiles(const GemmProblem& problem, MatmulPlan plan, std::span<const TileShape> tiles,
+                 bool stores_rows) {
     const GemmStacks stacks(problem);
-    for (const TileShape& tile : tiles_of(plan.loop)) {
+    for (const TileShape& tile : tiles) {
       plan.tile = tile;
       if (!suits(plan, problem, gpu_) || !keeps_order(plan)) continue;
       // Storing columns is slow, and pays only where it lets few rows be the tile's flexible side.

@@ -57,12 +57,12 @@ struct Fp8Cells : Fp8Problem {
 
 std::vector<OnlyPlan> candidate_plans(const Fp8Problem& problem, const GpuProperties& /*gpu*/) {
   const Fp8Cells cells(problem);
-  if (std::max(cells.count(), cells.block_rows * cells.row_runs) < grid_limit &&
+  if (std::max({cells.count(), cells.block_rows, cells.row_runs * fp8_run}) < grid_limit &&
       cells.batch.size() <= max_rank - 2)
     return {{}};
   throw ValueError(
-      "quantize_fp8: on a GPU, there must be under 2^31 blocks, each of under 2^31 runs "
-      "of 16, in at most 14 batch axes; split the call");
+      "quantize_fp8: on a GPU, the blocks and the sides of each must number under 2^31, and the "
+      "batch axes at most 14; split the call");
 }
 
 void outline(Fp8Problem& problem, Outline& outliner) {
@@ -75,10 +75,18 @@ void enqueue(const Fp8Problem& problem, OnlyPlan /*plan*/, Queue& queue) {
   const Stack x(cells.x, cells.rows, cells.columns, cells.batch);
   const Stack codes(cells.codes, cells.rows, cells.columns, cells.batch);
   const Stack scales(cells.scales, cells.column_cells(), cells.row_cells(), cells.batch);
-  const int64_t runs = cells.block_rows * cells.row_runs;
-  const int held = runs <= kernels::coding_threads ? 1 : most_held;
-  const auto team = std::bit_ceil<std::uint64_t>(
-      std::min<int64_t>(ceil_div<int64_t>(runs, held), kernels::coding_threads));
+  const bool aligned = x.aligned_rows(16) && codes.aligned_rows(16) && cells.columns % fp8_run == 0;
+  const int held = !aligned ? 1 : cells.block_rows * cells.row_runs <= 64 ? 2 : most_held;
+  const bool is_wide = cells.row_runs > cells.block_rows;
+  const auto threads_for = [](int64_t count, int each) {
+    return static_cast<int64_t>(std::bit_ceil<std::uint64_t>(ceil_div<int64_t>(count, each)));
+  };
+  const int64_t all_across = threads_for(cells.row_runs, is_wide ? held : 1);
+  const int64_t all = all_across * threads_for(cells.block_rows, is_wide ? 1 : held);
+  const auto bits = [](int64_t threads) {
+    return static_cast<uint32>(
+        std::countr_zero<std::uint64_t>(std::min<int64_t>(threads, kernels::coding_threads)));
+  };
   const kernels::Fp8Params params{.x = x.array,
                                   .codes = codes.array,
                                   .scales = scales.array,
@@ -87,22 +95,26 @@ void enqueue(const Fp8Problem& problem, OnlyPlan /*plan*/, Queue& queue) {
                                       queue.scratch(cells.has_two_passes ? 4 * cells.count() : 0)),
                                   .rows = cells.rows,
                                   .columns = cells.columns,
-                                  .cell_rows = static_cast<uint32>(cells.block_rows),
-                                  .row_runs = divisor(cells.row_runs),
+                                  .cell_rows = static_cast<int>(cells.block_rows),
+                                  .cell_columns = static_cast<int>(cells.row_runs * fp8_run),
                                   .row_cells = divisor(cells.row_cells()),
                                   .column_cells = divisor(cells.column_cells()),
                                   .cells = static_cast<uint32>(cells.count()),
-                                  .team_bits = static_cast<uint32>(std::countr_zero(team))};
-  const bool aligned = x.aligned_rows(16) && codes.aligned_rows(16) && cells.columns % fp8_run == 0;
+                                  .team_bits = bits(all),
+                                  .across_bits = bits(all_across)};
   const auto launch = [&](const char* pass) {
     const auto describe = [&] {
       return KernelText({"QuantizeFp8", "kernels/quantized/quantize_fp8.cuh"})
           .type("Plain", x.dtype)
           .constant("pass", join("Fp8Pass::", pass))
           .constant("held", held)
+          .constant("is_wide", is_wide)
+          .constant("fits", all <= kernels::coding_threads)
           .constant("aligned", aligned);
     };
-    const int resident = !aligned ? 1 : held == 1 ? 6 : is_half(x.dtype) ? 3 : 2;
+    const int resident = !aligned || held * size_of(x.dtype) > 8 ? 2
+                         : held * size_of(x.dtype) > 4           ? 3
+                                                                 : 5;
     queue.launch(describe, {kernels::coding_threads, 32, resident},
                  ceil_div<int64_t>(cells.count() << params.team_bits, kernels::coding_threads),
                  params);

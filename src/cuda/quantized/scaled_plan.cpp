@@ -10,15 +10,16 @@
 namespace wootz::detail::cuda {
 namespace {
 
-constexpr std::array hopper_scaled_tiles{TileShape{.rows = 128, .columns = 256, .warp_rows = 8},
-
-                                         TileShape{.rows = 128, .columns = 128, .warp_rows = 8},
-                                         TileShape{.rows = 64, .columns = 128, .warp_rows = 4},
-                                         TileShape{.rows = 64, .columns = 64, .warp_rows = 4}};
+constexpr std::array hopper_scaled_tiles{
+    TileShape{.rows = 128, .columns = 256, .warp_rows = 8},
+    TileShape{.rows = 256, .columns = 128, .warp_rows = 8},
+    TileShape{.rows = 128, .columns = 128, .warp_rows = 8},
+    TileShape{.rows = 64, .columns = 128, .warp_rows = 4},
+    TileShape{.rows = 64, .columns = 128, .warp_rows = 4, .resident_blocks = 2}};
 
 constexpr std::array portable_scaled_tiles{
     TileShape{.rows = 64, .columns = 128, .warp_rows = 2, .warp_columns = 2},
-    TileShape{.rows = 64, .columns = 64, .warp_rows = 2, .warp_columns = 2},
+    TileShape{.rows = 64, .columns = 64, .warp_rows = 2, .warp_columns = 2, .resident_blocks = 2},
     TileShape{.rows = 16, .columns = 128, .warp_rows = 1, .warp_columns = 4}};
 
 /// Its `a` and `b` are the codes, but step through the positions of their matrices.
@@ -88,7 +89,8 @@ class ScaledCandidates {
 
   void add_tiles(ScaledPlan plan, std::span<const TileShape> tiles) {
     for (const TileShape& tile : tiles) {
-      if (tile.columns > 128 && column_scaling(problem_.b) == "each_step") continue;  // Registers.
+      if (tile.accumulators_per_thread() >= 128 && column_scaling(problem_.b) == "each_step")
+        continue;  // Registers.
       plan.tile = tile;
       plan.repack_a = plan.repack_b = false;
       add_grids(plan);

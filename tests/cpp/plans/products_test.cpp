@@ -70,6 +70,11 @@ TEST(float32_and_tf32) {
   check_product(with_c(call, call.out, {.precision = Precision::tf32}));
 }
 
+TEST(tf32_with_b_through_registers) {
+  const GemmCase call = dense_case({264, 200, 136, {3}}, float32, "NN");
+  check_product(with_c(call, call.out, {.precision = Precision::tf32}));
+}
+
 TEST(float32_with_a_short_k) {
   check_product(dense_case({1100, 3, 5, {3}}, float32, "NN"));
   check_product(dense_case({7, 1100, 1}, float32, "TN"));

@@ -124,12 +124,13 @@ struct Fp8Params {
   float* maxima;    ///< Of each cell, between two passes.
   int64 rows;
   int64 columns;
-  uint32 cell_rows;
-  FastDivisor row_runs;      ///< Of a cell.
+  int cell_rows;
+  int cell_columns;
   FastDivisor row_cells;     ///< Along a row of a matrix,
   FastDivisor column_cells;  ///< and down it.
   uint32 cells;
   uint32 team_bits;
+  uint32 across_bits;  ///< Of a member's index, the low ones, which lead along a row.
 };
 
 }  // namespace wootz::kernels

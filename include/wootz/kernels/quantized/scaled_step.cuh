@@ -29,7 +29,7 @@ class ScaledStep : public StepDefaults {
  public:
   WOOTZ_DEVICE ScaledStep(const MMA& mma, const ScaledTile& tile)
       : mma_(mma),
-        k_first_(tile.k_first),
+        step_(tile.k_first),
         rows_(tile.operands->a, tile,
               [&](int i) {
                 return tile.row_scales<ScaleA>(mma.row() + block_row<MMA>(i) + tile::lane_row());
@@ -43,12 +43,6 @@ class ScaledStep : public StepDefaults {
     if constexpr (Columns == ColumnScaling::once) columns_.load(0);
   }
 
-  WOOTZ_DEVICE void prepare() {
-    rows_.next_step();
-    if constexpr (Columns == ColumnScaling::none) blocks_.next_step();
-    if constexpr (Columns == ColumnScaling::each_step) columns_.load(k_first_++);
-  }
-
   template <class TileA, class TileB>
   WOOTZ_DEVICE void multiply(const TileA& a, const TileB& b, int /*step*/, int /*depth*/,
                              int /*columns*/) {
@@ -58,6 +52,7 @@ class ScaledStep : public StepDefaults {
       for (int chunk = 0; chunk < chunks; ++chunk) {
         Sums sums;
         start_piece(sums, a, b, strip, chunk);
+        if (strip == 0 && chunk == 0) next_scales();  // In its shadow.
         tile::RowValues<Sums::rows> scales;
         const float block = Columns == ColumnScaling::none ? blocks_[chunk] : 1.0F;
 #pragma unroll
@@ -76,6 +71,12 @@ class ScaledStep : public StepDefaults {
   }
 
  private:
+  WOOTZ_DEVICE void next_scales() {
+    rows_.next_step();
+    if constexpr (Columns == ColumnScaling::none) blocks_.next_step();
+    if constexpr (Columns == ColumnScaling::each_step) columns_.load(step_++);
+  }
+
   template <class TileA, class TileB>
   WOOTZ_DEVICE void start_piece(Sums& sums, const TileA& a, const TileB& b, int strip,
                                 int chunk) const {
@@ -115,7 +116,7 @@ class ScaledStep : public StepDefaults {
   }
 
   MMA mma_;
-  int k_first_;
+  int step_;
   RowScales<ScaleA, Accumulators::rows / 8> rows_;
   RowScales<ScaleB, chunks> blocks_;
   ColumnScales<ScaleB, Accumulators::columns> columns_;
