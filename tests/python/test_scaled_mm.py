@@ -90,6 +90,8 @@ def test_indices_pick_scales_with_their_matrices(device):
 
 @each_library
 def test_every_library(device, library):
+    if library == "cupy":
+        pytest.skip("CuPy has no 8-bit floats")
     values = np.random.default_rng(0).standard_normal((16, 128))
     x, w = (make(each, "bfloat16", device, library) for each in (values, values.T))
     a, a_scales = wootz.quantize_fp8(x)

@@ -17,6 +17,21 @@ WOOTZ_DEVICE uint32 load_half_or_zero(const void* global, bool wanted) {
   return bits;
 }
 
+/// Reads 1, 2 or 4 aligned words that are needed once. Fewer than 4 share sectors, so L1 keeps
+/// those.
+template <int Count>
+WOOTZ_DEVICE void load_once(uint32* words, const void* global) {
+  if constexpr (Count == 4) {
+    asm volatile("ld.global.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(global));
+  } else if constexpr (Count == 2) {
+    asm volatile("ld.global.v2.b32 {%0, %1}, [%2];" : "=r"(words[0]), "=r"(words[1]) : "l"(global));
+  } else {
+    asm volatile("ld.global.b32 %0, [%1];" : "=r"(words[0]) : "l"(global));
+  }
+}
+
 WOOTZ_DEVICE void prefetch_to_l2(const void* global) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }

@@ -22,11 +22,25 @@ double multiplying(const QuantizedPlan& plan, const GpuProperties& gpu) {
   return (plan.b_in_registers ? 0.00064 : 0.008) * plan.tile.rows / gpu.mma_speed();
 }
 
+double gemv_microseconds(const QuantizedProblem& problem, const GemmSetup& setup) {
+  const TileShape& tile = setup.plan.tile;
+  const double blocks = real(setup.work.tiles()) / setup.gpu.multiprocessors;
+  const double k = real(setup.problem.k);
+  const double work = std::ceil(blocks) * tile.columns * k / 1e3 *
+                      (decoding(problem, tile) + 0.0012 * real(setup.problem.m));
+  // The last blocks to start wait for their loads with little beside them.
+  const double latency = std::min(std::ceil(blocks / tile.resident_blocks), 2.0) * 0.5 *
+                         std::ceil(k / 128 / tile.warps());
+  return 2 + longest(2, 1.1 * memory_microseconds(setup), work, latency) +
+         0.002 * blocks * tile.warps();
+}
+
 }  // namespace
 
 double estimate_microseconds(const QuantizedProblem& problem, const QuantizedPlan& plan,
                              const GpuProperties& gpu) {
   const GemmSetup setup = setup_of(problem, arrays_of(problem), plan, gpu);
+  if (plan.loop == Loop::own) return gemv_microseconds(problem, setup);
   const TileShape& tile = plan.tile;
   const bool is_grouped = plan.schedule == Schedule::grouped;
   const double step = 0.09 + tile.columns * setup.a.depth / 1e3 *

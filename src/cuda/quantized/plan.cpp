@@ -1,5 +1,7 @@
 #include "cuda/quantized/plan.h"
 
+#include <numeric>
+
 #include "cuda/quantized/coded.h"
 #include "wootz/error.h"
 
@@ -31,6 +33,7 @@ class QuantizedCandidates {
       : problem_(problem), gpu_(gpu) {
     if (!problem.is_gathered()) {
       add_loops({});
+      add_gemv();
       return;
     }
     for (const Schedule schedule : schedules_for({problem.product})) add_loops({{}, schedule});
@@ -39,6 +42,25 @@ class QuantizedCandidates {
   std::vector<QuantizedPlan> plans;
 
  private:
+  void add_gemv() {
+    using namespace kernels;
+    const GemmProblem& gemm = problem_.product.gemm;
+    const std::int64_t blocks = ceil_div<std::int64_t>(gemm.n, gemv_columns) * gemm.batch_count();
+    const CodedMatrices& weights = problem_.weights;
+    const std::int64_t step = weights.scales.column_stride;
+    const bool has_near_terms = (step == 0 || step == 1) && (weights.biases.data == nullptr ||
+                                                             weights.biases.column_stride == step);
+    if (!has_near_terms || !problem_.packs_k || !is_half(gemm.a.dtype) || gemm.m > gemv_rows ||
+        gemm.k % gemv_run != 0 || blocks > grid_limit || arrays_.b.dtype != DType::uint32 ||
+        !arrays_.a.aligned_rows(16) || !arrays_.b.aligned_rows(std::gcd(16, 4 * weights.bits))) {
+      return;
+    }
+    for (const int warps : {4, 8, 16}) {
+      plans.push_back({{.arithmetic = Arithmetic::half,
+                        .tile = shape(gemv_rows, gemv_columns, warps, 128, 32 / warps)}});
+    }
+  }
+
   void add_loops(QuantizedPlan plan) {
     const GemmProblem& gemm = problem_.product.gemm;
     plan.loop = Loop::portable;
@@ -113,7 +135,7 @@ int producer_registers(const QuantizedPlan& plan) {
 }  // namespace
 
 std::string to_string(const QuantizedPlan& plan) {
-  return join(plan.schedule ? to_string(*plan.schedule) : "dense", " ", to_string(plan, ""));
+  return join(plan.schedule ? to_string(*plan.schedule) : "dense", " ", to_string(plan, "gemv"));
 }
 
 GemmStacks arrays_of(const QuantizedProblem& problem) {

@@ -5,7 +5,7 @@
 
 namespace wootz::detail::cuda {
 
-/// A main loop whose K step decodes B. It never repacks an operand.
+/// A main loop whose K step decodes B, or with Loop::own kernels::CodedGemv. It repacks nothing.
 struct QuantizedPlan : GemmPlan {
   std::optional<Schedule> schedule = {};  ///< Of a gathered product.
 };

@@ -1,4 +1,4 @@
-// The launches of a plan that decodes in its loop.
+// The launches of a plan that decodes as it multiplies.
 
 #include "cuda/quantized/coded.h"
 #include "cuda/quantized/plan.h"
@@ -30,6 +30,30 @@ void exchange_decoding(const QuantizedProblem& problem, const GemmSetup& setup, 
   parts.k_step = {join("DecodingFloatStep<MMA, ", format, ">"), header};
 }
 
+void launch_gemv(const QuantizedProblem& problem, const GemmSetup& setup, const GemmCall& call,
+                 Queue& queue) {
+  const GemmProblem& gemm = setup.problem;
+  const TileShape& tile = setup.plan.tile;
+  const kernels::CodedGemvParams params{
+      .x = setup.a.stored.array,
+      .weights = coded_arrays(problem.weights, words_of(problem.weights)),
+      .output = call.output,
+      .batch = batch_axes(gemm.batch, setup.a.stored, setup.b.stored, setup.c, setup.out),
+      .column_tiles = divisor(setup.work.cluster_columns()),
+      .runs = static_cast<uint32>(gemm.k / kernels::gemv_run)};
+  const auto describe = [&] {
+    KernelText text({"CodedGemv", "kernels/quantized/coded_gemv.cuh"});
+    return add_fusion(text, gemm)
+        .type("Format", spell(problem.weights))
+        .type("Element", gemm.a.dtype)
+        .constant("warps", tile.warps());
+  };
+  queue.launch(
+      describe,
+      {32 * tile.warps(), 4 * tile.warps() * tile.rows * tile.columns, tile.resident_blocks},
+      call.most_tiles, params);
+}
+
 }  // namespace
 
 void enqueue(const QuantizedProblem& problem, const QuantizedPlan& plan, Queue& queue) {
@@ -46,6 +70,7 @@ void enqueue(const QuantizedProblem& problem, const QuantizedPlan& plan, Queue& 
     return RoutedCall(routes, arrays, setup, *plan.schedule, queue).launch(exchange, with_weights);
   }
   GemmCall call(setup, queue);
+  if (plan.loop == Loop::own) return launch_gemv(problem, setup, call, queue);
   call.launch_loop(exchange, with_weights(call.scheduler()));
   call.sum_parts();
 }

@@ -14,7 +14,7 @@ constexpr std::array hopper_scaled_tiles{
     TileShape{.rows = 128, .columns = 256, .warp_rows = 8},
     TileShape{.rows = 256, .columns = 128, .warp_rows = 8},
     TileShape{.rows = 128, .columns = 128, .warp_rows = 8},
-    TileShape{.rows = 64, .columns = 128, .warp_rows = 4},
+
     TileShape{.rows = 64, .columns = 128, .warp_rows = 4, .resident_blocks = 2}};
 
 constexpr std::array portable_scaled_tiles{
@@ -35,7 +35,9 @@ GemmStacks coded_stacks(const ScaledProblem& problem) {
 
 GemmSetup scaled_setup(const ScaledProblem& problem, const GemmStacks& arrays,
                        const ScaledPlan& plan, const GpuProperties& gpu) {
-  const PartNeeds needs{.has_own_step = true, .doubles_accumulators = true};
+  const PartNeeds needs{.producer_registers = plan.tile.rows > 128 ? 24 : 40,
+                        .has_own_step = true,
+                        .doubles_accumulators = true};
   if (plan.schedule) return routed_setup(problem.product, arrays, plan, *plan.schedule, gpu, needs);
   return {problem.product.gemm, arrays, plan, gpu, needs};
 }
@@ -79,7 +81,7 @@ class ScaledCandidates {
   void add_loops(ScaledPlan plan) {
     plan.loop = Loop::portable;
     plan.arithmetic = Arithmetic::widened;
-    add_tiles(plan, portable_scaled_tiles);
+    add_tiles(plan, std::span(portable_scaled_tiles).subspan(1));  // The first would spill.
     if (gpu_.compute_capability < 89) return;
     plan.arithmetic = Arithmetic::bytes;
     add_tiles(plan, portable_scaled_tiles);
@@ -91,6 +93,7 @@ class ScaledCandidates {
     for (const TileShape& tile : tiles) {
       if (tile.accumulators_per_thread() >= 128 && column_scaling(problem_.b) == "each_step")
         continue;  // Registers.
+      if (tile.rows > 128 && plan.schedule == Schedule::grouped) continue;
       plan.tile = tile;
       plan.repack_a = plan.repack_b = false;
       add_grids(plan);

@@ -45,6 +45,14 @@ TEST(quantized_plans_of_blocks_that_take_several_tiles) {
   check_quantized(dense_quantized_case({2, 136, 96, {420}}, bfloat16, mxfp8_format));
 }
 
+TEST(quantized_plans_of_a_few_rows) {
+  for (const WeightFormat& format : {affine_format(4, 32), affine_format(5, 32), nvfp4_format}) {
+    QuantizedCase call = dense_quantized_case({7, 43, 8864, {2}}, bfloat16, format);
+    call.product.gemm.c = call.product.gemm.out;
+    check_quantized(call);
+  }
+}
+
 TEST(quantized_plans_of_many_routes) {
   check_quantized(quantized_expert_case({5, 2, 328, 320, with_gaps(900, 5)}, mxfp4_format));
 }

@@ -177,13 +177,7 @@ class DotProducts {
       *output.parts.at<float>(at.matrix * params.splits + split, at.row, column) = sum;
       return;
     }
-    using Out = typename Fused::Out;
-    float c = 0.0F;
-    if constexpr (Fused::has_c) {
-      c = ptx::to_float(*output.c.at<typename Fused::C>(at.batch.c, at.row, column));
-    }
-    *output.out.at<Out>(at.batch.out, at.row, column) =
-        ptx::round_to<Out>(Fused::finish(Fused::add(sum, c, output, at.matrix, at.row, column)));
+    Fused::store(sum, output, at.batch, at.matrix, at.row, column);
   }
 };
 

@@ -50,6 +50,15 @@ struct Fusion {
   }
 
   WOOTZ_DEVICE static float finish(float value) { return activate<Function>(value); }
+
+  /// All of it, for one sum.
+  WOOTZ_DEVICE static void store(float sum, const OutputParams& output, const BatchPosition& batch,
+                                 int64 matrix, int64 row, int64 column) {
+    float c = 0.0F;
+    if constexpr (has_c) c = ptx::to_float(*output.c.at<C>(batch.c, row, column));
+    *output.out.at<Out>(batch.out, row, column) =
+        ptx::round_to<Out>(finish(add(sum, c, output, matrix, row, column)));
+  }
 };
 
 }  // namespace wootz::kernels

@@ -49,7 +49,8 @@ class CodeReader {
           decoder = terms_.decoder(row_block, column / Format::group);
         const Words<4>& words = words_[i][first / 32];
         const int j = first / 8;
-        const Words<2> pairs = decoder.decode(words.values[j % 4], words.values[j % 4 + 1]);
+        const Words<2> pairs = decoder.decode(words.values[j % 4], words.values[j % 4 + 1],
+                                              lane_in_quad(), lane_in_quad());
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
           if constexpr (AlongK) {

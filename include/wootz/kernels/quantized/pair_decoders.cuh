@@ -1,11 +1,11 @@
 #pragma once
 
-// Turn codes into the pairs of a 16-bit MMATile. Of each 8 codes, a lane decodes the two at
-// `lane_column()`, so the activations keep their order and the weights their layout. It is given a
-// word for each block of 8: of 4 or 8 bits the one that holds its pair, and otherwise one that
-// starts with it.
+// Turn codes into pairs of 16-bit weights, two pairs at a time. A pair is two neighbours, so the
+// activations keep their order and the weights their layout. Each comes with its place among the
+// four pairs of 8 codes, and with a word: of 4 or 8 bits the one that holds it, and otherwise one
+// that starts with it.
 //
-// One lane turns a group's terms into `Prepared` words. Each lane that needs them makes a decoder.
+// A group's terms become `Prepared` words, which a lane may pass to others. Those make a decoder.
 
 #include "wootz/kernels/quantized/coding.cuh"
 #include "wootz/ptx/grid.cuh"
@@ -68,21 +68,22 @@ class NaturalDecoder {
     }
   }
 
-  WOOTZ_DEVICE Words<2> decode(uint32 first, uint32 second) const {
-    return {{decode(first), decode(second)}};
+  WOOTZ_DEVICE Words<2> decode(uint32 first, uint32 second, uint32 first_place,
+                               uint32 second_place) const {
+    return {{decode(first, first_place), decode(second, second_place)}};
   }
 
  private:
-  WOOTZ_DEVICE uint32 decode(uint32 word) const {
-    const uint32 codes = ptx::fma_pairs<T>(spread(word), steps_, shifts_);
+  WOOTZ_DEVICE uint32 decode(uint32 word, uint32 place) const {
+    const uint32 codes = ptx::fma_pairs<T>(spread(word, place), steps_, shifts_);
     return ptx::fma_pairs<T>(codes, ptx::low_twice(terms_), ptx::high_twice(terms_));
   }
 
-  WOOTZ_DEVICE static uint32 spread(uint32 word) {
+  WOOTZ_DEVICE static uint32 spread(uint32 word, uint32 place) {
     if constexpr (Format::bits == 8) {
-      return ptx::permute(word, origin, 0x5150 + lane_in_quad() % 2 * 0x0202);
+      return ptx::permute(word, origin, 0x5150 + place % 2 * 0x0202);
     } else if constexpr (Format::bits == 4) {
-      return ptx::select_bits(0x00f0000f, ptx::permute(word, 0, lane_in_quad() * 0x0101), origin);
+      return ptx::select_bits(0x00f0000f, ptx::permute(word, 0, place * 0x0101), origin);
     } else {
       const uint32 bytes = ptx::permute(word, word >> Format::bits, 0x0400);
       return ptx::select_bits(Format::mask * 0x10001, bytes, origin);
@@ -119,8 +120,9 @@ class E2M1Decoder {
   E2M1Decoder() = default;
   WOOTZ_DEVICE explicit E2M1Decoder(Prepared prepared) : terms_(prepared.values[0]) {}
 
-  WOOTZ_DEVICE Words<2> decode(uint32 first, uint32 second) const {
-    const uint32 codes = ptx::permute(first, second, 0x40 + lane_in_quad() * 0x11);
+  WOOTZ_DEVICE Words<2> decode(uint32 first, uint32 second, uint32 first_place,
+                               uint32 second_place) const {
+    const uint32 codes = ptx::permute(first, second, 0x40 + first_place + second_place * 0x10);
     // A code with its top bit set gets the top bit of its entry in all eight, which is 0.
     const uint32 bytes = ptx::permute(ptx::in_register(0x0f0e0d0c), 0x18141210, codes) +
                          ptx::permute(ptx::in_register(0x090a0b0c), 0x00040608, codes ^ 0x8888);
@@ -160,13 +162,14 @@ class E4M3Decoder {
   E4M3Decoder() = default;
   WOOTZ_DEVICE explicit E4M3Decoder(Prepared prepared) : terms_(prepared.values[0]) {}
 
-  WOOTZ_DEVICE Words<2> decode(uint32 first, uint32 second) const {
-    return {{decode(first), decode(second)}};
+  WOOTZ_DEVICE Words<2> decode(uint32 first, uint32 second, uint32 first_place,
+                               uint32 second_place) const {
+    return {{decode(first, first_place), decode(second, second_place)}};
   }
 
  private:
-  WOOTZ_DEVICE uint32 decode(uint32 word) const {
-    const uint32 extended = ptx::permute(word, 0, 0x9180 + lane_in_quad() % 2 * 0x2222);
+  WOOTZ_DEVICE uint32 decode(uint32 word, uint32 place) const {
+    const uint32 extended = ptx::permute(word, 0, 0x9180 + place % 2 * 0x2222);
     const uint32 small = is_bfloat ? extended << 4 & 0x87f087f0 : extended << 7 & 0xbf80bf80;
     const uint32 values = ptx::multiply_pairs<T>(small, ptx::low_twice(terms_));
     // The code of NaN has become 480. It alone overflows, and infinity times zero is NaN.

@@ -42,6 +42,19 @@ struct CodedScheduler : Scheduler {
   }
 };
 
+inline constexpr int gemv_rows = 8;
+inline constexpr int gemv_columns = 16;
+inline constexpr int gemv_run = 32;
+
+struct CodedGemvParams {
+  StridedArray x;
+  CodedArrays weights;
+  OutputParams output;
+  BatchAxes batch;  ///< Its `b` counts the matrices of the weights.
+  FastDivisor column_tiles;
+  uint32 runs;  ///< Along K.
+};
+
 /// Two operands of bytes, whose rows run along M and N.
 struct ScaledOperands {
   CodedArrays a;

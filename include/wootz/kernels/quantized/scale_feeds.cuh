@@ -8,43 +8,43 @@
 
 namespace wootz::kernels {
 
-/// For `Count` rows of scales, the same for the four lanes of a quad. Each lane loads one scale, so
-/// together they have those of a span of steps.
+/// For `Count` rows of scales, the same for the four lanes of a quad, which load those of four
+/// steps. A load waits behind the stages that are in flight, so it needs that long.
 template <class Scale, int Count>
 class RowScales {
-  static constexpr uint32 span = 4 / Count;
-  static_assert(span * Count == 4);
-
  public:
   WOOTZ_DEVICE RowScales(const CodedArrays& arrays, const Tile& tile, auto row_at)
-      : arrays_(arrays), step_(tile.k_first - 1), row_(row_at(ptx::lane_index() % Count)) {
+      : arrays_(arrays), step_(tile.k_first - 1) {
+#pragma unroll
+    for (int i = 0; i < Count; ++i) rows_[i] = row_at(i);
     load(tile.k_first);
   }
 
   WOOTZ_DEVICE void next_step() {
-    if (++step_ % span != 0 && has_begun_) return;
+    if (++step_ % 4 != 0 && has_begun_) return;
     has_begun_ = true;
-    current_ =
-        ptx::to_float(later_) + 0.0F;  // A mere copy would be put off, and wait for the load.
-    load(step_ + span);
+    // A mere copy would be put off, and wait for the load.
+#pragma unroll
+    for (int i = 0; i < Count; ++i) current_[i] = ptx::to_float(later_[i]) + 0.0F;
+    load(step_ + 4);
   }
 
-  WOOTZ_DEVICE float operator[](int i) const {
-    return __shfl_sync(~0U, current_, step_ % span * Count + i, 4);
-  }
+  WOOTZ_DEVICE float operator[](int i) const { return __shfl_sync(~0U, current_[i], step_, 4); }
 
  private:
   WOOTZ_DEVICE void load(uint32 step) {
-    const uint32 group = step / span * span + ptx::lane_index() % 4 / Count;
-    later_ = row_[min(group, uint32(arrays_.groups - 1)) * arrays_.scales.column_stride];
+    const uint32 group = min(step / 4 * 4 + ptx::lane_index() % 4, uint32(arrays_.groups - 1));
+    const int64 offset = group * arrays_.scales.column_stride;
+#pragma unroll
+    for (int i = 0; i < Count; ++i) later_[i] = rows_[i][offset];
   }
 
   const CodedArrays& arrays_;
   uint32 step_;
-  const Scale* row_;
   bool has_begun_ = false;
-  Scale later_;
-  float current_;
+  const Scale* rows_[Count];
+  Scale later_[Count];
+  float current_[Count];
 };
 
 /// For a scale in each of a warp's `Width` columns, of which each lane loads a few.
