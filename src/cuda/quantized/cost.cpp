@@ -28,11 +28,9 @@ double gemv_microseconds(const QuantizedProblem& problem, const GemmSetup& setup
   const double k = real(setup.problem.k);
   const double work = std::ceil(blocks) * tile.columns * k / 1e3 *
                       (decoding(problem, tile) + 0.0012 * real(setup.problem.m));
-  // The last blocks to start wait for their loads with little beside them.
-  const double latency = std::min(std::ceil(blocks / tile.resident_blocks), 2.0) * 0.5 *
-                         std::ceil(k / 128 / tile.warps());
-  return 2 + longest(2, 1.1 * memory_microseconds(setup), work, latency) +
-         0.002 * blocks * tile.warps();
+  const double latency =
+      std::ceil(blocks / tile.resident_blocks) * (0.7 + 0.3 * std::ceil(k / 128 / tile.warps()));
+  return 2 + longest(2, 1.2 * memory_microseconds(setup), work, latency);
 }
 
 }  // namespace
@@ -56,7 +54,7 @@ double estimate_microseconds(const QuantizedProblem& problem, const QuantizedPla
   const double rounds = turns(real(setup.work.tiles()) / gpu.multiprocessors, 0.5);
   const int resident = gpu.blocks_fitting(setup.block.shared_bytes, setup.block.resident_blocks);
   const double work = std::max(rounds * loop, turns(rounds / resident, 0) * latency);
-  const double split = plan.splits > 1 ? 2.4 + 4e-6 * outputs(setup.problem) : 0;
+  const double split = plan.splits > 1 ? 3 + 4e-6 * outputs(setup.problem) : 0;
   return 2 + (plan.schedule ? 2 * routing_microseconds(*plan.schedule) : 0) + split +
          longest(1.5, 0.75 * memory_microseconds(setup), work);
 }

@@ -55,7 +55,7 @@ class QuantizedCandidates {
         !arrays_.a.aligned_rows(16) || !arrays_.b.aligned_rows(std::gcd(16, 4 * weights.bits))) {
       return;
     }
-    for (const int warps : {4, 8, 16}) {
+    for (const int warps : {8, 16}) {
       plans.push_back({{.arithmetic = Arithmetic::half,
                         .tile = shape(gemv_rows, gemv_columns, warps, 128, 32 / warps)}});
     }

@@ -13,6 +13,7 @@ namespace {
 constexpr std::array hopper_scaled_tiles{
     TileShape{.rows = 128, .columns = 256, .warp_rows = 8},
     TileShape{.rows = 256, .columns = 128, .warp_rows = 8},
+    TileShape{.rows = 192, .columns = 128, .warp_rows = 12},
     TileShape{.rows = 128, .columns = 128, .warp_rows = 8},
 
     TileShape{.rows = 64, .columns = 128, .warp_rows = 4, .resident_blocks = 2}};
@@ -35,7 +36,9 @@ GemmStacks coded_stacks(const ScaledProblem& problem) {
 
 GemmSetup scaled_setup(const ScaledProblem& problem, const GemmStacks& arrays,
                        const ScaledPlan& plan, const GpuProperties& gpu) {
-  const PartNeeds needs{.producer_registers = plan.tile.rows > 128 ? 24 : 40,
+  const PartNeeds needs{.producer_registers = plan.tile.rows == 256   ? 24
+                                              : plan.tile.rows == 192 ? 32
+                                                                      : 40,
                         .has_own_step = true,
                         .doubles_accumulators = true};
   if (plan.schedule) return routed_setup(problem.product, arrays, plan, *plan.schedule, gpu, needs);
@@ -91,7 +94,7 @@ class ScaledCandidates {
 
   void add_tiles(ScaledPlan plan, std::span<const TileShape> tiles) {
     for (const TileShape& tile : tiles) {
-      if (tile.accumulators_per_thread() >= 128 && column_scaling(problem_.b) == "each_step")
+      if ((tile.rows > 128 || tile.columns > 128) && column_scaling(problem_.b) == "each_step")
         continue;  // Registers.
       if (tile.rows > 128 && plan.schedule == Schedule::grouped) continue;
       plan.tile = tile;

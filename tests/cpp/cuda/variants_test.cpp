@@ -189,7 +189,7 @@ std::vector<detail::QuantizedProblem> quantized_problems() {
   add(256, 1, DType::bfloat16, affine, 4, 64);
   add(16, 1, DType::float16, affine, 4, 64, false);
   add(16, 1, DType::float16, affine, 3, 128);
-  add(16, 1, DType::bfloat16, mxfp8, 8, 32);
+  add(4, 1, DType::bfloat16, mxfp8, 8, 32);
   add(16, 1, DType::float32, nvfp4, 4, 16);
   return problems;
 }

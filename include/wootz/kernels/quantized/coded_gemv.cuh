@@ -46,10 +46,7 @@ class CodedGemv {
   WOOTZ_DEVICE static void run(const Params& params) {
     const CodedArrays& weights = params.weights;
     const OutputParams& output = params.output;
-    uint32 tile = blockIdx.x;
-    const BatchPosition at = params.batch.locate(params.column_tiles.divide(tile));
-    const BatchPosition matrix = weights.batch.locate(at.b);
-    const int64 left = int64{tile} * gemv_columns;
+    const auto [at, matrix, left] = place_of(params, blockIdx.x);
     const int warp = threadIdx.x / 32;
     const int lane_row = ptx::lane_index() / 4;
     const uint32 first_run = 4 * warp + lane_in_quad();
@@ -61,23 +58,18 @@ class CodedGemv {
           weights.words.at<uint32>(matrix.a, row, 0),
           weights.scales.at<typename Format::Scale>(matrix.b, row / Format::group_rows, 0),
           weights.biases.at<typename Format::Bias>(matrix.c, row, 0)};
+      ptx::prefetch_to_l2(rows[half].words + min(first_run, params.runs - 1) * bits);
     }
-    const auto prefetch = [&](uint32 run) {
-      if (run >= params.runs) return;
-      for (const Row& row : rows) ptx::prefetch_to_l2(row.words + run * bits);
-    };
-    prefetch(first_run);
-    prefetch(first_run + step);
     const T* x = params.x.contiguous().at<T>(at.a, lane_row, 0);
     ptx::wait_for_prior_grids();
 
     float sums[4] = {};
 #pragma unroll 1
-    for (uint32 run = first_run; run - lane_in_quad() < params.runs; run += step) {
+    for (uint32 run = first_run; run - first_run < params.runs; run += step) {
       // Past the end of K it takes the last run, which then meets zeros.
       const uint32 inside = min(run, params.runs - 1);
       const Run runs[] = {load(weights, rows[0], inside), load(weights, rows[1], inside)};
-      prefetch(run + 2 * step);
+      __syncthreads();  // Or the assembler would put off each load until it is needed.
       multiply(sums, runs, x + run * gemv_run, lane_row < output.rows && run < params.runs);
     }
 
@@ -86,6 +78,26 @@ class CodedGemv {
     for (int i = 0; i < 4; ++i)
       shared.sums[warp][2 * lane_in_quad() + i % 2][lane_row + i / 2 * 8] = sums[i];
     __syncthreads();
+    store(params, shared);
+  }
+
+ private:
+  struct Place {
+    BatchPosition at;
+    BatchPosition matrix;  ///< Of the weights.
+    int64 left;
+  };
+
+  WOOTZ_DEVICE static Place place_of(const Params& params, uint32 block) {
+    const BatchPosition at = params.batch.locate(params.column_tiles.divide(block));
+    return {at, params.weights.batch.locate(at.b), int64{block} * gemv_columns};
+  }
+
+  WOOTZ_DEVICE static void store(const Params& params, const Shared& shared) {
+    const OutputParams& output = params.output;
+    uint32 block = blockIdx.x;
+    ptx::pin_register(block);  // Or the place would take registers all through the loop.
+    const auto [at, matrix, left] = place_of(params, block);
     const int row = threadIdx.x / gemv_columns;
     const int64 column = left + threadIdx.x % gemv_columns;
     if (row >= output.rows || column >= output.columns) return;
@@ -93,11 +105,10 @@ class CodedGemv {
 #pragma unroll
     for (int each = 0; each < warps; ++each)
       sum += shared.sums[each][row][threadIdx.x % gemv_columns];
-    if constexpr (Format::has_factor) sum *= weights.factor_at(matrix);
+    if constexpr (Format::has_factor) sum *= params.weights.factor_at(matrix);
     Fused::store(sum, output, at, /*matrix=*/0, row, column);
   }
 
- private:
   WOOTZ_DEVICE static Run load(const CodedArrays& weights, const Row& row, uint32 index) {
     constexpr int width = bits % 4 == 0 ? 4 : bits % 2 == 0 ? 2 : 1;
     Run run;

@@ -14,36 +14,38 @@ template <class Scale, int Count>
 class RowScales {
  public:
   WOOTZ_DEVICE RowScales(const CodedArrays& arrays, const Tile& tile, auto row_at)
-      : arrays_(arrays), step_(tile.k_first - 1) {
+      : stride_(arrays.scales.column_stride),
+        left_(static_cast<int>(arrays.groups) - tile.k_first - ptx::lane_index() % 4) {
 #pragma unroll
-    for (int i = 0; i < Count; ++i) rows_[i] = row_at(i);
-    load(tile.k_first);
+    for (int i = 0; i < Count; ++i)
+      next_[i] = row_at(i) + (tile.k_first + ptx::lane_index() % 4) * stride_;
+    load();
   }
 
-  WOOTZ_DEVICE void next_step() {
-    if (++step_ % 4 != 0 && has_begun_) return;
-    has_begun_ = true;
+  /// Comes before the steps 0, 4, 8 and so on of the tile.
+  WOOTZ_DEVICE void next_four() {
     // A mere copy would be put off, and wait for the load.
 #pragma unroll
     for (int i = 0; i < Count; ++i) current_[i] = ptx::to_float(later_[i]) + 0.0F;
-    load(step_ + 4);
+    load();
   }
 
-  WOOTZ_DEVICE float operator[](int i) const { return __shfl_sync(~0U, current_[i], step_, 4); }
+  WOOTZ_DEVICE float at(int i, int step) const { return __shfl_sync(~0U, current_[i], step, 4); }
 
  private:
-  WOOTZ_DEVICE void load(uint32 step) {
-    const uint32 group = min(step / 4 * 4 + ptx::lane_index() % 4, uint32(arrays_.groups - 1));
-    const int64 offset = group * arrays_.scales.column_stride;
+  WOOTZ_DEVICE void load() {
 #pragma unroll
-    for (int i = 0; i < Count; ++i) later_[i] = rows_[i][offset];
+    for (int i = 0; i < Count; ++i) {
+      if (left_ > 0) later_[i] = *next_[i];
+      next_[i] += 4 * stride_;
+    }
+    left_ -= 4;
   }
 
-  const CodedArrays& arrays_;
-  uint32 step_;
-  bool has_begun_ = false;
-  const Scale* rows_[Count];
-  Scale later_[Count];
+  const int64& stride_;
+  int left_;  ///< The steps from that of `next_` on.
+  const Scale* next_[Count];
+  Scale later_[Count] = {};
   float current_[Count];
 };
 

@@ -24,12 +24,13 @@ class ScaledStep : public StepDefaults {
   using Sums = typename Piece::Accumulators;
   static constexpr int strips = Accumulators::rows / Sums::rows;
   static constexpr int chunks = Accumulators::columns / Sums::columns;
+  static constexpr int pieces = strips * chunks;
   static_assert(128 % Sums::columns == 0);
 
  public:
   WOOTZ_DEVICE ScaledStep(const MMA& mma, const ScaledTile& tile)
       : mma_(mma),
-        step_(tile.k_first),
+        k_first_(tile.k_first),
         rows_(tile.operands->a, tile,
               [&](int i) {
                 return tile.row_scales<ScaleA>(mma.row() + block_row<MMA>(i) + tile::lane_row());
@@ -41,27 +42,21 @@ class ScaledStep : public StepDefaults {
         columns_(tile.operands->b, tile.b_scales, tile.column + mma.column()) {
     accumulators_.fill(0.0F);
     if constexpr (Columns == ColumnScaling::once) columns_.load(0);
+    find_scales(0);
   }
 
   template <class TileA, class TileB>
-  WOOTZ_DEVICE void multiply(const TileA& a, const TileB& b, int /*step*/, int /*depth*/,
+  WOOTZ_DEVICE void multiply(const TileA& a, const TileB& b, int step, int /*depth*/,
                              int /*columns*/) {
+    if constexpr (Columns == ColumnScaling::each_step) columns_.load(k_first_ + step);
 #pragma unroll
-    for (int strip = 0; strip < strips; ++strip) {
-#pragma unroll
-      for (int chunk = 0; chunk < chunks; ++chunk) {
-        Sums sums;
-        start_piece(sums, a, b, strip, chunk);
-        if (strip == 0 && chunk == 0) next_scales();  // In its shadow.
-        tile::RowValues<Sums::rows> scales;
-        const float block = Columns == ColumnScaling::none ? blocks_[chunk] : 1.0F;
-#pragma unroll
-        for (int i = 0; i < Sums::rows / 8; ++i) {
-          scales.values[i] = rows_[strip * Sums::rows / 8 + i] * block;
-        }
-        mma_.template wait<0>(sums);
-        add(sums, scales, strip * Sums::rows / 8, chunk * Sums::columns / 8);
-      }
+    for (int piece = 0; piece < pieces; ++piece) {
+      Sums sums;
+      start_piece(sums, a, b, piece / chunks, piece % chunks);
+      const tile::RowValues<Sums::rows> scales = scales_[piece];
+      if (piece == pieces - 1) find_scales(step + 1);  // In its shadow.
+      mma_.template wait<0>(sums);
+      add(sums, scales, piece / chunks * Sums::rows / 8, piece % chunks * Sums::columns / 8);
     }
   }
 
@@ -71,10 +66,25 @@ class ScaledStep : public StepDefaults {
   }
 
  private:
-  WOOTZ_DEVICE void next_scales() {
-    rows_.next_step();
-    if constexpr (Columns == ColumnScaling::none) blocks_.next_step();
-    if constexpr (Columns == ColumnScaling::each_step) columns_.load(step_++);
+  WOOTZ_DEVICE void find_scales(int step) {
+    constexpr bool has_blocks = Columns == ColumnScaling::none;
+    if (step % 4 == 0) {
+      rows_.next_four();
+      if constexpr (has_blocks) blocks_.next_four();
+    }
+    float rows[Accumulators::rows / 8];
+    float blocks[chunks];
+#pragma unroll
+    for (int i = 0; i < Accumulators::rows / 8; ++i) rows[i] = rows_.at(i, step);
+#pragma unroll
+    for (int i = 0; i < chunks; ++i) blocks[i] = has_blocks ? blocks_.at(i, step) : 1.0F;
+    constexpr int piece_rows = Sums::rows / 8;
+#pragma unroll
+    for (int i = 0; i < pieces * piece_rows; ++i) {
+      const int piece = i / piece_rows;
+      scales_[piece].values[i % piece_rows] =
+          rows[piece / chunks * piece_rows + i % piece_rows] * blocks[piece % chunks];
+    }
   }
 
   template <class TileA, class TileB>
@@ -116,10 +126,11 @@ class ScaledStep : public StepDefaults {
   }
 
   MMA mma_;
-  int step_;
+  int k_first_;
   RowScales<ScaleA, Accumulators::rows / 8> rows_;
   RowScales<ScaleB, chunks> blocks_;
   ColumnScales<ScaleB, Accumulators::columns> columns_;
+  tile::RowValues<Sums::rows> scales_[pieces];  ///< Of the next step.
   Accumulators accumulators_;
 };
 
