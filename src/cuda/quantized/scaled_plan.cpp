@@ -13,9 +13,7 @@ namespace {
 constexpr std::array hopper_scaled_tiles{
     TileShape{.rows = 128, .columns = 256, .warp_rows = 8},
     TileShape{.rows = 256, .columns = 128, .warp_rows = 8},
-    TileShape{.rows = 192, .columns = 128, .warp_rows = 12},
     TileShape{.rows = 128, .columns = 128, .warp_rows = 8},
-
     TileShape{.rows = 64, .columns = 128, .warp_rows = 4, .resident_blocks = 2}};
 
 constexpr std::array portable_scaled_tiles{
@@ -36,9 +34,7 @@ GemmStacks coded_stacks(const ScaledProblem& problem) {
 
 GemmSetup scaled_setup(const ScaledProblem& problem, const GemmStacks& arrays,
                        const ScaledPlan& plan, const GpuProperties& gpu) {
-  const PartNeeds needs{.producer_registers = plan.tile.rows == 256   ? 24
-                                              : plan.tile.rows == 192 ? 32
-                                                                      : 40,
+  const PartNeeds needs{.producer_registers = plan.tile.rows == 256 ? 24 : 40,
                         .has_own_step = true,
                         .doubles_accumulators = true};
   if (plan.schedule) return routed_setup(problem.product, arrays, plan, *plan.schedule, gpu, needs);
