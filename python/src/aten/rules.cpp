@@ -117,6 +117,8 @@ constexpr Rule<GroupedProduct> grouped_products[] = {
 
 constexpr Rule<ScaledProduct> scaled_products[] = {
     {untimed, [](const ScaledProduct& p) { return p.processor != hopper; }},
+    {"slower: many rows without scales for blocks",
+     [](const ScaledProduct& p) { return p.scaling != Scaling::blocks && p.m > 128; }},
 };
 
 std::int64_t output_pixels(const Convolution& c) {

@@ -15,11 +15,14 @@ std::string addend_type(const GemmSetup& setup) {
 
 Part epilogue_part(const GemmSetup& setup) {
   constexpr std::array rows{"strided", "listed", "placed"};
+  // Storing parts ties the accumulators to even and odd registers. Adding a second set to them then
+  // meets in the register banks, which costs 10%.
+  const bool serves_splits = !setup.needs.reads_tables && !setup.needs.doubles_accumulators;
   return {join("kernels::Epilogue<MMA, Fused, ", addend_type(setup),
                ", StagedStore<MMA, Fused::Out, Scheduler, StagingOptions{.tma = ", setup.tma_store,
                ", .deferred = ", setup.deferred_store, ", .buffers = ", setup.store_buffers,
                ", .rows = Rows::", rows.at(static_cast<int>(setup.needs.rows)), "}>, ",
-               !setup.needs.reads_tables || setup.plan.splits > 1, ">"),
+               serves_splits || setup.plan.splits > 1, ">"),
           "kernels/loops/epilogue.cuh"};
 }
 

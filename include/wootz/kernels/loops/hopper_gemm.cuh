@@ -188,7 +188,7 @@ class HopperGemm {
       if (Config::pingpong && round > 0) shared.turn[consumer].wait((round - 1) / 2 % 2);
 
       uint32 previous = 0;
-#pragma unroll 1
+#pragma unroll KStep::unrolled_steps
       for (int step = 0; step < tile.steps; ++step, position.advance()) {
         const Stage& stage = shared.stages[position.stage];
         k_step.prepare();

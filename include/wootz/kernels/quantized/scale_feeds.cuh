@@ -8,6 +8,9 @@
 
 namespace wootz::kernels {
 
+/// A mere copy would be put off until after the next load, and wait for that one.
+WOOTZ_DEVICE float settled(auto scale) { return ptx::to_float(scale) + 0.0F; }
+
 /// For `Count` rows of scales, the same for the four lanes of a quad, which load those of four
 /// steps. A load waits behind the stages that are in flight, so it needs that long.
 template <class Scale, int Count>
@@ -24,9 +27,8 @@ class RowScales {
 
   /// Comes before the steps 0, 4, 8 and so on of the tile.
   WOOTZ_DEVICE void next_four() {
-    // A mere copy would be put off, and wait for the load.
 #pragma unroll
-    for (int i = 0; i < Count; ++i) current_[i] = ptx::to_float(later_[i]) + 0.0F;
+    for (int i = 0; i < Count; ++i) current_[i] = settled(later_[i]);
     load();
   }
 
@@ -55,15 +57,28 @@ class ColumnScales {
   static constexpr int count = ceil_div(Width, 32);
 
  public:
-  WOOTZ_DEVICE ColumnScales(const CodedArrays& arrays, int64 matrix, int64 column)
-      : arrays_(arrays), matrix_(matrix), column_(column + ptx::lane_index()) {}
-
-  WOOTZ_DEVICE void load(int step) {
+  WOOTZ_DEVICE ColumnScales(const CodedArrays& arrays, const ScaledTile& tile, int right)
+      : stride_(arrays.scales.column_stride), left_(tile.steps) {
 #pragma unroll
     for (int i = 0; i < count; ++i) {
-      values_[i] = ptx::to_float(
-          *arrays_.scales.at<Scale>(matrix_, min(column_ + 32 * i, arrays_.rows - 1), step));
+      const int64 column = min(tile.column + right + 32 * i + ptx::lane_index(), arrays.rows - 1);
+      next_[i] = arrays.scales.at<Scale>(tile.b_scales, column, tile.k_first);
     }
+  }
+
+  /// Starts to load those of the next step, if the tile has one.
+  WOOTZ_DEVICE void load() {
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      if (left_ > 0) later_[i] = *next_[i];
+      next_[i] += stride_;
+    }
+    --left_;
+  }
+
+  WOOTZ_DEVICE void take_loaded() {
+#pragma unroll
+    for (int i = 0; i < count; ++i) values_[i] = settled(later_[i]);
   }
 
   /// Those of this lane's pairs in the blocks with the second index `j`, a constant.
@@ -73,9 +88,10 @@ class ColumnScales {
   }
 
  private:
-  const CodedArrays& arrays_;
-  int64 matrix_;
-  int64 column_;
+  const int64& stride_;
+  int left_;
+  const Scale* next_[count];
+  Scale later_[count] = {};
   float values_[count];
 };
 

@@ -19,6 +19,8 @@ class ScaledStep : public StepDefaults {
   using Product = MMA;
   using Accumulators = typename MMA::Accumulators;
   static constexpr bool finishes_stages = true;
+  // The wait for a stage then hides among the additions of the step before.
+  static constexpr int unrolled_steps = 4;
 
  private:
   using Sums = typename Piece::Accumulators;
@@ -30,7 +32,6 @@ class ScaledStep : public StepDefaults {
  public:
   WOOTZ_DEVICE ScaledStep(const MMA& mma, const ScaledTile& tile)
       : mma_(mma),
-        k_first_(tile.k_first),
         rows_(tile.operands->a, tile,
               [&](int i) {
                 return tile.row_scales<ScaleA>(mma.row() + block_row<MMA>(i) + tile::lane_row());
@@ -39,16 +40,19 @@ class ScaledStep : public StepDefaults {
                 [&](int chunk) {
                   return tile.block_scales<ScaleB>(mma.column() + chunk * Sums::columns);
                 }),
-        columns_(tile.operands->b, tile.b_scales, tile.column + mma.column()) {
+        columns_(tile.operands->b, tile, mma.column()) {
     accumulators_.fill(0.0F);
-    if constexpr (Columns == ColumnScaling::once) columns_.load(0);
+    if constexpr (Columns != ColumnScaling::none) columns_.load();
     find_scales(0);
   }
 
   template <class TileA, class TileB>
   WOOTZ_DEVICE void multiply(const TileA& a, const TileB& b, int step, int /*depth*/,
                              int /*columns*/) {
-    if constexpr (Columns == ColumnScaling::each_step) columns_.load(k_first_ + step);
+    if constexpr (Columns == ColumnScaling::each_step) {
+      columns_.take_loaded();
+      columns_.load();
+    }
 #pragma unroll
     for (int piece = 0; piece < pieces; ++piece) {
       Sums sums;
@@ -61,7 +65,10 @@ class ScaledStep : public StepDefaults {
   }
 
   WOOTZ_DEVICE Accumulators& finish() {
-    if constexpr (Columns == ColumnScaling::once) scale_columns(accumulators_, 0);
+    if constexpr (Columns == ColumnScaling::once) {
+      columns_.take_loaded();
+      scale_columns(accumulators_, 0);
+    }
     return accumulators_;
   }
 
@@ -126,7 +133,6 @@ class ScaledStep : public StepDefaults {
   }
 
   MMA mma_;
-  int k_first_;
   RowScales<ScaleA, Accumulators::rows / 8> rows_;
   RowScales<ScaleB, chunks> blocks_;
   ColumnScales<ScaleB, Accumulators::columns> columns_;
