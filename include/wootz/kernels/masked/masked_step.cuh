@@ -1,5 +1,6 @@
 #pragma once
 
+#include "wootz/kernels/loops/parts.cuh"
 #include "wootz/kernels/masked/masked_scheduler.cuh"
 #include "wootz/tile/mma_tile.cuh"
 
@@ -19,7 +20,7 @@ struct LiveBlock {
 /// cell's product is made apart, and then added with its factor in float32. Scaling the operand
 /// instead could overflow float16.
 template <class MMA, class Cell, bool ScalesA, bool ScalesB>
-class MaskedStep {
+class MaskedStep : public StepDefaults {
   static constexpr bool scales = ScalesA || ScalesB;
 
  public:
@@ -27,7 +28,6 @@ class MaskedStep {
   using Accumulators = typename MMA::Accumulators;
   /// Its warps do not keep together, and loads set the pace.
   static constexpr bool releases_early = true;
-  static constexpr bool finishes_stages = false;
 
   WOOTZ_DEVICE static LiveBlock a_block(LiveStep step) { return {step.k, step.word & 0xffff}; }
   WOOTZ_DEVICE static LiveBlock b_block(LiveStep step) { return {step.k, step.word >> 16}; }
