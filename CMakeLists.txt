@@ -22,7 +22,7 @@ include(GNUInstallDirs)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 file(GLOB ops_sources CONFIGURE_DEPENDS src/ops/*.cpp)
-add_library(wootz STATIC src/dispatch.cpp ${ops_sources})
+add_library(wootz STATIC src/dispatch.cpp src/expert_layer.cpp ${ops_sources})
 add_library(wootz::wootz ALIAS wootz)
 target_compile_features(wootz PUBLIC cxx_std_20)
 # Lets position-independent code inline its own functions, which shortens every call.

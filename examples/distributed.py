@@ -1,4 +1,4 @@
-"""An expert-parallel layer, and ring attention with its gradients, checked against one rank's.
+"""An expert-parallel layer and ring attention, with their gradients, checked against one rank's.
 
     torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 examples/distributed.py
 
@@ -37,25 +37,40 @@ def gathered(x: Tensor, dim: int = 0) -> Tensor:
     return torch.cat(slices, dim)
 
 
-def sent_to_owners(x: Tensor) -> Tensor:
-    """Takes this rank's results for all tokens, and stacks all ranks' results for its tokens."""
-    outgoing = torch.stack(x.chunk(dist.get_world_size())).contiguous()
-    incoming = torch.empty_like(outgoing)
-    dist.all_to_all_single(incoming, outgoing)
-    return incoming
+class Exchange(torch.autograd.Function):
+    """Sends `x[r]` to rank `r`, and stacks what arrives. Gradients go back the same way."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        incoming = x.new_empty(x.shape)
+        dist.all_to_all_single(incoming, x.contiguous())
+        return incoming
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor) -> Tensor:
+        return exchanged(g)
 
 
-def expert_layer(x: Tensor, shares: Tensor, experts: Tensor, up: Tensor, down: Tensor) -> Tensor:
-    hidden = wootz.gather_mm(x[:, None, None, :], up, rhs_indices=experts, activation="silu")
-    results = wootz.gather_mm(hidden, down, rhs_indices=experts)
-    return (shares[:, :, None] * results[:, :, 0]).sum(dim=1)
+exchanged: Callable[[Tensor], Tensor] = Exchange.apply
 
 
-def expert_parallel(x: Tensor, shares: Tensor, experts: Tensor, up: Tensor, down: Tensor) -> Tensor:
-    """`x`, `shares` and `experts` are of this rank's tokens; `up` and `down` of its experts."""
-    local = gathered(experts) - dist.get_rank() * len(up)
-    local = torch.where((local >= 0) & (local < len(up)), local, -1)  # -1 gives zeros.
-    return sent_to_owners(expert_layer(gathered(x), gathered(shares), local, up, down)).sum(dim=0)
+def expert_parallel(x: Tensor, experts: Tensor, shares: Tensor, up: Tensor, down: Tensor) -> Tensor:
+    """`x`, `experts` and `shares` are of this rank's tokens; `up` and `down` of its experts."""
+    ranks = dist.get_world_size()
+    x, experts, shares = (
+        exchanged(each.expand(ranks, -1, -1)).flatten(0, 1) for each in (x, experts, shares)
+    )
+    local = experts - dist.get_rank() * len(up)
+    local = torch.where((local >= 0) & (local < len(up)), local, -1)  # -1 adds nothing.
+    results = wootz.expert_layer(x, local, shares, up, down)
+    return exchanged(results.unflatten(0, (ranks, -1))).sum(dim=0)
+
+
+def layer_gradients(layer: Callable[..., Tensor], g: Tensor, *inputs: Tensor) -> Tensor:
+    """All four, side by side in a row for each expert."""
+    given = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+    found = torch.autograd.grad(layer(*given), [x for x in given if x.requires_grad], g)
+    return torch.cat([x.reshape(len(inputs[-1]), -1) for x in found], 1)
 
 
 def causal_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -115,9 +130,11 @@ def compare(device: torch.device) -> bool:
         return (scale * torch.randn(shape)).to(device, dtype)
 
     logits, experts = normal(TOKENS, EXPERTS).topk(TOP_K)
-    up = normal(EXPERTS, WIDTH, HIDDEN, scale=WIDTH**-0.5)
-    down = normal(EXPERTS, HIDDEN, WIDTH, scale=HIDDEN**-0.5)
-    layer = normal(TOKENS, WIDTH), logits.softmax(dim=-1), experts, up, down
+    up = normal(EXPERTS, 2 * HIDDEN, WIDTH, scale=WIDTH**-0.5)
+    down = normal(EXPERTS, WIDTH, HIDDEN, scale=HIDDEN**-0.5)
+    layer = normal(TOKENS, WIDTH), experts, logits.softmax(dim=-1), up, down
+    parallel_training = partial(layer_gradients, expert_parallel)
+    whole_training = partial(layer_gradients, wootz.expert_layer)
     qkv = [normal(1, heads, TOKENS, HEAD_SIZE) for heads in (QUERY_HEADS, KEY_HEADS, KEY_HEADS)]
     g = normal(*qkv[0].shape)
     ring_gradients = partial(gradients_of, ring_attention)
@@ -126,7 +143,8 @@ def compare(device: torch.device) -> bool:
     lines = [f"{dist.get_backend()}, {dtype}, ranks: {dist.get_world_size()}"]
     errors = []
     for name, parallel, whole, inputs, dim in (
-        ("Expert-parallel layer", expert_parallel, expert_layer, layer, 0),
+        ("Expert-parallel layer", expert_parallel, wootz.expert_layer, layer, 0),
+        ("Its gradients", parallel_training, whole_training, [normal(TOKENS, WIDTH), *layer], 0),
         ("Ring attention", ring_attention, causal_attention, qkv, 2),
         ("Its gradients", ring_gradients, whole_gradients, [g, *qkv], 2),
     ):

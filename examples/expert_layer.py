@@ -1,4 +1,4 @@
-"""A SwiGLU mixture-of-experts layer in three calls of `wootz.gather_mm`, checked against PyTorch.
+"""A SwiGLU mixture-of-experts layer in one call of `wootz.expert_layer`, checked against PyTorch.
 
 Nothing in the layer waits for the GPU, so there it is captured in a CUDA graph once, and each
 replay routes new tokens.
@@ -27,8 +27,7 @@ class ExpertLayer(torch.nn.Module):
             return torch.nn.Parameter(torch.randn(EXPERTS, outputs, inputs) / inputs**0.5)
 
         self.router = torch.nn.Linear(WIDTH, EXPERTS, bias=False)
-        self.gate = weights(HIDDEN, WIDTH)
-        self.up = weights(HIDDEN, WIDTH)
+        self.up = weights(2 * HIDDEN, WIDTH)  # The gates, and then the values.
         self.down = weights(WIDTH, HIDDEN)
 
     def route(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,11 +38,7 @@ class ExpertLayer(torch.nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The result, and the experts that made it."""
         shares, experts = self.route(x)
-        rows = x[:, None, None, :]  # A matrix of one row, which all of a token's experts share.
-        gate = wootz.gather_mm(rows, self.gate.mT, rhs_indices=experts, activation="silu")
-        up = wootz.gather_mm(rows, self.up.mT, rhs_indices=experts)
-        down = wootz.gather_mm(gate * up, self.down.mT, rhs_indices=experts)
-        return (shares[:, :, None] * down[:, :, 0]).sum(dim=1), experts
+        return wootz.expert_layer(x, experts, shares, self.up, self.down), experts
 
     def in_plain_pytorch(self, x: Tensor) -> Tensor:
         """The usual loop over experts, in float32."""
@@ -51,10 +46,9 @@ class ExpertLayer(torch.nn.Module):
         y = torch.zeros_like(x, dtype=torch.float32)
         for expert in range(EXPERTS):
             tokens, choices = torch.where(experts == expert)
-            gate, up, down = (w[expert].float() for w in (self.gate, self.up, self.down))
-            rows = x[tokens].float()
-            hidden = torch.nn.functional.silu(rows @ gate.T) * (rows @ up.T)
-            y.index_add_(0, tokens, shares[tokens, choices, None] * (hidden @ down.T))
+            gates, values = (x[tokens].float() @ self.up[expert].float().T).chunk(2, dim=-1)
+            results = (torch.nn.functional.silu(gates) * values) @ self.down[expert].float().T
+            y.index_add_(0, tokens, shares[tokens, choices, None] * results)
         return y
 
 

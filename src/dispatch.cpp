@@ -7,6 +7,7 @@
 #include "cpu/masked.h"
 #include "cpu/quantize_fp8.h"
 #include "cpu/quantized.h"
+#include "cpu/weight_gradient.h"
 #include "cuda/operators.h"
 #include "ops/attention.h"
 #include "ops/block_masked_mm.h"
@@ -133,6 +134,19 @@ void addmm(const ConstView& c, const ConstView& a, const ConstView& b, const Vie
 void gather_mm(const ConstView& a, const ConstView& b, const View& out,
                const GatherMmOptions& options, const Context& context) {
   run(detail::gather_problem(a, b, out, options), context);
+}
+
+void gather_mm_weight_gradient(const ConstView& a, const ConstView& d_out,
+                               const ConstView& rhs_indices, const View& d_b,
+                               const WeightGradientOptions& options, const Context& context) {
+  const auto problem = detail::weight_gradient_problem(a, d_out, rhs_indices, d_b, options);
+  if (!problem) {
+    run(detail::zeros_problem(d_b), context);
+  } else if (on_cpu(problem->forward.gemm)) {
+    detail::cpu::weight_gradient(*problem);
+  } else if (problem->matrices().count() > 0) {
+    detail::cuda::weight_gradient(*problem, context);
+  }
 }
 
 void segmented_mm(const ConstView& a, const ConstView& b, const ConstView& segments,

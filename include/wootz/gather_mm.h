@@ -20,6 +20,11 @@ struct GatherMmOptions {
   Precision precision = Precision::float32;
 };
 
+struct WeightGradientOptions {
+  std::optional<ConstView> lhs_indices = {};
+  Precision precision = Precision::float32;
+};
+
 struct SegmentedMmOptions {
   Precision precision = Precision::float32;
 };
@@ -29,6 +34,15 @@ struct SegmentedMmOptions {
 /// CPU, and makes that matrix NaN on a GPU.
 void gather_mm(const ConstView& a, const ConstView& b, const View& out,
                const GatherMmOptions& options = {}, const Context& context = {});
+
+/// The gradient of gather_mm's `b`: d_b[j] is the sum of a[lhs_indices[i]]^T @ d_out[i] over the i
+/// with rhs_indices[i] == j, in a fixed order. The arrays are matrices, and not vectors. An index
+/// out of range throws IndexError on the CPU, and counts as -1 on a GPU, where d_b has at most 4096
+/// matrices.
+void gather_mm_weight_gradient(const ConstView& a, const ConstView& d_out,
+                               const ConstView& rhs_indices, const View& d_b,
+                               const WeightGradientOptions& options = {},
+                               const Context& context = {});
 
 /// out[i] = a[:, begin:end] @ b[begin:end] for each pair (begin, end) on the last axis of
 /// `segments`. Ranges are clipped to [0, K], and an empty or reversed one gives zeros.

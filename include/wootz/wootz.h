@@ -7,6 +7,7 @@
 #include "wootz/conv.h"
 #include "wootz/device_code.h"
 #include "wootz/error.h"
+#include "wootz/expert_layer.h"
 #include "wootz/gather_mm.h"
 #include "wootz/info.h"
 #include "wootz/matmul.h"

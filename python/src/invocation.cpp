@@ -44,6 +44,7 @@ void add_operator(const char* name, nb::object (*binding)(Invocation&)) {
 void bind_operators(nb::module_& module) {
   add_attention();
   add_convolutions();
+  add_experts();
   add_products();
   add_quantized();
   add_scaled_mm();

@@ -78,6 +78,7 @@ void add_operator(const char* name, nb::object (*binding)(Invocation&));
 // Each adds its family.
 void add_attention();
 void add_convolutions();
+void add_experts();
 void add_products();
 void add_quantized();
 void add_scaled_mm();

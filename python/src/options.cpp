@@ -84,6 +84,15 @@ Activation parse_activation(Given given) {
   refuse<ValueError>(given, "use None, 'relu', 'gelu', 'gelu_tanh' or 'silu'");
 }
 
+GateLayout parse_gate_layout(Given given) {
+  if (given.value.is_none()) return GateLayout::none;
+  const std::string_view text = text_of(given.value);
+  if (text == "halves") return GateLayout::halves;
+  if (text == "interleaved") return GateLayout::interleaved;
+  if (text == "same") return GateLayout::same;
+  refuse<ValueError>(given, "use 'halves', 'interleaved', 'same' or None");
+}
+
 Precision parse_precision(Given given) {
   const std::string_view text = text_of(given.value);
   if (text == "float32") return Precision::float32;

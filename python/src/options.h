@@ -4,6 +4,7 @@
 
 #include "library.h"
 #include "wootz/attention.h"
+#include "wootz/gate.h"
 #include "wootz/quantized.h"
 #include "wootz/scaled_mm.h"
 
@@ -22,6 +23,7 @@ int parse_integer(Given given);
 double parse_real(Given given);
 inline float parse_number(Given given) { return static_cast<float>(parse_real(given)); }
 Activation parse_activation(Given given);
+GateLayout parse_gate_layout(Given given);
 Precision parse_precision(Given given);
 QuantizationMode parse_quantization_mode(Given given);
 AttentionWindow parse_window(Given given);

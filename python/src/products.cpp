@@ -68,12 +68,26 @@ nb::object call_block_masked_mm(Invocation& call) {
   return call.run([&](const Context& context) { block_masked_mm(a, b, result, options, context); });
 }
 
+/// Writes it into `d_b`.
+nb::object call_weight_gradient(Invocation& call) {
+  const ConstView a = call.input("a");
+  const ConstView d_out = call.input("d_output");
+  const ConstView rhs_indices = call.input("rhs_indices");
+  const WeightGradientOptions options{call.optional_input("lhs_indices"),
+                                      parse_precision(call["precision"])};
+  const View d_b = call.call.output({}, DType::float32, call["d_b"].value, nb::none());
+  return call.run([&](const Context& context) {
+    gather_mm_weight_gradient(a, d_out, rhs_indices, d_b, options, context);
+  });
+}
+
 }  // namespace
 
 void add_products() {
   add_operator("matmul", call_matmul);
   add_operator("addmm", call_addmm);
   add_operator("gather_mm", call_gather_mm);
+  add_operator("gather_mm_weight_gradient", call_weight_gradient);
   add_operator("segmented_mm", call_segmented_mm);
   add_operator("block_masked_mm", call_block_masked_mm);
 }

@@ -15,6 +15,7 @@ from wootz._conv import (
 )
 from wootz._core import __version__
 from wootz._device_code import Boxes, DeviceFunction, Kernel
+from wootz._expert_layer import expert_layer
 from wootz._gather_mm import gather_mm, segmented_mm
 from wootz._matmul import addmm, matmul
 from wootz._quantized import dequantize, gather_qmm, quantize, quantized_matmul
@@ -37,6 +38,7 @@ __all__ = [
     "conv_transpose2d",
     "conv_transpose3d",
     "dequantize",
+    "expert_layer",
     "gather_mm",
     "gather_qmm",
     "matmul",

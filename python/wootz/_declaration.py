@@ -24,6 +24,7 @@ Padding = PerAxis | tuple[Sequence[int], Sequence[int]]
 Window = tuple[int | None, int | None] | None
 Block = tuple[int | None, int | None]
 Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
+GateLayout = Literal["halves", "interleaved", "same"]
 Precision = Literal["float32", "tf32"]
 QuantizationMode = Literal["affine", "mxfp4", "mxfp8", "nvfp4"]
 DType = object
@@ -33,6 +34,7 @@ class Declaration(NamedTuple):
     kinds: dict[str, str]  # The text of each argument's annotation.
     defaults: dict[str, Any]
     most_results: int
+    saving_flag: str  # If there is one, it adds a result that the backward pass needs.
 
     def named(self, *kinds: str) -> list[str]:
         return [name for name, kind in self.kinds.items() if kind in kinds]
@@ -50,10 +52,12 @@ def operator(*routed_by: str) -> Callable[[_Function], _Function]:
     def declare(stub: _Function) -> _Function:
         name, signature = stub.__name__, inspect.signature(stub)
         parameters = signature.parameters.values()
+        flag = next((each for each in signature.parameters if each.startswith("return_")), "")
         declaration = DECLARATIONS[name] = Declaration(
             {each.name: each.annotation for each in parameters},
             {each.name: each.default for each in parameters if each.default is not each.empty},
-            _RESULT_COUNTS[signature.return_annotation] + ("return_lse" in signature.parameters),
+            _RESULT_COUNTS[signature.return_annotation] + bool(flag),
+            flag,
         )
         arrays = [f"*items_of({x})" if declaration.kinds[x] == "Arrays" else x for x in routed_by]
         route = f"implementation({', '.join(arrays)})"

@@ -167,6 +167,7 @@ using MainLoop = void (*)(const Tile&, const Workspace&);
 struct AttentionKernels;
 struct CodingKernels;
 struct DepthwiseKernels;
+struct ExpertKernels;
 
 /// All that one instruction set's object exports. AMX has the packed loop and its epilogue.
 struct Kernels {
@@ -183,6 +184,7 @@ struct Kernels {
   const AttentionKernels* attention = nullptr;
   const DepthwiseKernels* depthwise = nullptr;
   const CodingKernels* coding = nullptr;
+  const ExpertKernels* experts = nullptr;
 };
 
 }  // namespace wootz::detail::cpu

@@ -4,7 +4,7 @@
 
 #include "ops/attention_problem.h"
 #include "ops/conv_problem.h"
-#include "ops/gather_problem.h"
+#include "ops/expert_problem.h"
 #include "ops/masked_problem.h"
 #include "ops/quantized_problem.h"
 #include "ops/scaled_problem.h"
@@ -17,6 +17,13 @@ void gemm(const GemmProblem& problem, const Context& context);
 std::size_t prepare_gemm(const GemmProblem& problem);
 void gather_mm(const GatherProblem& problem, const Context& context);
 void segmented_mm(const SegmentedProblem& problem, const Context& context);
+void weight_gradient(const GatherGradientProblem& problem, const Context& context);
+/// Whether `expert_step` takes it. That does not depend on the arrays between the steps.
+bool can_gate(const GatedProductsProblem& problem);
+void expert_step(const GatedProductsProblem& problem, const Context& context);
+void expert_step(const GatingProblem& problem, const Context& context);
+void expert_step(const GateGradientProblem& problem, const Context& context);
+void expert_step(const RouteSumProblem& problem, const Context& context);
 void block_masked_mm(const MaskedProblem& problem, const Context& context);
 void quantize(const CodingProblem& problem, const Context& context);
 void dequantize(const CodingProblem& problem, const Context& context);

@@ -2,6 +2,7 @@
 
 #include "ops/broadcast.h"
 #include "ops/gathered_call.h"
+#include "wootz/kernels/gather/params.h"
 
 namespace wootz {
 namespace detail {
@@ -65,6 +66,47 @@ std::optional<SegmentedProblem> segmented_problem(const ConstView& a, const Cons
   join_axes(gemm.batch, {&gemm.a.batch_strides, &gemm.b.batch_strides, &gemm.c.batch_strides,
                          &gemm.out.batch_strides, &problem.begins.strides});
   return problem;
+}
+
+std::optional<GatherGradientProblem> weight_gradient_problem(const ConstView& a,
+                                                             const ConstView& d_out,
+                                                             const ConstView& rhs_indices,
+                                                             const View& d_b,
+                                                             const WeightGradientOptions& options) {
+  const Checks checks("gather_mm_weight_gradient");
+  const ConstView b = d_b;
+  checks.float_arrays({{"a", a}, {"d_out", d_out}, {"d_b", b}});
+  if (a.shape.size() < 2 || b.shape.size() < 2)
+    checks.fail(describe_shapes({"a", a}, {"d_b", b}) + "; each needs two axes or more");
+  const GatheredCall call(checks, {"a", &a, "lhs_indices", given(options.lhs_indices)},
+                          {"d_b", &b, "rhs_indices", &rhs_indices}, {"c", nullptr, "", nullptr},
+                          check_matrices(checks, a, b));
+  if (d_out.shape != call.product().shape()) {
+    checks.fail("d_out has shape " + to_string(d_out.shape) + ", but the product has shape " +
+                to_string(call.product().shape()));
+  }
+  checks.option(options.precision);
+  checks.any_output(b, b.shape, "d_b");
+  for (const Argument& input : {Argument{"a", a}, {"d_out", d_out}, {"rhs_indices", rhs_indices}})
+    checks.apart(b, input, "d_b");
+  if (options.lhs_indices) checks.apart(b, {"lhs_indices", *options.lhs_indices}, "d_b");
+  check_gradient_groups(checks, a.device, element_count(batch_axes(b.shape)));
+  if (element_count(a.shape) == 0 || element_count(d_out.shape) == 0) return std::nullopt;
+  return GatherGradientProblem{call.unchecked_problem(d_out, {.precision = options.precision})};
+}
+
+void check_gradient_groups(const Checks& checks, Device device, std::int64_t matrices) {
+  if (device.kind == Device::Kind::cpu || matrices <= kernels::most_groups) return;
+  checks.fail("the gradients of " + std::to_string(matrices) + " matrices are wanted, and the " +
+              "limit on a GPU is " + std::to_string(kernels::most_groups) + "; split the call");
+}
+
+GatherProblem routed_rows(const ConstView& rows, const ConstView& b, const ConstView& rhs_indices,
+                          const ConstView& out, Precision precision) {
+  const Checks checks("gather_mm");
+  return GatheredCall(checks, {"a", &rows, "", nullptr}, {"b", &b, "rhs_indices", &rhs_indices},
+                      {"c", nullptr, "", nullptr}, check_matrices(checks, rows, b))
+      .unchecked_problem(out, {.precision = precision});
 }
 
 }  // namespace detail

@@ -37,6 +37,16 @@ struct GatherProblem {
   bool operator==(const GatherProblem&) const = default;
 };
 
+/// The gradient of a GatherProblem's B. No array is empty, but perhaps B has no matrix.
+struct GatherGradientProblem {
+  /// Its `out` is the given gradient, and its `b` is written. It has a selection of `b`, and no C.
+  GatherProblem forward;
+
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access)
+  const Selection& matrices() const { return *forward.b; }
+  bool operator==(const GatherGradientProblem&) const = default;
+};
+
 /// A GemmProblem without an epilogue in which each result sums over its own range of K.
 /// The operands have batch strides of 0.
 struct SegmentedProblem {

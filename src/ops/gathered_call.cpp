@@ -67,7 +67,11 @@ std::optional<GatherProblem> GatheredCall::problem(const ConstView& out,
     checks_.apart_or_same(out, {"c", *c_.view});
   }
   if (element_count(out.shape) == 0) return std::nullopt;
+  return unchecked_problem(out, epilogue);
+}
 
+GatherProblem GatheredCall::unchecked_problem(const ConstView& out,
+                                              const AddmmOptions& epilogue) const {
   const bool has_c = c_.view != nullptr && element_count(c_.view->shape) > 0;
   const ConstView c = has_c ? c_.unselected() : ConstView{};
   const int rank = product_.batch.size();

@@ -41,6 +41,7 @@ class GatheredCall {
 
   /// Checks that `out` overlaps neither `c` nor an index array. Empty when the result is empty.
   std::optional<GatherProblem> problem(const ConstView& out, const AddmmOptions& epilogue) const;
+  GatherProblem unchecked_problem(const ConstView& out, const AddmmOptions& epilogue) const;
 
  private:
   void check_arrays() const;

@@ -1,5 +1,7 @@
 #include "ops/matmul.h"
 
+#include <utility>
+
 #include "ops/device_code.h"
 #include "ops/product.h"
 
@@ -37,6 +39,13 @@ std::optional<GemmProblem> gemm_problem(const ConstView* c, const ConstView& a, 
   problem.epilogue = options.epilogue;
   if (problem.epilogue == nullptr) fold_batch_axes(problem);
   return problem;
+}
+
+std::optional<GemmProblem> zeros_problem(const View& out) {
+  Dims rows = out.shape;
+  const std::int64_t columns = std::exchange(rows[rows.size() - 1], 0);
+  return gemm_problem(nullptr, {nullptr, out.dtype, rows, {}, out.device},
+                      {nullptr, out.dtype, {0, columns}, {}, out.device}, out, {});
 }
 
 }  // namespace detail

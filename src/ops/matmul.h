@@ -11,4 +11,7 @@ namespace wootz::detail {
 std::optional<GemmProblem> gemm_problem(const ConstView* c, const ConstView& a, const ConstView& b,
                                         const View& out, const AddmmOptions& options);
 
+/// A product without terms, which fills a checked array of two axes or more with zeros.
+std::optional<GemmProblem> zeros_problem(const View& out);
+
 }  // namespace wootz::detail

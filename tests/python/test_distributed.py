@@ -28,4 +28,4 @@ def test_the_ranks_agree_with_one(device, backend, ranks, tolerance):
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(f"{backend}, .*ranks: {ranks}", done.stdout)
     errors = re.findall(r"off by (\S+)", done.stdout)
-    assert [float(error) <= tolerance for error in errors] == [True] * 3
+    assert [float(error) <= tolerance for error in errors] == [True] * 4

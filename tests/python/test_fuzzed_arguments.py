@@ -54,6 +54,12 @@ def good_calls(device):
         ("quantized_matmul", {"x": x(5, 64), **packed, "transpose": True, "c": x(3)}),
         ("gather_qmm", {"x": x(2, 5, 64), **packed, **picks, "c": x(2, 1, 3)}),
         ("scaled_mm", {**coded, "a_scales": x(2, 5, 1), **picks, "c": x(2, 1, 3)}),
+        (
+            "expert_layer",
+            {"x": x(5, 4), "ids": np.arange(10).reshape(5, 2) % 3, "shares": x(5, 2)}
+            | {"up": x(3, 12, 4), "down": x(3, 4, 6), "up_bias": x(3, 12), "down_bias": x(3, 4)}
+            | {"gate": "halves", "limit": 2.0, "sharpness": 1.5, "value_offset": 1.0},
+        ),
         ("conv1d", {"input": x(2, 9, 4), "weight": x(6, 3, 2), **filters, "dilation": 2}),
         ("conv_general", {"input": x(2, 5, 6, 4), "weight": x(6, 3, 2, 2), **filters, **general}),
         (

@@ -40,6 +40,16 @@ CALLS = {
         (randn(4, 1, 7), *wootz.quantize(randn(3, 7, 32), mode="mxfp4")),
         {"rhs_indices": IDS, "transpose": False, "mode": "mxfp4"},
     ),
+    "expert_layer": lambda: (
+        (
+            randn(4, 7),
+            torch.tensor([[2, 0], [1, -1], [0, 0], [1, 2]]),
+            randn(4, 2).bfloat16(),  # Autocast leaves the shares as they are.
+            randn(3, 10, 7),
+            randn(3, 7, 5),
+        ),
+        {"gate": "interleaved", "limit": 2.0},
+    ),
     "quantize_fp8": lambda: ((randn(3, 130), (1, None)), {}),
     "scaled_mm": lambda: (
         (randn(4, 1, 7), randn(3, 7, 5).to(torch.float8_e4m3fn), None, randn(3, 1, 5)),
@@ -98,7 +108,7 @@ def test_opcheck(name):
     assert_close(result, getattr(wootz, name)(*operands, **options), rtol=0, atol=0)
     op, arguments, keywords = recorder.call
     assert op is getattr(torch.ops.wootz, name).default
-    if name in ("quantized_matmul", "gather_qmm", "scaled_mm"):
+    if name in ("quantized_matmul", "gather_qmm", "scaled_mm", "expert_layer"):
         arguments[0].requires_grad_()
     elif name.endswith(("mm", "mul")) or name.startswith("conv"):
         arguments[1].requires_grad_()

@@ -13,6 +13,7 @@ from wootz._bench import BenchError
 from wootz._bench.attention import Attention
 from wootz._bench.conv import CONV_OPS, Conv
 from wootz._bench.conv_first import ConvFirst
+from wootz._bench.expert_layer import ExpertLayer
 from wootz._bench.experts import Projection, WeightGradient
 from wootz._bench.fp8 import QuantizeFp8, ScaledGatherMm, ScaledMm
 from wootz._bench.gathered_matrices import GatheredMatrices
@@ -30,6 +31,7 @@ OPERATORS: dict[str, type[Workload]] = {
         Projection,
         GatheredMatrices,
         WeightGradient,
+        ExpertLayer,
         Masked,
         ConvFirst,
         Attention,

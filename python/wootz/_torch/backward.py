@@ -12,6 +12,7 @@ from wootz._declaration import DECLARATIONS
 from wootz._torch import (
     attention_gradients,
     conv_gradients,
+    expert_gradients,
     gradients,
     quantized_gradients,
     scaled_gradients,
@@ -26,6 +27,7 @@ RULES: dict[str, Callable[..., Gradients]] = {
         gradients,
         attention_gradients,
         conv_gradients,
+        expert_gradients,
         quantized_gradients,
         scaled_gradients,
     )
@@ -47,9 +49,9 @@ class _Unsaved(NamedTuple):
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="meta")
 
 
-def _is_read(name: str, wanted: set[str], repeats_forward: bool) -> bool:
+def _is_read(name: str, wanted: set[str], reads_all: bool) -> bool:
     """A product or a convolution is linear in each of its factors, and in what is added."""
-    if repeats_forward or name not in _FACTORS | _ADDENDS:
+    if reads_all or name not in _FACTORS | _ADDENDS:
         return True
     return name in _FACTORS and not wanted <= {name} | _ADDENDS
 
@@ -59,6 +61,9 @@ def save(ctx: Any, arguments: dict[str, Any], result: Any) -> None:
     if "return_lse" in arguments:
         arguments["output"], arguments["lse"] = result
         ctx.set_materialize_grads(False)
+    if "return_projections" in arguments:
+        arguments["projections"] = result[1]
+        ctx.mark_non_differentiable(result[1])
     wanted = set(compress(arguments, ctx.needs_input_grad))
     activation = arguments.get("activation")
     if activation == "relu" and "weight" in arguments:  # Its result shows where its slope is 0.
@@ -66,7 +71,7 @@ def save(ctx: Any, arguments: dict[str, Any], result: Any) -> None:
     saved = {}
     for name, x in arguments.items():
         if isinstance(x, Tensor):
-            if _is_read(name, wanted, activation is not None):
+            if _is_read(name, wanted, activation is not None or "shares" in arguments):
                 saved[name], arguments[name] = x, None
             else:
                 arguments[name] = _Unsaved(x.shape, x.stride(), x.dtype)

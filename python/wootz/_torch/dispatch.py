@@ -15,6 +15,7 @@ from wootz._torch.schemas import Arguments, listed, to_schema
 
 _DTYPES = {name: getattr(torch, name) for name in _core.operand_types}
 _DTYPE_ARGUMENTS = {name: each.named("DType") for name, each in DECLARATIONS.items()}
+_SAVING_FLAGS = {name: each.saving_flag for name, each in DECLARATIONS.items()}
 _OPERATORS = {name: getattr(ops, name).default for name in DECLARATIONS}
 
 
@@ -31,10 +32,10 @@ def call(name: str, arguments: Arguments) -> Any:
         _check(name, given)
     if name == "quantize" and given["mode"] != "affine":
         return _OPERATORS[name](*given.values())[:2]
-    if given.get("return_lse", True):
+    flag = _SAVING_FLAGS[name]
+    if given.get(flag, True):
         return _OPERATORS[name](*given.values())
-    # The backward pass needs the lse.
-    given["return_lse"] = torch.is_grad_enabled() and any(
+    given[flag] = torch.is_grad_enabled() and any(
         isinstance(x, Tensor) and x.requires_grad for x in given.values()
     )
     return _OPERATORS[name](*given.values())[0]

@@ -30,17 +30,17 @@ def call(name: str, arguments: Arguments) -> Any:
 
 
 def _with_gradients(name: str) -> Callable[[Arguments], Any]:
-    rule, others = backward.RULES[name], unpassed(name)
+    rule, others, flag = backward.RULES[name], unpassed(name), DECLARATIONS[name].saving_flag
     names = [each for each in DECLARATIONS[name].kinds if each not in others]
 
     def forward(ctx: Any, *values: Any) -> Any:
         arguments = dict(zip(names, values, strict=False))
-        hides_lse = arguments.get("return_lse") is False  # The backward pass needs it anyway.
-        if hides_lse:
-            arguments["return_lse"] = True
+        is_hidden = arguments.get(flag) is False  # The backward pass needs that result anyway.
+        if is_hidden:
+            arguments[flag] = True
         result = _core.call(name, arguments | others)
         backward.save(ctx, arguments, result)
-        return result[0] if hides_lse else result
+        return result[0] if is_hidden else result
 
     def differentiate(ctx: Any, *g: Tensor) -> Any:
         return backward.differentiate(rule, ctx, *g)

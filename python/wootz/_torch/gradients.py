@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 import wootz
+from wootz._torch import gather_gradients
 
 _ops = torch.ops.wootz
 
@@ -212,6 +213,14 @@ class Uses:
         return _Picks(c, self._indices[2]).scatter_sum(parts)
 
 
+def _gathered_as_loaded(g: Tensor, uses: Uses, precision: str) -> Any:
+    """The gradient of `b`, without a sorted copy of either factor."""
+    a, b = uses.a.operand, uses.b.operand
+    kernel = gather_gradients.run if is_plain_backward(g, a) else _ops._gather_mm_weight_gradient
+    layout = b.shape, _is_column_major(b), b.dtype
+    return kernel(a, g, uses.a.indices, uses.b.indices, *layout, precision)
+
+
 def gather_mm(needs: Needs, g: Tensor, **arguments: Any) -> Gradients:
     if arguments["activation"] is not None:
         z = _ops.gather_mm(**arguments | {"activation": None, "out_dtype": torch.float32})
@@ -220,10 +229,24 @@ def gather_mm(needs: Needs, g: Tensor, **arguments: Any) -> Gradients:
     uses = Uses(vectors.restore(g), a, b, vectors, arguments)
     scaled, precision = _scaled(uses.flat, arguments["alpha"]), arguments["precision"]
     gradients = {}
-    if needs("a"):
+    has_few_rows = scaled.shape[1] <= 64 and arguments["rhs_indices"] is not None
+    if needs("a") and has_few_rows and arguments["lhs_indices"] is None:
+        dtype = torch.float32 if uses.repeats_a else a.dtype
+        parts = _ops.gather_mm(
+            scaled, b.mT, None, uses.b.indices, out_dtype=dtype, precision=precision
+        )
+        gradients["a"] = uses.gradient_of_a(parts)
+    elif needs("a"):
         gradients["a"] = _gathered_product(scaled, uses.b.mT, uses.a, precision)
     if needs("b"):
-        gradients["b"] = _gathered_product(scaled.mT, uses.a, uses.b.mT, precision).mT
+        gradients["b"] = (
+            _gathered_as_loaded(scaled, uses, precision)
+            # That kernel has no gradients of its own.
+            if has_few_rows
+            and not torch.is_grad_enabled()
+            and prod(b.shape[:-2]) <= gather_gradients.MOST_MATRICES
+            else _gathered_product(scaled.mT, uses.a, uses.b.mT, precision).mT
+        )
     if needs("c"):
         gradients["c"] = _scaled(uses.gradient_of_c(), arguments["beta"])
     return gradients

@@ -10,7 +10,15 @@ from torch import Tensor
 
 from wootz import _core
 from wootz._declaration import DECLARATIONS
-from wootz._torch import attention_gradients, backward, conv_gradients, merge_gradients, shapes
+from wootz._torch import (
+    attention_gradients,
+    backward,
+    conv_gradients,
+    expert_gradients,
+    gather_gradients,
+    merge_gradients,
+    shapes,
+)
 from wootz._torch.schemas import family, from_schema, schema
 
 ops = torch.ops.wootz
@@ -52,7 +60,7 @@ def _run(name: str, **given: Any) -> Any:
     results = result if isinstance(result, tuple) else (result,)
     if len(results) == DECLARATIONS[name].most_results:
         return result
-    # A schema's results are fixed, so an empty array stands for a missing lse or missing biases.
+    # A schema's results are fixed, so an empty array stands for one that is missing.
     return *results, results[0].new_empty(0, dtype=torch.float32)
 
 
@@ -87,5 +95,7 @@ def _define_backward(name: str, of: str, module: ModuleType) -> None:
 
 _define_backward("_attention_backward", "attention", attention_gradients)
 _define_backward("_conv_backward", "convolutions", conv_gradients)
+_define_backward("_expert_backward", "quantized expert layers", expert_gradients)
+_define_backward("_gather_mm_weight_gradient", "gathered weights", gather_gradients)
 for _name in DECLARATIONS:
     _define(_name)

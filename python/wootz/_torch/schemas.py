@@ -31,6 +31,7 @@ _TYPES = {
     "float": "float",
     "float | None": "float",
     "Activation | None": "str",
+    "GateLayout | None": "str",
     "Precision": "str",
     "QuantizationMode": "str",
     "DType": "ScalarType",
@@ -49,13 +50,13 @@ ARRAY_KINDS = tuple(kind for kind, type in _TYPES.items() if type.startswith("Te
 
 
 def schema(name: str) -> str:
-    kinds, defaults, most_results = DECLARATIONS[name]
+    kinds, defaults, most_results, _ = DECLARATIONS[name]
     arguments = []
     for argument, kind in kinds.items():
         if kind not in _TYPES:
             continue
         default: Any = defaults.get(argument, ...)
-        type = _TYPES[kind] + "?" * (default is None)
+        type = _TYPES[kind] + "?" * (default is None or kind.endswith("| None"))
         for index, side in enumerate(_SIDES.get(kind, [""])):
             own = default[index] if kind == "Block" else default
             value = "" if own is ... else f"={[own] if type == 'SymInt[]' else own!r}"
@@ -73,7 +74,7 @@ def family(name: str) -> str:
 
 def unpassed(name: str) -> Arguments:
     """The arguments that the schema lacks, with their defaults."""
-    kinds, defaults, _ = DECLARATIONS[name]
+    kinds, defaults, *_ = DECLARATIONS[name]
     return {argument: defaults[argument] for argument in kinds if kinds[argument] not in _TYPES}
 
 

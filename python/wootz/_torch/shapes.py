@@ -47,6 +47,20 @@ def gather_mm(a: Tensor, b: Tensor, c: Tensor | None, out_dtype: Any, **given: A
     return _result(_product_shape("gather_mm", a, b, *batches), out_dtype, a, b, c)
 
 
+def expert_layer(x: Tensor, ids: Tensor, **given: Any) -> tuple[Tensor, Tensor]:
+    up, down = given["up"], given["down"]
+    torch._check_value(
+        (x.dim(), ids.dim(), up.dim(), down.dim()) == (2, 2, 3, 3),
+        lambda: "expert_layer: x and ids must have two axes, and up and down three",
+    )
+    ordinary = [given[name] for name in ("up", "down") if given[name + "_scales"] is None]
+    dtype = _result((), None, x, *ordinary).dtype
+    result = x.new_empty((x.shape[0], down.shape[1]), dtype=given["out_dtype"] or dtype)
+    if not given["return_projections"]:
+        return result, x.new_empty(0, dtype=torch.float32)
+    return result, x.new_empty((*ids.shape, up.shape[1]), dtype=dtype)
+
+
 def segmented_mm(a: Tensor, b: Tensor, segments: Tensor, out_dtype: Any, **_: Any) -> Tensor:
     return _result(_product_shape("segmented_mm", a, b, segments.shape[:-1]), out_dtype, a, b)
 

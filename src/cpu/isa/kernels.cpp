@@ -8,6 +8,7 @@
 #ifndef WOOTZ_BFLOAT16_PAIRS
 #include "cpu/isa/coding.h"
 #include "cpu/isa/depthwise_gradient.h"
+#include "cpu/isa/expert_rows.h"
 #include "cpu/isa/fp8_coding.h"
 #endif
 
@@ -37,6 +38,12 @@ constexpr CodingKernels coding_kernels{.quantize = quantize_lines,
                                        .quantize_fp8 = quantize_fp8,
                                        .measure_fp8_part = measure_fp8_part,
                                        .encode_fp8_part = encode_fp8_part};
+
+constexpr ExpertKernels expert_kernels{.gate = gate_row,
+                                       .gate_gradient = gate_row_gradient,
+                                       .add_scaled = add_scaled_row,
+                                       .dot = dot_of_columns,
+                                       .copy = copy_row};
 #endif
 
 // Constant, because no code of this object may run before the processor has been checked.
@@ -53,7 +60,8 @@ extern constinit const Kernels kernels{.lanes = lanes,
                                        .attention = &attention_kernels,
                                        .depthwise = &depthwise_kernels,
 #ifndef WOOTZ_BFLOAT16_PAIRS
-                                       .coding = &coding_kernels
+                                       .coding = &coding_kernels,
+                                       .experts = &expert_kernels
 #endif
 };
 

@@ -1,16 +1,9 @@
-#include "cuda/gather/plan.h"
+#include "cuda/gather/expert_passes.h"
+#include "cuda/gather/gated_products.h"
+#include "cuda/gather/weight_gradient.h"
 #include "cuda/operators.h"
-#include "cuda/routing/routed_call.h"
 
 namespace wootz::detail::cuda {
-
-void enqueue(const RoutedProblem& problem, const RoutedPlan& plan, Queue& queue) {
-  const GemmStacks arrays = arrays_of(problem);
-  GemmSetup setup = routed_setup(problem, arrays, plan, plan.schedule, queue.gpu);
-  RoutedCall(problem, arrays, setup, plan.schedule, queue)
-      .launch([](LoopParts& /*parts*/) {},
-              [](const auto& scheduler, auto... /*listed_rows*/) { return scheduler; });
-}
 
 void gather_mm(const GatherProblem& problem, const Context& context) {
   run_planned(RoutedProblem(problem), problem.gemm.device, context);
@@ -18,6 +11,28 @@ void gather_mm(const GatherProblem& problem, const Context& context) {
 
 void segmented_mm(const SegmentedProblem& problem, const Context& context) {
   run_planned(RoutedProblem(problem), problem.gemm.device, context);
+}
+
+void weight_gradient(const GatherGradientProblem& problem, const Context& context) {
+  run_planned(problem, problem.forward.gemm.device, context);
+}
+
+bool can_gate(const GatedProductsProblem& problem) { return has_gated_plans(problem); }
+
+void expert_step(const GatedProductsProblem& problem, const Context& context) {
+  run_planned(problem, problem.up.gemm.device, context);
+}
+
+void expert_step(const GatingProblem& problem, const Context& context) {
+  run_planned(problem, problem.device, context);
+}
+
+void expert_step(const GateGradientProblem& problem, const Context& context) {
+  run_planned(problem, problem.forward.device, context);
+}
+
+void expert_step(const RouteSumProblem& problem, const Context& context) {
+  run_planned(problem, problem.device, context);
 }
 
 }  // namespace wootz::detail::cuda

@@ -79,4 +79,13 @@ void outline(RoutedProblem& problem, Outline& outliner) {
   if (problem.begins) outliner.arrays(1, *problem.begins);
 }
 
+void enqueue(const RoutedProblem& problem, const RoutedPlan& plan, Queue& queue,
+             const RoutedCall::Groups& made) {
+  const GemmStacks arrays = arrays_of(problem);
+  GemmSetup setup = routed_setup(problem, arrays, plan, plan.schedule, queue.gpu);
+  RoutedCall(problem, arrays, setup, plan.schedule, queue, made)
+      .launch([](LoopParts& /*parts*/) {},
+              [](const auto& scheduler, auto... /*listed_rows*/) { return scheduler; });
+}
+
 }  // namespace wootz::detail::cuda

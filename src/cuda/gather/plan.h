@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/routing/routes.h"
+#include "cuda/routing/routed_call.h"
 
 namespace wootz::detail::cuda {
 
@@ -25,6 +25,7 @@ std::vector<RoutedPlan> candidate_plans(const RoutedProblem& problem, const GpuP
 double estimate_microseconds(const RoutedProblem& problem, const RoutedPlan& plan,
                              const GpuProperties& gpu);
 void outline(RoutedProblem& problem, Outline& outliner);
-void enqueue(const RoutedProblem& problem, const RoutedPlan& plan, Queue& queue);
+void enqueue(const RoutedProblem& problem, const RoutedPlan& plan, Queue& queue,
+             const RoutedCall::Groups& made = {});
 
 }  // namespace wootz::detail::cuda

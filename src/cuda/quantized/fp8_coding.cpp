@@ -1,5 +1,7 @@
 #include "cuda/quantized/fp8_coding.h"
 
+#include <utility>
+
 #include <bit>
 
 #include "cuda/planning/stack.h"

@@ -54,13 +54,12 @@ GemmStacks typical_stacks(GemmStacks stacks, const GemmProblem& typical, Schedul
   return stacks;
 }
 
-/// As a GatherLoader with `Vectors` needs.
+}  // namespace
+
 bool has_whole_vectors(const Stack& a, DType element) {
   return a.dtype == element && a.aligned_rows(16) && a.columns * size_of(element) % 16 == 0 &&
          a.reach < (std::int64_t{1} << 32);
 }
-
-}  // namespace
 
 const char* to_string(Schedule schedule) {
   return std::array{"picked", "segmented", "grouped"}.at(static_cast<int>(schedule));

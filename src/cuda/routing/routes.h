@@ -29,6 +29,9 @@ const char* to_string(Schedule schedule);
 
 std::vector<Schedule> schedules_for(const Routes& routes);
 
+/// As the gathering loaders need for `Vectors`.
+bool has_whole_vectors(const Stack& a, DType element);
+
 /// A selected operand's stack is that of its own batch axes.
 GemmStacks arrays_of(const GatherProblem& problem);
 

@@ -7,6 +7,9 @@
 #include "cuda/conv/gradient_planner.h"
 #include "cuda/conv/planner.h"
 #include "cuda/conv/slope.h"
+#include "cuda/gather/expert_passes.h"
+#include "cuda/gather/gated_products.h"
+#include "cuda/gather/weight_gradient.h"
 #include "cuda/quantized/coded.h"
 #include "cuda/quantized/coding.h"
 #include "cuda/quantized/fp8_coding.h"
@@ -311,6 +314,42 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::ScaledProbl
     for (const KernelSource& source : kernel_sources(problem, OnlyPlan{}, gpu))
       variants.push_back(
           {"quantize_fp8", source.text, {coverage == Coverage::pairs ? source.text : source.name}});
+  }
+  return variants;
+}
+
+std::vector<KernelVariant> kernel_variants(
+    const std::vector<detail::GatedProductsProblem>& problems, const GpuProperties& gpu,
+    Coverage coverage) {
+  std::vector<KernelVariant> variants;
+  for (const detail::GatedProductsProblem& problem : problems) {
+    const std::string sample = numbered("sample", &problem - problems.data());
+    const auto add = [&](const char* kind, const GemmPlan& plan, const KernelSource& source) {
+      Traits traits{kind + source.name};
+      if (coverage != Coverage::sample && gpu.hopper == (plan.loop == Loop::hopper)) {
+        traits.insert(kind + to_string(GemmPlan{.tile = plan.tile}, ""));
+        if (plan.tile.accumulators_per_thread() >= 128) traits.insert(kind + sample);
+      }
+      variants.push_back({kind + to_string(plan, "") + sample, source.text, traits});
+    };
+    for (const GatedProductsPlan& plan : candidate_plans(problem, gpu))
+      add("gated ", plan.up, kernel_sources(problem, plan, gpu).at(1));
+    const detail::GatherGradientProblem gradient{problem.down};
+    for (const GatherGradientPlan& plan : candidate_plans(gradient, gpu))
+      add("gathered along K ", plan, kernel_sources(gradient, plan, gpu).back());
+
+    const detail::Matrices& rows = problem.down.gemm.out;
+    const detail::TokenRoutes routes{1, 1, 1, {.strides = {0, 0}}, rows};
+    const detail::GatingProblem gating{{}, problem.gate, 1, 8, rows, rows};
+    const auto add_pass = [&](const auto& pass) {
+      const KernelSource source = kernel_sources(pass, OnlyPlan{}, gpu).at(0);
+      variants.push_back({source.name + sample,
+                          source.text,
+                          {coverage == Coverage::pairs ? source.text : source.name}});
+    };
+    add_pass(gating);
+    add_pass(detail::GateGradientProblem{gating, routes});
+    add_pass(detail::RouteSumProblem{{}, routes, 8, rows, rows, rows});
   }
   return variants;
 }

@@ -9,6 +9,7 @@
 #include "cuda/gather/plan.h"
 #include "cuda/masked/plan.h"
 #include "cuda/problems.h"
+#include "ops/expert_problem.h"
 #include "ops/scaled_problem.h"
 
 namespace wootz::test {
@@ -56,6 +57,11 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::QuantizedPr
 
 std::vector<KernelVariant> kernel_variants(const std::vector<detail::ScaledProblem>& problems,
                                            const GpuProperties& gpu, Coverage coverage);
+
+/// With the kernels of the weights' gradients, and of the passes between the products.
+std::vector<KernelVariant> kernel_variants(
+    const std::vector<detail::GatedProductsProblem>& problems, const GpuProperties& gpu,
+    Coverage coverage);
 
 Traits traits_of(const std::vector<KernelVariant>& variants);
 

@@ -11,6 +11,7 @@
 #include "cuda/ptxas_report.h"
 #include "cuda/runtime/compiler.h"
 #include "cuda/runtime/driver.h"
+#include "ops/gather_mm.h"
 #include "ops/quantized.h"
 #include "ops/scaled_mm.h"
 
@@ -194,6 +195,27 @@ std::vector<detail::QuantizedProblem> quantized_problems() {
   return problems;
 }
 
+std::vector<detail::GatedProductsProblem> gated_problems() {
+  constexpr Index size = 1024;
+  constexpr DType half = DType::bfloat16;
+  const ConstView ids = view(1, DType::int32, {4 * size});
+  const ConstView rows = view(2, half, {4 * size, 1, size});
+  const auto product = [&](Index n, bool along_k) {
+    const Dims strides = along_k ? Dims{n * size, 1, size} : Dims{n * size, n, 1};
+    return detail::routed_rows(rows, view(3, half, {8, size, n}, strides), ids, rows,
+                               Precision::float32);
+  };
+  const detail::Matrices some = product(size, true).gemm.out;
+  return {{product(2 * size, true), product(size, true)},
+          {product(2 * size, true), product(size, true), {}, {}, some},
+          {product(2 * size, false), product(size, false), {GateLayout::interleaved}, some, some},
+          {product(2 * size, false),
+           product(size, false),
+           {.activation = Activation::gelu},
+           some,
+           some}};
+}
+
 std::vector<std::string> faults_of(const std::string& source, const std::string& architecture) {
   try {
     return faults_in(compile(source, architecture).log);
@@ -211,7 +233,7 @@ std::vector<KernelVariant> covering_kernels(const GpuProperties& gpu, Coverage c
   };
   add(sample_problems(), routed_problems(), masked_problems(), attention_problems(),
       backward_problems(), conv_problems(), conv_backward_problems(), quantized_problems(),
-      scaled_problems());
+      scaled_problems(), gated_problems());
   return variants;
 }
 

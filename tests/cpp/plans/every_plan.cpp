@@ -9,6 +9,7 @@
 #include "cuda/conv/planner.h"
 #include "cuda/conv/reduce.h"
 #include "cuda/gather/plan.h"
+#include "cuda/gather/weight_gradient.h"
 #include "cuda/masked/plan.h"
 #include "cuda/matmul/plan.h"
 #include "cuda/quantized/plan.h"
@@ -120,6 +121,13 @@ NamedRunners<GemmRunner> every_plan(const ConstView* c, const ConstView& a, cons
 NamedRunners<GatherRunner> every_plan(const ConstView& a, const ConstView& b, const View& out,
                                       const GatherMmOptions& options) {
   return runners_for<GatherRunner, RoutedProblem, detail::gather_problem>(a, b, out, options);
+}
+
+NamedRunners<WeightGradientRunner> every_plan(const ConstView& a, const ConstView& d_out,
+                                              const ConstView& rhs_indices, const View& d_b,
+                                              const WeightGradientOptions& options) {
+  return runners_for<WeightGradientRunner, detail::GatherGradientProblem,
+                     detail::weight_gradient_problem>(a, d_out, rhs_indices, d_b, options);
 }
 
 NamedRunners<SegmentedRunner> every_plan(const ConstView& a, const ConstView& b,

@@ -5,6 +5,7 @@
 
 #include "operators/attention_case.h"
 #include "operators/conv_backward_case.h"
+#include "operators/expert_case.h"
 #include "operators/quantized_case.h"
 #include "operators/scaled_case.h"
 #include "operators/segmented_case.h"
@@ -19,6 +20,9 @@ NamedRunners<GemmRunner> every_plan(const ConstView* c, const ConstView& a, cons
                                     const View& out, const AddmmOptions& options);
 NamedRunners<GatherRunner> every_plan(const ConstView& a, const ConstView& b, const View& out,
                                       const GatherMmOptions& options);
+NamedRunners<WeightGradientRunner> every_plan(const ConstView& a, const ConstView& d_out,
+                                              const ConstView& rhs_indices, const View& d_b,
+                                              const WeightGradientOptions& options);
 NamedRunners<SegmentedRunner> every_plan(const ConstView& a, const ConstView& b,
                                          const ConstView& segments, const View& out,
                                          const SegmentedMmOptions& options);

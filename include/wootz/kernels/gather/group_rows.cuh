@@ -39,7 +39,7 @@ class GroupRows {
     for (uint32 first = begin; first < end; first += threads) {
       place(params, shared, first, min(end - first, uint32{threads}));
     }
-    describe_groups(params, shared);
+    params.ranges == nullptr ? describe_groups(params, shared) : describe_ranges(params, shared);
   }
 
  private:
@@ -125,9 +125,9 @@ class GroupRows {
         __reduce_add_sync(~0U, ptx::lane_index() < warp ? shared.warp_tiles[ptx::lane_index()] : 0);
 #pragma unroll 1
     for (int group = first; group < end; ++group) shared.first_tiles[group] += through_mine - tiles;
-    if (blockIdx.x == 0 && threadIdx.x == threads - 1) {
+    if (blockIdx.x == 0 && threadIdx.x == threads - 1 && params.ranges == nullptr) {
       *params.row_tiles = through_mine;
-      *params.claimed_tiles = 0;
+      params.claimed_tiles[0] = params.claimed_tiles[1] = 0;
     }
     __syncthreads();
   }
@@ -169,6 +169,19 @@ class GroupRows {
     params.lists.a[slot] = a;
     params.lists.out[slot] = out;
     if (params.c.data != nullptr) params.lists.c[slot] = c;
+  }
+
+  /// An empty range takes a step of zeros.
+  WOOTZ_DEVICE static void describe_ranges(const Params& params, const Shared& shared) {
+    for (int group = blockIdx.x * threads + threadIdx.x; group < params.route.b.count;
+         group += params.sorters * threads) {
+      const uint32 first = shared.first_tiles[group];
+      const uint32 rows = tiles_of(params, shared.sizes[group]);
+      params.ranges[group] = {{0, 0, 0, params.route.b.batch.offset(group)},
+                              first,
+                              first + rows,
+                              max(ceil_div(rows, params.step_depth), 1U)};
+    }
   }
 
   /// A warp writes a group's bands and pads its last tile.

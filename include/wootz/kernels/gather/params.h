@@ -117,7 +117,11 @@ struct GroupParams {
   RowLists lists;
   Band* bands;
   uint32* row_tiles;
-  uint32* claimed_tiles;
+  uint32* claimed_tiles;  ///< Two counters, for two loops.
+  /// Unless null, each group's range of the lists goes here, with its matrix of B as the result.
+  /// There are then no bands and no counters, and a tile is one row.
+  Pick* ranges;
+  uint32 step_depth;
   uint32 tile_rows;
   uint32 band_tiles;
   uint32 sorters;  ///< The first blocks of the grid, which each place a share of the results.

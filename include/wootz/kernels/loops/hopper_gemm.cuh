@@ -26,8 +26,10 @@ class HopperGemm {
   using Addend = typename Epilogue::Addend;
   using Ring = tile::BarrierRing<Config::stages>;
 
-  /// Whether all threads of the producing warpgroup copy A, beside the one that loads B by TMA.
+  // Whether all threads of the producing warpgroup copy an operand, which else one loads by TMA.
   static constexpr bool copies_a = LoaderA::threads > 1;
+  static constexpr bool copies_b = LoaderB::threads > 1;
+  static_assert(copies_a || !copies_b);
   static constexpr int consumers = Config::pingpong ? 2 : 1;
   static constexpr int consumer_warps = consumers * MMA::warps;
   // Where an even share of the registers is too few, the consumers get what the producers can
@@ -69,7 +71,7 @@ class HopperGemm {
     const uint32 warp = ptx::warp_index();
     const uint32 cluster_blocks = params.scheduler.cluster().blocks();
     if (warp == 0 && ptx::elect_one()) {
-      shared.ring.init(releasers * cluster_blocks, copies_a ? LoaderA::threads + 1 : 1);
+      shared.ring.init(releasers * cluster_blocks, 1 + 128 * (copies_a + copies_b));
       for (ptx::Barrier& turn : shared.turn) turn.init(MMA::warps);
       shared.tiles.init();
       ptx::fence_barrier_init();
@@ -121,9 +123,10 @@ class HopperGemm {
         if (has_one_lane || ((!copies_a || producer == 0) && ptx::elect_one())) {
           landed.arrive_expecting(a.bytes(a_block) + b.bytes(b_block));
           if constexpr (!copies_a) a.load(stage.a, a_block, landed);
-          b.load(stage.b, b_block, landed);
+          if constexpr (!copies_b) b.load(stage.b, b_block, landed);
         }
         if constexpr (copies_a) a.load(stage.a, a_block, landed);
+        if constexpr (copies_b) b.load(stage.b, b_block, landed);
       }
       step -= tile.steps;
       if constexpr (Addend::stages > 0) {

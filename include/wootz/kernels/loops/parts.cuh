@@ -29,7 +29,7 @@ concept HopperLoader = requires(L loader, typename L::Params params, typename L:
   loader.start(tile);
   uint32{loader.bytes(/*k_block=*/{})};  // That TMA reports to `landed`.
   loader.load(stage, /*k_block=*/{}, landed);
-  int{L::threads};         // 1 for TMA. For A, 128 may copy by cp.async, and each then arrives.
+  int{L::threads};  // 1 for TMA, or 128 that copy and each arrive. B may copy only if A does.
   bool{L::issues_slowly};  // Then several warps take turns.
 };
 

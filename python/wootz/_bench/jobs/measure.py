@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from statistics import median
+from typing import Any
 
 import torch
 
@@ -14,6 +15,7 @@ from wootz._bench.jobs.agreement import compare
 from wootz._bench.jobs.tasks import Job, Step, Task
 from wootz._bench.measure import WOOTZ, describe
 from wootz._bench.timers import turns
+from wootz._torch.quantized.layers import is_experts
 
 STOCK = "stock"
 CONTENDERS = STOCK, WOOTZ
@@ -46,9 +48,26 @@ class ContenderError(Exception):
 
 
 @contextmanager
-def running_on(contender: str) -> Iterator[None]:
+def experts_on_wootz(model: Any) -> Iterator[None]:
+    """`enable()` sees only their products, and not the whole layer."""
+    configs = {id(x.config): x.config for x in model.modules() if is_experts(x)}.values()
+    before = [config._experts_implementation for config in configs]
+    for config in configs:
+        config._experts_implementation = "wootz"
     try:
-        with wootz.torch.enable() if contender == WOOTZ else nullcontext():
+        yield
+    finally:
+        for config, name in zip(configs, before, strict=True):
+            config._experts_implementation = name
+
+
+@contextmanager
+def running_on(contender: str, task: Task) -> Iterator[None]:
+    try:
+        with ExitStack() as settings:
+            if contender == WOOTZ:
+                settings.enter_context(wootz.torch.enable())
+                settings.enter_context(experts_on_wootz(task.model))
             yield
     except Exception as error:
         raise ContenderError(f"{contender} raised {describe(error)}") from error
@@ -66,7 +85,7 @@ def measure(job: Job, device: str) -> Outcome:
         steps = check(task, outcome)
         if not outcome.failure:
             observe(task, outcome, device)
-            outcome.seconds = median_seconds(steps, device)
+            outcome.seconds = median_seconds(task, steps, device)
     except (BenchError, ContenderError) as error:
         outcome.failure, outcome.is_bad_input = str(error), isinstance(error, BenchError)
     except Exception as error:  # One job's failure need not end the run.
@@ -89,7 +108,7 @@ def check(task: Task, outcome: Outcome) -> dict[str, Step]:
     """Returns the steps that were checked."""
     steps, results = {}, {}
     for contender, own in tasks_of(task).items():
-        with running_on(contender):
+        with running_on(contender, own):
             steps[contender] = own.prepare()
             torch.manual_seed(0)  # For a model that draws numbers.
             results[contender] = own.results(steps[contender])
@@ -103,7 +122,7 @@ def observe(task: Task, outcome: Outcome, device: str) -> None:
     """The memory and the calls of one warm step. A graph's replay would show neither."""
     tasks = tasks_of(task)
     for contender, own in tasks.items():
-        with running_on(contender):
+        with running_on(contender, own):
             own.step()
             wootz.torch.report(clear=True)
             if device == "cuda":
@@ -118,11 +137,11 @@ def observe(task: Task, outcome: Outcome, device: str) -> None:
     outcome.share_on_wootz = on_wootz / max(1, sum(row.calls for row in report.rows))
 
 
-def median_seconds(steps: dict[str, Step], device: str) -> dict[str, float]:
+def median_seconds(task: Task, steps: dict[str, Step], device: str) -> dict[str, float]:
     synchronize = torch.get_device_module(device).synchronize
     samples: dict[str, list[float]] = {contender: [] for contender in steps}
     for contender in turns(steps, ROUNDS):
-        with running_on(contender):
+        with running_on(contender, tasks_of(task)[contender]):
             synchronize()
             spent = 0.0
             while spent <= TURN_SECONDS:

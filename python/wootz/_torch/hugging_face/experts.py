@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 import wootz
+from wootz._torch.gather_gradients import MOST_MATRICES
+from wootz._torch.hugging_face.gates import gate_options
 
 
 def _project(module: Any, name: str, x: Tensor, ids: Tensor) -> Any:
@@ -16,6 +19,26 @@ def _project(module: Any, name: str, x: Tensor, ids: Tensor) -> Any:
     return wootz.gather_mm(x, weights, None, ids, c=bias, c_indices=None if bias is None else ids)
 
 
+def _layer_options(module: Any, first: str, x: Tensor, ids: Tensor) -> dict[str, Any] | None:
+    """Those of `expert_layer`, or None if it cannot compute this module."""
+    options = gate_options(module)
+    if options is None or getattr(module, "has_post_expert_norm", False):
+        return None
+    for role, name in ("up", first), ("down", "down_proj"):
+        weights = getattr(module, name)
+        if isinstance(weights, nn.Module):
+            coding = weights.layer_options(role, x, ids)
+            if coding is None or any(options.get(key, y) != y for key, y in coding[1].items()):
+                return None
+            options |= coding[0] | coding[1]
+        elif weights.shape[0] > MOST_MATRICES and torch.is_grad_enabled():
+            return None
+        else:
+            options[role] = weights.mT if module.is_transposed else weights
+        options[role + "_bias"] = getattr(module, name + "_bias") if module.has_bias else None
+    return options
+
+
 def experts(
     module: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
 ) -> Tensor:
@@ -25,6 +48,11 @@ def experts(
         ids = ids.masked_fill(ids >= module.num_experts, -1)  # Another rank's experts.
     tokens, top_k = ids.shape
     first = "gate_up_proj" if module.has_gate else "up_proj"
+    if (options := _layer_options(module, first, hidden_states, ids)) is not None:
+        result: Tensor = wootz.expert_layer(
+            hidden_states, ids, top_k_weights, out_dtype=hidden_states.dtype, **options
+        )
+        return result
     hidden = _project(module, first, hidden_states[:, None, None], ids).flatten(0, 2)
     hidden = module._apply_gate(hidden) if module.has_gate else module.act_fn(hidden)
     hidden = hidden.view(tokens, top_k, 1, hidden.shape[-1])

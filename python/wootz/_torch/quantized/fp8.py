@@ -35,7 +35,7 @@ def product(
 ) -> Any:
     """`x @ W[ids].T + bias[ids]`. The codes are held as uint8, so that nothing casts them."""
     codes, x_scales, dtype = held["weight"], None, None
-    if _quantizes(x, codes, format, ids):
+    if quantizes(x, codes, format, ids):
         x = autocast(x)
         dtype = x.dtype
         x, x_scales = wootz.quantize_fp8(x, (1, format.block[1]))
@@ -51,7 +51,7 @@ def product(
     )
 
 
-def _quantizes(x: Tensor, codes: Tensor, format: Fp8Format, ids: Tensor | None) -> bool:
+def quantizes(x: Tensor, codes: Tensor, format: Fp8Format, ids: Tensor | None) -> bool:
     if x.dim() == 1 or (x.requires_grad and torch.is_grad_enabled()):
         return False
     if format.quantizes_activations is not None:

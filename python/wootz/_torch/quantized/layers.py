@@ -14,6 +14,9 @@ from wootz._torch.quantized import fp8
 from wootz._torch.quantized.packed import Format, Packed, joined
 
 EXPERT_WEIGHTS = "gate_up_proj", "up_proj", "down_proj"
+LayerOptions = tuple[
+    dict[str, Any], dict[str, Any]
+]  # A projection's own, and those that both share.
 _INTEGERS = {2: torch.int16, 4: torch.int32}
 
 
@@ -123,6 +126,18 @@ class ExpertWeights(QuantizedWeights):
             c_indices=None if bias is None else ids,
         )
 
+    def layer_options(self, role: str, x: Tensor, ids: Tensor) -> LayerOptions | None:
+        """For `expert_layer`, as its `up` or `down`. None if that cannot take them."""
+        held, format = self._buffers, self.format
+        own = {role: held["weight"], role + "_scales": held["scales"]}
+        if isinstance(format, fp8.Fp8Format):
+            if format.block[0] == 1 and torch.is_grad_enabled():
+                return None
+            own[role] = own[role].view(torch.float8_e4m3fn)
+            return own, {"quantize_activations": fp8.quantizes(x, own[role], format, ids)}
+        own |= {role + "_offsets": held["biases"], role + "_global_scale": held["global_scale"]}
+        return (own, {"mode": format.mode}) if held["order"] is None else None
+
 
 class ExpertHalves(nn.ModuleList):
     """The gate's and the value's weights, where one product cannot take both."""
@@ -130,6 +145,9 @@ class ExpertHalves(nn.ModuleList):
     def __init__(self, parts: Sequence[Packed], interleaves: bool) -> None:
         super().__init__(map(ExpertWeights, parts))
         self.interleaves = interleaves
+
+    def layer_options(self, *_: Any) -> None:
+        return None
 
     def forward(self, x: Tensor, ids: Tensor, bias: Tensor | None) -> Tensor:
         result = joined([part(x, ids, None) for part in self], -1, self.interleaves)
