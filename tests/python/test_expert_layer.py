@@ -120,20 +120,17 @@ def in_8_bits(device, block):
     return arrays, options, exact
 
 
-def test_8_bit_weights(device):
-    arrays, options, exact = in_8_bits(device, (128, 128))
+@pytest.mark.parametrize("block", [(128, 128), (1, None)])
+def test_8_bit_weights(device, block):
+    arrays, options, exact = in_8_bits(device, block)
     wide = formula(**arrays | exact | {"x": arrays["x"].double()})
     coarse = wootz.expert_layer(**arrays, **options, quantize_activations=True)
     assert 0.01 < (coarse - wide).norm() / wide.norm() < 0.07
     check_both_passes(arrays, options, exact_weights=exact)
 
 
-def test_what_has_no_gradient_says_so():
-    arrays, options, exact = in_8_bits("cpu", (1, None))
-    result = wootz.expert_layer(**arrays | {"x": arrays["x"].requires_grad_()}, **options)
-    assert_near(result, formula(**arrays | exact | {"x": arrays["x"].double()}), slack=5)
-    with pytest.raises(ValueError, match="scales for each row have no backward pass"):
-        result.sum().backward()
+def test_scales_have_no_gradient():
+    arrays, options, _ = in_8_bits("cpu", (128, 128))
     options["up_scales"].requires_grad_()
     with pytest.raises(NotImplementedError, match="no gradient for up_scales"):
         wootz.expert_layer(**arrays, **options).sum().backward()
@@ -144,18 +141,26 @@ def test_it_compiles(device):
     check_both_passes(layer(device, gate="same"), {"gate": "same"}, compiled)
 
 
-def test_gradients_have_gradients():
+@pytest.mark.parametrize("is_quantized", [False, True])
+def test_gradients_have_gradients(is_quantized):
     def second_order(call, arrays):
-        x, up = arrays["x"].requires_grad_(), arrays["up"].requires_grad_()
-        result = call(**arrays | {"shares": x[:, :3].softmax(-1)}, **GPT_OSS)
-        (first,) = torch.autograd.grad(result.square().sum(), x, create_graph=True)
-        return torch.autograd.grad(first.square().sum(), (x, up))
+        leaves = [
+            arrays[name].requires_grad_() for name in ("x", "up_bias" if is_quantized else "up")
+        ]
+        result = call(**arrays | {"shares": leaves[0][:, :3].softmax(-1)}, **GPT_OSS)
+        (first,) = torch.autograd.grad(result.square().sum(), leaves[0], create_graph=True)
+        return torch.autograd.grad(first.square().sum(), leaves)
 
     arrays = layer("cpu", has_bias=True)
     wide = {name: x if name == "ids" else x.double() for name, x in arrays.items()}
-    for pair in zip(
-        second_order(wootz.expert_layer, arrays), second_order(formula, wide), strict=True
-    ):
+    if is_quantized:
+        packed, codes = wootz.quantize(arrays["up"]), wootz.quantize_fp8(arrays["down"], (1, None))
+        arrays |= zip(
+            ("up", "up_scales", "up_offsets", "down", "down_scales"), packed + codes, strict=True
+        )
+        wide |= {"up": wootz.dequantize(*packed).double(), "down": decoded(*codes)}
+    found, exact = second_order(wootz.expert_layer, arrays), second_order(formula, wide)
+    for pair in zip(found, exact, strict=True):
         assert_near(*pair, slack=20)
 
 

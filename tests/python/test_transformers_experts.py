@@ -6,11 +6,11 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import wootz.torch  # noqa: F401
+import wootz.torch
 from beneath import assert_near
 
 SIZES = {
-    **dict.fromkeys(("hidden_size",), 32),
+    "hidden_size": 32,
     **dict.fromkeys(("intermediate_size", "moe_intermediate_size"), 24),
     **dict.fromkeys(("num_experts", "num_local_experts", "n_routed_experts"), 4),
     "swiglu_limit": 1.5,
@@ -87,3 +87,15 @@ def test_another_gate_runs_between_two_products(device, change):
     for key, value in change.items():
         setattr(module, key, value)
     assert "wootz::gather_mm" in compare_with_eager(module, device)
+
+
+def test_offloaded_quantized_experts_are_fetched():
+    model = torch.nn.ModuleList([experts_of("gpt_oss", "cpu")])
+    wootz.torch.quantize(model, mode="fp8")
+    given = torch.randn(9, 32), torch.randint(4, (9, 2)), torch.rand(9, 2)
+    expected = model[0](*given)
+    pytest.importorskip("accelerate").cpu_offload(
+        model[0], torch.device("cpu"), offload_buffers=True
+    )
+    assert model[0].down_proj.weight.is_meta
+    assert_near(model[0](*given), expected, slack=10)

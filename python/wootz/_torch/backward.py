@@ -64,6 +64,7 @@ def save(ctx: Any, arguments: dict[str, Any], result: Any) -> None:
     if "return_projections" in arguments:
         arguments["projections"] = result[1]
         ctx.mark_non_differentiable(result[1])
+        ctx.set_materialize_grads(False)
     wanted = set(compress(arguments, ctx.needs_input_grad))
     activation = arguments.get("activation")
     if activation == "relu" and "weight" in arguments:  # Its result shows where its slope is 0.
@@ -88,6 +89,8 @@ def differentiate(
     }
     arguments.update(zip(ctx.saved_names, ctx.saved_tensors, strict=True))
     needs = dict(zip(arguments, ctx.needs_input_grad, strict=False))
+    if all(each is None for each in g):
+        return (None,) * len(needs)
     device = (arguments["output"] if g[0] is None else g[0]).device.type
     is_cast = torch._C._is_any_autocast_enabled() and device != "meta"
     with torch.autocast(device, enabled=False) if is_cast else nullcontext():

@@ -39,7 +39,10 @@ def empty(*values: Any) -> list[Tensor]:
 
 
 def run(*values: Any) -> list[Tensor]:
-    given = dict(zip(_TYPES, values, strict=True), quantize_activations=False, stream=None)
+    given: dict[str, Any] = dict(zip(_TYPES, values, strict=True)) | {
+        "quantize_activations": False,
+        "stream": None,
+    }
     found = empty(*values)
     unfilled = iter(found)
     for name, is_wanted in zip(TRAINED, given.pop("wanted"), strict=True):
@@ -49,16 +52,34 @@ def run(*values: Any) -> list[Tensor]:
     return found
 
 
+def _project(rows: Tensor, name: str, ids: Tensor, given: dict[str, Any]) -> Any:
+    weights, scales, bias = (given[name + part] for part in ("", "_scales", "_bias"))
+    options: dict[str, Any] = {"rhs_indices": ids, "precision": given["precision"]}
+    if bias is not None:
+        options |= {"c": bias[:, None], "c_indices": ids}
+    if scales is None:
+        return wootz.gather_mm(rows, weights.mT, **options)
+    if weights.is_floating_point():
+        return wootz.scaled_mm(
+            rows, weights.mT, None, scales.mT if scales.dim() > 1 else scales, **options
+        )
+    return wootz.gather_qmm(
+        rows,
+        weights,
+        scales,
+        given[name + "_offsets"],
+        group_size=rows.shape[-1] // scales.shape[-1],
+        bits=32 * weights.shape[-1] // rows.shape[-1],
+        mode=given["mode"],
+        global_scale=given[name + "_global_scale"],
+        **options,
+    )
+
+
 def _in_steps(x: Tensor, ids: Tensor, shares: Tensor, gate: str | None, **given: Any) -> Any:
     """The layer from operators whose gradients have gradients."""
-
-    def project(rows: Tensor, name: str) -> Any:
-        bias = given[name + "_bias"]
-        addend = {} if bias is None else {"c": bias[:, None], "c_indices": ids}
-        return wootz.gather_mm(rows, given[name].mT, None, ids, precision=precision, **addend)
-
-    precision, sharpness, limit = given["precision"], given["sharpness"], given["limit"]
-    gates = values = project(x[:, None, None], "up")
+    sharpness, limit = given["sharpness"], given["limit"]
+    gates = values = _project(x[:, None, None], "up", ids, given)
     if gate in ("halves", "interleaved"):
         gates, values = (
             gates.chunk(2, -1) if gate == "halves" else (gates[..., ::2], gates[..., 1::2])
@@ -67,7 +88,30 @@ def _in_steps(x: Tensor, ids: Tensor, shares: Tensor, gate: str | None, **given:
         gates, values = gates.clamp(max=limit), values.clamp(-limit, limit)
     gated = _ACTIVATIONS[given["activation"]](sharpness * gates) / sharpness
     gated = gated if gate is None else gated * (values + given["value_offset"])
-    return (project(gated, "down")[:, :, 0] * shares.masked_fill(ids < 0, 0)[..., None]).sum(1)
+    results = _project(gated, "down", ids, given)[:, :, 0]
+    return (results * shares.masked_fill(ids < 0, 0)[..., None]).sum(1)
+
+
+def _has_row_scales(name: str, given: dict[str, Any]) -> bool:
+    """Of 8-bit weights, which only `scaled_mm` can differentiate."""
+    weights, scales = given[name], given[name + "_scales"]
+    return bool(weights.is_floating_point() and scales.shape[-2:-1] == weights.shape[1:2])
+
+
+def _differentiate_steps(wanted: list[str], g: Tensor, given: dict[str, Any]) -> Gradients:
+    records = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Views of their own, since the shares usually depend on x.
+        own = {
+            name: given[name] if records else given[name].detach().requires_grad_()
+            for name in wanted
+        }
+        own = {name: x.view_as(x) for name, x in own.items()}
+        result = _in_steps(**given | own)
+    found = torch.autograd.grad(
+        result, list(own.values()), g.to(result.dtype), create_graph=records
+    )
+    return dict(zip(wanted, found, strict=True))
 
 
 def expert_layer(needs: Needs, g: Tensor, *_: Tensor, **given: Any) -> Gradients:
@@ -78,13 +122,8 @@ def expert_layer(needs: Needs, g: Tensor, *_: Tensor, **given: Any) -> Gradients
             "trained; pass them detached"
         )
     wanted = list(filter(needs, TRAINED))
-    if torch.is_grad_enabled() and not coded:
-        # Views of their own, since the shares usually depend on x.
-        given |= {name: given[name].view_as(given[name]) for name in wanted}
-        result = _in_steps(**given)
-        leaves = [given[name] for name in wanted]
-        found = torch.autograd.grad(result, leaves, g.to(result.dtype), create_graph=True)
-        return dict(zip(wanted, found, strict=True))
+    if torch.is_grad_enabled() or any(_has_row_scales(name, given) for name in coded):
+        return _differentiate_steps(wanted, g, given)
 
     projections = given.pop("projections")
     if not given["return_projections"]:  # Only a direct call of the operator leaves them out.

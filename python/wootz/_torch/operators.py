@@ -95,7 +95,7 @@ def _define_backward(name: str, of: str, module: ModuleType) -> None:
 
 _define_backward("_attention_backward", "attention", attention_gradients)
 _define_backward("_conv_backward", "convolutions", conv_gradients)
-_define_backward("_expert_backward", "quantized expert layers", expert_gradients)
+_define_backward("_expert_backward", "expert kernel", expert_gradients)
 _define_backward("_gather_mm_weight_gradient", "gathered weights", gather_gradients)
 for _name in DECLARATIONS:
     _define(_name)

@@ -19,15 +19,19 @@ def _project(module: Any, name: str, x: Tensor, ids: Tensor) -> Any:
     return wootz.gather_mm(x, weights, None, ids, c=bias, c_indices=None if bias is None else ids)
 
 
-def _layer_options(module: Any, first: str, x: Tensor, ids: Tensor) -> dict[str, Any] | None:
+def _layer_options(
+    module: Any, first: str, x: Tensor, ids: Tensor, shares: Tensor
+) -> dict[str, Any] | None:
     """Those of `expert_layer`, or None if it cannot compute this module."""
     options = gate_options(module)
     if options is None or getattr(module, "has_post_expert_norm", False):
         return None
+    arrays = x, shares, *module.parameters()
+    trains = torch.is_grad_enabled() and any(each.requires_grad for each in arrays)
     for role, name in ("up", first), ("down", "down_proj"):
         weights = getattr(module, name)
-        if isinstance(weights, nn.Module):
-            coding = weights.layer_options(role, x, ids)
+        if hasattr(weights, "layer_options"):  # They are quantized.
+            coding = weights.layer_options(role, x, ids, trains)
             if coding is None or any(options.get(key, y) != y for key, y in coding[1].items()):
                 return None
             options |= coding[0] | coding[1]
@@ -48,7 +52,7 @@ def experts(
         ids = ids.masked_fill(ids >= module.num_experts, -1)  # Another rank's experts.
     tokens, top_k = ids.shape
     first = "gate_up_proj" if module.has_gate else "up_proj"
-    if (options := _layer_options(module, first, hidden_states, ids)) is not None:
+    if (options := _layer_options(module, first, hidden_states, ids, top_k_weights)) is not None:
         result: Tensor = wootz.expert_layer(
             hidden_states, ids, top_k_weights, out_dtype=hidden_states.dtype, **options
         )

@@ -126,15 +126,18 @@ class ExpertWeights(QuantizedWeights):
             c_indices=None if bias is None else ids,
         )
 
-    def layer_options(self, role: str, x: Tensor, ids: Tensor) -> LayerOptions | None:
+    def layer_options(self, role: str, x: Tensor, ids: Tensor, trains: bool) -> LayerOptions | None:
         """For `expert_layer`, as its `up` or `down`. None if that cannot take them."""
         held, format = self._buffers, self.format
+        if held["weight"].is_meta or self._forward_pre_hooks or self._forward_hooks:
+            return None  # It must be called: a hook may have to fetch the weights.
         own = {role: held["weight"], role + "_scales": held["scales"]}
         if isinstance(format, fp8.Fp8Format):
-            if format.block[0] == 1 and torch.is_grad_enabled():
-                return None
+            if format.block[0] == 1 and trains:
+                return None  # Its backward pass would repeat the forward one.
             own[role] = own[role].view(torch.float8_e4m3fn)
-            return own, {"quantize_activations": fp8.quantizes(x, own[role], format, ids)}
+            quantizes = not trains and fp8.quantizes(x, own[role], format, ids)
+            return own, {"quantize_activations": quantizes}
         own |= {role + "_offsets": held["biases"], role + "_global_scale": held["global_scale"]}
         return (own, {"mode": format.mode}) if held["order"] is None else None
 
