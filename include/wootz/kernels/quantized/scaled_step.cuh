@@ -101,7 +101,6 @@ class ScaledStep : public StepDefaults {
       mma_.multiply(sums, a, b, false);
     } else {
       const Piece piece(0);
-      piece.reserve(sums);
       piece.multiply(
           sums,
           reinterpret_cast<const typename Piece::A&>(a.panel[0][mma_.group_row() + 64 * strip]),
