@@ -15,7 +15,7 @@ GemmSetup up_setup(const GatedProductsProblem& problem, const GemmPlan& plan,
 std::vector<GemmPlan> up_plans(const GatedProductsProblem& problem, const GpuProperties& gpu) {
   std::vector<GemmPlan> plans;
   for (const Loop loop : {Loop::portable, Loop::hopper}) {
-    for (const TileShape& tile : gated_tiles(loop)) {
+    for (const TileShape& tile : gated_tiles(loop, problem.gate)) {
       if (loop == Loop::hopper && !gpu.hopper) break;
       const GemmPlan plan{.loop = loop, .arithmetic = Arithmetic::half, .tile = tile};
       const GemmSetup setup = up_setup(problem, plan, gpu);

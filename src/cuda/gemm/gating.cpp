@@ -24,9 +24,10 @@ kernels::GateNumbers numbers_of(const Gate& gate) {
   return {gate.limit, gate.sharpness, 1 / gate.sharpness, gate.value_offset};
 }
 
-std::span<const TileShape> gated_tiles(Loop loop) {
-  if (loop == Loop::hopper) return hopper_gated_tiles;
-  return portable_gated_tiles;
+std::span<const TileShape> gated_tiles(Loop loop, const Gate& gate) {
+  if (loop != Loop::hopper) return portable_gated_tiles;
+  // The error function needs more registers than the widest tile leaves.
+  return std::span(hopper_gated_tiles).subspan(gate.activation == Activation::gelu ? 1 : 0);
 }
 
 void GatedParts::exchange(LoopParts& parts) const {
@@ -37,12 +38,10 @@ void GatedParts::exchange(LoopParts& parts) const {
                           : join("StridedHalvesLoader<TileB, ", setup_.block.threads, ">"),
                       "kernels/loops/halves_loaders.cuh"};
   }
-  // The error function needs more registers than a held tile leaves.
-  const bool is_deferred = setup_.deferred_store && gate_.activation != Activation::gelu;
   parts.epilogue = {
       join("GatedEpilogue<MMA, Fused::Out, ", bias_.data != nullptr ? spell(bias_.dtype) : "void",
            ", ", gating_part(gate_).type, ", GatingOptions{.keeps_sums = ", sums_.data != nullptr,
-           ", .deferred = ", is_deferred,
+           ", .deferred = ", setup_.deferred_store,
            ", .rows = Rows::", setup_.needs.rows == Rows::listed ? "listed" : "strided", "}>"),
       "kernels/loops/gated_epilogue.cuh"};
 }

@@ -11,7 +11,7 @@ Part gating_part(const Gate& gate);
 kernels::GateNumbers numbers_of(const Gate& gate);
 
 /// The tiles in which a warp has all columns.
-std::span<const TileShape> gated_tiles(Loop loop);
+std::span<const TileShape> gated_tiles(Loop loop, const Gate& gate);
 
 /// The parts that gate a product of 16-bit operands, whose `n` counts gates and values. The gates
 /// are a multiple of 8, and B's runs and the rows of the result are aligned. The plan has no

@@ -104,9 +104,9 @@ TEST(gated_plans_serve_a_dense_product) {
   const GpuProperties& gpu = gpu_properties(0);
   const DeviceScope scope(0);
   const Context context;
-  for (const TileShape& tile : gated_tiles(gpu.hopper ? Loop::hopper : Loop::portable)) {
-    const GemmPlan plan{
-        gpu.hopper ? Loop::hopper : Loop::portable, Arithmetic::half, false, false, false, 1, tile};
+  const Loop loop = gpu.hopper ? Loop::hopper : Loop::portable;
+  for (const TileShape& tile : gated_tiles(loop, call.gate)) {
+    const GemmPlan plan{loop, Arithmetic::half, false, false, false, 1, tile};
     gated.fill(std::nan(""));
     GemmSetup setup(problem, GemmStacks(problem), plan, gpu);
     Queue queue(Device::cuda(), gpu, context);
