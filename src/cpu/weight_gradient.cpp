@@ -3,6 +3,7 @@
 #include "cpu/weight_gradient.h"
 
 #include <span>
+#include <utility>
 
 #include "cpu/expert_kernels.h"
 #include "cpu/gather.h"
