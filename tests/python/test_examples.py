@@ -141,12 +141,12 @@ def test_the_expert_layer_agrees_with_pytorch(device):
 def test_the_expert_layer_notices_wrong_experts(monkeypatch):
     import wootz
 
-    gather_mm = wootz.gather_mm
+    expert_layer = wootz.expert_layer
 
-    def misrouted(*arrays, rhs_indices, **options):
-        return gather_mm(*arrays, rhs_indices=rhs_indices.flip(1), **options)
+    def misrouted(x, ids, *arrays, **options):
+        return expert_layer(x, ids.flip(1), *arrays, **options)
 
-    monkeypatch.setattr(wootz, "gather_mm", misrouted)
+    monkeypatch.setattr(wootz, "expert_layer", misrouted)
     assert not runpy.run_path(str(EXAMPLES / "expert_layer.py"))["compare"]("cpu")
 
 

@@ -14,9 +14,8 @@ from wootz._torch.quantized import fp8
 from wootz._torch.quantized.packed import Format, Packed, joined
 
 EXPERT_WEIGHTS = "gate_up_proj", "up_proj", "down_proj"
-LayerOptions = tuple[
-    dict[str, Any], dict[str, Any]
-]  # A projection's own, and those that both share.
+# A projection's own, and those that both share.
+LayerOptions = tuple[dict[str, Any], dict[str, Any]]
 _INTEGERS = {2: torch.int16, 4: torch.int32}
 
 
@@ -129,7 +128,7 @@ class ExpertWeights(QuantizedWeights):
     def layer_options(self, role: str, x: Tensor, ids: Tensor, trains: bool) -> LayerOptions | None:
         """For `expert_layer`, as its `up` or `down`. None if that cannot take them."""
         held, format = self._buffers, self.format
-        if held["weight"].is_meta or self._forward_pre_hooks or self._forward_hooks:
+        if held["weight"].device != x.device or self._forward_pre_hooks or self._forward_hooks:
             return None  # It must be called: a hook may have to fetch the weights.
         own = {role: held["weight"], role + "_scales": held["scales"]}
         if isinstance(format, fp8.Fp8Format):
