@@ -56,7 +56,7 @@ def good_calls(device):
         ("scaled_mm", {**coded, "a_scales": x(2, 5, 1), **picks, "c": x(2, 1, 3)}),
         (
             "expert_layer",
-            {"x": x(5, 4), "ids": np.arange(10).reshape(5, 2) % 3, "shares": x(5, 2)}
+            {"x": x(5, 4), "ids": torch.arange(10, device=device).view(5, 2) % 3, "shares": x(5, 2)}
             | {"up": x(3, 12, 4), "down": x(3, 4, 6), "up_bias": x(3, 12), "down_bias": x(3, 4)}
             | {"gate": "halves", "limit": 2.0, "sharpness": 1.5, "value_offset": 1.0},
         ),
