@@ -13,6 +13,7 @@
 #include "ops/block_masked_mm.h"
 #include "ops/conv.h"
 #include "ops/gather_mm.h"
+#include "ops/invariance.h"
 #include "ops/matmul.h"
 #include "ops/quantized.h"
 #include "ops/scaled_mm.h"
@@ -25,8 +26,9 @@ bool on_cpu(const Problem& problem) {
   return problem.device.kind == Device::Kind::cpu;
 }
 
-void run(const std::optional<detail::GemmProblem>& problem, const Context& context) {
+void run(std::optional<detail::GemmProblem>&& problem, const Context& context) {
   if (!problem) return;
+  problem->batch_invariant = detail::is_batch_invariant(context);
   if (on_cpu(*problem)) {
     detail::cpu::gemm(*problem);
   } else {
@@ -36,6 +38,7 @@ void run(const std::optional<detail::GemmProblem>& problem, const Context& conte
 
 void run(std::optional<detail::GatherProblem> problem, const Context& context) {
   if (!problem) return;
+  problem->gemm.batch_invariant = detail::is_batch_invariant(context);
   if (!problem->a && !problem->b && !problem->c) {
     detail::fold_batch_axes(problem->gemm);
     run(problem->gemm, context);
@@ -56,8 +59,9 @@ void run_without_terms(detail::GatherProblem problem, const Context& context) {
   run(problem, context);
 }
 
-void run(const std::optional<detail::ScaledProblem>& problem, const Context& context) {
+void run(std::optional<detail::ScaledProblem>&& problem, const Context& context) {
   if (!problem) return;
+  problem->product.gemm.batch_invariant = detail::is_batch_invariant(context);
   if (on_cpu(problem->product.gemm)) {
     detail::cpu::scaled_mm(*problem);
   } else if (is_empty(problem->a) || is_empty(problem->b)) {
@@ -67,8 +71,9 @@ void run(const std::optional<detail::ScaledProblem>& problem, const Context& con
   }
 }
 
-void run(const std::optional<detail::QuantizedProblem>& problem, const Context& context) {
+void run(std::optional<detail::QuantizedProblem>&& problem, const Context& context) {
   if (!problem) return;
+  problem->product.gemm.batch_invariant = detail::is_batch_invariant(context);
   if (on_cpu(problem->product.gemm)) {
     detail::cpu::quantized_matmul(*problem);
   } else if (is_empty(problem->weights)) {
@@ -99,8 +104,9 @@ void run(const detail::ConvCall& call, const ConstView& d_out, const ConvGradien
   }
 }
 
-void run(const std::optional<detail::AttentionProblem>& problem, const Context& context) {
+void run(std::optional<detail::AttentionProblem>&& problem, const Context& context) {
   if (!problem) return;
+  problem->batch_invariant = detail::is_batch_invariant(context);
   if (on_cpu(*problem)) {
     detail::cpu::attention(*problem);
   } else {

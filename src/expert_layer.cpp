@@ -10,6 +10,7 @@
 #include "cuda/runtime/scratch.h"
 #include "ops/broadcast.h"
 #include "ops/gather_mm.h"
+#include "ops/invariance.h"
 #include "ops/matmul.h"
 #include "wootz/scaled_mm.h"
 
@@ -181,7 +182,10 @@ class ForwardPass : ExpertPass {
 
   GatedProductsProblem gated_products() const {
     const auto product = [&](const ConstView& rows, const ConstView& w, const View& out) {
-      return routed_rows(rows, transposed(w), inputs_.ids, out, call_.options.precision);
+      GatherProblem problem =
+          routed_rows(rows, transposed(w), inputs_.ids, out, call_.options.precision);
+      problem.gemm.batch_invariant = is_batch_invariant(context_);
+      return problem;
     };
     return {product(token_rows(inputs_.x), inputs_.up.w, gated_),
             product(gated_, inputs_.down.w, parts_), gate_, as_rows(inputs_.up.bias),

@@ -14,6 +14,12 @@ struct AttentionWindow {
   std::optional<std::int64_t> right = {};
 };
 
+/// What the elements of a float8_e4m3fn cache are multiplied by.
+struct CacheScale {
+  float factor = 1.0F;
+  std::optional<ConstView> per_head = {};  ///< Further float32 factors, which broadcast to (Hkv,).
+};
+
 /// Query i stands at position i + Lk - Lq. It sees a key only if every option lets it.
 struct AttentionOptions {
   std::optional<float> scale = {};  ///< The default is 1 / sqrt(D).
@@ -40,6 +46,8 @@ struct AttentionOptions {
   double dropout = 0;
   std::optional<std::int64_t> seed = {};     ///< Dropout needs this or `seed_array`.
   std::optional<ConstView> seed_array = {};  ///< One int64, on the operands' device.
+  CacheScale k_scale = {};
+  CacheScale v_scale = {};
 };
 
 /// Integers (B + 1,). Packed sequence i has the rows from offsets[i] to offsets[i + 1]. Offsets
@@ -79,7 +87,7 @@ struct MergeAttentionOptions {
 
 /// out = softmax(scale * q @ k^T + mask) @ v, with `q` (B, Hq, Lq, D), `k` (B, Hkv, Lk, D) and `v`
 /// (B, Hkv, Lk, Dv). Query head h reads key head h / (Hq / Hkv). D and Dv are from 1 to 576. A
-/// query that sees no key gives zeros.
+/// query that sees no key gives zeros. `k` and `v` may be float8_e4m3fn.
 void scaled_dot_product_attention(const ConstView& q, const ConstView& k, const ConstView& v,
                                   const View& out, const AttentionOptions& options = {},
                                   const Context& context = {});
@@ -92,7 +100,7 @@ void varlen_attention(const ConstView& q, const ConstView& k, const ConstView& v
                       const AttentionOptions& options = {}, const Context& context = {});
 
 /// The backward passes. The inputs and `options` are those of the forward call, whose `options.lse`
-/// is ignored here. Pages and a `score_mod` have no gradient.
+/// is ignored here. Pages, 8-bit caches and a `score_mod` have no gradient.
 void scaled_dot_product_attention_backward(const ConstView& q, const ConstView& k,
                                            const ConstView& v, const AttentionResults& results,
                                            const AttentionGradients& gradients,

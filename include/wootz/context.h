@@ -16,10 +16,14 @@ class ScratchAllocator {
   virtual void release(void* block, Device device, void* stream) noexcept = 0;
 };
 
-/// Where a GPU call runs. CPU calls ignore it, and are complete when they return.
+/// Where and how a call runs. CPU calls have no stream, and are complete when they return.
 struct Context {
   void* stream = nullptr;                 ///< A cudaStream_t. Null is the default stream.
   ScratchAllocator* allocator = nullptr;  ///< Null uses the driver's stream-ordered allocator.
+  /// Whether a token's bits must not depend on what else is in the call: a row of a plain,
+  /// gathered, quantized or 8-bit product or of an expert layer, or a query of attention.
+  /// WOOTZ_BATCH_INVARIANT=1 asks for that in every call.
+  bool batch_invariant = false;
 };
 
 }  // namespace wootz

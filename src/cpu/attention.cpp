@@ -19,9 +19,13 @@ constexpr Index most_rows_that_prefetch = 2 * strip_rows;
 
 /// The scale can wait until the maximum is subtracted if it is all that happens to the products,
 /// keeps their order, and is of a size that makes nothing overflow.
-float score_unit_of(const AttentionProblem& p) {
-  const bool only_scales = p.scores.only_scales() && p.mask.data == nullptr;
-  return only_scales && p.scores.scale >= 0x1p-32F && p.scores.scale <= 1 ? p.scores.scale : 1.0F;
+float score_unit_of(const AttentionProblem& p, float scale) {
+  const bool only_scales = p.scores.only_scales() && p.mask.data == nullptr && !p.batch_invariant;
+  return only_scales && scale >= 0x1p-32F && scale <= 1 ? scale : 1.0F;
+}
+
+float head_scale(const Heads& scales, Index head) {
+  return scales.data != nullptr ? *static_cast<float*>(address_of(scales, {0, head, 0})) : 1.0F;
 }
 
 /// One call. Each worker has its packed operands, and each worker and each slot has a tile's state.
@@ -34,9 +38,11 @@ class AttentionRun {
   }
 
   void run_task(const AttentionTask& task, int worker) {
-    const QueryTile tile = tile_of(worker, task.slot);
-    KeyWalk walk(p_, {task.batch, task.key_head, task.sequence.first_key}, find_keys(task, tile),
-                 plan_.block_keys);
+    const QueryTile tile = tile_of(task, worker, task.slot);
+    Range keys = find_keys(task, tile);
+    // A key's lane decides its place in the sums, and must not depend on the other rows.
+    if (p_.batch_invariant && !keys.empty()) keys.begin -= keys.begin % plan_.block_keys;
+    KeyWalk walk(p_, {task.batch, task.key_head, task.sequence.first_key}, keys, plan_.block_keys);
     KeyBlock blocks[2];
     walk.next(blocks[0]);
     // Rows without keys meet one empty block.
@@ -52,23 +58,25 @@ class AttentionRun {
     const std::span parts(&parts_[worker * (most_parts_ + 1)], split.size() + 1);
     for (Index row = 0; row < first.rows.size(); ++row) {
       for (Index i = 0; i < split.size(); ++i) {
-        parts[i] = partial(tile_of(worker, first.slot + i), row);
+        parts[i] = partial(tile_of(first, worker, first.slot + i), row);
       }
-      write_row(first, row, parts, tile_of(worker, -1).k);
+      write_row(first, row, parts, tile_of(first, worker, -1).k);
     }
   }
 
  private:
   Index words(Index elements) const { return ceil_div(elements, kernels_.word_depth); }
 
-  QueryTile tile_of(int worker, Index slot) {
+  QueryTile tile_of(const AttentionTask& task, int worker, Index slot) {
+    kernels::ScoreOptions options = p_.scores;
+    options.scale *= head_scale(p_.k_scales, task.key_head);
     const Index state = slot >= 0 ? plan_.workers + slot : worker;
     float* const q = memory_ + worker * worker_words_;
     float* const accumulators = memory_ + plan_.workers * worker_words_ + state * state_words_;
     return {.depth = p_.depth,
             .value_depth = p_.value_depth,
-            .options = p_.scores,
-            .score_unit = score_unit_,
+            .options = options,
+            .score_unit = score_unit_of(p_, options.scale),
             .dropout = p_.dropout,
             .mask_dtype = p_.mask.dtype,
             .mask_stride = p_.mask.column_stride,
@@ -145,14 +153,25 @@ class AttentionRun {
     return seen;
   }
 
+  Index gathered_words(Index depth) const {
+    const bool gathers = p_.page_table.data != nullptr || holds_codes(p_.k) || holds_codes(p_.v);
+    return gathers ? plan_.block_keys * widened_depth(depth) : 0;
+  }
+
   void load_block(const QueryTile& tile, KeyBlock& block) const {
     const Index run = plan_.reads_in_place ? stream_k : plan_.block_keys;
-    if (p_.page_table.data != nullptr && (p_.page_size % run != 0 || block.keys.begin % run != 0)) {
-      float* const gathered = tile.scores.at(plan_.step_rows, 0).data;
-      gather_unless_even(block.k, block.keys.size(), p_.depth, run, gathered);
-      gather_unless_even(block.v, block.keys.size(), p_.value_depth, run,
-                         gathered + plan_.block_keys * p_.depth);
-    }
+    const bool may_scatter =
+        p_.page_table.data != nullptr && (p_.page_size % run != 0 || block.keys.begin % run != 0);
+    const auto prepare = [&](CacheRows& cache, Index depth, float* memory) {
+      if (cache.layout.dtype == DType::float8_e4m3fn) {
+        kernels_.attention->widen_codes(cache, block.keys.size(), depth, memory);
+      } else if (may_scatter) {
+        gather_unless_even(cache, block.keys.size(), depth, run, memory);
+      }
+    };
+    float* const gathered = tile.scores.at(plan_.step_rows, 0).data;
+    prepare(block.k, p_.depth, gathered);
+    prepare(block.v, p_.value_depth, gathered + gathered_words(p_.depth));
     if (!plan_.reads_in_place) kernels_.attention->pack_keys(tile, block);
   }
 
@@ -192,6 +211,11 @@ class AttentionRun {
   void write_row(const AttentionTask& task, Index row, std::span<Partial> parts,
                  float* spare) const {
     const RowIndex index = index_of(task, row);
+    const float factor = p_.v_factor * head_scale(p_.v_scales, task.key_head);
+    for (Index i = 0; factor != 1.0F && i + 1 < std::ssize(parts); ++i) {
+      for (float& sum : std::span(static_cast<float*>(parts[i].accumulators.data), p_.value_depth))
+        sum *= factor;
+    }
     const void* const sink = address_of(p_.sinks, index);
     parts.back() = {{}, sink != nullptr ? read_float(sink, p_.sinks.dtype) : minus_infinity, 1};
     merge_row(kernels_, parts, p_.value_depth, spare, row_of(p_.out, index),
@@ -202,7 +226,6 @@ class AttentionRun {
   const AttentionPlan& plan_;
   const Kernels& kernels_;
   const Index group_ = p_.group();
-  const float score_unit_ = score_unit_of(p_);
 
   const Index q_words_ =
       ceil_div(words(p_.depth), max_block_words) * plan_.tile_rows * packed_a_stride;
@@ -211,8 +234,7 @@ class AttentionRun {
   const Index k_words_ =
       std::max(packed_words(kernels_, p_.depth, plan_.block_keys), accumulators_stride_);
   const Index v_words_ = packed_words(kernels_, plan_.block_keys, p_.value_depth);
-  const Index gathered_words_ =
-      p_.page_table.data != nullptr ? plan_.block_keys * (p_.depth + p_.value_depth) : 0;
+  const Index gathered_words_ = gathered_words(p_.depth) + gathered_words(p_.value_depth);
   const Index worker_words_ =
       q_words_ + k_words_ + v_words_ + plan_.step_rows * packed_a_stride + gathered_words_;
   const Index state_words_ = plan_.tile_rows * accumulators_stride_;

@@ -49,6 +49,10 @@ struct CacheRows {
   }
 };
 
+[[gnu::always_inline]] constexpr Index widened_depth(Index depth) {
+  return round_up(depth, 2 * line_words);
+}
+
 struct KeyBlock {
   Range keys;  ///< In the sequence.
   CacheRows k;
@@ -112,6 +116,8 @@ struct GradientStep {
 
 struct AttentionKernels {
   void (*pack_query)(const QueryTile&, Index row, const Block& q);
+  /// Copies rows of 8-bit codes to `memory` as the kernels' own elements, `widened_depth` apart.
+  void (*widen_codes)(CacheRows&, Index count, Index depth, float* memory);
   /// The block must lie in one page.
   void (*pack_keys)(const QueryTile&, const KeyBlock&);
   /// For up to `tile_rows` rows, after `pack_keys`.

@@ -94,8 +94,8 @@ void split_keys(AttentionPlan& plan, double cost) {
 }  // namespace
 
 const Kernels* attention_kernels_for(const AttentionProblem& p, const Machine& machine) {
-  const bool is_bfloat16 =
-      p.q.dtype == DType::bfloat16 && p.k.dtype == p.q.dtype && p.v.dtype == p.q.dtype;
+  const auto fits = [](const Heads& x) { return x.dtype == DType::bfloat16 || holds_codes(x); };
+  const bool is_bfloat16 = fits(p.q) && fits(p.k) && fits(p.v);
   const Kernels* const pairs = machine.isa.bfloat16_kernels;
   return is_bfloat16 && machine.has_fast_bfloat16 && pairs != nullptr ? pairs : machine.isa.kernels;
 }
@@ -104,7 +104,7 @@ AttentionPlan plan_attention(const AttentionProblem& problem, const Machine& mac
   AttentionPlan plan{attention_kernels_for(problem, machine)};
   plan.tile_rows = choose_tile_rows(problem, *plan.kernels, machine.threads);
   plan.reads_in_place = plan.tile_rows <= most_rows_in_place && problem.k.column_stride == 1 &&
-                        problem.v.column_stride == 1;
+                        problem.v.column_stride == 1 && !problem.batch_invariant;
   plan.step_rows = plan.reads_in_place ? plan.tile_rows : plan.kernels->tile_rows;
   plan.block_keys = choose_block_keys(problem, *plan.kernels, machine);
   plan.tasks = whole_tasks(problem, plan.tile_rows);
@@ -113,7 +113,7 @@ AttentionPlan plan_attention(const AttentionProblem& problem, const Machine& mac
   for (const AttentionTask& task : plan.tasks) cost += cost_of(task);
   const double useful = cost * (problem.depth + problem.value_depth) / multiplications_per_thread;
   plan.workers = static_cast<int>(std::clamp<double>(useful, 1, machine.threads));
-  if (plan.workers > 1) split_keys(plan, cost);
+  if (plan.workers > 1 && !problem.batch_invariant) split_keys(plan, cost);
   plan.workers = static_cast<int>(std::clamp<Index>(std::ssize(plan.tasks), 1, plan.workers));
   return plan;
 }

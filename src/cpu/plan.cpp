@@ -111,6 +111,7 @@ class Planner {
 
   Candidate best_tiles(Index workers, bool may_split_k = true) const {
     Candidate best;
+    may_split_k = may_split_k && !p_.batch_invariant;
     const Index most_parts =
         may_split_k ? std::clamp<Index>(words(p_.k) / max_block_words, 1, workers) : 1;
     for (Index parts = most_parts; parts > 0; parts /= 2) {
@@ -175,7 +176,7 @@ class Planner {
   Index in_grains(Index count) const { return (count + unit_.grain - 1) & -unit_.grain; }
 
   Loop choose_loop() const {
-    if (is_amx_ || p_.m > p_.n) return Loop::packed;
+    if (is_amx_ || p_.m > p_.n || p_.batch_invariant) return Loop::packed;
     // Each horizontal sum of the dot loop needs a run along K that pays for it.
     if (p_.b.row_stride == 1 && p_.m <= 12 && words(p_.k) >= 4 * p_.m) return Loop::dot;
     if (p_.b.column_stride == 1 && p_.m <= 24 && p_.n >= kernels_.tile_columns) return Loop::stream;
@@ -249,6 +250,7 @@ const Kernels& choose_kernels(const GemmProblem& problem, const Machine& machine
   if (amx == nullptr || problem.a.dtype != DType::bfloat16 || problem.b.dtype != DType::bfloat16) {
     return vectors;
   }
+  if (problem.batch_invariant && problem.k > 0) return *amx;
   const GemmProblem transposed = problem.transposed();
   const Planner straight(problem, vectors, machine);
   const Planner swapped(transposed, vectors, machine);
@@ -311,7 +313,7 @@ Plan plan_coded(const GemmProblem& problem, const CodedOperand& coded, const Mac
   };
   const DType dtype = problem.a.dtype;
   const Kernels& vectors = machine.kernels_for(dtype, dtype);
-  const bool has_few_rows = problem.m <= most_coded_rows;
+  const bool has_few_rows = problem.m <= most_coded_rows && !problem.batch_invariant;
   if (has_few_rows && !coded.packs_k) consider(vectors, Loop::stream);
   if (has_few_rows && coded.packs_k && coded.weights.words.column_stride == 1) {
     const bool is_whole_vectors = problem.k % (vectors.lanes * vectors.word_depth) == 0;
@@ -319,10 +321,9 @@ Plan plan_coded(const GemmProblem& problem, const CodedOperand& coded, const Mac
     const bool pairs_pay = problem.m > 1 || coded.weights.bits == 4;
     consider(is_whole_vectors && pairs_pay ? vectors : *machine.isa.kernels, Loop::dot);
   }
-  consider(vectors, Loop::packed);
-  if (dtype == DType::bfloat16 && machine.isa.amx_kernels != nullptr) {
-    consider(*machine.isa.amx_kernels, Loop::packed);
-  }
+  const bool has_amx = dtype == DType::bfloat16 && machine.isa.amx_kernels != nullptr;
+  if (!(has_amx && problem.batch_invariant)) consider(vectors, Loop::packed);
+  if (has_amx) consider(*machine.isa.amx_kernels, Loop::packed);
   return best;
 }
 

@@ -41,6 +41,9 @@ std::optional<AttentionBackwardProblem> attention_backward_problem(
   const AttentionInputs inputs(q, k, v, offsets, options);
   const Checks& checks = inputs.checks;
   check_differentiable(checks, gradients, options);
+  if (!is_operand(k.dtype) || !is_operand(v.dtype)) {
+    checks.fail("an 8-bit cache has no gradient; pass k and v in float32, float16 or bfloat16");
+  }
   const std::vector<Argument> given = check_forward_results(inputs, {"q", q}, results);
 
   std::vector<std::pair<const char*, ConstView>> written;

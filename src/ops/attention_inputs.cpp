@@ -74,6 +74,8 @@ AttentionInputs::AttentionInputs(const ConstView& q, const ConstView& k, const C
   check_operands();
   if (offsets != nullptr) check_offsets();
   check_cache();
+  check_scale("k_scale", options.k_scale, k_);
+  check_scale("v_scale", options.v_scale, v_);
   check_mask();
   if (options.sinks) {
     const Argument sinks{"sinks", *options.sinks};
@@ -85,7 +87,12 @@ AttentionInputs::AttentionInputs(const ConstView& q, const ConstView& k, const C
 }
 
 void AttentionInputs::check_operands() const {
-  checks.float_arrays({q_, k_, v_});
+  checks.float_arrays({q_});
+  for (const Argument& cache : {k_, v_}) {
+    checks.type(cache, is_operand(cache.view.dtype) || cache.view.dtype == DType::float8_e4m3fn,
+                "float32, float16 or bfloat16, or to float8_e4m3fn for an 8-bit cache");
+    checks.any_array(cache, q_);
+  }
   const bool is_packed = offsets_ != nullptr;
   const bool is_paged = options_.page_table.has_value();
   check_axes(checks, q_, is_packed ? 3 : 4, is_packed ? "(total_q, Hq, D)" : "(B, Hq, Lq, D)");
@@ -164,6 +171,25 @@ void AttentionInputs::check_cache() const {
   }
 }
 
+void AttentionInputs::check_scale(const char* name, const CacheScale& scale,
+                                  const Argument& cache) const {
+  if (scale.factor == 1.0F && !scale.per_head) return;
+  if (cache.view.dtype != DType::float8_e4m3fn) {
+    checks.fail(name + (" is for a float8_e4m3fn cache, but " + std::string(cache.name)) +
+                " has type " + std::string(to_string(cache.view.dtype)) + "; omit it");
+  }
+  if (!std::isfinite(scale.factor)) {
+    checks.fail(name + (" is " + std::to_string(scale.factor)) + "; it must be finite in float32");
+  }
+  if (!scale.per_head) return;
+  const Argument factors{name, *scale.per_head};
+  checks.type(factors, factors.view.dtype == DType::float32, "float32");
+  checks.any_array(factors, q_);
+  const Dims heads{cache.view.shape[1]};
+  if (broadcast_shapes(factors.view.shape, heads) == heads) return;
+  refuse_shape(checks, factors, "it must broadcast to (Hkv,), which is " + to_string(heads));
+}
+
 void AttentionInputs::check_mask() const {
   if (!options_.mask) return;
   const Argument mask{"mask", *options_.mask};
@@ -232,6 +258,8 @@ void AttentionInputs::check_apart(const ConstView& output, const char* name) con
   check("kv_lengths", options_.kv_lengths);
   check("page_table", options_.page_table);
   check("seed", options_.seed_array);
+  check("k_scale", options_.k_scale.per_head);
+  check("v_scale", options_.v_scale.per_head);
   if (offsets_ == nullptr) return;
   check("q_offsets", offsets_->q);
   check("kv_offsets", offsets_->kv);
@@ -250,6 +278,9 @@ AttentionProblem AttentionInputs::problem() const {
   const int right =
       std::min(clipped_side(options.window.right), options.causal ? 0 : kernels::open_side);
   const auto depth = static_cast<int>(head_size(q));
+  const float scale = options.scale.value_or(static_cast<float>(1 / std::sqrt(depth)));
+  const Heads key_rows = as_heads(k, key_axes);
+  const Heads value_rows = as_heads(v_.view, key_axes);
   return {.device = q.device,
           .batch = sequences(),
           .query_heads = q.shape[1],
@@ -259,8 +290,8 @@ AttentionProblem AttentionInputs::problem() const {
           .depth = depth,
           .value_depth = static_cast<int>(head_size(v_.view)),
           .q = as_heads(q, row_axes()),
-          .k = as_heads(k, key_axes),
-          .v = as_heads(v_.view, key_axes),
+          .k = key_rows,
+          .v = value_rows,
           .mask = keys > 0 ? as_heads(options.mask) : Heads{},
           .sinks = as_heads(options.sinks, {&Heads::head_stride}),
           .lengths = as_heads(options.kv_lengths, of_sequences),
@@ -272,7 +303,11 @@ AttentionProblem AttentionInputs::problem() const {
               packs_keys ? as_heads(offsets_->kv.value_or(offsets_->q), of_sequences) : Heads{},
           .pages = is_paged ? k.shape[0] : 0,
           .page_size = is_paged ? k.shape[2] : 0,
-          .scores = {.scale = options.scale.value_or(static_cast<float>(1 / std::sqrt(depth))),
+          .k_scales = as_heads(options.k_scale.per_head, {&Heads::head_stride}),
+          .v_scales = as_heads(options.v_scale.per_head, {&Heads::head_stride}),
+          .v_factor = options.v_scale.factor,
+          .values_in_keys = value_rows == key_rows && head_size(v_.view) <= depth,
+          .scores = {.scale = scale * options.k_scale.factor,
                      .softcap = options.softcap.value_or(0.0F)},
           .dropout = dropout_of(options),
           .left = left < -right ? -kernels::open_side : left,

@@ -50,6 +50,7 @@ class AttentionInputs {
   void check_operands() const;
   void check_offsets() const;
   void check_cache() const;
+  void check_scale(const char* name, const CacheScale& scale, const Argument& cache) const;
   void check_mask() const;
   void check_numbers() const;
   void check_dropout() const;

@@ -22,6 +22,8 @@ struct Heads {
   bool operator==(const Heads&) const = default;
 };
 
+inline bool holds_codes(const Heads& array) { return array.dtype == DType::float8_e4m3fn; }
+
 /// A checked call of attention, but for the values of its integer arrays. `out` is not empty and
 /// overlaps no input, but `keys` may be 0. Packed sequences share one batch entry, whose rows
 /// `queries` and `keys` count, and there may be none of them.
@@ -35,7 +37,7 @@ struct AttentionProblem {
   int depth = 0;
   int value_depth = 0;
   Heads q = {};  ///< The types of `q`, `k` and `v` may differ.
-  Heads k = {};
+  Heads k = {};  ///< It and `v` may have 8 bits.
   Heads v = {};
   Heads out = {};
   Heads lse = {};         ///< float32, without columns.
@@ -47,12 +49,17 @@ struct AttentionProblem {
   Heads kv_offsets = {};  ///< Likewise, unless they have pages.
   std::int64_t pages = 0;
   std::int64_t page_size = 0;
-  kernels::ScoreOptions scores = {};
+  Heads k_scales = {};  ///< float32, with the heads of `k` alone. Likewise for `v`.
+  Heads v_scales = {};
+  float v_factor = 1.0F;
+  bool values_in_keys = false;        ///< Whether `v` is the first columns of `k`.
+  kernels::ScoreOptions scores = {};  ///< Its scale includes the factor of `k`.
   kernels::Dropout dropout = {};
   int left = kernels::open_side;  ///< As in a Visibility. A causal mask is folded in.
   int right = kernels::open_side;
   Precision precision = Precision::float32;
   const DeviceFunction* score_mod = nullptr;
+  bool batch_invariant = false;
 
   bool is_packed() const { return q_offsets.data != nullptr; }
   std::int64_t entries() const { return is_packed() ? 1 : batch; }

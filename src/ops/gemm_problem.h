@@ -36,6 +36,7 @@ struct GemmProblem {
   /// Before the activation. It sees the rows and columns of the call, whose axes are not folded.
   const DeviceFunction* epilogue = nullptr;
   bool is_transposed = false;
+  bool batch_invariant = false;  ///< Then the order of a sum may not depend on `m` or `batch`.
 
   bool has_c() const { return c.data != nullptr; }
   std::int64_t batch_count() const { return element_count(batch); }

@@ -29,6 +29,18 @@ WOOTZ_DEVICE void sync_warpgroup(uint32 warpgroup) {
   asm volatile("bar.sync %0, 128;" ::"r"(warpgroup + 1) : "memory");
 }
 
+/// Whether it holds for any thread of a warpgroup. It is a barrier too, as `sync_warpgroup` is.
+WOOTZ_DEVICE bool any_in_warpgroup(uint32 warpgroup, bool holds) {
+  uint32 any;
+  asm volatile(
+      "{\n .reg .pred p;\n setp.ne.b32 p, %2, 0;\n bar.red.or.pred p, %1, 128, p;\n"
+      " selp.u32 %0, 1, 0, p;\n}"
+      : "=r"(any)
+      : "r"(warpgroup + 1), "r"(int{holds})
+      : "memory");
+  return any != 0;
+}
+
 /// A warpgroup waits until another has passed it the turn. It shares its barrier with
 /// `sync_warpgroup`.
 WOOTZ_DEVICE void wait_turn(uint32 warpgroup) {

@@ -35,7 +35,8 @@ class OnlineSoftmax {
       // A row that has seen nothing yet must get weights of 0, not NaN.
       base.values[i] = most_.values[i] == minus_infinity() ? 0.0F : most_.values[i];
       corrections.values[i] = ptx::exp2((before - base.values[i]) * (FoldsScale ? 1.0F : log2_e));
-      totals_.values[i] *= corrections.values[i];
+      // Never fused, so that every kernel rounds it alike.
+      totals_.values[i] = __fmul_rn(totals_.values[i], corrections.values[i]);
     }
     scores.row_apply(base, [&](float score, float most) {
       return ptx::exp2(FoldsScale ? fmaf(score, factor_, -most) : (score - most) * log2_e);

@@ -62,7 +62,14 @@ class CopyRing {
   /// Returns the next stage once it has landed, and refills the one that it returned before.
   template <class Load>
   WOOTZ_DEVICE int next(Load load) {
+    return next(load, [](int /*stage*/) {});
+  }
+
+  /// `landed(stage)` may first rework what this thread copied.
+  template <class Load, class Landed>
+  WOOTZ_DEVICE int next(Load load, Landed landed) {
     ptx::wait_copies<Stages - 2>();
+    landed(stage_ == Stages - 1 ? 0 : stage_ + 1);
     __syncthreads();
     load(stage_);
     ptx::commit_copies();

@@ -35,6 +35,29 @@ inline void pack_query(const QueryTile& tile, Index row, const Block& q) {
   });
 }
 
+inline void widen_codes(CacheRows& cache, Index count, Index depth, float* memory) {
+  constexpr Index rows_ahead = 16;
+  constexpr Index run = 2 * lanes;
+  const Index stride = cache.layout.column_stride;
+  auto* target = reinterpret_cast<WordElement*>(memory);
+  for (Index key = 0; key < count; ++key, target += widened_depth(depth)) {
+    if (key + rows_ahead < count) prefetch_to_l2(cache.rows[key + rows_ahead], depth);
+    for (Index first = 0; first < depth; first += run) {
+      const Byte* codes = static_cast<const Byte*>(cache.rows[key]) + first * stride;
+      Byte gathered[run];
+      if (stride != 1 || first + run > depth) {
+        for (Index i = 0; i < run; ++i) gathered[i] = first + i < depth ? codes[i * stride] : 0;
+        codes = gathered;
+      }
+      store_two(target + first, e4m3_unit * load_small_e4m3(codes, 0),
+                e4m3_unit * load_small_e4m3(codes, 1));
+    }
+    cache.rows[key] = target;
+  }
+  cache.layout = {nullptr, word_depth == 2 ? DType::bfloat16 : DType::float32, widened_depth(depth),
+                  1};
+}
+
 inline void pack_keys(const QueryTile& tile, const KeyBlock& block) {
   pack_b(block.k.from(0).transposed(), tile.depth, block.keys.size(), packed_keys(tile));
   pack_b(block.v.from(0), block.keys.size(), tile.value_depth, packed_values(tile));

@@ -73,6 +73,19 @@ WOOTZ_INLINE Halves to_float16(Floats x) {
 
 #endif
 
+/// x * y + z, where the compiler must not choose which of two products to fuse.
+WOOTZ_INLINE Floats fused(Floats x, Floats y, Floats z) {
+#if defined(WOOTZ_AVX512)
+  return _mm512_fmadd_ps(x, y, z);
+#elif defined(WOOTZ_AVX2)
+  return _mm256_fmadd_ps(x, y, z);
+#elif defined(WOOTZ_NEON)
+  return vfmaq_f32(z, x, y);
+#else
+  return x * y + z;
+#endif
+}
+
 WOOTZ_INLINE Floats load(const float* source) { return load_bytes<Floats>(source); }
 WOOTZ_INLINE Floats load(const Float16* source) { return from_float16(load_bytes<Halves>(source)); }
 WOOTZ_INLINE Floats load(const BFloat16* source) {

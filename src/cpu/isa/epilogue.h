@@ -30,10 +30,12 @@ WOOTZ_INLINE void scale_and_add(const Epilogue epilogue, Accumulators accumulato
     return update(accumulators, rows, columns,
                   [&](Floats x, Index, Index) { return epilogue.alpha * x; });
   }
+  const auto add = [&](Floats x, Floats addend) {
+    return fused(broadcast(epilogue.beta), addend, epilogue.alpha * x);
+  };
   with_elements(c, [&](const auto* data) {
     const auto add_to_all = [&](Accumulators part, Index height, Index width, Floats addend) {
-      update(part, height, width,
-             [&](Floats x, Index, Index) { return epilogue.alpha * x + epilogue.beta * addend; });
+      update(part, height, width, [&](Floats x, Index, Index) { return add(x, addend); });
     };
     if (c.column_stride == 0) {
       for (Index row = 0; row < rows; ++row) {
@@ -54,9 +56,8 @@ WOOTZ_INLINE void scale_and_add(const Epilogue epilogue, Accumulators accumulato
       }
       return;
     }
-    update(accumulators, rows, columns, [&](Floats x, Index row, Index column) {
-      return epilogue.alpha * x + epilogue.beta * addend_at(row, column);
-    });
+    update(accumulators, rows, columns,
+           [&](Floats x, Index row, Index column) { return add(x, addend_at(row, column)); });
   });
 }
 

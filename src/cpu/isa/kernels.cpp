@@ -15,6 +15,7 @@
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
 constexpr AttentionKernels attention_kernels{.pack_query = pack_query,
+                                             .widen_codes = widen_codes,
                                              .pack_keys = pack_keys,
                                              .attend_packed = attend_packed,
                                              .attend_in_place = attend_in_place,

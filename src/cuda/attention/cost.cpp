@@ -33,7 +33,7 @@ Steps count_steps(const AttentionProblem& problem, const AttentionPlan& plan) {
 
 double estimate_microseconds(const AttentionProblem& problem, const AttentionPlan& plan,
                              const GpuProperties& gpu) {
-  const AttentionGrid grid(problem, plan);
+  const AttentionGrid grid(problem, plan, gpu);
   const bool is_hopper = plan.loop == Loop::hopper;
   const Steps whole = count_steps(problem, plan);
   const double steps = whole.mean / plan.splits;

@@ -24,7 +24,7 @@ kernels::AttentionSchedule schedule_of(const AttentionProblem& problem, const At
   return {.order =
               tile_order(grid.units, grid.row_tiles, section_heads * (problem.group() / plan.pack)),
           .count = static_cast<uint32>(grid.tiles),
-          .splits = divisor(plan.splits),
+          .splits = divisor(problem.is_packed() ? 1 : plan.splits),
           .value_tiles = divisor(grid.value_tiles),
           .sequence_units = divisor(grid.units / problem.entries()),
           .pack = divisor(plan.pack),
@@ -46,24 +46,48 @@ kernels::AttentionSchedule schedule_of(const AttentionProblem& problem, const At
 void attend(const AttentionProblem& p, const AttentionPlan& plan,
             const kernels::AttentionParams& shared, Queue& queue) {
   const auto describe = [&] { return loop_text(p, plan); };
-  const std::int64_t tiles = shared.schedule.count;
-  if (plan.loop == Loop::portable) {
-    const kernels::PortableAttentionParams params{head_array(p.q), head_array(p.k), head_array(p.v),
-                                                  shared};
-    return queue.launch(describe, plan.block(), tiles, params);
+  std::int64_t blocks = shared.schedule.count;
+  if (plan.loop == Loop::hopper) blocks = std::min<std::int64_t>(blocks, queue.gpu.multiprocessors);
+  if (plan.loop == Loop::portable || plan.copies) {
+    const kernels::StridedAttentionParams params{head_array(p.q), head_array(p.k), head_array(p.v),
+                                                 shared};
+    return queue.launch(describe, plan.block(), blocks, params);
   }
-  const kernels::HopperAttentionParams params{
+  const kernels::MappedAttentionParams params{
       query_map(p, plan).encode(p.is_packed() ? plan.rows / plan.pack : 1),
       cache_map(p, p.k, p.depth, plan.keys).encode(),
       cache_map(p, p.v, p.value_depth, plan.keys).encode(), shared};
-  queue.launch(describe, plan.block(), std::min<std::int64_t>(tiles, queue.gpu.multiprocessors),
-               params);
+  queue.launch(describe, plan.block(), blocks, params);
+}
+
+void attend_packed(const AttentionProblem& p, const AttentionPlan& plan, int shares,
+                   kernels::AttentionParams params, Queue& queue) {
+  // Each split of a tile is at least one share, and a tile that is split has two.
+  const std::int64_t tile_queries =
+      std::min<std::int64_t>(ceil_div(plan.rows, plan.pack), p.queries);
+  const std::int64_t split_queries = std::min(shares / 2 * tile_queries, p.queries);
+  const StackedParts parts(
+      {p.device, 1, p.query_heads, shares * tile_queries, p.value_depth, {}, p.out, p.lse}, 1);
+  const std::size_t part_bytes = split_queries > 0 ? parts.bytes() : 0;
+  std::byte* const scratch =
+      queue.scratch(part_bytes + split_queries * sizeof(kernels::SplitQuery));
+  auto* const queries = reinterpret_cast<kernels::SplitQuery*>(scratch + part_bytes);
+  const std::array results{packed_rows(p.out, p.query_heads, p.value_depth),
+                           packed_rows(p.lse, p.query_heads, 1)};
+  kernels::TileList* const list =
+      list_tiles(p, {false, plan.rows, plan.pack, results, shares, queries}, queue);
+  params.schedule.order.list = list;
+  params.schedule.claimed_tiles = &list->claimed_tiles;
+  if (split_queries > 0) params.parts = parts.in(scratch);
+  if (params.schedule.count > 0) attend(p, plan, params, queue);
+  if (split_queries > 0)
+    parts.merge_listed(params.parts, list, queries, split_queries, shares, queue);
 }
 
 }  // namespace
 
 void enqueue(const AttentionProblem& p, const AttentionPlan& plan, Queue& queue) {
-  const AttentionGrid grid(p, plan);
+  const AttentionGrid grid(p, plan, queue.gpu);
   kernels::AttentionParams params{schedule_of(p, plan, grid, queue.gpu),
                                   paging_of(p),
                                   head_array(p.mask),
@@ -71,20 +95,16 @@ void enqueue(const AttentionProblem& p, const AttentionPlan& plan, Queue& queue)
                                   head_array(p.out),
                                   head_array(p.lse),
                                   {},
+                                  head_array(p.k_scales),
+                                  head_array(p.v_scales),
+                                  p.v_factor,
                                   p.depth,
                                   p.value_depth,
                                   p.scores,
                                   p.dropout,
                                   user_values(p.score_mod)};
+  if (p.is_packed()) return attend_packed(p, plan, grid.shares, params, queue);
   kernels::AttentionSchedule& schedule = params.schedule;
-  if (p.is_packed()) {
-    const std::array results{packed_rows(p.out, p.query_heads, p.value_depth),
-                             packed_rows(p.lse, p.query_heads, 1)};
-    schedule.order.list = list_tiles(p, {false, plan.rows, plan.pack, results}, queue);
-    schedule.claimed_tiles = &schedule.order.list->claimed_tiles;
-    if (schedule.count > 0) attend(p, plan, params, queue);
-    return;
-  }
   const StackedParts parts(
       {p.device, p.batch, p.query_heads, p.queries, p.value_depth, {}, p.out, p.lse}, plan.splits);
   const std::size_t part_bytes = plan.splits > 1 ? parts.bytes() : 0;
@@ -97,12 +117,9 @@ void enqueue(const AttentionProblem& p, const AttentionPlan& plan, Queue& queue)
     schedule.kinds = grid.kinds.classify(p, scratch + part_bytes, queue);
   }
   if (plan.splits == 1) return attend(p, plan, params, queue);
-  const kernels::MergePart arrays = parts.in(scratch);
-  params.out = arrays.values;
-  params.lse = arrays.lse;
-  params.totals = arrays.totals;
+  params.parts = parts.in(scratch);
   attend(p, plan, params, queue);
-  parts.merge(arrays, queue);
+  parts.merge(params.parts, queue);
 }
 
 void attention(const AttentionProblem& problem, const Context& context) {

@@ -17,7 +17,7 @@ std::int64_t row_warps(const MergeProblem& problem) {
 
 /// `params` has its parts and outputs.
 void launch_merge(kernels::MergeParams params, const MergeProblem& problem, DType from, DType to,
-                  Queue& queue) {
+                  Queue& queue, bool has_split = false) {
   constexpr std::int64_t block_warps = kernels::merge_threads / 32;
   const std::int64_t warps = row_warps(problem);
   // A warp has four parts in flight. More are shared out, until the card is full.
@@ -31,9 +31,10 @@ void launch_merge(kernels::MergeParams params, const MergeProblem& problem, DTyp
   const auto describe = [&] {
     return KernelText({"MergeParts", "kernels/attention/merge_parts.cuh"})
         .type("Source", from)
-        .type("Out", to);
+        .type("Out", to)
+        .constant("has_split", has_split);
   };
-  queue.launch(describe, {kernels::merge_threads, kernels::merge_shared_bytes, 3},
+  queue.launch(describe, {kernels::merge_threads, kernels::merge_shared_bytes, has_split ? 2 : 3},
                ceil_div(warps << params.share_bits, block_warps), params);
 }
 
@@ -45,6 +46,17 @@ void merge_run(const MergeProblem& problem, Parts parts, const kernels::MergePar
   params.out = to.values;
   params.lse = to.lse;
   launch_merge(params, problem, parts[0].output.dtype, dtype, queue);
+}
+
+kernels::MergeParams stacked_params(const MergeProblem& problem, const kernels::MergePart& parts,
+                                    std::int64_t count) {
+  kernels::MergeParams params{};
+  params.parts[0] = parts;
+  params.out = head_array(problem.out);
+  params.lse = head_array(problem.lse);
+  params.count = static_cast<int>(count);
+  params.is_stacked = true;
+  return params;
 }
 
 /// Each has one type, and fits in a launch's parameters.
@@ -83,13 +95,19 @@ kernels::MergePart StackedParts::in(std::byte* memory, std::int64_t first) const
 }
 
 void StackedParts::merge(const kernels::MergePart& parts, Queue& queue) const {
-  kernels::MergeParams params{};
-  params.parts[0] = parts;
-  params.out = head_array(problem_.out);
-  params.lse = head_array(problem_.lse);
-  params.count = static_cast<int>(count_);
-  params.is_stacked = true;
-  launch_merge(params, problem_, DType::float32, problem_.out.dtype, queue);
+  launch_merge(stacked_params(problem_, parts, count_), problem_, DType::float32,
+               problem_.out.dtype, queue);
+}
+
+void StackedParts::merge_listed(const kernels::MergePart& parts, const kernels::TileList* list,
+                                const kernels::SplitQuery* queries, std::int64_t most_queries,
+                                int most_parts, Queue& queue) const {
+  kernels::MergeParams params = stacked_params(problem_, parts, most_parts);
+  params.list = list;
+  params.split_queries = queries;
+  MergeProblem bounds = problem_;
+  bounds.queries = most_queries;
+  launch_merge(params, bounds, DType::float32, problem_.out.dtype, queue, true);
 }
 
 void merge_attention(const MergeProblem& problem, const Context& context) {

@@ -18,6 +18,11 @@ class StackedParts {
   /// Queues their merge into the problem's outputs.
   void merge(const kernels::MergePart& parts, Queue& queue) const;
 
+  /// For packed sequences, whose parts are rows.
+  void merge_listed(const kernels::MergePart& parts, const kernels::TileList* list,
+                    const kernels::SplitQuery* queries, std::int64_t most_queries, int most_parts,
+                    Queue& queue) const;
+
  private:
   MergeProblem problem_;
   std::int64_t count_;

@@ -8,14 +8,27 @@
 namespace wootz::detail::cuda {
 namespace {
 
+int running_blocks(const AttentionPlan& plan, const GpuProperties& gpu) {
+  return (plan.loop == Loop::hopper ? 1 : 2) * gpu.multiprocessors;
+}
+
+/// For batch invariance, every plan of 16-bit tiles takes this many keys at a time.
+constexpr int invariant_keys = 64;
+
 class AttentionCandidates {
  public:
   AttentionCandidates(const AttentionProblem& problem, const GpuProperties& gpu)
       : problem_(problem), gpu_(gpu) {
     const DType dtype = problem.q.dtype;
-    if (is_half(dtype) && dtype == problem.k.dtype && dtype == problem.v.dtype) {
-      if (gpu.hopper) add_hopper({.loop = Loop::hopper, .element = dtype});
-      add_halves({.element = dtype});
+    const auto fits = [&](const Heads& cache) {
+      return cache.dtype == dtype || holds_codes(cache);
+    };
+    if (is_half(dtype) && fits(problem.k) && fits(problem.v)) {
+      const bool widens = holds_codes(problem.k) && copies_vectors(problem, dtype);
+      if (gpu.hopper) add_hopper({.loop = Loop::hopper, .element = dtype, .widens = widens});
+      // Blocks of another size would give other bits.
+      if (problem.batch_invariant && !plans.empty() && plans[0].keys != invariant_keys) return;
+      add_halves({.element = dtype, .widens = widens});
     } else {
       add_floats({.arithmetic = float_arithmetic(problem, gpu)});
     }
@@ -38,42 +51,79 @@ class AttentionCandidates {
     return problem_.queries * pack < (1 << 30) ? static_cast<int>(pack) : 1;
   }
 
+  bool names_keys() const { return problem_.mask.data != nullptr || problem_.score_mod != nullptr; }
+
   void add_hopper(AttentionPlan plan) {
-    if (std::max(problem_.depth, problem_.value_depth) > 256 || problem_.queries <= 16) return;
-    // A sequence's tail would not lie under its own columns.
-    const bool names_keys = problem_.mask.data != nullptr || problem_.score_mod != nullptr;
-    if (names_keys && problem_.lengths.data != nullptr) return;
-    // A packed sequence may have few queries, and then its heads share a tile and its keys.
-    if (problem_.is_packed()) plan.pack = heads_to_pack(64);
-    plan.depth = round_up(problem_.depth, 16);
-    plan.value_depth = *std::ranges::lower_bound(hopper_head_sizes, problem_.value_depth);
-    const int query_bytes = 2 * round_up(plan.depth, 64);
-    const int key_bytes = query_bytes + 2 * round_up(plan.value_depth, 64);
-    const bool is_plain = !names_keys && problem_.scores.only_scales() && !problem_.dropout.drops();
-    for (const int rows : {128, 192}) {
-      for (const int keys : {64, 80, 112, 128, 160}) {
-        // Scores, weights and accumulators, beside what addresses and masks take.
-        const int registers = keys * 3 / 4 + plan.value_depth / 2;
-        if (registers > (rows == 192 ? (is_plain ? 128 : 0) : is_plain ? 200 : 176)) continue;
-        if (!is_plain && keys != 64 && keys != 128) continue;
-        const int room = gpu_.shared_bytes - 1024;
-        plan.rows = rows;
-        plan.keys = keys;
-        plan.warps = rows / 16;
-        plan.query_stages = 2 * (rows * query_bytes + keys * key_bytes) <= room ? 2 : 1;
-        const int queries_bytes = plan.query_stages * rows * query_bytes;
-        plan.stages = std::min((room - queries_bytes) / (keys * key_bytes), 4);
-        plan.shared_bytes = 1024 + queries_bytes + plan.stages * keys * key_bytes;
-        if (plan.stages >= 2 && tma_reads(plan)) add_splits(plan, 1);
+    const AttentionProblem& p = problem_;
+    plan.depth = round_up(p.depth, 16);
+    const bool can_copy = copies_vectors(p, plan.element) && p.keys > 0;
+    if (p.depth > 256 && p.values_in_keys && can_copy && !plan.widens) return add_latent(plan);
+    if (std::max(p.depth, p.value_depth) > 256) return;
+    plan.value_depth = *std::ranges::lower_bound(hopper_head_sizes, p.value_depth);
+    // With TMA, a sequence's tail does not lie under its own columns.
+    const bool may_shift = !(has_own_lengths(p) && (names_keys() || p.batch_invariant));
+    if (p.queries > 16 && may_shift && !holds_codes(p.k) && !holds_codes(p.v)) {
+      // A packed sequence may have few queries, and then its heads share a tile and its keys.
+      plan.pack = p.is_packed() ? heads_to_pack(64) : 1;
+      for (const int rows : {128, 192}) {
+        for (const int keys : {64, 80, 112, 128, 160}) add_hopper_tile(plan, rows, keys);
       }
     }
+    if (!can_copy) return;
+    plan.copies = true;
+    plan.pack = heads_to_pack(p.group());
+    for (const int rows : {64, 128}) {
+      for (const int keys : {64, 128}) {
+        if (rows == 64 || p.queries * plan.pack > 64) add_hopper_tile(plan, rows, keys);
+      }
+    }
+  }
+
+  /// Each key is read once, for its score and as a value. Short blocks leave room for four stages,
+  /// of which two are in use.
+  void add_latent(AttentionPlan plan) {
+    plan.copies = plan.shares_stages = true;
+    plan.pack = heads_to_pack(problem_.group());
+    plan.sides = ceil_div(problem_.value_depth, 256);
+    plan.value_depth = round_up(ceil_div(problem_.value_depth, plan.sides), 64);
+    if (plan.sides <= 2 && plan.sides * plan.value_depth <= round_up(plan.depth, 64))
+      add_hopper_tile(plan, 64, 32);
+  }
+
+  /// For scores, weights and accumulators, beside what addresses and masks take.
+  int spare_registers(const AttentionPlan& plan, bool is_plain) const {
+    if (plan.rows == 192) return is_plain ? 128 : 0;
+    const int for_feed = !plan.copies || plan.rows == 64 ? 0 : plan.widens ? 40 : 16;
+    return (is_plain ? 200 : 176) - for_feed;
+  }
+
+  void add_hopper_tile(AttentionPlan plan, int rows, int keys) {
+    const bool is_plain =
+        !names_keys() && problem_.scores.only_scales() && !problem_.dropout.drops();
+    plan.rows = rows;
+    plan.keys = keys;
+    plan.warps = rows / 16;
+    if (keys * 3 / 4 + plan.value_depth / 2 > spare_registers(plan, is_plain)) return;
+    if (!is_plain && keys > 64 && keys != 128) return;
+    if (problem_.batch_invariant && keys != invariant_keys && !plan.shares_stages) return;
+    const int query_bytes = 2 * round_up(plan.depth, 64);
+    const int stage_bytes =
+        keys * (query_bytes + (plan.shares_stages ? 0 : 2 * round_up(plan.value_depth, 64)));
+    const int other_bytes = plan.sides > 1 ? 7 << 10 : 2 << 10;
+    const int room = gpu_.shared_bytes - other_bytes;
+    const int least_stages = plan.shares_stages ? 4 : 2;
+    plan.query_stages = 2 * rows * query_bytes + least_stages * stage_bytes <= room ? 2 : 1;
+    const int queries_bytes = plan.query_stages * rows * query_bytes;
+    plan.stages = std::min((room - queries_bytes) / stage_bytes, plan.copies ? 8 : 4);
+    plan.shared_bytes = other_bytes + queries_bytes + plan.stages * stage_bytes;
+    if (plan.stages >= least_stages && (plan.copies || tma_reads(plan))) add_splits(plan);
   }
 
   /// Whether the scores need registers that the largest tiles do not have.
   bool has_extras() const {
     return problem_.score_mod != nullptr || problem_.page_table.data != nullptr ||
            !problem_.scores.only_scales() || problem_.adds_mask() || problem_.dropout.drops() ||
-           problem_.is_packed();
+           problem_.is_packed() || holds_codes(problem_.k) || holds_codes(problem_.v);
   }
 
   void add_halves(AttentionPlan plan) {
@@ -87,6 +137,7 @@ class AttentionCandidates {
     add_portable(plan);
     plan.rows = 128;
     if ((plan.depth > 128 || has_extras()) && plan.value_depth > 64) plan.keys = 32;
+    if (problem_.batch_invariant && plan.keys != invariant_keys) return;
     if (plan.value_depth <= 128 && problem_.queries * problem_.group() > 64) add_portable(plan);
   }
 
@@ -111,18 +162,28 @@ class AttentionCandidates {
     plan.stages = std::min((consumer_shared_bytes - other_bytes) / (plan.keys * row_bytes), wanted);
     plan.shared_bytes = other_bytes + plan.stages * plan.keys * row_bytes;
     plan.pack = heads_to_pack(problem_.group());
-    if (plan.stages >= 2) add_splits(plan, 2);
+    if (plan.stages >= 2) add_splits(plan);
   }
 
-  void add_splits(AttentionPlan plan, int resident) {
-    const AttentionGrid grid(problem_, plan);
+  void add_splits(AttentionPlan plan) {
+    const AttentionGrid grid(problem_, plan, gpu_);
     if (grid.tiles > grid_limit || grid.kinds.count() > grid_limit) return;
     plans.push_back(plan);
-    if (problem_.is_packed()) return;
+    if (problem_.batch_invariant) return;
+    if (problem_.is_packed()) {
+      // Only a sequence with more keys than queries can be much of the work, and few of the tiles.
+      const bool has_cache =
+          problem_.page_table.data != nullptr || problem_.keys > problem_.queries;
+      for (const int tiles : {2, 4}) {
+        plan.splits = tiles;
+        if (has_cache && problem_.keys >= 2 * kernels::least_split_keys) plans.push_back(plan);
+      }
+      return;
+    }
     // Sequences of unknown lengths need many small tiles to balance.
     for (const double waves : {0.5, 1.0, 2.0, 3.0, 4.0, 8.0}) {
       const auto target =
-          static_cast<std::int64_t>(waves * resident * gpu_.multiprocessors / grid.tiles);
+          static_cast<std::int64_t>(waves * running_blocks(plan, gpu_) / grid.tiles);
       const auto splits = static_cast<int>(std::min<std::int64_t>({target, grid.blocks, 128}));
       if (splits <= plan.splits) continue;
       plan.splits = splits;
@@ -137,18 +198,29 @@ class AttentionCandidates {
 }  // namespace
 
 Block AttentionPlan::block() const {
-  if (loop == Loop::hopper) return {32 * warps + 128, shared_bytes};
+  if (loop == Loop::hopper) return {32 * warps * sides + (widens ? 256 : 128), shared_bytes};
   return {32 * warps, shared_bytes, is_half(element) && accumulators_per_thread() <= 64 ? 3 : 2};
 }
 
-AttentionGrid::AttentionGrid(const AttentionProblem& problem, const AttentionPlan& plan)
+AttentionGrid::AttentionGrid(const AttentionProblem& problem, const AttentionPlan& plan,
+                             const GpuProperties& gpu)
     : units(problem.entries() * problem.query_heads / plan.pack),
-      row_tiles(most_tiles(problem, problem.queries * plan.pack, plan.rows)),
-      value_tiles(ceil_div(problem.value_depth, plan.value_depth)),
+      shares(problem.is_packed() && plan.splits > 1
+                 ? static_cast<int>(std::max<std::int64_t>(
+                       std::int64_t{plan.splits} * running_blocks(plan, gpu) / units, 1))
+                 : 0),
+      row_tiles(most_tiles(problem, problem.queries * plan.pack, plan.rows) + shares),
+      value_tiles(ceil_div(problem.value_depth, plan.sides * plan.value_depth)),
       blocks(ceil_div<std::int64_t>(problem.keys, plan.keys)),
-      tiles(static_cast<double>(units * row_tiles) *
-            static_cast<double>(value_tiles * plan.splits)),
+      tiles(real(units * row_tiles) * real(value_tiles * (problem.is_packed() ? 1 : plan.splits))),
       kinds(problem, {plan.rows, plan.keys, plan.pack}) {}
+
+bool copies_vectors(const AttentionProblem& problem, DType element) {
+  const DType cache = is_half(element) && holds_codes(problem.k) ? problem.k.dtype : element;
+  return has_vectors(problem.q, problem.depth, element) &&
+         has_vectors(problem.k, problem.depth, cache) &&
+         has_vectors(problem.v, problem.value_depth, cache);
+}
 
 Arithmetic float_arithmetic(const AttentionProblem& problem, const GpuProperties& gpu) {
   if (problem.precision == Precision::tf32) return Arithmetic::tf32;
@@ -179,6 +251,7 @@ bool is_uneven(const AttentionProblem& problem) {
 std::string to_string(const AttentionPlan& plan) {
   std::string text = plan.loop == Loop::hopper ? "hopper " : "portable ";
   text += std::to_string(plan.rows) + "x" + std::to_string(plan.keys);
+  if (plan.copies) text += " copies";
   return plan.splits > 1 ? text + " splits=" + std::to_string(plan.splits) : text;
 }
 

@@ -22,7 +22,13 @@ struct AttentionPlan {
   int query_stages = 1;
   int shared_bytes = 0;
   int pack = 1;  ///< The query heads that share a tile.
+  /// Of the keys. Packed sequences are split on the device, into about this many tiles for each
+  /// block that runs.
   int splits = 1;
+  bool copies = false;         ///< Hopper: by cp.async, and not by TMA.
+  bool widens = false;         ///< Whether it copies 8-bit codes, and widens them in their stages.
+  bool shares_stages = false;  ///< Hopper: the values are read from the stages of the keys.
+  int sides = 1;               ///< Hopper: the warpgroups that each have `value_depth` columns.
 
   int accumulators_per_thread() const { return rows / warps * (keys + value_depth) / 32; }
   Block block() const;
@@ -30,10 +36,12 @@ struct AttentionPlan {
 
 /// How many tiles there are along each axis.
 struct AttentionGrid {
-  AttentionGrid(const AttentionProblem& problem, const AttentionPlan& plan);
+  AttentionGrid(const AttentionProblem& problem, const AttentionPlan& plan,
+                const GpuProperties& gpu);
 
   std::int64_t units;
-  std::int64_t row_tiles;
+  int shares;              ///< As in kernels::ListParams.
+  std::int64_t row_tiles;  ///< For packed sequences, the most, with their splits.
   std::int64_t value_tiles;
   std::int64_t blocks;
   double tiles;  ///< With the splits.
@@ -42,6 +50,9 @@ struct AttentionGrid {
 
 /// The widths of wgmma that a head is rounded up to.
 inline constexpr std::array hopper_head_sizes{32, 64, 80, 96, 112, 128, 160, 192, 256};
+
+/// Whether cp.async can copy all three operands, for tiles of that type.
+bool copies_vectors(const AttentionProblem& problem, DType element);
 
 /// For tiles of float32.
 Arithmetic float_arithmetic(const AttentionProblem& problem, const GpuProperties& gpu);
@@ -64,7 +75,9 @@ double estimate_microseconds(const AttentionProblem& problem, const AttentionPla
 
 inline void outline(AttentionProblem& p, Outline& outliner) {
   outliner.arrays(16, p.q, p.k, p.v, p.out, p.mask);
-  outliner.arrays(1, p.lse, p.sinks, p.lengths, p.page_table, p.q_offsets, p.kv_offsets, p.dropout);
+  outliner.arrays(1, p.lse, p.sinks, p.lengths, p.page_table, p.q_offsets, p.kv_offsets, p.dropout,
+                  p.k_scales, p.v_scales);
+  p.v_factor = 1.0F;
   p.dropout.seed = 0;
   outliner.sizes(p.batch, p.query_heads, p.queries, p.keys, p.depth, p.left, p.k.head_stride,
                  p.pages);

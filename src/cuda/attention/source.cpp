@@ -5,38 +5,42 @@ namespace {
 
 void add_portable_options(KernelText& text, const AttentionProblem& problem,
                           const AttentionPlan& plan) {
-  const bool vectors = has_vectors(problem.q, problem.depth, plan.element) &&
-                       has_vectors(problem.k, problem.depth, plan.element) &&
-                       has_vectors(problem.v, problem.value_depth, plan.element);
   text.type("Q", problem.q.dtype)
       .type("K", problem.k.dtype)
-      .type("V", problem.v.dtype)
       .constant("warps", plan.warps)
       .constant("width", plan.width)
-      .constant("vectors", vectors)
+      .constant("vectors", copies_vectors(problem, plan.element))
       .constant("products", spell(plan.arithmetic));
+}
+
+void add_hopper_options(KernelText& text, const AttentionPlan& plan) {
+  text.constant("query_stages", plan.query_stages)
+      .constant("copies", plan.copies)
+      .constant("shares_stages", plan.shares_stages)
+      .constant("sides", plan.sides);
 }
 
 }  // namespace
 
 bool scales_first(const AttentionProblem& problem, DType element) {
   return !problem.scores.only_scales() || !(problem.scores.scale > 0x1p-100F) ||
-         !is_half(element) || problem.score_mod != nullptr || problem.adds_mask();
+         !is_half(element) || problem.score_mod != nullptr || problem.adds_mask() ||
+         problem.k_scales.data != nullptr || problem.batch_invariant;
 }
 
 KernelText loop_text(const AttentionProblem& problem, const AttentionPlan& plan) {
   const bool is_hopper = plan.loop == Loop::hopper;
-  const bool has_parts = plan.splits > 1;
+  const bool only_parts = plan.splits > 1 && !problem.is_packed();
   const bool has_mask = problem.mask.data != nullptr;
   KernelText text(is_hopper
                       ? Part{"HopperAttention", "kernels/attention/hopper_attention.cuh"}
                       : Part{"PortableAttention", "kernels/attention/portable_attention.cuh"});
-  if (is_hopper) text.constant("query_stages", plan.query_stages);
-  if (!is_hopper) add_portable_options(text, problem, plan);
+  is_hopper ? add_hopper_options(text, plan) : add_portable_options(text, problem, plan);
   return text.user_code(score_source(problem.score_mod))
       .type("Element", plan.element)
+      .type("V", problem.v.dtype)
       .type("Mask", mask_type(problem.mask))
-      .type("Out", has_parts ? DType::float32 : problem.out.dtype)
+      .type("Out", only_parts ? DType::float32 : problem.out.dtype)
       .type("Sink", problem.sinks.data == nullptr ? "void" : spell(problem.sinks.dtype))
       .type("Modifier", problem.score_mod == nullptr ? "void" : "user::Function")
       .constant("rows", plan.rows)
@@ -45,8 +49,10 @@ KernelText loop_text(const AttentionProblem& problem, const AttentionPlan& plan)
       .constant("value_depth", plan.value_depth)
       .constant("stages", plan.stages)
       .constant("is_packed", problem.is_packed())
-      .constant("packs", !is_hopper || problem.is_packed())
-      .constant("shifts_tail", is_hopper && has_own_lengths(problem))
+      .constant("packs", !is_hopper || plan.copies || problem.is_packed())
+      .constant("shifts_tail", is_hopper && !plan.copies && has_own_lengths(problem))
+      .constant("widens", plan.widens)
+      .constant("scales_keys", problem.k_scales.data != nullptr)
       .constant("has_mask", has_mask)
       .constant("mask_pairs", has_mask && has_aligned_runs(problem.mask, problem.keys, 2))
       .constant("has_spare_registers",
@@ -55,8 +61,8 @@ KernelText loop_text(const AttentionProblem& problem, const AttentionPlan& plan)
       .constant("only_scales", problem.scores.only_scales())
       .constant("scales_first", scales_first(problem, plan.element))
       .constant("drops", problem.dropout.drops())
-      .constant("writes_parts", has_parts)
-      .constant("aligned", has_parts || has_aligned_runs(problem.out, problem.value_depth, 4));
+      .constant("writes_parts", plan.splits > 1)
+      .constant("aligned", only_parts || has_aligned_runs(problem.out, problem.value_depth, 4));
 }
 
 }  // namespace wootz::detail::cuda

@@ -70,8 +70,10 @@ const char* mask_type(const Heads& mask) {
 kernels::TileList* list_tiles(const AttentionProblem& problem, const ListedSide& side,
                               Queue& queue) {
   const std::int64_t rows = side.cuts_keys ? problem.keys : problem.queries * side.pack;
-  const std::size_t bytes = sizeof(kernels::TileList) +
-                            most_tiles(problem, rows, side.rows) * sizeof(kernels::ListedTile);
+  const std::size_t bytes =
+      sizeof(kernels::TileList) +
+      (most_tiles(problem, rows, side.rows) + side.shares) * sizeof(kernels::ListedTile);
+  const std::int64_t reach = std::int64_t{problem.left} + problem.right + side.rows / side.pack;
   const kernels::ListParams params{
       .q_offsets = integer_array(problem.q_offsets),
       .kv_offsets = integer_array(problem.kv_offsets),
@@ -83,6 +85,9 @@ kernels::TileList* list_tiles(const AttentionProblem& problem, const ListedSide&
       .pack = side.pack,
       .tile_rows = divisor(side.rows),
       .list = reinterpret_cast<kernels::TileList*>(queue.scratch(bytes)),
+      .shares = side.shares,
+      .reach = static_cast<int>(std::clamp<std::int64_t>(reach, 0, kernels::open_side)),
+      .split_queries = side.split_queries,
       .cleared = {side.cleared[0], side.cleared[1]}};
   const auto describe = [] {
     return KernelText({"ListTiles", "kernels/attention/list_tiles.cuh"});

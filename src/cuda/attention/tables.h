@@ -57,6 +57,8 @@ struct ListedSide {
   int rows;
   int pack = 1;
   std::array<kernels::PackedRows, 2> cleared = {};  ///< Outside every sequence.
+  int shares = 0;                                   ///< As in kernels::ListParams.
+  kernels::SplitQuery* split_queries = nullptr;
 };
 
 kernels::TileList* list_tiles(const AttentionProblem& problem, const ListedSide& side,

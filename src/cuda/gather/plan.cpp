@@ -57,8 +57,7 @@ std::vector<RoutedPlan> candidate_plans(const RoutedProblem& problem, const GpuP
     }
   };
   for (const Schedule schedule : schedules_for(problem)) {
-    for (const Arithmetic arithmetic :
-         arithmetics_for(gemm.a.dtype, gemm.b.dtype, gemm.precision)) {
+    for (const Arithmetic arithmetic : arithmetics_for(gemm)) {
       for (const Loop loop : {Loop::portable, Loop::hopper})
         add_tiles({{loop, arithmetic}, schedule});
     }

@@ -50,6 +50,13 @@ std::vector<Arithmetic> arithmetics_for(DType a, DType b, Precision precision) {
   return {Arithmetic::fma, Arithmetic::split, Arithmetic::pieces};
 }
 
+std::vector<Arithmetic> arithmetics_for(const GemmProblem& problem) {
+  std::vector<Arithmetic> ways =
+      arithmetics_for(problem.a.dtype, problem.b.dtype, problem.precision);
+  if (problem.batch_invariant) ways.resize(1);
+  return ways;
+}
+
 bool suits(const GemmPlan& plan, const GemmProblem& problem, const GpuProperties& gpu) {
   const TileShape& tile = plan.tile;
   if (plan.loop == Loop::hopper && !gpu.hopper) return false;

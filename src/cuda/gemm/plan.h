@@ -72,7 +72,9 @@ std::span<const TileShape> tiles_of(Loop loop);
 /// wgmma cannot transpose TF32, so a B that is not K-major passes through registers, in these.
 std::span<const TileShape> tf32_register_tiles();
 
-/// The ways to multiply operands of these types.
+/// The ways to multiply its operands. For batch invariance there is one, whose unsplit sums have
+/// the same bits in every loop, tile and orientation.
+std::vector<Arithmetic> arithmetics_for(const GemmProblem& problem);
 std::vector<Arithmetic> arithmetics_for(DType a, DType b, Precision precision);
 
 /// Whether the plan's loop, tile and arithmetic go together, and suit a problem of this size.

@@ -91,6 +91,9 @@ struct GemmSetup {
   /// Whether the kernel has the shared memory and the registers that it needs.
   bool fits() const;
 
+  /// The steps of K that a plan may share out.
+  int splittable_steps() const { return problem.batch_invariant ? 0 : work.k_steps; }
+
   /// Whether TMA can describe the operands, if the loop needs that.
   bool reads_operands() const;
 

@@ -22,25 +22,24 @@ void fit_outer(GemmSetup& setup) {
 
 class MatmulCandidates {
  public:
-  MatmulCandidates(const GemmProblem& problem, const GpuProperties& gpu,
-                   std::optional<SumOrder> pinned)
-      : gpu_(gpu), pinned_(pinned) {
+  MatmulCandidates(const GemmProblem& problem, const GpuProperties& gpu) : gpu_(gpu) {
+    const bool has_tiles = problem.k > 0 && problem.k < depth_limit;
     for (const bool transposed : {false, true}) {
       MatmulPlan plan{{.transposed = transposed}};
       const GemmProblem turned = oriented(problem, plan);
       const bool stores_rows = transposed == has_adjacent_rows(problem);
-      if (stores_rows && !pinned) add_dots(turned, plan);
-      if (stores_rows && !pinned) add_outer(turned, plan);
-      if (problem.k == 0 || problem.k >= depth_limit) continue;
-      for (const Arithmetic arithmetic :
-           arithmetics_for(problem.a.dtype, problem.b.dtype, problem.precision)) {
+      if (stores_rows && !(problem.batch_invariant && has_tiles)) {
+        add_dots(turned, plan);
+        add_outer(turned, plan);
+      }
+      if (!has_tiles) continue;
+      for (const Arithmetic arithmetic : arithmetics_for(problem)) {
         for (const Loop loop : {Loop::portable, Loop::hopper}) {
           plan.loop = loop;
           plan.arithmetic = arithmetic;
           add_tiles(turned, plan, tiles_of(loop), stores_rows);
         }
-        if (arithmetic == Arithmetic::tf32 && stores_rows && !pinned)
-          add_register_tiles(turned, plan);
+        if (arithmetic == Arithmetic::tf32 && stores_rows) add_register_tiles(turned, plan);
       }
     }
   }
@@ -99,7 +98,7 @@ class MatmulCandidates {
     const GemmStacks stacks(problem);
     for (const TileShape& tile : tiles) {
       plan.tile = tile;
-      if (!suits(plan, problem, gpu_) || !keeps_order(plan)) continue;
+      if (!suits(plan, problem, gpu_)) continue;
       // Storing columns is slow, and pays only where it lets few rows be the tile's flexible side.
       if (!stores_rows && (problem.n > 2 * tile.columns || problem.n >= problem.m)) continue;
       for (const bool repack : {false, true}) {
@@ -108,25 +107,15 @@ class MatmulCandidates {
     }
   }
 
-  /// float32 is added by K blocks, and its methods treat the two operands differently.
-  bool keeps_order(const GemmPlan& plan) const {
-    return !pinned_ || (plan.loop == pinned_->loop && plan.arithmetic == pinned_->arithmetic &&
-                        plan.tile.depth_bytes == 128 &&
-                        (plan.arithmetic == Arithmetic::half || !plan.transposed));
-  }
-
   void add_grids(const GemmProblem& problem, const GemmStacks& stacks, MatmulPlan plan) {
     const GemmSetup setup(problem, stacks, plan, gpu_);
     if (!setup.fits() || !setup.reads_operands()) return;
     for (const kernels::ClusterShape cluster : cluster_shapes) {
       kernels::DenseWork work = setup.work;
       work.cluster = plan.cluster = cluster;
-      work.splits = pinned_ ? pinned_->splits : 1;
-      if (!fills_cluster(plan, problem) || work.tiles() > grid_limit || work.splits > work.k_steps)
-        continue;
-      add_splits(plan, pinned_ ? std::vector{work.splits}
-                               : split_counts(work.tiles(), work.k_steps,
-                                              plan.loop == Loop::hopper ? 1 : 4, gpu_));
+      if (!fills_cluster(plan, problem) || work.tiles() > grid_limit) continue;
+      add_splits(plan, split_counts(work.tiles(), setup.splittable_steps(),
+                                    plan.loop == Loop::hopper ? 1 : 4, gpu_));
     }
   }
 
@@ -138,7 +127,6 @@ class MatmulCandidates {
   }
 
   const GpuProperties& gpu_;
-  std::optional<SumOrder> pinned_;
 };
 
 }  // namespace
@@ -156,9 +144,8 @@ GemmSetup setup_of(const GemmProblem& problem, const MatmulPlan& plan, const Gpu
   return setup;
 }
 
-std::vector<MatmulPlan> candidate_plans(const GemmProblem& problem, const GpuProperties& gpu,
-                                        std::optional<SumOrder> pinned) {
-  return MatmulCandidates(problem, gpu, pinned).plans;
+std::vector<MatmulPlan> candidate_plans(const GemmProblem& problem, const GpuProperties& gpu) {
+  return MatmulCandidates(problem, gpu).plans;
 }
 
 }  // namespace wootz::detail::cuda

@@ -12,21 +12,12 @@ struct MatmulPlan : GemmPlan {
   int thread_columns = 0;  ///< Of outer products.
 };
 
-/// What decides the order in which a main loop adds its terms, and so the bits of a result.
-struct SumOrder {
-  Loop loop;
-  Arithmetic arithmetic;
-  int splits;
-};
-
 std::string to_string(const MatmulPlan& plan);
 
 GemmSetup setup_of(const GemmProblem& problem, const MatmulPlan& plan, const GpuProperties& gpu);
 
-/// Every plan that can compute the problem and is not plainly wasteful. With an order, those that
-/// keep to it, which may be none.
-std::vector<MatmulPlan> candidate_plans(const GemmProblem& problem, const GpuProperties& gpu,
-                                        std::optional<SumOrder> pinned = {});
+/// Every plan that can compute the problem and is not plainly wasteful.
+std::vector<MatmulPlan> candidate_plans(const GemmProblem& problem, const GpuProperties& gpu);
 
 double estimate_microseconds(const GemmSetup& setup, const MatmulPlan& plan,
                              const CostModel& model);

@@ -11,7 +11,7 @@ namespace {
 /// A loop decodes the weights anew for each tile of rows, and has fewer ways to multiply.
 bool pays_to_decode_first(const QuantizedProblem& problem) {
   const GemmProblem& gemm = problem.product.gemm;
-  if (problem.is_gathered()) return false;
+  if (problem.is_gathered() || gemm.batch_invariant) return false;
   const std::int64_t rows = gemm.m * gemm.batch_count() / element_count(problem.weights.batch);
   const CodedMatrices& weights = problem.weights;
   if (rows < 192 || words_of(weights).dtype != DType::uint32 ||

@@ -33,7 +33,7 @@ class QuantizedCandidates {
       : problem_(problem), gpu_(gpu) {
     if (!problem.is_gathered()) {
       add_loops({});
-      add_gemv();
+      if (!problem.product.gemm.batch_invariant) add_gemv();
       return;
     }
     for (const Schedule schedule : schedules_for({problem.product})) add_loops({{}, schedule});
@@ -66,6 +66,8 @@ class QuantizedCandidates {
     plan.loop = Loop::portable;
     if (!is_half(gemm.a.dtype)) {
       plan.arithmetic = gemm.precision == Precision::tf32 ? Arithmetic::tf32 : Arithmetic::split;
+      // A split product starts again where any row of a warp is not finite.
+      if (gemm.batch_invariant) plan.arithmetic = Arithmetic::fma;
       return add_tiles(plan, float_tiles);
     }
     plan.arithmetic = Arithmetic::half;
@@ -114,7 +116,7 @@ class QuantizedCandidates {
   }
 
   void add_splits(QuantizedPlan plan, const GemmSetup& setup) {
-    const int steps = plan.schedule == Schedule::grouped ? 0 : setup.work.k_steps;
+    const int steps = plan.schedule == Schedule::grouped ? 0 : setup.splittable_steps();
     for (const int count :
          split_counts(setup.work.tiles(), steps, plan.tile.resident_blocks, gpu_)) {
       plan.splits = count;

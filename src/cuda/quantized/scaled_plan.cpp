@@ -128,8 +128,9 @@ class ScaledCandidates {
       if (!is_read || !is_counted || is_too_tall || !setup.fits() ||
           !fills_cluster(plan, setup.problem))
         continue;
-      for (const int count : split_counts(setup.work.tiles(), is_grouped ? 0 : setup.work.k_steps,
-                                          plan.loop == Loop::hopper ? 1 : 4, gpu_)) {
+      for (const int count :
+           split_counts(setup.work.tiles(), is_grouped ? 0 : setup.splittable_steps(),
+                        plan.loop == Loop::hopper ? 1 : 4, gpu_)) {
         plan.splits = count;
         plans.push_back(plan);
       }
@@ -140,6 +141,19 @@ class ScaledCandidates {
   const GpuProperties& gpu_;
   GemmStacks arrays_ = coded_stacks(problem_);
 };
+
+/// The instructions for 8 bits differ in their rounding. Which of them serves depends only on the
+/// layouts.
+void keep_one_arithmetic(const ScaledProblem& problem, std::vector<ScaledPlan>& plans) {
+  const auto is_wgmma = [&](const ScaledPlan& plan) {
+    return plan.loop == Loop::hopper && !plan.repack_a && !plan.repack_b &&
+           problem.product.gemm.k % 16 == 0;
+  };
+  const bool has_wgmma = std::ranges::any_of(plans, is_wgmma);
+  std::erase_if(plans, [&](const ScaledPlan& plan) {
+    return has_wgmma ? !is_wgmma(plan) : plan.arithmetic != Arithmetic::widened;
+  });
+}
 
 void exchange_scaling(const ScaledProblem& problem, const ScaledPlan& plan, LoopParts& parts) {
   const auto piece_tile = [](int extent) {
@@ -166,6 +180,7 @@ std::string to_string(const ScaledPlan& plan) {
 std::vector<ScaledPlan> candidate_plans(const ScaledProblem& problem, const GpuProperties& gpu) {
   std::vector<ScaledPlan> plans;
   if (problem.product.gemm.k < depth_limit) plans = ScaledCandidates(problem, gpu).plans;
+  if (problem.product.gemm.batch_invariant) keep_one_arithmetic(problem, plans);
   if (!plans.empty()) return plans;
   throw ValueError(
       "scaled_mm: on a GPU, K must be below 2^33 and the result must have under 2^31 "

@@ -152,7 +152,8 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::AttentionPr
     for (const AttentionPlan& plan : plans) {
       // Of each height, the widest tile has the fewest registers to spare.
       const bool is_widest = std::ranges::none_of(plans, [&](const AttentionPlan& other) {
-        return other.loop == plan.loop && other.rows == plan.rows && other.keys > plan.keys;
+        return other.loop == plan.loop && other.copies == plan.copies && other.rows == plan.rows &&
+               other.keys > plan.keys;
       });
       const bool is_usual = gpu.hopper == (plan.loop == Loop::hopper);
       for (const KernelSource& source : kernel_sources(problem, plan, gpu)) {
@@ -160,7 +161,7 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::AttentionPr
         if (source.name.ends_with("attention")) {
           traits.insert(source.name + numbered("arithmetic", plan.arithmetic));
           if (coverage == Coverage::pairs && is_usual && is_widest)
-            traits.insert(sample + numbered("rows", gpu.hopper ? plan.rows : 0));
+            traits.insert(sample + numbered("rows", gpu.hopper ? plan.rows + plan.copies : 0));
         }
         variants.push_back({to_string(plan) + " of attention" + sample, source.text, traits});
       }

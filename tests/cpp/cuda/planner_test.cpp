@@ -148,16 +148,15 @@ TEST(a_plan_depends_neither_on_earlier_calls_nor_on_addresses) {
   CHECK(plans(0, 1, 0) == plans(299, -1, 3 * 256));
 }
 
-TEST(a_pinned_order_has_plans_for_any_number_of_rows) {
-  const SumOrder orders[] = {{Loop::hopper, Arithmetic::half, 3},
-                             {Loop::portable, Arithmetic::half, 1}};
-  for (const SumOrder& order : orders) {
+TEST(batch_invariance_has_unsplit_plans_for_any_number_of_rows) {
+  for (const char* rest : {" 1536 4096 NT 1 bf16 none", " 3 77 NN 1 tf32 none"}) {
     for (Index rows = 1; rows < 100'000; rows += rows / 2 + 1) {
-      const GemmProblem problem = sample(std::to_string(rows) + " 1536 4096 NT 1 bf16 none");
-      const std::vector<MatmulPlan> plans = candidate_plans(problem, h100, order);
+      GemmProblem problem = sample(std::to_string(rows) + rest);
+      problem.batch_invariant = true;
+      const std::vector<MatmulPlan> plans = candidate_plans(problem, h100);
       CHECK(plans.size() > 1);
       for (const MatmulPlan& plan : plans)
-        CHECK(plan.loop == order.loop && plan.splits == order.splits);
+        CHECK(plan.loop != Loop::own && plan.arithmetic <= Arithmetic::fma && plan.splits == 1);
     }
   }
 }

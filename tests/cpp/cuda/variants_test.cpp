@@ -109,6 +109,11 @@ std::vector<detail::AttentionProblem> attention_problems() {
   auto& paged = add(2048, 128, 128);
   paged.lengths = paged.page_table = {anywhere, DType::int32, 1};
   paged.pages = paged.page_size = 16;
+  detail::AttentionProblem served = paged;
+  served.q_offsets = served.lengths;
+  served.k.dtype = served.v.dtype = DType::float8_e4m3fn;
+  problems.push_back(served);
+  add(1, 576, 512).values_in_keys = true;
   problems.push_back(packed(plain_attention(2048, 128, 128, DType::bfloat16), 5));
   add(2048, 128, 128).dropout.threshold = 1;
   return problems;

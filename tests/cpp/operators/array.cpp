@@ -31,6 +31,15 @@ std::uint16_t encode(DType dtype, double x) {
   return sign | ((std::ilogb(unit) + 24) * 1024 + static_cast<int>(std::abs(x) / unit));
 }
 
+/// The nearest code. What is not finite becomes NaN.
+unsigned char e4m3_code(double x) {
+  if (!std::isfinite(x)) return 0x7F;
+  const double magnitude = std::min(std::abs(x), 448.0);
+  const int exponent = std::max(std::ilogb(magnitude), -6);
+  const auto steps = static_cast<int>(std::nearbyint(std::ldexp(magnitude, 3 - exponent)));
+  return (std::signbit(x) ? 0x80 : 0) | ((exponent + 6) * 8 + steps);
+}
+
 std::vector<Index> offsets_in_memory(const View& view, Index guard) {
   std::vector<Index> offsets = all_offsets(view.shape, view.strides);
   const Index lowest = offsets.empty() ? 0 : *std::min_element(offsets.begin(), offsets.end());
@@ -65,6 +74,15 @@ double decode(DType dtype, std::uint16_t bits) {
   const int fraction = bits & 1023;
   if (exponent == 31) return fraction == 0 ? sign * INFINITY : NAN;
   return sign * std::ldexp(fraction + (exponent > 0 ? 1024 : 0), std::max(exponent, 1) - 25);
+}
+
+double e4m3_value(Index byte) {
+  const int exponent = byte >> 3 & 15;
+  const int fraction = byte & 7;
+  if (exponent == 15 && fraction == 7) return NAN;
+  const double magnitude =
+      exponent == 0 ? fraction / 512.0 : std::ldexp(1 + fraction / 8.0, exponent - 7);
+  return byte >= 128 ? -magnitude : magnitude;
 }
 
 Layout random_layout(Random& random, DType dtype, const Dims& shape, bool is_input) {
@@ -105,6 +123,8 @@ void Array::set(const std::vector<double>& values) {
     if (view_.dtype == DType::float32) {
       const auto value = static_cast<float>(values[i]);
       std::memcpy(&image[2 * offsets_[i]], &value, sizeof value);
+    } else if (view_.dtype == DType::float8_e4m3fn) {
+      reinterpret_cast<unsigned char*>(image.data())[offsets_[i]] = e4m3_code(values[i]);
     } else {
       image[offsets_[i]] = encode(view_.dtype, round_to(view_.dtype, values[i]));
     }
@@ -130,6 +150,11 @@ void Array::randomize(Random& random) {
 }
 
 std::vector<double> Array::values() const {
+  if (view_.dtype == DType::float8_e4m3fn) {
+    std::vector<double> decoded;
+    for (const Index code : integers()) decoded.push_back(e4m3_value(code));
+    return decoded;
+  }
   std::vector<std::uint16_t> image(bytes_ / 2);
   memory_.read(0, image.data(), bytes_);
   const Index halves = size_of(view_.dtype) / 2;

@@ -17,6 +17,8 @@ double round_to(DType dtype, double x);
 /// The value of a float16 or bfloat16 bit pattern.
 double decode(DType dtype, std::uint16_t bits);
 
+double e4m3_value(Index byte);
+
 struct Layout {
   DType dtype = DType::float32;
   Dims shape = {};

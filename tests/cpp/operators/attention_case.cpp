@@ -6,12 +6,15 @@
 #include <sstream>
 
 #include "check.h"
+#include "wootz/ptx/types.h"
 
 namespace wootz::test {
 namespace {
 
 constexpr double unbounded = INFINITY;
 constexpr Index hidden_slot = -1;
+
+bool is_coded(const Layout& cache) { return cache.dtype == DType::float8_e4m3fn; }
 
 Index used_length(const AttentionCase& call, Index batch) {
   if (!call.kv_lengths) return call.size.keys;
@@ -72,6 +75,21 @@ AttentionValues draw_attention_values(Random& random, const AttentionCase& call)
   return values;
 }
 
+/// The first `columns` of each row of a cache, as they count.
+std::vector<double> cache_values(const AttentionCase& call, const Array& cache, Index columns,
+                                 const CacheScale& scale) {
+  const ConstView view = cache;
+  const std::vector<double> stored = cache.values();
+  std::vector<double> values;
+  for (Index row = 0; row < std::ssize(stored) / view.shape[3]; ++row) {
+    double factor = scale.factor;
+    if (call.head_scales && view.dtype == DType::float8_e4m3fn)
+      factor *= call.head_scales->values[row / view.shape[2] % view.shape[1]];
+    for (Index i = 0; i < columns; ++i) values.push_back(factor * stored[row * view.shape[3] + i]);
+  }
+  return values;
+}
+
 /// The definition, one query at a time.
 struct AttentionReference {
   const AttentionCase& call;
@@ -80,7 +98,8 @@ struct AttentionReference {
   Bounded& out;
   Bounded& lse;
   const AttentionSize& size = call.size;
-  DType dtype = promote(call.q.dtype, promote(call.k.dtype, call.v.dtype));
+  DType dtype = promote(is_coded(call.k) ? call.q.dtype : promote(call.q.dtype, call.k.dtype),
+                        is_coded(call.v) ? call.q.dtype : call.v.dtype);
   bool is_tf32 = dtype == DType::float32 && call.options.precision == Precision::tf32;
 
   struct Term {
@@ -360,6 +379,21 @@ AttentionCase& AttentionCase::misaligned() {
   return *this;
 }
 
+AttentionCase& AttentionCase::coded(float k_factor, float v_factor, bool per_head) {
+  k.dtype = v.dtype = DType::float8_e4m3fn;
+  options.k_scale.factor = k_factor;
+  options.v_scale.factor = v_factor;
+  std::vector<double> factors(size.key_heads);
+  for (Index head = 0; head < size.key_heads; ++head) factors[head] = 0.75 - 1.25 * (head % 3);
+  if (per_head) head_scales = {{DType::float32, {size.key_heads}}, factors};
+  return *this;
+}
+
+AttentionCase& AttentionCase::latent() {
+  values_in_keys = true;
+  return *this;
+}
+
 AttentionCase& AttentionCase::with_values(const std::function<void(AttentionValues&)>& change) {
   edit = change;
   return *this;
@@ -394,6 +428,27 @@ AttentionCase random_attention_case(Random& random, Index work, bool has_special
     const bool may_repeat = array == &call.q || (array != &call.out && !call.kv_lengths);
     *array = random_layout(random, array->dtype, array->shape, may_repeat);
   }
+  return call;
+}
+
+AttentionCase random_serving_case(Random& random, Index work) {
+  AttentionCase call = random_attention_case(random, work, random.one_in(4));
+  if (random.one_in(2)) {
+    call.size.depth = round_up(call.size.depth, 16);
+    call.size.value_depth = round_up(call.size.value_depth, 16);
+    for (Layout* array : {&call.q, &call.k, &call.v, &call.out}) {
+      const bool is_deep = array == &call.q || array == &call.k;
+      array->shape[3] = is_deep ? call.size.depth : call.size.value_depth;
+      *array = {call.q.dtype, array->shape, {}, 64};
+    }
+  }
+  // A NaN in a hidden key would be one in its value too.
+  if (call.size.value_depth <= call.size.depth && !call.has_special_values && random.one_in(3))
+    call.v.dtype = call.latent().k.dtype;
+  if (random.one_in(4)) return call;
+  const DType plain = call.v.dtype;
+  call.coded(random.pick({1.0F, 0.37F, -2.0F}), random.pick({1.0F, 0.01F}), random.one_in(2));
+  if (!call.values_in_keys && random.one_in(6)) call.v.dtype = plain, call.options.v_scale = {};
   return call;
 }
 
@@ -468,12 +523,16 @@ PreparedAttention::PreparedAttention(Random& random, const AttentionCase& call)
   if (const auto& table = call.page_table) {
     page_table_.emplace(table->layout).set_integers(table->values);
   }
-  const AttentionReference reference{call,
-                                     {q_.values(), k_.values(), v_.values()},
-                                     upload_factors(mask_, call.mask),
-                                     upload_factors(sinks_, call.sinks),
-                                     expected_out_,
-                                     expected_lse_};
+  upload(call.head_scales, head_scales_);
+  const AttentionReference reference{
+      call,
+      {q_.values(), cache_values(call, k_, call.size.depth, call.options.k_scale),
+       cache_values(call, call.values_in_keys ? k_ : v_, call.size.value_depth,
+                    call.options.v_scale)},
+      upload_factors(mask_, call.mask),
+      upload_factors(sinks_, call.sinks),
+      expected_out_,
+      expected_lse_};
   reference.add_all(random);
 }
 
@@ -484,7 +543,11 @@ void PreparedAttention::visit(const AttentionRunner& run) const {
   options.kv_lengths = view_of(kv_lengths_);
   options.page_table = view_of(page_table_);
   if (lse_) options.lse = static_cast<View>(*lse_);
-  run(q_, k_, v_, out_, options);
+  if (is_coded(call_.k)) options.k_scale.per_head = view_of(head_scales_);
+  if (is_coded(call_.v)) options.v_scale.per_head = view_of(head_scales_);
+  ConstView v = call_.values_in_keys ? k_ : v_;
+  v.shape[3] = call_.size.value_depth;
+  run(q_, k_, v, out_, options);
 }
 
 void PreparedAttention::check(const AttentionRunner& run, const std::string& label) {

@@ -38,6 +38,10 @@ struct AttentionCase {
   AttentionCase& heads_inside();
   /// Gives their rows odd strides, and their first elements odd addresses.
   AttentionCase& misaligned();
+  /// Stores K and V in 8 bits, with a factor for each, and perhaps one for each head too.
+  AttentionCase& coded(float k_factor, float v_factor, bool per_head = false);
+  /// Makes `v` a view of the first columns of `k`.
+  AttentionCase& latent();
   /// Changes the random values.
   AttentionCase& with_values(const std::function<void(AttentionValues&)>& change);
 
@@ -49,6 +53,8 @@ struct AttentionCase {
   std::optional<MaskInput> sinks = {};
   std::optional<IntegerInput> kv_lengths = {};
   std::optional<IntegerInput> page_table = {};
+  std::optional<MaskInput> head_scales = {};  ///< Of whichever of K and V has 8 bits.
+  bool values_in_keys = false;
   std::function<void(AttentionValues&)> edit = {};
   /// Outliers, infinities in unused slots, and NaN in a query or a key if no mask is added.
   bool has_special_values = false;
@@ -59,6 +65,9 @@ void add_random_options(Random& random, AttentionCase& call);
 
 /// Any sizes, types, layouts and options, with at most about `work` multiplications.
 AttentionCase random_attention_case(Random& random, Index work, bool has_special_values);
+
+/// The same, mostly with an 8-bit cache or with values that lie in the keys.
+AttentionCase random_serving_case(Random& random, Index work);
 
 std::string describe(const AttentionCase& call);
 
@@ -97,7 +106,7 @@ class PreparedAttention {
  private:
   AttentionCase call_;
   Array q_, k_, v_, out_;
-  std::optional<Array> lse_, mask_, sinks_, kv_lengths_, page_table_;
+  std::optional<Array> lse_, mask_, sinks_, kv_lengths_, page_table_, head_scales_;
   Bounded expected_out_, expected_lse_;
 };
 

@@ -7,15 +7,6 @@
 namespace wootz::test {
 namespace {
 
-double e4m3_value(Index byte) {
-  const int exponent = byte >> 3 & 15;
-  const int fraction = byte & 7;
-  if (exponent == 15 && fraction == 7) return NAN;
-  const double magnitude =
-      exponent == 0 ? fraction / 512.0 : std::ldexp(1 + fraction / 8.0, exponent - 7);
-  return byte >= 128 ? -magnitude : magnitude;
-}
-
 Dims with_columns(Dims shape, Index columns) {
   shape[shape.size() - 1] = columns;
   return shape;

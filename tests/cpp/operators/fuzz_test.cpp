@@ -218,6 +218,13 @@ TEST(fuzzed_attention_matches_the_reference) {
   });
 }
 
+TEST(fuzzed_caches_match_the_reference) {
+  fuzz(9, 100, 8, [](Draw& draw) {
+    PreparedAttention(draw.random, random_serving_case(draw.random, 3 * draw.work))
+        .check(run_attention, draw.label);
+  });
+}
+
 TEST(fuzzed_training_matches_the_reference) {
   fuzz(6, 100, 8, [](Draw& draw) {
     const bool is_regular = draw.is_regular || draw.random.one_in(2);

@@ -82,18 +82,17 @@ TEST(float32_with_a_short_k) {
   check_product(with_c(call, call.out, {.alpha = 0.5F, .beta = 2, .activation = Activation::silu}));
 }
 
-TEST(plans_with_one_order_give_the_same_bits) {
+TEST(batch_invariant_plans_give_the_same_bits) {
   using namespace detail::cuda;
-  Random random(1);
-  GemmCase call = dense_case({24, 264, 1096}, bfloat16, "NT");
-  call.out.dtype = float32;
-  Operands arrays(random, call);
-  const auto problem = detail::gemm_problem(nullptr, arrays.a, arrays.b, arrays.out, {});
-  if (!problem) fail("the problem is empty");
-  for (const Loop loop : {Loop::portable, Loop::hopper}) {
-    if (loop == Loop::hopper && !gpu_properties(0).hopper) continue;
-    const auto plans =
-        candidate_plans(*problem, gpu_properties(0), SumOrder{loop, Arithmetic::half, 3});
+  for (const DType dtype : {bfloat16, float16, float32}) {
+    Random random(1);
+    GemmCase call = dense_case({dtype == bfloat16 ? 136 : 24, 264, 1096}, dtype, "NT");
+    call.out.dtype = float32;
+    Operands arrays(random, call);
+    auto problem = detail::gemm_problem(nullptr, arrays.a, arrays.b, arrays.out, {});
+    if (!problem) fail("the problem is empty");
+    problem->batch_invariant = true;
+    const auto plans = candidate_plans(*problem, gpu_properties(0));
     CHECK(plans.size() > 3);
     std::vector<double> first;
     for (const MatmulPlan& plan : plans) {

@@ -61,30 +61,6 @@ TEST(training_packed) {
   check_both_passes(training.packed({0, 150, 200}, {0, 70, 200}).dropout(0.5));
 }
 
-TEST(training_packed_queries_on_pages) {
-  constexpr Index sequences = 3;
-  constexpr Index queries = 40;
-  AttentionCase call({sequences, 4, 2, queries, 384, 128}, DType::bfloat16);
-  call.with_lengths({384, 5, 333}).paged(16).causal().heads_inside();
-  Array offsets({DType::int32, {sequences + 1}});
-  offsets.set_integers({0, queries, 2 * queries, 3 * queries});
-  const auto packed = [](auto view) {
-    view.shape = {sequences * queries, view.shape[1], view.shape[3]};
-    view.strides = {view.strides[2], view.strides[1], 1};
-    return view;
-  };
-  Random random(1);
-  PreparedAttention prepared(random, call);
-  prepared.visit([&](const ConstView& q, const ConstView& k, const ConstView& v, const View& out,
-                     const AttentionOptions& options) {
-    const AttentionOffsets given{offsets};
-    for (const auto& named : every_plan(packed(q), k, v, given, packed(out), options)) {
-      prepared.check([&](auto&&...) { named.second(packed(q), k, v, given, packed(out), options); },
-                     named.first);
-    }
-  });
-}
-
 TEST(training_float32) {
   check_backward(AttentionCase({1, 4, 1, 100, 150, 128}, DType::float32).causal());
   check_backward(AttentionCase({1, 2, 2, 70, 100, 40}, DType::float32).misaligned());

@@ -1,56 +1,85 @@
 #pragma once
 
 #include "wootz/kernels/attention/hopper_stages.cuh"
+#include "wootz/kernels/attention/relay.cuh"
 #include "wootz/kernels/attention/results.cuh"
 #include "wootz/kernels/attention/scores.cuh"
 #include "wootz/tile/warpgroup_mma.cuh"
 
 namespace wootz::kernels {
 
-/// Attention on Hopper, in persistent blocks. Each warpgroup but the loading one has 64 rows. It
+/// Attention on Hopper, in persistent blocks. Each multiplying warpgroup has 64 rows. It
 /// starts a block's scores together with the weighted values of the block before, even if that
 /// ended another tile, and does the softmax while those run.
 ///
 /// Beyond what its parts need, `Config` has the `Element` type, the `depth` and the `value_depth`,
-/// both multiples of 16, and the `stages` and `query_stages`.
+/// both multiples of 16, and the `stages` and `query_stages`. Values that are too wide for one
+/// warpgroup have two `sides`: a second warpgroup then gets the weights, and has the other columns.
 template <class Config>
 class HopperAttention {
- public:
-  using Params = HopperAttentionParams;
-  using Shared = AttentionStages<Config>;
+  using T = typename Config::Element;
+  using Stages = AttentionStages<Config>;
+  using Feed = typename Stages::Feed;
   static constexpr int warpgroups = Config::rows / 64;
-  static constexpr int threads = 128 * warpgroups + 128;
+  static constexpr int consumers = warpgroups * Config::sides;
+  static_assert(Config::sides == 1 || (warpgroups == 1 && Config::shares_stages));
+
+  using ScoreMMA = tile::WarpgroupMMA<typename Stages::Queries, typename Stages::Keys, warpgroups>;
+  using ValueMMA =
+      tile::WarpgroupMMA<typename Stages::Queries, typename Stages::Values, warpgroups>;
+  using Scores = typename ScoreMMA::Accumulators;
+  using Weights = tile::MMATile<T, 16, Config::keys>;
+  using Accumulators = tile::MMATile<float, 16, Config::value_depth>;
+  using Softmax = tile::OnlineSoftmax<16, !Config::scales_first>;
+  using Results = AttentionResults<Config, Accumulators>;
+
+  struct RelayedStep {
+    Weights weights;
+    tile::RowValues<16> corrections;
+  };
+
+ public:
+  using Params = typename Feed::Params;
+  static constexpr int threads = 128 * (consumers + 1 + Config::widens);
+
+  struct Shared : Stages {
+    Choose<(Config::sides > 1), Relay<sizeof(RelayedStep) / 4>, char> relay;
+  };
 
   WOOTZ_DEVICE static void run(const Params& params) {
     Shared& shared = tile::dynamic_shared<Shared>();
     const int warp = ptx::warp_index();
     if (warp == 0 && ptx::elect_one()) {
-      shared.init(4 * warpgroups);
+      shared.init(4 * consumers);
+      if constexpr (Config::sides > 1) shared.relay.init();
       ptx::fence_barrier_init();
-      ptx::prefetch_tensor_map(params.q.map);
-      ptx::prefetch_tensor_map(params.k.map);
-      ptx::prefetch_tensor_map(params.v.map);
+      Feed::prefetch(params);
     }
     __syncthreads();
     ptx::wait_for_prior_grids();
-    if (Config::is_packed && blockIdx.x >= params.attention.schedule.tile_count<true>()) return;
-    if (warp >= 4 * warpgroups) {
-      ptx::shrink_registers<warpgroups == 2 ? 40 : 32>();
-      if (warp < 4 * warpgroups + 2) shared.produce(params, warp % 2 == 0);
-    } else {
-      ptx::grow_registers<warpgroups == 2 ? 232 : 160>();
-      consume(params.attention, shared, warp);
+    if (Config::is_packed && blockIdx.x >= params.attention.schedule.template tile_count<true>())
+      return;
+    if (warp < 4 * consumers) {
+      if constexpr (threads > 256) ptx::grow_registers<consumer_registers>();
+      if constexpr (Config::sides > 1) {
+        if (warp >= 4) return add_other_side(params.attention, shared, warp - 4);
+      }
+      return consume(params.attention, shared, warp);
     }
+    if constexpr (threads > 256) ptx::shrink_registers<helper_registers>();
+    if (warp - 4 * consumers < Feed::warps) return shared.produce(params, warp % 4);
+    if constexpr (Config::widens) shared.widen(params.attention.schedule);
   }
 
  private:
-  using T = typename Config::Element;
-  using ScoreMMA = tile::WarpgroupMMA<typename Shared::Queries, typename Shared::Keys, warpgroups>;
-  using ValueMMA =
-      tile::WarpgroupMMA<typename Shared::Queries, typename Shared::Values, warpgroups>;
-  using Scores = typename ScoreMMA::Accumulators;
-  using Accumulators = tile::MMATile<float, 16, Config::value_depth>;
-  using Softmax = tile::OnlineSoftmax<16, !Config::scales_first>;
+  static constexpr int helper_registers = !Config::copies   ? (consumers == 2 ? 40 : 32)
+                                          : warpgroups == 1 ? 104
+                                          : Config::widens  ? 64
+                                                            : 72;
+  static constexpr int consumer_registers =
+      consumers == 1 ? 248
+                     : ((threads == 512 ? 512 : 504) - (1 + Config::widens) * helper_registers) /
+                           consumers / 8 * 8;
   /// Taking turns to start keeps one's softmax beside another's products. Two fall into step alone.
   static constexpr bool takes_turns = warpgroups > 2;
 
@@ -65,23 +94,24 @@ class HopperAttention {
     if (takes_turns && group == warpgroups - 1) ptx::pass_turn(0);
 
     // Of the block whose values are still to be added. Before the first, the product is dropped.
-    tile::MMATile<T, 16, Config::keys> weights = {};
+    Weights weights = {};
     bool is_pending = false;
     bool is_first = true;
     Accumulators accumulators;
     value_mma.reserve(accumulators);
     Softmax softmax;
     uint32 round = 0;
+    uint32 relay_turn = 0;
+    auto& v_ring = shared.value_ring();
     const auto add_values = [&] {
-      shared.v_ring.wait_full(v_position);
+      v_ring.wait_full(v_position);
       value_mma.template multiply_columns<Config::value_depth>(
-          accumulators, 0, weights, value_mma.columns_of(shared.v[v_position.stage]), 0, 0,
+          accumulators, 0, weights, value_mma.columns_of(shared.values(v_position.stage)), 0, 0,
           !is_first);
     };
     const auto store_last_tile = [&](const Softmax& finished) {
-      AttentionResults<Config, Accumulators>::store(
-          params, shared.places[(round - 1) % Shared::place_slots], score_mma.row(), accumulators,
-          finished);
+      Results::store(params, shared.places[(round - 1) % Shared::place_slots], score_mma.row(),
+                     accumulators, finished);
     };
 
     for (;; ++round, q_position.advance()) {
@@ -94,8 +124,8 @@ class HopperAttention {
       int step = 0;
 #pragma unroll 1
       do {
-        shared.k_ring.wait_full(k_position);
-        const auto [block, gaps] = shared.describe_keys(k_position.stage);
+        shared.wait_readable(shared.k_ring, k_position);
+        const KeyBlock block = shared.describe_keys(k_position.stage);
         ScoreRules<Config, Scores> rules(params, place, score_mma.row());
         rules.start(block);
         Scores scores;
@@ -107,43 +137,72 @@ class HopperAttention {
 
         score_mma.template wait<1>(scores);
         scores.pin();
-        if (releases) shared.k_ring.release(k_position.stage);
+        if (releases && !Config::shares_stages) shared.k_ring.release(k_position.stage);
         if (step + 1 == steps) shared.q_ring.release(q_position.stage);
         k_position.advance();
         rules.apply(scores, block);
-        if (gaps << (32 - Config::keys / 8) != 0) hide_gaps(scores, gaps);
         const auto corrections = softmax.update(scores);
         rules.drop(scores, block);
         scores.pin();
 
         // This returns at once, but keeps the assembler from moving the next wait into the softmax.
-        shared.v_ring.wait_full(v_position);
+        v_ring.wait_full(v_position);
         value_mma.template wait<0>(accumulators);
         if (is_pending) {
-          if (releases) shared.v_ring.release(v_position.stage);
+          if (releases) v_ring.release(v_position.stage);
           v_position.advance();
         }
         weights = scores.template cast<T>();
+        if constexpr (Config::sides > 1)
+          shared.relay.send(RelayedStep{weights, corrections}, relay_turn);
         is_first = step == 0;
         if (!is_first) {
-          accumulators.row_apply(corrections, [](float sum, float factor) { return sum * factor; });
+          correct(accumulators, corrections);
         } else if (is_pending) {
           store_last_tile(finished);
         }
         is_pending = true;
       } while (++step < steps);
+      if constexpr (Config::sides > 1) shared.relay.send(softmax, relay_turn);
     }
+    shared.wait_readable(v_ring, v_position);
     add_values();
     value_mma.template wait<0>(accumulators);
     store_last_tile(softmax);
     if (takes_turns && group == 0) ptx::wait_turn(0);
   }
 
-  WOOTZ_DEVICE static void hide_gaps(Scores& scores, uint32 gaps) {
-    Scores::for_each_block([&](int i, int j) {
-      if ((gaps >> j & 1) != 0)
-        scores.pairs[i][j] = {tile::minus_infinity(), tile::minus_infinity()};
-    });
+  WOOTZ_DEVICE static void add_other_side(const AttentionParams& params, Shared& shared, int warp) {
+    const ValueMMA mma(warp);
+    tile::RingPosition<Config::query_stages> q_position;
+    tile::RingPosition<Config::stages> position;
+    uint32 relay_turn = 0;
+    Accumulators accumulators;
+    mma.reserve(accumulators);
+    for (uint32 round = 0;; ++round, q_position.advance()) {
+      shared.q_ring.wait_full(q_position);
+      const AttentionPlace& place = shared.places[round % Shared::place_slots];
+      const int steps = __shfl_sync(~0U, place.steps, 0);
+      if (steps == 0) return;
+      shared.q_ring.release(q_position.stage);
+#pragma unroll 1
+      for (int step = 0; step < steps; ++step, position.advance()) {
+        shared.wait_readable(shared.k_ring, position);
+        const auto relayed = shared.relay.template receive<RelayedStep>(relay_turn);
+        if (step > 0) correct(accumulators, relayed.corrections);
+        mma.template multiply_columns<Config::value_depth>(
+            accumulators, 0, relayed.weights, mma.columns_of(shared.values(position.stage, 1)), 0,
+            0, step > 0);
+        mma.template wait<0>(accumulators);
+        if (ptx::lane_index() == 0) shared.k_ring.release(position.stage);
+      }
+      Results::store(params, place, mma.row(), accumulators,
+                     shared.relay.template receive<Softmax>(relay_turn), Config::value_depth);
+    }
+  }
+
+  WOOTZ_DEVICE static void correct(Accumulators& accumulators, const tile::RowValues<16>& factors) {
+    accumulators.row_apply(factors, [](float sum, float factor) { return sum * factor; });
   }
 };
 

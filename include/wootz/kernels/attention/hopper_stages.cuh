@@ -1,18 +1,21 @@
 #pragma once
 
-#include "wootz/kernels/attention/page_table.cuh"
+#include "wootz/kernels/attention/hopper_feeds.cuh"
 #include "wootz/kernels/loops/tile_queue.cuh"
-#include "wootz/ptx/tma.cuh"
 #include "wootz/tile/pipeline.cuh"
-#include "wootz/tile/shared_tile.cuh"
 
 namespace wootz::kernels {
 
-/// The shared memory of Hopper's attention loop, and the two warps that fill it. They run ahead, so
-/// they also read the lengths, pages and kinds of blocks, and pass on what they found.
+/// The stages of Hopper's attention loop, and the warps that fill them. They run ahead, so they
+/// also read the lengths, pages and kinds of blocks, and pass on what they found.
+///
+/// `Config` says whether it `copies` rows and `widens` them, and whether the values are the first
+/// columns of the keys, so that it `shares_stages`.
 template <class Config>
 struct AttentionStages {
   using T = typename Config::Element;
+  using Feed = Choose<Config::copies, RowFeed<Config>, BoxFeed<Config>>;
+  static constexpr int stages = Config::stages;
   static constexpr int panel_depth = round_up(Config::depth, 64);
   using Queries = tile::OperandTile<T, Config::rows, tile::Major::k, panel_depth>;
   using Keys = tile::OperandTile<T, Config::keys, tile::Major::k, panel_depth>;
@@ -23,139 +26,124 @@ struct AttentionStages {
   static_assert(Config::query_stages + 2 <= place_slots);
 
   Queries q[Config::query_stages];
-  Keys k[Config::stages];
-  Values v[Config::stages];
+  Keys k[stages];
+  Choose<Config::shares_stages, char, Values> v[stages];
   tile::BarrierRing<Config::query_stages> q_ring;
-  tile::BarrierRing<Config::stages> k_ring;
-  tile::BarrierRing<Config::stages> v_ring;
-  TileQueue<Config::stages> tiles;
+  tile::BarrierRing<stages> k_ring;
+  tile::BarrierRing<stages> v_ring;
+  ptx::Barrier landed[2][Config::widens ? stages : 1];  ///< The codes of K and of V.
+  TileQueue<stages> tiles;
   AttentionPlace places[place_slots];  ///< One comes with each Q. The last has no steps.
-  KeyBlock blocks[Config::stages];     ///< One comes with each K.
-  uint32 gaps[Config::stages];         ///< A bit for each eight keys that have no page.
+  KeyBlock blocks[stages];             ///< One comes with each K.
 
   WOOTZ_DEVICE void init(uint32 consuming_warps) {
-    q_ring.init(32 * consuming_warps);  // Every lane reads the places.
-    k_ring.init(consuming_warps);
-    v_ring.init(consuming_warps);
+    // The arrival of a copy shows nothing else, so what comes with it needs one more.
+    constexpr int with_notes = Feed::arrivals + Config::copies;
+    q_ring.init(32 * consuming_warps, with_notes);  // Every lane reads the places.
+    k_ring.init(consuming_warps, with_notes);
+    v_ring.init(consuming_warps, Feed::arrivals);
+    for (int i = 0; Config::widens && i < 2 * stages; ++i)
+      landed[i % 2][i / 2].init(Feed::arrivals);
     tiles.init();
   }
 
-  struct KeyNotes {
-    KeyBlock block;
-    uint32 gaps;
-  };
-
-  /// For a consuming warp. Only its first lane releases the stage, so only that one reads.
-  WOOTZ_DEVICE KeyNotes describe_keys(uint32 stage) const {
-    KeyNotes notes{};
-    if (ptx::lane_index() == 0) notes = {blocks[stage], Config::is_paged ? gaps[stage] : 0};
-    return {{__shfl_sync(~0U, notes.block.begin, 0),
-             Config::has_mask && __any_sync(~0U, notes.block.is_partial) != 0,
-             __any_sync(~0U, notes.block.is_cut) != 0},
-            Config::is_paged ? __shfl_sync(~0U, notes.gaps, 0) : 0};
+  WOOTZ_DEVICE tile::BarrierRing<stages>& value_ring() {
+    return Config::shares_stages ? k_ring : v_ring;
   }
 
-  /// One warp loads Q and K, and another V.
-  WOOTZ_DEVICE void produce(const HopperAttentionParams& params, bool has_keys) {
+  /// A shared stage may hold several tiles of values side by side.
+  WOOTZ_DEVICE const Values& values(uint32 stage, int side = 0) const {
+    if constexpr (Config::shares_stages) {
+      return reinterpret_cast<const Values*>(&k[stage])[side];
+    } else {
+      return v[stage];
+    }
+  }
+
+  /// Waits for a stage that wgmma is about to read. That covers the stages filled before it.
+  WOOTZ_DEVICE static void wait_readable(auto& ring, auto position) {
+    ring.wait_full(position);
+    if constexpr (Config::copies) ptx::fence_for_async_reads();
+  }
+
+  /// For a consuming warp. Only its first lane releases the stage, so only that one reads.
+  WOOTZ_DEVICE KeyBlock describe_keys(uint32 stage) const {
+    KeyBlock block{};
+    if (ptx::lane_index() == 0) block = blocks[stage];
+    return {__shfl_sync(~0U, block.begin, 0),
+            Config::has_mask && __any_sync(~0U, block.is_partial) != 0,
+            __any_sync(~0U, block.is_cut) != 0};
+  }
+
+  /// For each of the feed's warps.
+  WOOTZ_DEVICE void produce(const typename Feed::Params& params, int warp) {
     const AttentionSchedule& schedule = params.attention.schedule;
+    const bool has_keys = warp < Feed::key_warps;
     tile::RingPosition<Config::query_stages> q_position;
-    tile::RingPosition<Config::stages> position;
+    tile::RingPosition<stages> position;
     uint32 round = 0;
     for (uint32 index = blockIdx.x; index < schedule.tile_count<Config::is_packed>(); ++round) {
       AttentionTile<Config> tile(schedule, index);
       const PageTable table(params.attention.paging, tile);
-      if (Config::is_paged && has_keys) {
-        // The entries of its own blocks are looked at as they load.
-        const int begin = min(tile.next_key(), tile.owned_end);
-        tile.is_broken = table.survey(tile.owned_begin, begin).is_broken ||
-                         table.survey(begin + tile.steps * Config::keys, tile.owned_end).is_broken;
-      }
       tile.take_a_step();
-      if constexpr (Config::shifts_tail) {
-        const int box_rows = Config::is_paged ? params.k.box_rows : Config::keys;
-        const int length = tile.sequence.keys;
-        const int tail = Config::is_paged ? length & (box_rows - 1) : length % box_rows;
-        tile.tail_begin = length - tail;
-        tile.tail_shift = box_rows - tail;
-      }
+      Feed feed(params, tile, warp);
+      if (Config::is_paged && has_keys) table.survey<Feed::key_warps>(tile);
 #pragma unroll 1
       for (int step = 0; step < tile.steps; ++step, position.advance()) {
-        const KeyBlock block = tile.next_block();
-        const MappedHeads& heads = has_keys ? params.k : params.v;
-        const Box box = find_box(heads, tile, table, block.begin);
-        if (!has_keys) {
+        const KeyBlock block = feed.next_block();
+        const uint32 stage = position.stage;
+        if (has_keys) {
+          k_ring.wait_empty(position);
+          announce(warp, blocks[stage], block, k_ring.full[stage]);
+          feed.load_keys(k[stage], Config::widens ? landed[0][stage] : k_ring.full[stage]);
+        }
+        if (has_keys && step == 0) {
+          q_ring.wait_empty(q_position);
+          announce(warp, places[round % place_slots], tile, q_ring.full[q_position.stage]);
+          feed.load_queries(q[q_position.stage], q_ring.full[q_position.stage]);
+          q_position.advance();
+        }
+        if constexpr (!Config::shares_stages) {
+          if (!Feed::has_values(warp)) continue;
           v_ring.wait_empty(position);
-          load(v[position.stage], v_ring.full[position.stage], heads, box);
-          continue;
+          feed.load_values(v[stage], Config::widens ? landed[1][stage] : v_ring.full[stage]);
         }
-        const uint32 empty = Config::is_paged ? __ballot_sync(~0U, box.y == -heads.box_rows) : 0;
-        if constexpr (Config::is_paged) tile.is_broken |= __any_sync(~0U, box.is_bad);
-        k_ring.wait_empty(position);
-        if (ptx::elect_one()) {
-          blocks[position.stage] = block;
-          if constexpr (Config::is_paged) gaps[position.stage] = empty;
-          if (tile.is_broken && step > 0) places[round % place_slots].is_broken = true;
-        }
-        load(k[position.stage], k_ring.full[position.stage], heads, box);
-        if (step > 0) continue;
-        q_ring.wait_empty(q_position);
-        if (ptx::elect_one()) places[round % place_slots] = tile;
-        load(q[q_position.stage], q_ring.full[q_position.stage], params.q, query_box(params, tile));
-        q_position.advance();
       }
-      index = has_keys ? tiles.claim(schedule, index, round) : tiles.follow(index, round);
+      index = warp == 0 ? tiles.claim(schedule, index, round) : tiles.follow(index, round);
     }
     if (!has_keys) return;
     q_ring.wait_empty(q_position);
-    if (!ptx::elect_one()) return;
-    places[round % place_slots].steps = 0;
-    q_ring.full[q_position.stage].arrive();
+    announce(warp, places[round % place_slots].steps, 0, q_ring.full[q_position.stage]);
+    if (Config::copies || ptx::elect_one()) q_ring.full[q_position.stage].arrive();
+    if constexpr (Config::copies) {
+      ptx::commit_copies();
+      ptx::wait_copies<0>();
+    }
+  }
+
+  /// For a warpgroup that stands between the feed and the products.
+  WOOTZ_DEVICE void widen(const AttentionSchedule& schedule) {
+    tile::RingPosition<stages> position;
+    for (uint32 index = blockIdx.x, round = 0; index < schedule.tile_count<Config::is_packed>();
+         index = tiles.follow(index, round++)) {
+#pragma unroll 1
+      for (int steps = max(AttentionTile<Config>(schedule, index).steps, 1); steps > 0; --steps) {
+        landed[0][position.stage].wait(position.parity);
+        Feed::widen(k[position.stage], k_ring.full[position.stage]);
+        landed[1][position.stage].wait(position.parity);
+        Feed::widen(v[position.stage], v_ring.full[position.stage]);
+        position.advance();
+      }
+    }
   }
 
  private:
-  struct Box {
-    int y, z;
-    bool is_bad = false;
-  };
-
-  WOOTZ_DEVICE static Box query_box(const HopperAttentionParams& params,
-                                    const AttentionPlace& tile) {
-    if constexpr (!Config::is_packed) {
-      return {tile.row, tile.batch * params.q.batch_step + tile.head * params.q.head_step};
-    }
-    return {tile.head, tile.row_of<Config>(tile.locate<true>(params.attention.schedule, 0).query)};
-  }
-
-  /// With pages, each lane gets the box that holds one more eight keys of the block.
-  WOOTZ_DEVICE static Box find_box(const MappedHeads& heads, const AttentionTile<Config>& tile,
-                                   const PageTable& table, int key) {
-    if constexpr (Config::is_paged) key += 8 * ptx::lane_index() & -heads.box_rows;
-    const uint64 entry = Config::is_paged ? table.entry_of(key) : 0;
-    const int source = Config::is_paged ? table.page_in(entry, key) : tile.batch;
-    const int first_key = Config::is_packed ? tile.sequence.first_key : 0;
-    const int slot = Config::is_paged ? table.slot_of(key) : first_key + key;
-    const int z = max(source, 0) * heads.batch_step + tile.key_head * heads.head_step;
-    if constexpr (!Config::shifts_tail) return {slot, z};
-    const int rows = source < 0 ? 0 : min(max(tile.sequence.keys - key, 0), heads.box_rows);
-    return {rows - heads.box_rows, z + slot * heads.row_step, table.is_bad(entry, key)};
-  }
-
-  template <class Stage>
-  WOOTZ_DEVICE static void load(Stage& stage, ptx::Barrier& landed, const MappedHeads& heads,
-                                Box box) {
-    if (ptx::elect_one()) landed.arrive_expecting(sizeof(Stage));
-    int row = 0;
-#pragma unroll 1
-    do {
-      const int y = Config::is_paged ? __shfl_sync(~0U, box.y, row / 8) : box.y;
-      const int z = Config::is_paged ? __shfl_sync(~0U, box.z, row / 8) : box.z;
-      if (ptx::elect_one()) {
-#pragma unroll
-        for (int panel = 0; panel < Stage::panels; ++panel)
-          ptx::load_box(stage.panel[panel][row], heads.map, {64 * panel, y, z}, landed);
-      }
-      row += heads.box_rows;
-    } while (Config::is_paged && row < Stage::rows);
+  /// Leaves a note for those who wait for `full`.
+  template <class Note>
+  WOOTZ_DEVICE static void announce(int warp, Note& note, const auto& value, ptx::Barrier& full) {
+    if (warp != 0 || !ptx::elect_one()) return;
+    note = value;
+    if constexpr (Config::copies) full.arrive();
   }
 };
 

@@ -8,7 +8,7 @@ namespace wootz::kernels {
 
 /// Turns offsets into a TileList in its first block, and clears the rows outside every sequence in
 /// the others. An offset is clipped to its array and raised to the largest before it, so that no
-/// two sequences overlap.
+/// two sequences overlap. A sequence that would take too long has its keys split.
 template <class Config>
 class ListTiles {
   static constexpr int warps = list_threads / 32;
@@ -23,6 +23,8 @@ class ListTiles {
     int key_ends[warps + 1];
     uint32 counts[ranks];
     uint32 places[ranks];
+    uint64 work;  ///< Rows that all tiles walk over.
+    int parts;
   };
 
   WOOTZ_DEVICE static void run(const Params& params) {
@@ -31,6 +33,7 @@ class ListTiles {
     const int share = ceil_div(params.sequences, warps);
     const Interval own = Interval{warp * share, (warp + 1) * share}.within(params.sequences);
     if (threadIdx.x < ranks) shared.counts[threadIdx.x] = 0;
+    if (threadIdx.x == 0) shared.work = shared.parts = 0;
     ptx::wait_for_prior_grids();
     find_ends(params.q_offsets, params.queries, own, shared.query_ends);
     find_ends(params.kv_offsets, params.keys, own, shared.key_ends);
@@ -42,8 +45,20 @@ class ListTiles {
 
     const Sequence before{largest(shared.query_ends, warp + 1), 0,
                           largest(shared.key_ends, warp + 1), 0};
+    if (params.shares > 0) {
+      each_sequence(params, own, before, [&](int /*batch*/, const Sequence& sequence) {
+        atomicAdd(&shared.work, uint64{tiles_of(params, sequence)} * walked(params, sequence));
+      });
+      __syncthreads();
+    }
+    const uint32 share_keys = keys_of_a_share(params, shared.work);
+    const auto splits_of = [&](const Sequence& sequence) {
+      return sequence.queries > 0 ? max(walked(params, sequence) / share_keys, 1U) : 1;
+    };
     each_sequence(params, own, before, [&](int /*batch*/, const Sequence& sequence) {
-      atomicAdd(&shared.counts[rank_of(params, sequence)], tiles_of(params, sequence));
+      const uint32 splits = splits_of(sequence);
+      atomicAdd(&shared.counts[rank_of(walked(params, sequence) / splits)],
+                tiles_of(params, sequence) * splits);
     });
     __syncthreads();
     if (threadIdx.x < ranks) {
@@ -52,22 +67,44 @@ class ListTiles {
       shared.places[threadIdx.x] = place;
       if (threadIdx.x == ranks - 1) {
         const Interval queries{shared.query_ends[0], largest(shared.query_ends, warps + 1)};
-        *params.list = {place + shared.counts[ranks - 1], 0, queries};
+        *params.list = {place + shared.counts[ranks - 1], 0, 0, queries};
       }
     }
     __syncthreads();
     each_sequence(params, own, before, [&](int batch, const Sequence& sequence) {
-      const int count = tiles_of(params, sequence);
-      ListedTile* tiles =
-          params.list->tiles() + atomicAdd(&shared.places[rank_of(params, sequence)], count);
-      // Under a causal mask, the first keys and the last queries take longest.
-      for (int i = 0; i < count; ++i) {
-        tiles[i] = {batch, params.cuts_keys ? i : count - 1 - i, sequence};
-      }
+      list_sequence(params, shared, batch, sequence, splits_of(sequence));
     });
   }
 
  private:
+  WOOTZ_DEVICE static uint32 keys_of_a_share(const Params& params, uint64 work) {
+    if (params.shares == 0) return open_side;
+    return min(max(ceil_div<uint64>(work, params.shares), uint64{least_split_keys}),
+               uint64{open_side});
+  }
+
+  WOOTZ_DEVICE static void list_sequence(const Params& params, Shared& shared, int batch,
+                                         const Sequence& sequence, int splits) {
+    const int count = tiles_of(params, sequence);
+    const int queries = sequence.queries;
+    ListedTile* tiles =
+        params.list->tiles() +
+        atomicAdd(&shared.places[rank_of(walked(params, sequence) / splits)], count * splits);
+    const int first_part = splits > 1 ? atomicAdd(&shared.parts, queries * splits) : -1;
+    for (int split = 0; split < splits; ++split) {
+      // Under a causal mask, the first keys and the last queries take longest.
+      for (int i = 0; i < count; ++i) {
+        *tiles++ = {batch,  params.cuts_keys ? i : count - 1 - i, sequence, split,
+                    splits, first_part + split * queries};
+      }
+    }
+    if (splits == 1) return;
+    SplitQuery* const merged =
+        params.split_queries + atomicAdd(&params.list->split_queries, queries);
+    for (int i = 0; i < queries; ++i)
+      merged[i] = {sequence.first_query + i, first_part + i, queries, splits};
+  }
+
   WOOTZ_DEVICE static int offset_at(const IntegerArray& offsets, int index, int rows) {
     return offsets.data != nullptr ? read_clipped(offsets, index, rows) : 0;
   }
@@ -125,9 +162,14 @@ class ListTiles {
     return params.tile_rows.divide(rows);
   }
 
-  /// Eight to each doubling of what its tiles walk over.
-  WOOTZ_DEVICE static int rank_of(const Params& params, const Sequence& sequence) {
-    const float length = 1 + (params.cuts_keys ? sequence.queries : sequence.keys);
+  /// The rows that each of its tiles walks over, at most.
+  WOOTZ_DEVICE static uint32 walked(const Params& params, const Sequence& sequence) {
+    return params.cuts_keys ? sequence.queries : min(sequence.keys, params.reach);
+  }
+
+  /// Eight to each doubling.
+  WOOTZ_DEVICE static int rank_of(uint32 rows) {
+    const float length = 1 + rows;
     return ranks - 1 - (__float_as_uint(length) - __float_as_uint(1.0F) >> 20);
   }
 

@@ -7,7 +7,8 @@
 namespace wootz::kernels {
 
 /// Combines partial results by their log-sum-exp, in a fixed order. A warp has some columns of a
-/// row, and a share of its parts. `Config` names the parts' `Source` type and the `Out` type.
+/// row, and a share of its parts. `Config` names the parts' `Source` type and the `Out` type, and
+/// says whether the rows are those that a list of packed tiles `has_split`.
 template <class Config>
 class MergeParts {
   using Out = typename Config::Out;
@@ -56,16 +57,24 @@ class MergeParts {
     const uint64 pieces = ceil_div<uint64>(params.columns, merge_columns);
     const uint64 row = index / pieces;
     const uint64 unit = row / params.queries;
-    const Place place{int64(unit / params.heads), int64(unit % params.heads),
-                      int64(row % params.queries),
-                      int64(index % pieces * merge_columns + ptx::lane_index())};
-    const int count = place.batch < params.batch ? params.count : 0;
+    Place place{int64(unit / params.heads), int64(unit % params.heads), int64(row % params.queries),
+                int64(index % pieces * merge_columns + ptx::lane_index())};
+    SplitQuery split{.parts = params.count};
+    bool is_inside = place.batch < params.batch;
+    if constexpr (Config::has_split) {
+      ptx::wait_for_prior_grids();
+      is_inside = is_inside && place.query < params.list->split_queries;
+      if (!__syncthreads_or(is_inside)) return;
+      split = params.split_queries[is_inside ? place.query : 0];
+      place.query = split.row;
+    }
+    const int count = is_inside ? split.parts : 0;
     // Decoding waits for all that follows the wait, so the first addresses are found before it.
     Addresses from[batch];
     const auto locate_batch = [&](int first) {
 #pragma unroll
       for (int i = 0; i < batch; ++i)
-        from[i] = locate(params, place, min(first + i * shares, params.count - 1));
+        from[i] = locate(params, place, split, min(first + i * shares, split.parts - 1));
     };
     locate_batch(share);
     Out* to = place.template in<Out>(params.out);
@@ -101,9 +110,11 @@ class MergeParts {
   }
 
  private:
-  WOOTZ_DEVICE static Addresses locate(const Params& params, const Place& place, int index) {
+  WOOTZ_DEVICE static Addresses locate(const Params& params, Place place, const SplitQuery& split,
+                                       int index) {
     const MergePart& part = params.parts[params.is_stacked ? 0 : index];
-    const int64 more = params.is_stacked ? index * params.batch : 0;
+    const int64 more = params.is_stacked && !Config::has_split ? index * params.batch : 0;
+    if constexpr (Config::has_split) place.query = split.first_part + index * split.part_step;
     Addresses at{
         place.template in<float>(part.lse, more),
         part.totals.data != nullptr ? place.template in<float>(part.totals, more) : nullptr,

@@ -42,12 +42,24 @@ struct ListedTile {
   int batch;
   int index;  ///< In its sequence.
   Sequence sequence;
+  int split;  ///< Of the sequence's keys.
+  int splits;
+  int first_part;  ///< The row of the partial results for its first query, or -1 without a split.
 };
 
-/// Its `count` tiles follow it, those of the longest sequences first.
+/// A packed query whose keys are split, and the rows of its partial results.
+struct SplitQuery {
+  int row;
+  int first_part;
+  int part_step;
+  int parts;
+};
+
+/// Its `count` tiles follow it, the longest first.
 struct TileList {
   uint32 count;
   uint32 claimed_tiles;
+  uint32 split_queries;
   Interval queries;  ///< The rows that lie in any sequence.
 
   WOOTZ_HOST_DEVICE ListedTile* tiles() { return reinterpret_cast<ListedTile*>(this + 1); }
@@ -96,7 +108,7 @@ struct TileOrder {
 struct AttentionSchedule {
   TileOrder order;
   uint32 count;        ///< With the splits and value tiles. For packed sequences, the most.
-  FastDivisor splits;  ///< Of the keys.
+  FastDivisor splits;  ///< Of the keys, unless the sequences are packed.
   FastDivisor value_tiles;
   FastDivisor sequence_units;
   FastDivisor pack;
@@ -124,17 +136,26 @@ struct Paging {
   int pages;
 };
 
+struct MergePart {
+  HeadArray values;
+  HeadArray lse;
+  HeadArray totals;  ///< Null if they are all 1.
+};
+
 /// The same for both loops.
 struct AttentionParams {
   AttentionSchedule schedule;
   Paging paging;
   HeadArray mask;
   HeadArray sinks;
-  /// If the keys are split, these three hold a batch for each split, and `lse` lacks the log of
-  /// `totals`, which could be lost beside a huge score.
   HeadArray out;
   HeadArray lse;
-  HeadArray totals;
+  /// For split keys: a batch for each split, or the rows that a TileList names. Its `lse` lacks the
+  /// log of `totals`, which could be lost beside a huge score.
+  MergePart parts;
+  HeadArray k_scales;
+  HeadArray v_scales;
+  float v_factor;
   int depth;
   int value_depth;
   ScoreOptions scores;
@@ -154,12 +175,12 @@ struct MappedHeads {
   int box_rows;
 };
 
-struct HopperAttentionParams {
+struct MappedAttentionParams {
   MappedHeads q, k, v;  ///< The axes of a packed Q are its columns, its heads and its queries.
   AttentionParams attention;
 };
 
-struct PortableAttentionParams {
+struct StridedAttentionParams {
   HeadArray q, k, v;
   AttentionParams attention;
 };
@@ -193,13 +214,11 @@ struct ListParams {
   int pack;
   FastDivisor tile_rows;
   TileList* list;
+  /// Unless 0, tiles are split until each is about this fraction of them all.
+  int shares;
+  int reach;  ///< The most keys that a tile of queries sees.
+  SplitQuery* split_queries;
   PackedRows cleared[2];  ///< Their rows outside every sequence get zeros.
-};
-
-struct MergePart {
-  HeadArray values;
-  HeadArray lse;
-  HeadArray totals;  ///< Null if they are all 1.
 };
 
 inline constexpr int most_merged_parts = 24;
@@ -212,11 +231,16 @@ struct MergeParams {
   bool is_stacked;  ///< Then all `count` parts are in the first one's arrays, batch after batch.
   int share_bits;   ///< 2^share_bits warps share out the parts of a row.
   int64 batch, heads, queries, columns;
+  /// For packed sequences. Then `count` and `queries` are only the most that there can be.
+  const TileList* list;
+  const SplitQuery* split_queries;
 };
 
 inline constexpr int classify_threads = 128;
 inline constexpr int list_threads = 1024;
 inline constexpr int list_shared_bytes = 4096;
+/// Shorter splits cost more than they gain.
+inline constexpr int least_split_keys = 256;
 inline constexpr int merge_threads = 256;
 inline constexpr int merge_columns = 128;  ///< Of a warp.
 inline constexpr int merge_shared_bytes = merge_threads * 4 * (merge_columns / 32 + 2);

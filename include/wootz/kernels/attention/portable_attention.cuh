@@ -9,8 +9,8 @@
 namespace wootz::kernels {
 
 /// Attention on sm_80 and later, with a block for each tile. Q stays in shared memory, and chunks
-/// of K and V pass through one ring, so any head size fits. Warps without rows only load, which
-/// makes this the decoding kernel of every card.
+/// of K and V pass through one ring, so any head size fits. Warps without rows only load, so it
+/// decodes too.
 ///
 /// Beyond what its parts need, `Config` has the `warps`, the `stages` and the chunks' `width`.
 template <class Config>
@@ -26,7 +26,7 @@ class PortableAttention {
       key_chunks * sizeof(typename Config::Element) <= 4 ? key_chunks : 1;
 
  public:
-  using Params = PortableAttentionParams;
+  using Params = StridedAttentionParams;
   static constexpr int threads = 32 * Config::warps;
 
   struct Shared {
@@ -58,12 +58,10 @@ class PortableAttention {
     });
     const auto next_chunk = [&](int chunk) -> const typename C::Keys& {
       return shared.ring[ring.next(
-          [&](int stage) { loader.load(shared.ring[stage], (chunk + stages - 1) % chunks); })];
+          [&](int stage) { loader.load(shared.ring[stage], (chunk + stages - 1) % chunks); },
+          [&](int stage) { loader.landed(shared.ring[stage]); })];
     };
-    const PageTable table(attention.paging, tile);
-    PageTable::Survey survey{};
-    if (Config::is_paged && has_rows) survey = table.survey(tile.owned_begin, tile.owned_end);
-    tile.is_broken = survey.is_broken;
+    if (Config::is_paged && has_rows) PageTable(attention.paging, tile).survey<1>(tile);
 
     ScoreRules<Config, Scores> rules(attention, tile, warp_row);
     Products products(warp, shared.rooms[warp]);
@@ -82,7 +80,6 @@ class PortableAttention {
       }
       if (has_rows) {
         rules.apply(scores, block);
-        if (survey.has_gaps) hide_absent_pages(scores, table, block.begin);
         accumulators.row_apply(softmax.update(scores),
                                [](float sum, float factor) { return sum * factor; });
         rules.drop(scores, block);
@@ -100,7 +97,7 @@ class PortableAttention {
     int index = blockIdx.x;
     if constexpr (Config::rows > 64 && Config::value_depth > 64) ptx::pin_register(index);
     AttentionPlace place = AttentionTile<Config>(attention.schedule, index);
-    place.is_broken = survey.is_broken;
+    place.is_broken = tile.is_broken;
     AttentionResults<Config, typename C::Accumulators>::store(attention, place, warp_row,
                                                               accumulators, softmax);
   }
@@ -108,31 +105,12 @@ class PortableAttention {
  private:
   WOOTZ_DEVICE static void load_queries(const Params& params, const AttentionPlace& place,
                                         Shared& shared) {
-    using Rows = ScatteredRows<Config, typename C::Queries>;
-    const AttentionSchedule& schedule = params.attention.schedule;
-    const auto [query, head] = place.locate<true>(schedule, Rows::lane_row());
-    const int64 offset = query < place.visibility<Config>(schedule).queries
-                             ? params.q.offset(place.batch, head, place.row_of<Config>(query))
-                             : no_row;
+    using Rows =
+        ScatteredRows<typename C::Queries, Config::warps, typename Config::Q, Config::vectors>;
+    const int64 offset = query_offset<Config>(params, place, Rows::lane_row());
 #pragma unroll 1
-    for (int chunk = 0; chunk < key_chunks; ++chunk) {
-      Rows::template load<typename Config::Q>(shared.q[chunk], params.q, offset,
-                                              chunk * Config::width, params.attention.depth);
-    }
-  }
-
-  WOOTZ_DEVICE static void hide_absent_pages(Scores& scores, const PageTable& table, int begin) {
-    static_assert(Config::keys <= 64);
-    uint64 absent = 0;
-#pragma unroll
-    for (int first = 0; first < Config::keys; first += 32) {
-      const int key = begin + first + ptx::lane_index();
-      absent |= uint64{__ballot_sync(~0U, table.page_in(table.entry_of(key), key) < 0)} << first;
-    }
-    if (absent == 0) return;
-    scores.transform([=](float score, int /*row*/, int column) {
-      return (absent >> column & 1) != 0 ? tile::minus_infinity() : score;
-    });
+    for (int chunk = 0; chunk < key_chunks; ++chunk)
+      Rows::load(shared.q[chunk], params.q, offset, chunk * Config::width, params.attention.depth);
   }
 };
 

@@ -9,8 +9,10 @@ namespace wootz::kernels {
 struct AttentionPlace {
   int batch;
   int head;  ///< The first of its pack.
+  int key_head;
   int row;
   int split;
+  int first_part;  ///< As in a ListedTile.
   int value_tile;
   Sequence sequence;  ///< Unless `Config::is_packed`, only its `keys` are read.
   int steps;
@@ -18,6 +20,7 @@ struct AttentionPlace {
                    ///< later.
   int tail_shift;
   bool is_broken;  ///< Whether the page table names a page that does not exist.
+  bool has_gaps;   ///< Whether it may hide any of the tile's keys.
 
   template <class Config>
   WOOTZ_DEVICE Visibility visibility(const AttentionSchedule& schedule) const {
@@ -52,8 +55,8 @@ struct KeyBlock {
 };
 
 /// Some rows, and the blocks of keys that any of them sees. Whole warps make and use it.
-/// `Config` gives the `rows` and `keys` of a tile, and whether it `packs` heads, `has_mask` and
-/// `is_packed`.
+/// `Config` gives the `rows` and `keys` of a tile, and whether it `packs` heads, `has_mask`,
+/// `is_packed` and `writes_parts`.
 template <class Config>
 class AttentionTile : public AttentionPlace {
  public:
@@ -61,7 +64,8 @@ class AttentionTile : public AttentionPlace {
     const uint32 parts = schedule.splits.value * schedule.value_tiles.value;
     uint32 rest = index;
     split = value_tile = tail_begin = tail_shift = 0;
-    is_broken = false;
+    is_broken = has_gaps = false;
+    int splits = schedule.splits.value;
     if (parts > 1) {
       uint32 outer = schedule.splits.divide(rest);
       split = rest;
@@ -75,6 +79,11 @@ class AttentionTile : public AttentionPlace {
       batch = listed.batch;
       row_tile = listed.index;
       sequence = listed.sequence;
+      if constexpr (Config::writes_parts) {
+        split = listed.split;
+        splits = listed.splits;
+        first_part = listed.first_part;
+      }
     } else {
       if (Config::has_mask && schedule.shares_mask) {
         uint32 entry = unit;
@@ -90,7 +99,7 @@ class AttentionTile : public AttentionPlace {
     uint32 query_head = head;
     key_head = schedule.group.divide(query_head);
 
-    find_blocks(schedule);
+    find_blocks(schedule, splits);
     if constexpr (Config::has_mask) {
       kinds_ = schedule.kinds.at<BlockKind>(batch, unit, row_tile, first_block_);
       int live = 0;
@@ -113,8 +122,8 @@ class AttentionTile : public AttentionPlace {
     return block;
   }
 
-  /// Of the next block, if there is no array mask.
-  WOOTZ_DEVICE int next_key() const { return first_block_ * Config::keys; }
+  /// Of its first block, before any step.
+  WOOTZ_DEVICE int first_key() const { return first_block_ * Config::keys; }
 
   /// Makes a tile without steps take one in which it sees nothing.
   WOOTZ_DEVICE void take_a_step() {
@@ -123,13 +132,12 @@ class AttentionTile : public AttentionPlace {
     sequence.keys = all_see_.end = first_block_ = 0;
   }
 
-  int key_head;
   /// A range around its blocks. Those of a tile's splits cover the whole sequence.
   int owned_begin = 0;
   int owned_end;
 
  private:
-  WOOTZ_DEVICE void find_blocks(const AttentionSchedule& schedule) {
+  WOOTZ_DEVICE void find_blocks(const AttentionSchedule& schedule, int splits) {
     const int last = locate<Config::packs>(schedule, Config::rows - 1).query;
     const Visibility seen = visibility<Config>(schedule);
     const Interval queries{locate<Config::packs>(schedule, 0).query, min(last + 1, seen.queries)};
@@ -138,9 +146,11 @@ class AttentionTile : public AttentionPlace {
     first_block_ = blocks.begin;
     blocks_ = blocks.end - blocks.begin;
     owned_end = sequence.keys;
-    if (schedule.splits.value > 1) {
-      uint32 rest = blocks_ + schedule.splits.value - 1;
-      const int share = max(int(schedule.splits.divide(rest)), schedule.least_split_blocks);
+    if (Config::writes_parts && splits > 1) {
+      uint32 rest = blocks_ + splits - 1;
+      const int share = Config::is_packed
+                            ? rest / splits
+                            : max(int(schedule.splits.divide(rest)), schedule.least_split_blocks);
       const int before = min(split * share, blocks_);
       first_block_ += before;
       if (split > 0) owned_begin = first_block_ * Config::keys;

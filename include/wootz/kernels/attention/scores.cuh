@@ -2,7 +2,7 @@
 
 // From q.k to what the softmax takes. A hidden key's score becomes -inf, whatever it was.
 
-#include "wootz/kernels/attention/scheduler.cuh"
+#include "wootz/kernels/attention/page_table.cuh"
 #include "wootz/kernels/attention/soft_cap.cuh"
 
 namespace wootz::kernels {
@@ -32,19 +32,22 @@ class ScoreRules {
 
   WOOTZ_DEVICE void apply(Scores& scores, KeyBlock block) const {
     const ScoreOptions& options = params_.scores;
+    float scale = options.scale;
+    if constexpr (Config::scales_keys) scale *= *params_.k_scales.at<float>(0, tile_.key_head, 0);
     if constexpr (!Config::only_scales) {
-      const float factor = options.scale / options.softcap;
+      const float factor = scale / options.softcap;
       scores.transform([&](float x, int, int) {
-        return options.softcap * hyperbolic_tangent<typename Config::Element>(factor * x);
+        return __fmul_rn(options.softcap, hyperbolic_tangent<typename Config::Element>(factor * x));
       });
     } else if constexpr (Config::scales_first) {
-      scores.transform([&](float x, int, int) { return options.scale * x; });
+      scores.transform([&](float x, int, int) { return __fmul_rn(scale, x); });
     }
     if constexpr (!is_same<typename Config::Modifier, void>) modify(scores, block.begin);
     if constexpr (Config::has_mask) {
       if (block.is_partial) apply_mask(scores, block.begin);
     }
     if (block.is_cut) apply_window(scores, block.begin);
+    if (Config::is_paged && __any_sync(~0U, tile_.has_gaps)) hide_absent_pages(scores, block.begin);
   }
 
   /// Zeroes the weights that dropout drops. The results scale the rest.
@@ -129,6 +132,20 @@ class ScoreRules {
         if ((seen >> 2 * j & 1) == 0) scores.pairs[i][j].x = tile::minus_infinity();
         if ((seen >> 2 * j & 2) == 0) scores.pairs[i][j].y = tile::minus_infinity();
       }
+    }
+  }
+
+  WOOTZ_DEVICE void hide_absent_pages(Scores& scores, int begin) const {
+    const PageTable table(params_.paging, tile_);
+#pragma unroll
+    for (int first = 0; first < blocks; first += 4) {
+      const bool is_absent = table.is_absent(begin + 8 * first + ptx::lane_index());
+      const uint32 absent = __ballot_sync(~0U, is_absent) >> tile::lane_column();
+      Scores::for_each_block([&](int i, int j) {
+        if (j / 4 != first / 4) return;
+        if ((absent >> 8 * (j % 4) & 1) != 0) scores.pairs[i][j].x = tile::minus_infinity();
+        if ((absent >> 8 * (j % 4) & 2) != 0) scores.pairs[i][j].y = tile::minus_infinity();
+      });
     }
   }
 

@@ -24,10 +24,11 @@ WOOTZ_DEVICE int sequence_length(const IntegerArray& lengths, int batch, int cap
 }
 
 WOOTZ_DEVICE ListedTile listed_tile(const TileOrder& order, uint32 rank) {
-  static_assert(sizeof(ListedTile) == 6 * sizeof(int));
-  const int word = reinterpret_cast<const int*>(order.list->tiles() + rank)[threadIdx.x % 32 % 6];
+  static_assert(sizeof(ListedTile) == 9 * sizeof(int));
+  const int word = reinterpret_cast<const int*>(order.list->tiles() + rank)[threadIdx.x % 32 % 9];
   const auto field = [&](int index) { return __shfl_sync(~0U, word, index); };
-  return {field(0), field(1), {field(2), field(3), field(4), field(5)}};
+  return {field(0), field(1), {field(2), field(3), field(4), field(5)},
+          field(6), field(7), field(8)};
 }
 
 }  // namespace wootz::kernels
