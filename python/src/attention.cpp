@@ -13,6 +13,13 @@ View new_lse(Call& call, const Dims& result) {
   return call.output(detail::lse_shape(result), DType::float32, nb::none(), nb::none());
 }
 
+CacheScale parse_cache_scale(Invocation& call, const char* name) {
+  const Given scale = call[name];
+  if (scale.value.is_none()) return {};
+  if (is_real(scale.value)) return {parse_number(scale)};
+  return {.per_head = call.input(name)};
+}
+
 /// What every call of attention takes, forward or backward.
 struct AttentionArguments {
   explicit AttentionArguments(Invocation& call)
@@ -35,10 +42,20 @@ struct AttentionArguments {
     if (!options.seed) options.seed_array = call.optional_input("seed");
   }
 
+  /// Only the forward pass has them.
+  void add_cache_scales(Invocation& call) {
+    options.k_scale = parse_cache_scale(call, "k_scale");
+    options.v_scale = parse_cache_scale(call, "v_scale");
+  }
+
   /// Also sets the lse, if that is wanted.
   View results(Invocation& call, const Dims& shape) {
     const bool returns_lse = parse_flag(call["return_lse"]);
-    const View out = call.output(shape, promote(q.dtype, promote(k.dtype, v.dtype)));
+    DType dtype = q.dtype;
+    for (const DType cache : {k.dtype, v.dtype}) {
+      if (detail::is_operand(cache)) dtype = promote(dtype, cache);
+    }
+    const View out = call.output(shape, dtype);
     if (returns_lse) options.lse = new_lse(call.call, shape);
     return out;
   }
@@ -51,6 +68,7 @@ struct AttentionArguments {
 
 nb::object call_attention(Invocation& call) {
   AttentionArguments x(call);
+  x.add_cache_scales(call);
   x.options.score_mod = call.function("score_mod");
   const View out = x.results(call, scaled_dot_product_attention_shape(x.q, x.k, x.v, x.options));
   return call.run([&](const Context& context) {
@@ -60,6 +78,7 @@ nb::object call_attention(Invocation& call) {
 
 nb::object call_varlen_attention(Invocation& call) {
   AttentionArguments x(call);
+  x.add_cache_scales(call);
   const AttentionOffsets offsets{call.input("q_offsets"), call.optional_input("kv_offsets")};
   const View out = x.results(call, varlen_attention_shape(x.q, x.k, x.v, offsets, x.options));
   return call.run([&](const Context& context) {

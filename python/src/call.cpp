@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "dlpack.h"
+#include "invariance.h"
 #include "options.h"
 #include "wootz/error.h"
 
@@ -91,7 +92,8 @@ Context Call::begin() {
     package_function(streams_module, "order")(device().index, other, stream_);
   }
   return {.stream = reinterpret_cast<void*>(stream_),
-          .allocator = first().library->has_streams() ? this : nullptr};
+          .allocator = first().library->has_streams() ? this : nullptr,
+          .batch_invariant = thread_is_batch_invariant};
 }
 
 nb::object Call::finish() const {

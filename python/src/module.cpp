@@ -1,4 +1,5 @@
 #include "bindings.h"
+#include "invariance.h"
 #include "wootz/error.h"
 
 namespace {
@@ -22,6 +23,8 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);  // Adapters refer to this module, and are never freed.
   nanobind::register_exception_translator(translate_error);
   module.attr("__version__") = WOOTZ_VERSION;
+  module.def("set_batch_invariant",
+             [](bool is_on) { wootz::python::thread_is_batch_invariant = is_on; });
   wootz::python::bind_aten(module);
   wootz::python::bind_device_code(module);
   wootz::python::bind_info(module);

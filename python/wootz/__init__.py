@@ -17,6 +17,7 @@ from wootz._core import __version__
 from wootz._device_code import Boxes, DeviceFunction, Kernel
 from wootz._expert_layer import expert_layer
 from wootz._gather_mm import gather_mm, segmented_mm
+from wootz._invariance import batch_invariant
 from wootz._matmul import addmm, matmul
 from wootz._quantized import dequantize, gather_qmm, quantize, quantized_matmul
 from wootz._scaled_mm import quantize_fp8, scaled_mm
@@ -29,6 +30,7 @@ __all__ = [
     "Kernel",
     "__version__",
     "addmm",
+    "batch_invariant",
     "block_masked_mm",
     "conv1d",
     "conv2d",

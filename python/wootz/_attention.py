@@ -11,6 +11,7 @@ from wootz._declaration import (
     Mask,
     Operand,
     Precision,
+    Scale,
     Seed,
     Window,
     operator,
@@ -40,6 +41,8 @@ def scaled_dot_product_attention(
     dropout: float = 0.0,
     seed: Seed = None,
     deterministic: bool | None = None,
+    k_scale: Scale = None,
+    v_scale: Scale = None,
 ) -> Any:
     """Returns `softmax(scale * q @ k^T + mask) @ v`, of shape `(B, Hq, Lq, Dv)`.
 
@@ -49,7 +52,7 @@ def scaled_dot_product_attention(
     Args:
         q: `(B, Hq, Lq, D)`, with any strides. `D` and `Dv` are from 1 to 576.
         k: `(B, Hkv, Lk, D)`. Query head `h` reads key head `h // (Hq // Hkv)`.
-        v: `(B, Hkv, Lk, Dv)`.
+        v: `(B, Hkv, Lk, Dv)`. It may be a view of the first columns of `k`.
         scale: The default is `D ** -0.5`.
         mask: "causal" shows the keys `j <= p`, whereas PyTorch's `is_causal` shows `j <= i`. An
             array broadcasts to `(B, Hq, Lq, Lk)`: True keeps a key, and a float joins its score.
@@ -71,6 +74,9 @@ def scaled_dot_product_attention(
             it alone decides what is dropped. For PyTorch tensors, None draws from its generator.
         deterministic: Whether the gradients have the same bits every time. None follows
             `torch.use_deterministic_algorithms`.
+        k_scale: A float8_e4m3fn `k` stands for `k * k_scale`. It is a number, or a float32 array
+            that broadcasts to `(Hkv,)`. The default is 1.
+        v_scale: The same for `v`.
     """
 
 
@@ -97,6 +103,8 @@ def varlen_attention(
     out_dtype: DType = None,
     precision: Precision = "float32",
     stream: object = None,
+    k_scale: Scale = None,
+    v_scale: Scale = None,
 ) -> Any:
     """Returns the attention of packed sequences, of shape `(total_q, Hq, Dv)`.
 

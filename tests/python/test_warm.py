@@ -4,19 +4,23 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 import transformers
+from transformers import AutoModelForCausalLM
 
 import wootz
 import wootz.torch
+from batching import in_batches, prompts, tiny
 from harness import in_new_process
 from wootz import _core
 from wootz._cli import main
 from wootz._torch import dispatch
+from wootz._torch.hugging_face.support import with_our_experts
 from wootz._warm import enabled
 from wootz._warm.calls import Call, replay
 from wootz._warm.interpolation import calls_at_every_size
@@ -140,6 +144,23 @@ def test_a_quantized_checkpoint_needs_only_warmed_kernels(name, warmed):
     prompts = [torch.ones(1, tokens, dtype=torch.long) for tokens in (2, 37)]
     needed = sources_of_real_calls(lambda: [model.generate(x, max_new_tokens=3) for x in prompts])
     assert len(needed) > 2
+    assert needed <= warmed
+
+
+@pytest.mark.parametrize("name", ["llama", "gpt_oss", "awq"])
+@pytest.mark.parametrize("setting", [nullcontext, wootz.batch_invariant])
+def test_continuous_batching_needs_only_warmed_kernels(name, setting, warmed, tmp_path):
+    if name == "awq":
+        folder = Path(__file__).parents[1] / "checkpoints" / name
+    else:
+        tiny(name, "cpu", torch.bfloat16).save_pretrained(folder := tmp_path)
+    load = wootz.torch.from_pretrained if name == "awq" else AutoModelForCausalLM.from_pretrained
+    model = with_our_experts(load(folder, attn_implementation="wootz"))
+    texts = [*prompts(model.config.vocab_size), [5] * 600]
+    with setting():
+        wootz.warm(folder, card="h100", max_tokens=1, step_tokens=100)
+        needed = sources_of_real_calls(partial(in_batches, model, texts, max_batch_tokens=100))
+    assert any("is_paged = true" in source for source in needed)
     assert needed <= warmed
 
 

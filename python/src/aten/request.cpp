@@ -4,6 +4,8 @@
 
 #include "cpu/threads.h"
 #include "cuda/runtime/gpu.h"
+#include "invariance.h"
+#include "ops/invariance.h"
 #include "wootz/info.h"
 
 namespace wootz::python::aten {
@@ -36,7 +38,9 @@ Request::Request(nb::handle positional, nb::handle keywords, Device::Kind device
     : positional_(positional),
       keywords_(keywords),
       device_{device},
-      follows_rules_(follows_rules) {}
+      // The rules go by a call's size, and PyTorch's kernels give other bits.
+      follows_rules_(follows_rules &&
+                     !detail::is_batch_invariant({.batch_invariant = thread_is_batch_invariant})) {}
 
 nb::handle Request::argument(std::size_t position) const {
   if (position >= nb::len(positional_)) return {};
@@ -129,8 +133,8 @@ nb::object Request::empty(const Dims& shape, const Dims& strides, DType dtype) c
 }
 
 Context Request::begin() {
-  if (on_gpu()) return {.stream = torch_.current_stream(device_.index), .allocator = this};
-  return {};
+  if (!on_gpu()) return {.batch_invariant = thread_is_batch_invariant};
+  return {torch_.current_stream(device_.index), this, thread_is_batch_invariant};
 }
 
 // The blocks go back to PyTorch when the request ends, which needs the GIL.

@@ -179,6 +179,10 @@ class Attention(Workload):
         keys = library.from_numpy(np.arange(self.lk))
         return (first <= keys) & (keys < end)
 
+    def shuffled_table(self, library: Library) -> Array:
+        order = np.random.default_rng(0).permutation(self.b * self.lk // (self.page_size or 1))
+        return library.from_numpy(order.reshape(self.b, -1).astype(np.int32))
+
     def pool(self, library: Library, cache: Array, table: Array) -> Array:
         pages = cache.reshape(self.b, self.hkv, -1, self.page_size, cache.shape[3]).swapaxes(1, 2)
         pool = library.empty((self.b * pages.shape[1], *pages.shape[2:]), self.dtype)
@@ -199,8 +203,7 @@ class Attention(Workload):
             lengths, even = map(library.from_numpy, (self.lengths, self.even_lengths))
             x = x._replace(lengths=lengths, even_lengths=even)
         if self.page_size:
-            order = np.random.default_rng(0).permutation(self.b * self.lk // self.page_size)
-            table = library.from_numpy(order.reshape(self.b, -1).astype(np.int32))
+            table = self.shuffled_table(library)
             k_pool, v_pool = (self.pool(library, cache, table) for cache in (x.k, x.v))
             x = x._replace(page_table=table, k_pool=k_pool, v_pool=v_pool)
         if self.backward:

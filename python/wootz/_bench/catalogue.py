@@ -19,6 +19,7 @@ from wootz._bench.fp8 import QuantizeFp8, ScaledGatherMm, ScaledMm
 from wootz._bench.gathered_matrices import GatheredMatrices
 from wootz._bench.masked import Masked
 from wootz._bench.matmul import LAYOUTS, Matmul
+from wootz._bench.paged_attention import PagedAttention
 from wootz._bench.quantized import GatherQmm, QuantizedMatmul
 from wootz._bench.varlen_attention import VarlenAttention
 from wootz._bench.workload import Workload
@@ -36,6 +37,7 @@ OPERATORS: dict[str, type[Workload]] = {
         ConvFirst,
         Attention,
         VarlenAttention,
+        PagedAttention,
         QuantizedMatmul,
         GatherQmm,
         ScaledMm,

@@ -5,11 +5,12 @@ import sys
 from collections.abc import Sequence
 
 from wootz._bench import BenchError
-from wootz._cli import bench, cache, info, warm
+from wootz._cli import bench, cache, info, serve, warm
 
 _ADVICE = {
     "bench": "install Wootz with its extra, pip install '.[bench]'",
     "warm": "pip install torch transformers",
+    "serve": "pip install torch requests 'transformers[serving]'",
 }
 
 
@@ -23,9 +24,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     bench.add_parser(commands.add_parser("bench", help="time Wootz beside the installed peers"))
     warm.add_parser(commands.add_parser("warm", help="compile a model's kernels ahead of time"))
     cache.add_parser(commands.add_parser("cache", help="show or clear the kernel cache"))
-    args = parser.parse_args(argv)
+    commands.add_parser("serve", help="run `transformers serve` on Wootz", add_help=False)
+    args, others = parser.parse_known_args(argv)
+    if others and args.command != "serve":
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
     try:
-        status: int = args.run(args)
+        status: int = serve.run(others) if args.command == "serve" else args.run(args)
     except ModuleNotFoundError as error:
         message = f"{error.name} is missing: {_ADVICE.get(args.command, 'install it')}"
     except (BenchError, OSError, RuntimeError, ValueError) as error:

@@ -21,6 +21,12 @@ def add_parser(parser: argparse.ArgumentParser) -> None:
     add("--card", help=f"{', '.join(_core.card_names())} (default: this machine's)")
     add("--dtype", choices=list(_DTYPES), help="default: that of the model's config")
     add("--static-cache", action="store_true", help="for a StaticCache of --max-tokens")
+    add(
+        "--step-tokens",
+        type=int,
+        metavar="N",
+        help="also for continuous batching, whose max_batch_tokens is at most this",
+    )
     add("--jobs", type=int, metavar="N", help="kernels to compile at once (default: one a core)")
 
 
@@ -32,6 +38,7 @@ def run(args: argparse.Namespace) -> int:
         max_batch=args.max_batch,
         dtype=_DTYPES.get(args.dtype),
         static_cache=args.static_cache,
+        step_tokens=args.step_tokens,
         jobs=args.jobs,
     )
     print(f"{warmed.kernels} kernels for {warmed.card} are in {warmed.directory}")

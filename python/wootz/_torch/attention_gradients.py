@@ -40,6 +40,10 @@ def run(*values: Any) -> list[Tensor]:
         raise NotImplementedError(
             "attention over a paged cache has no backward pass; pass k and v whole where you train"
         )
+    if torch.float8_e4m3fn in (given["k"].dtype, given["v"].dtype):
+        raise NotImplementedError(
+            "attention over an 8-bit cache has no backward pass; use 16 or 32 bits where you train"
+        )
     found = empty(*values)
     unfilled = iter(found)
     for name, is_wanted in zip(_DIFFERENTIABLE, given.pop("wanted"), strict=True):

@@ -168,17 +168,22 @@ def conv_transpose(input: Tensor, weight: Tensor, out_dtype: Any, **given: Any) 
     return _result((input.shape[0], *extents, weight.shape[0]), out_dtype, input, weight)
 
 
+def _attended(q: Tensor, k: Tensor, v: Tensor, out_dtype: Any) -> Tensor:
+    caches = (x for x in (k, v) if x.dtype != torch.float8_e4m3fn)
+    return _result((*q.shape[:-1], v.shape[-1]), out_dtype, q, *caches)
+
+
 def scaled_dot_product_attention(
     q: Tensor, k: Tensor, v: Tensor, return_lse: bool, out_dtype: Any, **_: Any
 ) -> tuple[Tensor, Tensor]:
-    output = _result((*q.shape[:-1], v.shape[-1]), out_dtype, q, k, v)
+    output = _attended(q, k, v, out_dtype)
     return output, q.new_empty(q.shape[:-1] if return_lse else (0,), dtype=torch.float32)
 
 
 def varlen_attention(
     q: Tensor, k: Tensor, v: Tensor, return_lse: bool, out_dtype: Any, **_: Any
 ) -> tuple[Tensor, Tensor]:
-    output = _result((*q.shape[:-1], v.shape[-1]), out_dtype, q, k, v)
+    output = _attended(q, k, v, out_dtype)
     return output, q.new_empty(
         (q.shape[1], q.shape[0]) if return_lse else (0,), dtype=torch.float32
     )

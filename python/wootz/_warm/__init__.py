@@ -29,6 +29,7 @@ def warm(
     max_batch: int = 1,
     dtype: object = None,
     static_cache: bool = False,
+    step_tokens: int | None = None,
     jobs: int | None = None,
     progress: bool = True,
 ) -> Warmed:
@@ -49,6 +50,8 @@ def warm(
         max_batch: The most sequences in a batch. Every count up to it is covered.
         dtype: The type that a named model is loaded in. The default is that of its config.
         static_cache: Generation uses a `StaticCache` of `max_tokens`, instead of a growing one.
+        step_tokens: Also covers continuous batching, with any number and length of requests, if a
+            step has at most this many tokens. transformers calls that `max_batch_tokens`.
         jobs: How many kernels to compile at once. The default is one for each usable core.
         progress: Show progress bars, if standard error is a terminal.
     """
@@ -64,6 +67,8 @@ def warm(
     max_tokens = _checked_count("max_tokens", max_tokens)
     if max_tokens * _checked_count("max_batch", max_batch) > _MOST_SIZES:
         raise ValueError(f"warm: max_tokens times max_batch must be at most {_MOST_SIZES}")
+    if step_tokens is not None and _checked_count("step_tokens", step_tokens) > _MOST_SIZES:
+        raise ValueError(f"warm: step_tokens must be at most {_MOST_SIZES}")
     jobs = len(os.sched_getaffinity(0)) if jobs is None else _checked_count("jobs", jobs)
     card = _present_card() if card is None else card
     if not isinstance(card, str):
@@ -72,8 +77,11 @@ def warm(
     nvrtc = _core.nvrtc_build()
 
     bar = partial(tqdm, disable=None if progress else True, leave=False)
-    runs = _runs(model, inputs, dtype, max_tokens, static_cache)
+    model = _on_meta(model, dtype)
+    runs = _runs(model, inputs, max_tokens, static_cache)
     sources = _needed_sources(runs, card, max_batch, max_tokens, bar)
+    if step_tokens is not None:
+        sources |= _needed_sources([_steps(model)], card, 1, step_tokens, bar)
     if not sources:
         raise ValueError("warm: the model never calls Wootz, or an operator that Wootz takes")
     compiled = _compile(sources, architecture, jobs, bar)
@@ -96,9 +104,7 @@ def _present_card() -> str:
         raise ValueError(f"warm: name a card, one of {names}, as none is here: {error}") from None
 
 
-def _runs(
-    model: Any, inputs: Any, dtype: object, max_tokens: int, static_cache: bool
-) -> Sequence[Callable[[int, int], None]]:
+def _on_meta(model: Any, dtype: object) -> Any:
     import torch
 
     from wootz._arrays import dtype_name
@@ -108,13 +114,28 @@ def _runs(
         from wootz._warm.language_models import from_config
 
         name = None if dtype is None else dtype_name(dtype) or repr(dtype)
-        model = from_config(os.fspath(model), name)
-    elif not isinstance(model, torch.nn.Module):
+        return from_config(os.fspath(model), name)
+    if not isinstance(model, torch.nn.Module):
         raise TypeError(f"warm: model is a {type(model).__name__}; pass a name, folder or module")
-    elif dtype is not None:
+    if dtype is not None:
         raise ValueError("warm: dtype is for a named model; cast a module with .to(dtype)")
-    else:
-        model = tracing.meta_copy(model)
+    return tracing.meta_copy(model)
+
+
+def _steps(model: Any) -> Callable[[int, int], None]:
+    if not hasattr(model, "generate_batch"):
+        raise ValueError(
+            f"warm: step_tokens needs generate_batch, which {type(model).__name__} lacks"
+        )
+    from wootz._warm.batching import run_step
+
+    return partial(run_step, model)
+
+
+def _runs(
+    model: Any, inputs: Any, max_tokens: int, static_cache: bool
+) -> Sequence[Callable[[int, int], None]]:
+    from wootz._warm import tracing
 
     if inputs is not None:
         if static_cache:

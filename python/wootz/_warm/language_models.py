@@ -11,7 +11,8 @@ import transformers
 
 import wootz.torch
 from wootz import _core
-from wootz._torch.hugging_face.support import is_refused
+from wootz._torch.hugging_face.support import is_refused, with_our_experts
+from wootz._torch.quantized.loading import is_quantized
 
 _DTYPES = {name: getattr(torch, name) for name in _core.operand_types}
 _CACHE_NAMES = "cache", "cache_params", "past_key_values"  # It varies with the model and version.
@@ -32,12 +33,12 @@ def from_config(name: str, dtype: str | None) -> Any:
     if (dtype or stored) not in _DTYPES:
         raise ValueError(f"warm: the type is {dtype or stored}; use float32, float16 or bfloat16")
     attention = None if is_refused(config) else "wootz"
-    if any(getattr(config, key, None) for key in ("quantization_config", "quantization")):
+    if is_quantized(config):
         # Only the files tell the format of each layer, and the types of its scales.
         model = wootz.torch.from_pretrained(
             name, dtype=dtype or "auto", attn_implementation=attention
         )
-        return _with_our_experts(model.to("meta"))
+        return with_our_experts(model.to("meta"))
     try:
         architecture = getattr(transformers, (config.architectures or [""])[0], None)
         build = getattr(architecture, "_from_config", transformers.AutoModelForCausalLM.from_config)
@@ -45,13 +46,7 @@ def from_config(name: str, dtype: str | None) -> Any:
             model = build(config, dtype=_DTYPES[dtype or stored], attn_implementation=attention)
     except Exception as error:
         raise ValueError(f"warm: the config.json of {name!r} gives no model: {error}") from error
-    return _with_our_experts(model)
-
-
-def _with_our_experts(model: Any) -> Any:
-    if model._can_set_experts_implementation():
-        model.set_experts_implementation("wootz")
-    return model.eval()
+    return with_our_experts(model)
 
 
 def runs(model: Any, max_tokens: int, static_cache: bool) -> list[Callable[[int, int], None]]:

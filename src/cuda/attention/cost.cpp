@@ -1,4 +1,4 @@
-// Times are in microseconds, and were read off an H100's.
+// Times are in microseconds, and were read off an H100's and an H200's.
 
 #include "cuda/attention/plan.h"
 
@@ -11,8 +11,8 @@ struct Steps {
 };
 
 /// Of a sample of the row tiles, before any split.
-Steps count_steps(const AttentionProblem& problem, const AttentionPlan& plan) {
-  const kernels::Sequence sequence = problem.mean_sequence();
+Steps count_steps(const AttentionProblem& problem, const AttentionPlan& plan,
+                  const kernels::Sequence& sequence) {
   const auto row_tiles =
       ceil_div<std::int64_t>(std::int64_t{sequence.queries} * plan.pack, plan.rows);
   const std::int64_t samples = std::min<std::int64_t>(row_tiles, 64);
@@ -29,52 +29,115 @@ Steps count_steps(const AttentionProblem& problem, const AttentionPlan& plan) {
   return steps;
 }
 
+double columns_of(const AttentionPlan& plan) { return plan.depth + plan.sides * plan.value_depth; }
+
+double hopper_step(const AttentionPlan& plan) {
+  const double thousand_scores = plan.rows * plan.keys / 1e3;
+  const double columns = columns_of(plan);
+  if (plan.rows <= 64) {
+    // Nothing hides the softmax of a lone warpgroup, and its products of few keys are no faster.
+    const double alone = 0.3 + 0.062 * thousand_scores + 1.1e-5 * std::max(plan.keys, 64) * columns;
+    return plan.widens ? std::max(1.3 * alone, 3.6e-5 * plan.keys * columns) : alone;
+  }
+  // A third warpgroup hides more of the softmax.
+  const double softmax = 0.17 + thousand_scores * (plan.rows > 128 ? 0.041 : 0.05) +
+                         plan.rows * plan.value_depth * 2e-5;
+  const double for_feed = plan.widens ? 1.3 : plan.copies ? 1.12 : 1;
+  return for_feed * longest(6, thousand_scores * columns * 3.3e-4, softmax);
+}
+
+/// What the tiles of one plan take, if each has up to `rows` that are used.
+struct TileTimes {
+  TileTimes(const AttentionPlan& plan, double rows, const GpuProperties& gpu) {
+    const double columns = columns_of(plan);
+    if (plan.loop == Loop::hopper) {
+      start = 0.3 + 0.013 * plan.value_depth + (plan.copies ? 0.5 : 0);
+      step = lone_step = hopper_step(plan);
+      return;
+    }
+    const double thousand_scores = std::clamp<double>(rows, 32, plan.rows) * plan.keys / 1e3;
+    const double slowness = (is_half(plan.element) ? 1 : 10) / gpu.mma_speed();
+    const double widening = plan.widens ? 3e-5 * plan.keys * columns : 0;
+    step = 0.1 + widening +
+           slowness * (thousand_scores * (columns * 4.9e-4 + 0.025) + plan.keys * columns * 1e-5);
+    lone_step = std::max(1.3 * step, 0.5 + widening + columns * 2.3e-3);
+  }
+
+  double shared(double steps) const { return start + steps * step; }
+  /// If nothing else runs on its multiprocessor.
+  double alone(double steps) const { return start + steps * lone_step; }
+
+  double start = 1;
+  double step;
+  double lone_step;
+};
+
+/// Of so many keys for each head, and of the queries and the results.
+double memory_microseconds(const AttentionProblem& p, const AttentionPlan& plan, double keys,
+                           const GpuProperties& gpu) {
+  const double cache = keys * real(p.key_heads) *
+                       (plan.shares_stages ? plan.depth : columns_of(plan)) *
+                       real(plan.widens ? 1 : size_of(plan.element));
+  const double rows = real(p.entries() * p.query_heads * p.queries) * columns_of(plan) *
+                      real(size_of(plan.element));
+  return 1.12 * (cache + rows) / gpu.memory_bytes_per_microsecond;
+}
+
+/// A server's step: each sequence decodes, and the other queries fill tiles. The host knows at most
+/// the longest cache that there can be, and takes the mean to be half of that.
+double serving_microseconds(const AttentionProblem& p, const AttentionPlan& plan,
+                            const GpuProperties& gpu) {
+  const AttentionGrid grid(p, plan, gpu);
+  const int mean =
+      p.page_table.data != nullptr ? static_cast<int>(p.keys / 2) : p.mean_sequence().keys;
+  const auto steps_of = [&](std::int64_t keys) {
+    return count_steps(p, plan, {.queries = 1, .keys = static_cast<int>(keys)}).most;
+  };
+  const double steps = steps_of(mean);
+  const double sequences = real(std::min(p.batch, p.queries));
+  const double each = real(grid.units * grid.value_tiles) / gpu.multiprocessors;
+  const TileTimes decoding(plan, plan.pack, gpu);
+  const double decoded = each * sequences * ceil_div(plan.pack, plan.rows) * decoding.shared(steps);
+  const double filled = each * (real(p.queries) - sequences) * plan.pack / plan.rows *
+                        TileTimes(plan, plan.rows, gpu).shared(steps);
+  const double all =
+      filled +
+      longest(12, memory_microseconds(p, plan, sequences * steps * plan.keys, gpu), decoded);
+  if (plan.splits > 1) return 12 + all;
+  const double longest_steps = steps_of(std::min<std::int64_t>(p.keys, 4 * std::int64_t{mean}));
+  return 6 + std::max(all, decoding.alone(steps)) + 0.2 * decoding.alone(longest_steps);
+}
+
 }  // namespace
 
 double estimate_microseconds(const AttentionProblem& problem, const AttentionPlan& plan,
                              const GpuProperties& gpu) {
+  if (has_packed_cache(problem)) return serving_microseconds(problem, plan, gpu);
   const AttentionGrid grid(problem, plan, gpu);
-  const bool is_hopper = plan.loop == Loop::hopper;
-  const Steps whole = count_steps(problem, plan);
+  const kernels::Sequence sequence = problem.mean_sequence();
+  const Steps whole = count_steps(problem, plan, sequence);
   const double steps = whole.mean / plan.splits;
   const double longest_steps = std::ceil(whole.most / plan.splits);
-  const double columns = plan.depth + plan.value_depth;
-  const double busy_rows =
-      is_hopper
-          ? plan.rows
-          : std::clamp<double>(real(problem.mean_sequence().queries) * plan.pack, 32, plan.rows);
-  const double thousand_scores = busy_rows * plan.keys / 1e3;
-  const double slowness = (is_half(plan.element) ? 1 : 10) / gpu.mma_speed();
-  // On Hopper, a third warpgroup hides more of the softmax.
-  const double softmax = 0.17 + thousand_scores * (plan.rows > 128 ? 0.041 : 0.05) +
-                         plan.rows * plan.value_depth * 2e-5;
-  const double step = is_hopper ? longest(6, thousand_scores * columns * 3.3e-4, softmax)
-                                : 0.1 + slowness * (thousand_scores * (columns * 4.9e-4 + 0.025) +
-                                                    plan.keys * columns * 1e-5);
-  const double tile = is_hopper ? 0.3 + 0.013 * plan.value_depth : 1;
+  const TileTimes tile(plan, real(sequence.queries) * plan.pack, gpu);
 
   const double resident = gpu.blocks_fitting(plan.shared_bytes, plan.block().resident_blocks);
   const double each = grid.tiles / gpu.multiprocessors;
   const double work =
-      (is_uneven(problem) && each > 2 ? each + 0.2 : std::ceil(each)) * (tile + steps * step);
-  const double alone =
-      tile + longest_steps * (is_hopper ? step : std::max(1.3 * step, 0.5 + columns * 2.3e-3));
+      (is_uneven(problem) && each > 2 ? each + 0.2 : std::ceil(each)) * tile.shared(steps);
+  const double alone = tile.alone(longest_steps);
   const double latency =
       std::max(1.0, std::ceil(each / resident) * steps / std::max(longest_steps, 1.0)) * alone;
   // Lengths may differ widely, and then the longest tile runs nearly alone at the end.
   const double straggler = has_own_lengths(problem) && problem.batch > 1 ? 0.2 * alone : 0;
 
-  const double keys = std::min(whole.mean * plan.keys * static_cast<double>(grid.row_tiles),
-                               static_cast<double>(problem.keys));
-  const double results =
-      static_cast<double>(problem.entries() * problem.query_heads * problem.queries);
-  const double bytes =
-      (keys * static_cast<double>(problem.entries() * problem.key_heads) + results) * columns *
-      static_cast<double>(size_of(plan.element));
+  const double keys = std::min(whole.mean * plan.keys * real(grid.row_tiles), real(problem.keys));
+  const double results = real(problem.entries() * problem.query_heads * problem.queries);
   const double part_bytes = plan.splits > 1 ? 8.0 * results * problem.value_depth * plan.splits : 0;
   const double merge = plan.splits > 1 ? 1.5 + 0.05 * plan.splits + 0.5 * std::ceil(each) : 0;
-  return 3 + merge + straggler + 2 * part_bytes / gpu.memory_bytes_per_microsecond +
-         longest(12, 1.12 * bytes / gpu.memory_bytes_per_microsecond, std::max(work, latency));
+  const double memory = memory_microseconds(problem, plan, keys * real(problem.entries()), gpu);
+  return 3 + (plan.copies ? 1 : 0) + merge + straggler +
+         2 * part_bytes / gpu.memory_bytes_per_microsecond +
+         longest(12, memory, std::max(work, latency));
 }
 
 }  // namespace wootz::detail::cuda

@@ -9,7 +9,7 @@ namespace {
 constexpr std::int64_t packed_section_heads = 8;
 
 kernels::Paging paging_of(const AttentionProblem& problem) {
-  return {integer_array(problem.page_table), divisor(problem.page_size),
+  return {head_array(problem.page_table), divisor(problem.page_size),
           static_cast<int>(std::min(problem.pages, grid_limit))};
 }
 
@@ -123,7 +123,14 @@ void enqueue(const AttentionProblem& p, const AttentionPlan& plan, Queue& queue)
 }
 
 void attention(const AttentionProblem& problem, const Context& context) {
-  run_planned(problem, problem.device, context);
+  DryRun* const dry_run = DryRun::current();
+  if (dry_run == nullptr || !problem.is_packed())
+    return run_planned(problem, problem.device, context);
+  // Nobody can list the mixes of sequences that a server will meet.
+  for (const AttentionPlan& plan : candidate_plans(problem, dry_run->gpu())) {
+    for (const KernelSource& source : kernel_sources(problem, plan, dry_run->gpu()))
+      dry_run->note(source);
+  }
 }
 
 }  // namespace wootz::detail::cuda

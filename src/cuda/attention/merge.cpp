@@ -34,8 +34,11 @@ void launch_merge(kernels::MergeParams params, const MergeProblem& problem, DTyp
         .type("Out", to)
         .constant("has_split", has_split);
   };
-  queue.launch(describe, {kernels::merge_threads, kernels::merge_shared_bytes, has_split ? 2 : 3},
-               ceil_div(warps << params.share_bits, block_warps), params);
+  const int resident = has_split ? 2 : 3;
+  std::int64_t blocks = ceil_div(warps << params.share_bits, block_warps);
+  if (has_split) blocks = std::min<std::int64_t>(blocks, resident * queue.gpu.multiprocessors);
+  queue.launch(describe, {kernels::merge_threads, kernels::merge_shared_bytes, resident}, blocks,
+               params);
 }
 
 void merge_run(const MergeProblem& problem, Parts parts, const kernels::MergePart& to, DType dtype,

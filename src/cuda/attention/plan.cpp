@@ -8,10 +8,6 @@
 namespace wootz::detail::cuda {
 namespace {
 
-int running_blocks(const AttentionPlan& plan, const GpuProperties& gpu) {
-  return (plan.loop == Loop::hopper ? 1 : 2) * gpu.multiprocessors;
-}
-
 /// For batch invariance, every plan of 16-bit tiles takes this many keys at a time.
 constexpr int invariant_keys = 64;
 
@@ -65,17 +61,33 @@ class AttentionCandidates {
     if (p.queries > 16 && may_shift && !holds_codes(p.k) && !holds_codes(p.v)) {
       // A packed sequence may have few queries, and then its heads share a tile and its keys.
       plan.pack = p.is_packed() ? heads_to_pack(64) : 1;
-      for (const int rows : {128, 192}) {
-        for (const int keys : {64, 80, 112, 128, 160}) add_hopper_tile(plan, rows, keys);
+      // A server meets every mix of sequences, and should need few kernels for them.
+      if (has_packed_cache(p)) {
+        add_first_tile(plan, 128, {128, 112, 80, 64});
+      } else {
+        for (const int rows : {128, 192}) {
+          for (const int keys : {64, 80, 112, 128, 160}) add_hopper_tile(plan, rows, keys);
+        }
       }
     }
     if (!can_copy) return;
     plan.copies = true;
     plan.pack = heads_to_pack(p.group());
-    for (const int rows : {64, 128}) {
-      for (const int keys : {64, 128}) {
-        if (rows == 64 || p.queries * plan.pack > 64) add_hopper_tile(plan, rows, keys);
-      }
+    for (const int rows : {32, 64, 128}) {
+      if (is_worth(rows, plan.pack)) add_first_tile(plan, rows, {128, 64});
+    }
+  }
+
+  /// Whether a tile of so many rows is neither twice what is needed, nor one of very many.
+  bool is_worth(int rows, int pack) const {
+    const std::int64_t all = problem_.queries * pack;
+    return rows == 32 ? all <= 32 || has_packed_cache(problem_) : all > rows / 2;
+  }
+
+  void add_first_tile(const AttentionPlan& plan, int rows, std::initializer_list<int> key_counts) {
+    const std::size_t before = plans.size();
+    for (const int keys : key_counts) {
+      if (plans.size() == before) add_hopper_tile(plan, rows, keys);
     }
   }
 
@@ -86,14 +98,16 @@ class AttentionCandidates {
     plan.pack = heads_to_pack(problem_.group());
     plan.sides = ceil_div(problem_.value_depth, 256);
     plan.value_depth = round_up(ceil_div(problem_.value_depth, plan.sides), 64);
-    if (plan.sides <= 2 && plan.sides * plan.value_depth <= round_up(plan.depth, 64))
-      add_hopper_tile(plan, 64, 32);
+    if (plan.sides > 2 || plan.sides * plan.value_depth > round_up(plan.depth, 64)) return;
+    for (const int rows : {32, 64}) {
+      if (is_worth(rows, plan.pack)) add_hopper_tile(plan, rows, 32);
+    }
   }
 
   /// For scores, weights and accumulators, beside what addresses and masks take.
   int spare_registers(const AttentionPlan& plan, bool is_plain) const {
     if (plan.rows == 192) return is_plain ? 128 : 0;
-    const int for_feed = !plan.copies || plan.rows == 64 ? 0 : plan.widens ? 40 : 16;
+    const int for_feed = !plan.copies || plan.rows <= 64 ? 0 : plan.widens ? 40 : 16;
     return (is_plain ? 200 : 176) - for_feed;
   }
 
@@ -102,7 +116,7 @@ class AttentionCandidates {
         !names_keys() && problem_.scores.only_scales() && !problem_.dropout.drops();
     plan.rows = rows;
     plan.keys = keys;
-    plan.warps = rows / 16;
+    plan.warps = round_up(rows, 64) / 16;
     if (keys * 3 / 4 + plan.value_depth / 2 > spare_registers(plan, is_plain)) return;
     if (!is_plain && keys > 64 && keys != 128) return;
     if (problem_.batch_invariant && keys != invariant_keys && !plan.shares_stages) return;
@@ -112,8 +126,11 @@ class AttentionCandidates {
     const int other_bytes = plan.sides > 1 ? 7 << 10 : 2 << 10;
     const int room = gpu_.shared_bytes - other_bytes;
     const int least_stages = plan.shares_stages ? 4 : 2;
-    plan.query_stages = 2 * rows * query_bytes + least_stages * stage_bytes <= room ? 2 : 1;
-    const int queries_bytes = plan.query_stages * rows * query_bytes;
+    // One set of warps copies K and V in turn, so it gains more from a third stage.
+    const int wanted_stages = least_stages + int{plan.copies && !plan.shares_stages};
+    const int tile_bytes = 16 * plan.warps * query_bytes;
+    plan.query_stages = 2 * tile_bytes + wanted_stages * stage_bytes <= room ? 2 : 1;
+    const int queries_bytes = plan.query_stages * tile_bytes;
     plan.stages = std::min((room - queries_bytes) / stage_bytes, plan.copies ? 8 : 4);
     plan.shared_bytes = other_bytes + queries_bytes + plan.stages * stage_bytes;
     if (plan.stages >= least_stages && (plan.copies || tma_reads(plan))) add_splits(plan);
@@ -134,7 +151,9 @@ class AttentionCandidates {
     plan.width = widest <= 64 || plan.depth > 256 ? 64 : 128;
     plan.keys = 64;
     plan.rows = 64;
+    const bool hopper_has_large_tiles = has_packed_cache(problem_) && !plans.empty();
     add_portable(plan);
+    if (hopper_has_large_tiles) return;
     plan.rows = 128;
     if ((plan.depth > 128 || has_extras()) && plan.value_depth > 64) plan.keys = 32;
     if (problem_.batch_invariant && plan.keys != invariant_keys) return;
@@ -171,13 +190,9 @@ class AttentionCandidates {
     plans.push_back(plan);
     if (problem_.batch_invariant) return;
     if (problem_.is_packed()) {
-      // Only a sequence with more keys than queries can be much of the work, and few of the tiles.
-      const bool has_cache =
-          problem_.page_table.data != nullptr || problem_.keys > problem_.queries;
-      for (const int tiles : {2, 4}) {
-        plan.splits = tiles;
-        if (has_cache && problem_.keys >= 2 * kernels::least_split_keys) plans.push_back(plan);
-      }
+      plan.splits = 2;
+      if (has_packed_cache(problem_) && problem_.keys >= 2 * kernels::least_split_keys)
+        plans.push_back(plan);
       return;
     }
     // Sequences of unknown lengths need many small tiles to balance.

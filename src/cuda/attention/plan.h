@@ -22,8 +22,8 @@ struct AttentionPlan {
   int query_stages = 1;
   int shared_bytes = 0;
   int pack = 1;  ///< The query heads that share a tile.
-  /// Of the keys. Packed sequences are split on the device, into about this many tiles for each
-  /// block that runs.
+  /// Of the keys. Packed sequences are split on the device, so that each block that runs has about
+  /// this many tiles or more.
   int splits = 1;
   bool copies = false;         ///< Hopper: by cp.async, and not by TMA.
   bool widens = false;         ///< Whether it copies 8-bit codes, and widens them in their stages.
@@ -61,6 +61,17 @@ HeadsMap query_map(const AttentionProblem& problem, const AttentionPlan& plan);
 /// Of K or V.
 HeadsMap cache_map(const AttentionProblem& problem, const Heads& array, int columns,
                    int block_keys);
+
+/// Whether packed sequences may have many more keys than queries, as a server's do.
+inline bool has_packed_cache(const AttentionProblem& problem) {
+  return problem.is_packed() &&
+         (problem.page_table.data != nullptr || problem.keys > problem.queries);
+}
+
+/// How many blocks of the plan the card runs at once, roughly.
+inline int running_blocks(const AttentionPlan& plan, const GpuProperties& gpu) {
+  return (plan.loop == Loop::hopper ? 1 : 2) * gpu.multiprocessors;
+}
 
 /// Whether tiles may differ widely in their steps.
 bool is_uneven(const AttentionProblem& problem);

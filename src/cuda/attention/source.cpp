@@ -39,6 +39,8 @@ KernelText loop_text(const AttentionProblem& problem, const AttentionPlan& plan)
   return text.user_code(score_source(problem.score_mod))
       .type("Element", plan.element)
       .type("V", problem.v.dtype)
+      .type("PageEntry",
+            problem.page_table.data == nullptr ? DType::int32 : problem.page_table.dtype)
       .type("Mask", mask_type(problem.mask))
       .type("Out", only_parts ? DType::float32 : problem.out.dtype)
       .type("Sink", problem.sinks.data == nullptr ? "void" : spell(problem.sinks.dtype))

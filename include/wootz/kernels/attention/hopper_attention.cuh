@@ -8,7 +8,8 @@
 
 namespace wootz::kernels {
 
-/// Attention on Hopper, in persistent blocks. Each multiplying warpgroup has 64 rows. It
+/// Attention on Hopper, in persistent blocks. Each multiplying warpgroup has 64 rows or, for
+/// decoding, the 32 that are the first eight of each warp, which halves its softmax. It
 /// starts a block's scores together with the weighted values of the block before, even if that
 /// ended another tile, and does the softmax while those run.
 ///
@@ -20,22 +21,23 @@ class HopperAttention {
   using T = typename Config::Element;
   using Stages = AttentionStages<Config>;
   using Feed = typename Stages::Feed;
-  static constexpr int warpgroups = Config::rows / 64;
+  static constexpr int warpgroups = ceil_div(Config::rows, 64);
+  static constexpr int warp_rows = Config::rows / (4 * warpgroups);
   static constexpr int consumers = warpgroups * Config::sides;
   static_assert(Config::sides == 1 || (warpgroups == 1 && Config::shares_stages));
 
   using ScoreMMA = tile::WarpgroupMMA<typename Stages::Queries, typename Stages::Keys, warpgroups>;
   using ValueMMA =
       tile::WarpgroupMMA<typename Stages::Queries, typename Stages::Values, warpgroups>;
-  using Scores = typename ScoreMMA::Accumulators;
+  using Scores = tile::MMATile<float, warp_rows, Config::keys>;
   using Weights = tile::MMATile<T, 16, Config::keys>;
   using Accumulators = tile::MMATile<float, 16, Config::value_depth>;
-  using Softmax = tile::OnlineSoftmax<16, !Config::scales_first>;
-  using Results = AttentionResults<Config, Accumulators>;
+  using Softmax = tile::OnlineSoftmax<warp_rows, !Config::scales_first>;
+  using Results = AttentionResults<Config, tile::MMATile<float, warp_rows, Config::value_depth>>;
 
   struct RelayedStep {
     Weights weights;
-    tile::RowValues<16> corrections;
+    tile::RowValues<warp_rows> corrections;
   };
 
  public:
@@ -110,8 +112,8 @@ class HopperAttention {
           !is_first);
     };
     const auto store_last_tile = [&](const Softmax& finished) {
-      Results::store(params, shared.places[(round - 1) % Shared::place_slots], score_mma.row(),
-                     accumulators, finished);
+      Results::store(params, shared.places[(round - 1) % Shared::place_slots], warp * warp_rows,
+                     used_rows(accumulators), finished);
     };
 
     for (;; ++round, q_position.advance()) {
@@ -126,17 +128,18 @@ class HopperAttention {
       do {
         shared.wait_readable(shared.k_ring, k_position);
         const KeyBlock block = shared.describe_keys(k_position.stage);
-        ScoreRules<Config, Scores> rules(params, place, score_mma.row());
+        ScoreRules<Config, Scores> rules(params, place, warp * warp_rows);
         rules.start(block);
-        Scores scores;
+        typename ScoreMMA::Accumulators products;
         if constexpr (takes_turns) ptx::wait_turn(group);
-        score_mma.multiply(scores, shared.q[q_position.stage], shared.k[k_position.stage], false,
+        score_mma.multiply(products, shared.q[q_position.stage], shared.k[k_position.stage], false,
                            Config::depth);
         add_values();
         if constexpr (takes_turns) ptx::pass_turn(group + 1 == warpgroups ? 0 : group + 1);
 
-        score_mma.template wait<1>(scores);
-        scores.pin();
+        score_mma.template wait<1>(products);
+        products.pin();
+        Scores scores = used_rows(products);
         if (releases && !Config::shares_stages) shared.k_ring.release(k_position.stage);
         if (step + 1 == steps) shared.q_ring.release(q_position.stage);
         k_position.advance();
@@ -152,7 +155,7 @@ class HopperAttention {
           if (releases) v_ring.release(v_position.stage);
           v_position.advance();
         }
-        weights = scores.template cast<T>();
+        weights.set_part(0, 0, scores.template cast<T>());
         if constexpr (Config::sides > 1)
           shared.relay.send(RelayedStep{weights, corrections}, relay_turn);
         is_first = step == 0;
@@ -196,13 +199,26 @@ class HopperAttention {
         mma.template wait<0>(accumulators);
         if (ptx::lane_index() == 0) shared.k_ring.release(position.stage);
       }
-      Results::store(params, place, mma.row(), accumulators,
+      Results::store(params, place, warp * warp_rows, used_rows(accumulators),
                      shared.relay.template receive<Softmax>(relay_turn), Config::value_depth);
     }
   }
 
-  WOOTZ_DEVICE static void correct(Accumulators& accumulators, const tile::RowValues<16>& factors) {
-    accumulators.row_apply(factors, [](float sum, float factor) { return sum * factor; });
+  WOOTZ_DEVICE static void correct(Accumulators& accumulators,
+                                   const tile::RowValues<warp_rows>& factors) {
+    if constexpr (Config::shares_stages) {
+      // Blocks are so short that most bring no new maximum.
+      const bool are_ones = factors.values[0] == 1.0F && factors.values[warp_rows / 8 - 1] == 1.0F;
+      if (__all_sync(~0U, are_ones)) return;
+    }
+    auto sums = used_rows(accumulators);
+    sums.row_apply(factors, [](float sum, float factor) { return sum * factor; });
+    accumulators.set_part(0, 0, sums);
+  }
+
+  template <class Tile>
+  WOOTZ_DEVICE static auto used_rows(const Tile& tile) {
+    return tile.template part<warp_rows, Tile::columns>(0, 0);
   }
 };
 

@@ -68,7 +68,7 @@ class BoxFeed {
 
   /// With pages, each lane gets the box that holds one more eight keys of the block.
   WOOTZ_DEVICE Box find_box(int key) const {
-    const PageTable table(params_.attention.paging, tile_);
+    const PageTable<Config> table(params_.attention.paging, tile_);
     if constexpr (Config::is_paged) key += 8 * ptx::lane_index() & -heads_.box_rows;
     const int source = Config::is_paged ? table.page_in(table.entry_of(key), key) : tile_.batch;
     const int first_key = Config::is_packed ? tile_.sequence.first_key : 0;
@@ -130,7 +130,10 @@ class RowFeed {
   template <class Stage>
   WOOTZ_DEVICE void load_queries(Stage& stage, ptx::Barrier& landed) const {
     using Queries = Rows<Stage, typename Config::Element>;
-    Queries::load(stage, params_.q, query_offset<Config>(params_, tile_, Queries::lane_row()), 0,
+    int row = Queries::lane_row();
+    const bool is_used = Config::rows >= 64 || row % 16 < 8;
+    if constexpr (Config::rows < 64) row = row / 16 * 8 + row % 8;
+    Queries::load(stage, params_.q, is_used ? query_offset<Config>(params_, tile_, row) : no_row, 0,
                   params_.attention.depth);
     landed.arrive_after_copies();
   }

@@ -17,7 +17,7 @@ struct AttentionStages {
   using Feed = Choose<Config::copies, RowFeed<Config>, BoxFeed<Config>>;
   static constexpr int stages = Config::stages;
   static constexpr int panel_depth = round_up(Config::depth, 64);
-  using Queries = tile::OperandTile<T, Config::rows, tile::Major::k, panel_depth>;
+  using Queries = tile::OperandTile<T, round_up(Config::rows, 64), tile::Major::k, panel_depth>;
   using Keys = tile::OperandTile<T, Config::keys, tile::Major::k, panel_depth>;
   using Values =
       tile::OperandTile<T, round_up(Config::value_depth, 64), tile::Major::mn, Config::keys>;
@@ -37,10 +37,9 @@ struct AttentionStages {
   KeyBlock blocks[stages];             ///< One comes with each K.
 
   WOOTZ_DEVICE void init(uint32 consuming_warps) {
-    // The arrival of a copy shows nothing else, so what comes with it needs one more.
-    constexpr int with_notes = Feed::arrivals + Config::copies;
-    q_ring.init(32 * consuming_warps, with_notes);  // Every lane reads the places.
-    k_ring.init(consuming_warps, with_notes);
+    // Notes have an arrival of their own, unless the lane that writes them then starts a box.
+    q_ring.init(32 * consuming_warps, Feed::arrivals + 1);  // Every lane reads the places.
+    k_ring.init(consuming_warps, Feed::arrivals + Config::copies);
     v_ring.init(consuming_warps, Feed::arrivals);
     for (int i = 0; Config::widens && i < 2 * stages; ++i)
       landed[i % 2][i / 2].init(Feed::arrivals);
@@ -84,23 +83,29 @@ struct AttentionStages {
     uint32 round = 0;
     for (uint32 index = blockIdx.x; index < schedule.tile_count<Config::is_packed>(); ++round) {
       AttentionTile<Config> tile(schedule, index);
-      const PageTable table(params.attention.paging, tile);
+      const PageTable<Config> table(params.attention.paging, tile);
       tile.take_a_step();
       Feed feed(params, tile, warp);
-      if (Config::is_paged && has_keys) table.survey<Feed::key_warps>(tile);
 #pragma unroll 1
       for (int step = 0; step < tile.steps; ++step, position.advance()) {
         const KeyBlock block = feed.next_block();
         const uint32 stage = position.stage;
         if (has_keys) {
           k_ring.wait_empty(position);
-          announce(warp, blocks[stage], block, k_ring.full[stage]);
+          if (warp == 0 && ptx::elect_one()) {
+            blocks[stage] = block;
+            if constexpr (Config::copies) k_ring.full[stage].arrive();
+          }
           feed.load_keys(k[stage], Config::widens ? landed[0][stage] : k_ring.full[stage]);
         }
         if (has_keys && step == 0) {
           q_ring.wait_empty(q_position);
-          announce(warp, places[round % place_slots], tile, q_ring.full[q_position.stage]);
           feed.load_queries(q[q_position.stage], q_ring.full[q_position.stage]);
+          if constexpr (Config::is_paged) table.template survey<Feed::key_warps>(tile, block.begin);
+          if (warp == 0 && ptx::elect_one()) {
+            places[round % place_slots] = tile;
+            q_ring.full[q_position.stage].arrive();
+          }
           q_position.advance();
         }
         if constexpr (!Config::shares_stages) {
@@ -113,7 +118,10 @@ struct AttentionStages {
     }
     if (!has_keys) return;
     q_ring.wait_empty(q_position);
-    announce(warp, places[round % place_slots].steps, 0, q_ring.full[q_position.stage]);
+    if (warp == 0 && ptx::elect_one()) {
+      places[round % place_slots].steps = 0;
+      q_ring.full[q_position.stage].arrive();
+    }
     if (Config::copies || ptx::elect_one()) q_ring.full[q_position.stage].arrive();
     if constexpr (Config::copies) {
       ptx::commit_copies();
@@ -135,15 +143,6 @@ struct AttentionStages {
         position.advance();
       }
     }
-  }
-
- private:
-  /// Leaves a note for those who wait for `full`.
-  template <class Note>
-  WOOTZ_DEVICE static void announce(int warp, Note& note, const auto& value, ptx::Barrier& full) {
-    if (warp != 0 || !ptx::elect_one()) return;
-    note = value;
-    if constexpr (Config::copies) full.arrive();
   }
 };
 

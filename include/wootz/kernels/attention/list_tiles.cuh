@@ -61,14 +61,15 @@ class ListTiles {
                 tiles_of(params, sequence) * splits);
     });
     __syncthreads();
-    if (threadIdx.x < ranks) {
-      uint32 place = 0;
-      for (uint32 rank = 0; rank < threadIdx.x; ++rank) place += shared.counts[rank];
-      shared.places[threadIdx.x] = place;
-      if (threadIdx.x == ranks - 1) {
-        const Interval queries{shared.query_ends[0], largest(shared.query_ends, warps + 1)};
-        *params.list = {place + shared.counts[ranks - 1], 0, 0, queries};
-      }
+    if (warp < ranks / 32) {
+      uint32 earlier = 0;
+      for (int rank = ptx::lane_index(); rank < 32 * warp; rank += 32)
+        earlier += shared.counts[rank];
+      const uint32 count = shared.counts[threadIdx.x];
+      const uint32 end = __reduce_add_sync(~0U, earlier) + running_sum(count);
+      shared.places[threadIdx.x] = end - count;
+      const Interval queries{shared.query_ends[0], largest(shared.query_ends, warps + 1)};
+      if (threadIdx.x == ranks - 1) *params.list = {end, 0, 0, queries};
     }
     __syncthreads();
     each_sequence(params, own, before, [&](int batch, const Sequence& sequence) {
@@ -120,10 +121,19 @@ class ListTiles {
     if (threadIdx.x == 0) ends[0] = offset_at(offsets, 0, rows);
   }
 
+  /// Of up to 33 values. Whole warps call it.
   WOOTZ_DEVICE static int largest(const int* values, int count) {
-    int most = 0;
-    for (int i = 0; i < count; ++i) most = max(most, values[i]);
-    return most;
+    const int own = ptx::lane_index() + 1;
+    return __reduce_max_sync(~0U, max(values[0], own < count ? values[own] : 0));
+  }
+
+  WOOTZ_DEVICE static uint32 running_sum(uint32 value) {
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) {
+      const uint32 before = __shfl_up_sync(~0U, value, distance);
+      if (ptx::lane_index() >= distance) value += before;
+    }
+    return value;
   }
 
   /// Each lane's rows, from its offset. `start` moves past those of the warp.

@@ -49,37 +49,53 @@ class MergeParts {
   };
 
   WOOTZ_DEVICE static void run(const Params& params) {
+    if constexpr (Config::has_split) {
+      // Mostly there are far fewer rows than there could be.
+      ptx::wait_for_prior_grids();
+      const int64 queries = params.list->split_queries;
+      const uint64 warps = queries * params.heads * pieces(params) << params.share_bits;
+      for (uint32 block = blockIdx.x; uint64{block} * (threads / 32) < warps; block += gridDim.x) {
+        merge(params, block, queries);
+        __syncthreads();
+      }
+    } else {
+      merge(params, blockIdx.x, params.queries);
+    }
+  }
+
+ private:
+  WOOTZ_DEVICE static uint64 pieces(const Params& params) {
+    return ceil_div<uint64>(params.columns, merge_columns);
+  }
+
+  WOOTZ_DEVICE static void merge(const Params& params, uint32 block, const int64& queries) {
     Shared& shared = tile::dynamic_shared<Shared>();
     const int shares = 1 << params.share_bits;
     const int share = ptx::warp_index() & (shares - 1);
-    const uint64 index =
-        (uint64{blockIdx.x} * (threads / 32) + ptx::warp_index()) >> params.share_bits;
-    const uint64 pieces = ceil_div<uint64>(params.columns, merge_columns);
-    const uint64 row = index / pieces;
-    const uint64 unit = row / params.queries;
-    Place place{int64(unit / params.heads), int64(unit % params.heads), int64(row % params.queries),
-                int64(index % pieces * merge_columns + ptx::lane_index())};
-    SplitQuery split{.parts = params.count};
-    bool is_inside = place.batch < params.batch;
+    const uint64 index = (uint64{block} * (threads / 32) + ptx::warp_index()) >> params.share_bits;
+    const uint64 row_pieces = pieces(params);
+    const uint64 row = index / row_pieces;
+    const uint64 unit = row / queries;
+    Place place{int64(unit / params.heads), int64(unit % params.heads), int64(row % queries),
+                int64(index % row_pieces * merge_columns + ptx::lane_index())};
+    SplitQuery split{};
     if constexpr (Config::has_split) {
-      ptx::wait_for_prior_grids();
-      is_inside = is_inside && place.query < params.list->split_queries;
-      if (!__syncthreads_or(is_inside)) return;
-      split = params.split_queries[is_inside ? place.query : 0];
+      split = params.split_queries[place.query];
       place.query = split.row;
     }
-    const int count = is_inside ? split.parts : 0;
+    const int all_parts = Config::has_split ? split.parts : params.count;
+    const int count = place.batch < params.batch ? all_parts : 0;
     // Decoding waits for all that follows the wait, so the first addresses are found before it.
     Addresses from[batch];
     const auto locate_batch = [&](int first) {
 #pragma unroll
       for (int i = 0; i < batch; ++i)
-        from[i] = locate(params, place, split, min(first + i * shares, split.parts - 1));
+        from[i] = locate(params, place, split, min(first + i * shares, all_parts - 1));
     };
     locate_batch(share);
     Out* to = place.template in<Out>(params.out);
     ptx::pin_register(to);
-    ptx::wait_for_prior_grids();
+    if constexpr (!Config::has_split) ptx::wait_for_prior_grids();
 
     Sum sum{tile::minus_infinity()};
 #pragma unroll 1
@@ -109,12 +125,15 @@ class MergeParts {
     if (count > 0) store(params, place, sum, to);
   }
 
- private:
   WOOTZ_DEVICE static Addresses locate(const Params& params, Place place, const SplitQuery& split,
                                        int index) {
     const MergePart& part = params.parts[params.is_stacked ? 0 : index];
-    const int64 more = params.is_stacked && !Config::has_split ? index * params.batch : 0;
-    if constexpr (Config::has_split) place.query = split.first_part + index * split.part_step;
+    int64 more = 0;
+    if constexpr (Config::has_split) {
+      place.query = split.first_part + index * split.part_step;
+    } else {
+      more = params.is_stacked ? index * params.batch : 0;
+    }
     Addresses at{
         place.template in<float>(part.lse, more),
         part.totals.data != nullptr ? place.template in<float>(part.totals, more) : nullptr,

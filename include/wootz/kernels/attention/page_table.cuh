@@ -4,24 +4,28 @@
 
 namespace wootz::kernels {
 
-/// Finds keys in a sequence's pages.
+/// Finds keys in a sequence's pages. `Config` names the type of a `PageEntry`.
+template <class Config>
 class PageTable {
  public:
+  using Entry = typename Config::PageEntry;
+
   WOOTZ_DEVICE PageTable(const Paging& paging, const AttentionPlace& place)
-      : paging_(paging), batch_(place.batch), length_(place.sequence.keys) {}
+      : paging_(paging),
+        entries_(paging.table.at<Entry>(place.batch, 0, 0)),
+        length_(place.sequence.keys) {}
 
   /// Starts reading a key's entry. Nothing waits for it before `page_in`.
-  WOOTZ_DEVICE uint64 entry_of(int key) const { return key < length_ ? read(index_of(key)) : 0; }
+  WOOTZ_DEVICE Entry entry_of(int key) const { return key < length_ ? read(index_of(key)) : 0; }
 
   /// Negative if the key is past the length or its entry names no page.
-  WOOTZ_DEVICE int page_in(uint64 entry, int key) const {
-    const int64 page = value_of(entry);
-    return key < length_ && page >= 0 && page < paging_.pages ? static_cast<int>(page) : -1;
+  WOOTZ_DEVICE int page_in(Entry entry, int key) const {
+    return key < length_ && names_page(entry) ? static_cast<int>(entry) : -1;
   }
 
   /// Keys past the end count as the last.
   WOOTZ_DEVICE bool is_absent(int key) const {
-    return value_of(entry_of(max(min(key, length_ - 1), 0))) == -1;
+    return is_gap(entry_of(max(min(key, length_ - 1), 0)));
   }
 
   WOOTZ_DEVICE int slot_of(uint32 key) const {
@@ -29,28 +33,27 @@ class PageTable {
     return key;
   }
 
-  /// Notes in a tile that has taken no step whether its entries have gaps, or are out of range.
+  /// Notes in a tile whether its entries have gaps from `first_key` on, or any is out of range.
   /// `Warps` warps share them out, which are one or a warpgroup.
-  template <int Warps, class Config>
-  WOOTZ_DEVICE void survey(AttentionTile<Config>& tile) const {
+  template <int Warps>
+  WOOTZ_DEVICE void survey(AttentionTile<Config>& tile, int first_key) const {
     constexpr int batch = Warps > 1 ? 8 : 4;
     constexpr int threads = 32 * Warps;
     if (tile.owned_begin >= tile.owned_end) return;
     const int last = index_of(tile.owned_end - 1);
-    const int first_seen = index_of(tile.first_key());
+    const int first_seen = index_of(first_key);
     bool has_gaps = false;
     bool is_broken = false;
 #pragma unroll 1
     for (int first = index_of(tile.owned_begin); first <= last; first += threads * batch) {
       const int own = first + threadIdx.x % threads;
-      uint64 entries[batch];
+      Entry entries[batch];
 #pragma unroll
       for (int i = 0; i < batch; ++i) entries[i] = read(min(own + threads * i, last));
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
-        const int64 page = value_of(entries[i]);
-        has_gaps |= page == -1 && own + threads * i >= first_seen;
-        is_broken |= page < -1 || page >= paging_.pages;
+        has_gaps |= is_gap(entries[i]) && own + threads * i >= first_seen;
+        is_broken |= !is_gap(entries[i]) && !names_page(entries[i]);
       }
     }
     const auto any = [](bool holds) {
@@ -65,17 +68,17 @@ class PageTable {
 
   WOOTZ_DEVICE int index_of(uint32 key) const { return paging_.page_size.divide(key); }
 
-  WOOTZ_DEVICE uint64 read(int index) const {
-    const IntegerArray& table = paging_.table;
-    return read_bits(table.data, table.bytes, table.offset(batch_, 0, 0, index));
-  }
+  WOOTZ_DEVICE Entry read(int index) const { return entries_[index * paging_.table.column_stride]; }
 
-  WOOTZ_DEVICE int64 value_of(uint64 entry) const {
-    return integer_of(entry, paging_.table.bytes, paging_.table.is_signed);
+  WOOTZ_DEVICE static bool is_gap(Entry entry) { return Entry(-1) < 1 && entry == Entry(-1); }
+
+  /// A negative one becomes too large.
+  WOOTZ_DEVICE bool names_page(Entry entry) const {
+    return static_cast<Choose<sizeof(Entry) == 8, uint64, uint32>>(entry) < uint32(paging_.pages);
   }
 
   const Paging& paging_;
-  int batch_;
+  const Entry* entries_;
   int length_;
 };
 
@@ -126,13 +129,13 @@ class KeyRows {
   }
 
   AttentionTile<Config> tile_;
-  PageTable table_;
+  PageTable<Config> table_;
   int row_;
   int steps_left_;
   int page_;
   int slot_;  ///< In the page or, without pages, the block's first key.
   KeyBlock next_;
-  uint64 next_entry_;
+  typename Config::PageEntry next_entry_;
 };
 
 }  // namespace wootz::kernels

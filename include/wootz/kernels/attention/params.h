@@ -131,7 +131,7 @@ struct AttentionSchedule {
 };
 
 struct Paging {
-  IntegerArray table;
+  HeadArray table;
   FastDivisor page_size;
   int pages;
 };

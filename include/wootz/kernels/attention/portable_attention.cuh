@@ -61,7 +61,8 @@ class PortableAttention {
           [&](int stage) { loader.load(shared.ring[stage], (chunk + stages - 1) % chunks); },
           [&](int stage) { loader.landed(shared.ring[stage]); })];
     };
-    if (Config::is_paged && has_rows) PageTable(attention.paging, tile).survey<1>(tile);
+    if (Config::is_paged && has_rows)
+      PageTable<Config>(attention.paging, tile).template survey<1>(tile, tile.first_key());
 
     ScoreRules<Config, Scores> rules(attention, tile, warp_row);
     Products products(warp, shared.rooms[warp]);

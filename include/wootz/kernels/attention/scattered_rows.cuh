@@ -15,6 +15,7 @@ class ScatteredRows {
   static constexpr bool has_codes = Vectors && sizeof(Source) == 1;
   static constexpr int vector = has_codes ? 16 : Tile::vector;
   static constexpr int row_threads = Tile::columns / vector < 8 ? Tile::columns / vector : 8;
+  static constexpr int step = row_threads * vector;
   static constexpr int warp_rows = Tile::rows / Warps;
   static constexpr int pass_rows = 32 / row_threads;
   static constexpr int unrolled = Vectors ? warp_rows / pass_rows : 1;
@@ -23,52 +24,55 @@ class ScatteredRows {
  public:
   WOOTZ_DEVICE static int lane_row() { return first_row() + ptx::lane_index() % warp_rows; }
 
-  /// `lane_offset` is that row's, or `no_row`. Codes fill half of their place, until `widen`.
+  /// `lane_offset` is that row's, or `no_row`. Codes fill half of the tile, until `widen`.
   WOOTZ_DEVICE static void load(Tile& tile, const HeadArray& array, int64 lane_offset,
                                 int first_column, int columns) {
     const int64 stride = Vectors ? 1 : array.column_stride;
-    const Source* from =
-        static_cast<const Source*>(array.data) + (first_column + column()) * stride;
+    // Whole addresses cost fewest instructions for each row. No real one is negative.
+    const Source* const first = static_cast<const Source*>(array.data) + first_column * stride;
+    const int64 lane_address =
+        lane_offset == no_row ? no_row : reinterpret_cast<int64>(first + lane_offset);
     const int columns_left = columns - first_column - column();
 #pragma unroll unrolled
     for (int down = 0; down < warp_rows; down += pass_rows) {
-      const int64 offset = __shfl_sync(~0U, lane_offset, down + ptx::lane_index() / row_threads);
-      each_vector([&](int right) {
-        const int valid = offset == no_row ? 0 : columns_left - right;
-        T* to = &tile(row(), own_column(), down, right);
+      const int64 address = __shfl_sync(~0U, lane_address, down + ptx::lane_index() / row_threads);
+      const Source* const from = reinterpret_cast<const Source*>(address) + column() * stride;
+#pragma unroll
+      for (int right = 0; right < Tile::columns; right += step) {
+        if (!is_inside(right)) break;
+        const bool is_row = static_cast<int>(address >> 32) >= 0;
+        T* to = &landing(tile, down, right);
         if constexpr (Vectors) {
-          ptx::copy_async_or_zero<16>(to, from + offset + right, valid > 0);
+          ptx::copy_async_or_zero<16>(to, from + right, is_row && right < columns_left);
         } else {
-          tile::Vector<T>::gather(from + offset + right * stride, stride, valid).store_shared(to);
+          tile::Vector<T>::gather(from + right * stride, stride, is_row ? columns_left - right : 0)
+              .store_shared(to);
         }
-      });
+      }
     }
   }
 
-  /// Turns codes that have landed into elements. A thread reads only the place that it, or the same
-  /// thread of another `Warps`, has filled.
+  /// Turns codes that have landed into elements, in place. A thread reads only what it, or the same
+  /// thread of other `Warps`, has copied.
   WOOTZ_DEVICE static void widen(Tile& tile) {
     if constexpr (has_codes) {
-      each_vector([&](int right) {
+#pragma unroll
+      for (int right = 0; right < Tile::columns; right += step) {
         uint4 codes[unrolled];
 #pragma unroll
         for (int pass = 0; pass < unrolled; ++pass) {
-          codes[pass] =
-              reinterpret_cast<uint4&>(tile(row(), own_column(), pass * pass_rows, right));
+          if (is_inside(right))
+            codes[pass] = reinterpret_cast<uint4&>(landing(tile, pass * pass_rows, right));
         }
+        __syncwarp();
+        if (!is_inside(right)) continue;
 #pragma unroll
         for (int pass = 0; pass < unrolled; ++pass) {
-          const auto put = [&](int column, bool is_second) {
-            const uint32 low = is_second ? codes[pass].z : codes[pass].x;
-            const uint32 high = is_second ? codes[pass].w : codes[pass].y;
-            ptx::store_shared(&tile(row(), column, pass * pass_rows, right),
-                              {widened(low, false), widened(low, true), widened(high, false),
-                               widened(high, true)});
-          };
-          put(own_column(), is_shifted());
-          put(own_column() ^ 8, !is_shifted());
+          // The threads of the second panel start with their second half, which has other banks.
+          put_half(tile, pass * pass_rows, right, codes[pass], column() >= 64);
+          put_half(tile, pass * pass_rows, right, codes[pass], column() < 64);
         }
-      });
+      }
     }
   }
 
@@ -77,17 +81,21 @@ class ScatteredRows {
   WOOTZ_DEVICE static int row() { return first_row() + ptx::lane_index() / row_threads; }
   WOOTZ_DEVICE static int column() { return threadIdx.x % row_threads * vector; }
 
-  /// The codes of every other panel wait in the second half of their place, which has other banks.
-  WOOTZ_DEVICE static bool is_shifted() { return has_codes && column() >= 64; }
-  WOOTZ_DEVICE static int own_column() { return column() + (is_shifted() ? 8 : 0); }
+  WOOTZ_DEVICE static bool is_inside(int right) {
+    return right + step <= Tile::columns || column() + right < Tile::columns;
+  }
 
-  template <class Visit>
-  WOOTZ_DEVICE static void each_vector(Visit visit) {
-    constexpr int step = row_threads * vector;
-#pragma unroll
-    for (int right = 0; right < Tile::columns; right += step) {
-      if (right + step <= Tile::columns || column() + right < Tile::columns) visit(right);
-    }
+  /// A line of codes stays whole, since cp.async is slow to scatter one.
+  WOOTZ_DEVICE static T& landing(Tile& tile, int down, int right) {
+    return tile(row(), has_codes ? column() / 2 : column(), down, right);
+  }
+
+  WOOTZ_DEVICE static void put_half(Tile& tile, int down, int right, uint4 codes, bool is_second) {
+    const uint32 low = is_second ? codes.z : codes.x;
+    const uint32 high = is_second ? codes.w : codes.y;
+    ptx::store_shared(
+        &tile(row(), column() + 8 * is_second, down, right),
+        {widened(low, false), widened(low, true), widened(high, false), widened(high, true)});
   }
 
   /// The low or the high two of four codes.

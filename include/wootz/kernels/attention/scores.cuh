@@ -136,7 +136,7 @@ class ScoreRules {
   }
 
   WOOTZ_DEVICE void hide_absent_pages(Scores& scores, int begin) const {
-    const PageTable table(params_.paging, tile_);
+    const PageTable<Config> table(params_.paging, tile_);
 #pragma unroll
     for (int first = 0; first < blocks; first += 4) {
       const bool is_absent = table.is_absent(begin + 8 * first + ptx::lane_index());

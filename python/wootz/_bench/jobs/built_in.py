@@ -13,6 +13,7 @@ from torch import Tensor, nn
 import wootz.torch
 from wootz._bench.catalogue import matching
 from wootz._bench.jobs.inputs import random_inputs
+from wootz._bench.jobs.serving import InvariantDecoding, decode, serve_requests
 from wootz._bench.jobs.tasks import Decoding, Generation, Inference, Job, Prefill, Task, Training
 from wootz._torch.quantized.layers import QuantizedWeights
 
@@ -198,6 +199,9 @@ RECIPES = {
     "llama-generate": Recipe(LLAMA, partial(Generation, new_tokens=16), (4, 512), (1, 64)),
     "llama-prefill": Recipe(LLAMA, Prefill, (1, 2048), (1, 128)),
     "llama-decode": Recipe(LLAMA, Decoding, (1, 1024), (1, 128)),
+    "llama-decode-32": Recipe(LLAMA, partial(decode, Decoding), (32, 1024), (32, 2)),
+    "llama-invariant-32": Recipe(LLAMA, partial(decode, InvariantDecoding), (32, 1024), (32, 2)),
+    "llama-batching": Recipe(LLAMA, serve_requests, (256, 512), (4, 32)),
     "llama-4bit-decode": Recipe(LLAMA_8B, decode_in_4_bits, (1, 1024), (1, 32)),
     "llama-4bit-decode-16": Recipe(LLAMA_8B, decode_in_4_bits, (16, 1024), (16, 4)),
     "bert": Recipe(BERT, Inference, (32, 512), (2, 128)),

@@ -9,18 +9,13 @@ from transformers.utils import logging
 
 from wootz import _core, scaled_dot_product_attention, varlen_attention
 from wootz._routing import implementation
-from wootz._torch.hugging_face import masks, packing
+from wootz._torch.hugging_face import masks, packing, paged
 from wootz._torch.hugging_face.support import takes_short_masks
 
 _logger: Any = logging.get_logger("transformers.wootz")
 
 
-def _check(module: Any, others: dict[str, Any]) -> None:
-    if others.get("cache") is not None:
-        raise ValueError(
-            f"{type(module).__name__} passes a paged cache to its attention, which Wootz's does "
-            'not take; use attn_implementation="sdpa"'
-        )
+def _check(others: dict[str, Any]) -> None:
     if others.get("output_attentions"):
         _logger.warning_once(
             "`wootz` attention returns no weights for `output_attentions=True`; "
@@ -87,7 +82,16 @@ def attention(
     **others: Any,
 ) -> tuple[Tensor, None]:
     """Returns `(B, Lq, Hq, Dv)`, and no weights."""
-    _check(module, others)
+    _check(others)
+    sinks = sinks if s_aux is None else s_aux
+    if "write_index" in others:
+        if any(x is not None for x in (position_bias, indices, block_indices)):
+            raise ValueError(
+                f"{type(module).__name__} adds a bias or selects keys, which Wootz does not do in "
+                'continuous batching; use attn_implementation="sdpa"'
+            )
+        scores = {"scale": scaling, "softcap": softcap, "sinks": sinks}
+        return paged.attention(module, query, key, value, others, **scores), None
     batch, heads, length, _ = query.shape
     if batch == 1 and key.shape[0] != 1:  # Learned queries, which every sequence shares.
         batch = key.shape[0]
@@ -107,7 +111,6 @@ def attention(
     if position_bias is not None:
         mask = masks.both(mask, position_bias)
 
-    sinks = sinks if s_aux is None else s_aux
     has_query_sinks = sinks is not None and sinks.dim() == 4
     options: dict[str, Any] = {
         "scale": scaling,
@@ -135,3 +138,13 @@ def attention(
             out = query.new_empty(batch, length, heads, value.shape[3]).transpose(1, 2)
         result = attend(sinks=sinks, out=out)
     return result.transpose(1, 2).contiguous(), None
+
+
+def paged_attention(module: Any, *arguments: Any, **keywords: Any) -> tuple[Tensor, None]:
+    """transformers makes no masks for this name, so a plain call would see padding."""
+    if "write_index" not in keywords:
+        raise ValueError(
+            '"paged|wootz" is for continuous batching; call the model with '
+            'attn_implementation="wootz", which serves both'
+        )
+    return attention(module, *arguments, **keywords)

@@ -95,6 +95,12 @@ def is_refused(config: PreTrainedConfig) -> bool:
     )
 
 
+def with_our_experts(model: Any) -> Any:
+    if model._can_set_experts_implementation():
+        model.set_experts_implementation("wootz")
+    return model.eval()
+
+
 def _implementation_for(model: PreTrainedModel) -> str:
     """Attention of a model's own would accept our name, and then misread our masks."""
     if is_refused(model.config):

@@ -7,6 +7,7 @@ from torch import Tensor
 
 import wootz
 from wootz._declaration import Block
+from wootz._invariance import is_batch_invariant
 from wootz._scaled_mm import SCALE_BLOCK
 from wootz._torch.eager import autocast
 
@@ -56,6 +57,8 @@ def quantizes(x: Tensor, codes: Tensor, format: Fp8Format, ids: Tensor | None) -
         return False
     if format.quantizes_activations is not None:
         return format.quantizes_activations
+    if is_batch_invariant():
+        return False
     if ids is None:
         return not x.is_cpu and x.numel() > FEW_ROWS * x.shape[-1]
     return not x.is_cpu and ids.numel() > FEW_ROWS * len(codes)

@@ -71,6 +71,10 @@ class _Quantizer(HfQuantizer):
         del model.hf_quantizer, model.config.quantization_config
 
 
+def is_quantized(config: Any) -> bool:
+    return any(getattr(config, key, None) for key in ("quantization_config", "quantization"))
+
+
 def from_pretrained(name: str, options: dict[str, Any]) -> Any:
     try:
         return _load(name, options)

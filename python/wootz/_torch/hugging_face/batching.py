@@ -1,0 +1,82 @@
+"""Lets transformers' continuous batching treat Wootz's attention as it treats FlashAttention.
+
+transformers knows that by its name, and has no hook. Nothing changes for a model that does not name
+Wootz, except that `batch_invariant` reaches the thread that generates.
+"""
+
+from functools import wraps
+from typing import Any
+
+from transformers import AttentionInterface
+from transformers.generation.continuous_batching import cache, continuous_api, initialization
+
+from wootz._invariance import batch_invariant, is_batch_invariant
+from wootz._torch.hugging_face import paged
+
+# Where it has this prefix, transformers makes no mask, and passes the cache on to attention.
+_NAME = "paged|wootz" if "paged|sdpa" in AttentionInterface() else "wootz"
+
+
+def _is_ours(config: Any) -> bool:
+    return getattr(config, "_attn_implementation", None) in ("wootz", "paged|wootz")
+
+
+def _keep_our_attention(manager: Any) -> None:
+    switch = manager.switch_to_cb_friendly_attn
+
+    @wraps(switch)
+    def switch_unless_ours(self: Any, model: Any, *arguments: Any, **keywords: Any) -> None:
+        if not _is_ours(model.config):
+            switch(self, model, *arguments, **keywords)
+        elif (name := model.config._attn_implementation) != _NAME:
+            model.set_attn_implementation(_NAME)
+            self._original_attn_impl = name
+
+    manager.switch_to_cb_friendly_attn = switch_unless_ours
+
+
+def _pass_on_invariance(manager: Any) -> None:
+    start = manager.start
+
+    @wraps(start)
+    def start_as_this_thread(self: Any, *arguments: Any, **keywords: Any) -> None:
+        vars(self).pop("_run_generation_loop", None)
+        if is_batch_invariant():
+            self._run_generation_loop = batch_invariant()(self._run_generation_loop)
+        start(self, *arguments, **keywords)
+
+    manager.start = start_as_this_thread
+
+
+def _answer_for_ours(name: str, answer: Any) -> None:
+    ask = getattr(initialization, name)
+
+    @wraps(ask)
+    def ask_unless_ours(config: Any = None, *arguments: Any, **keywords: Any) -> Any:
+        return answer if _is_ours(config) else ask(config, *arguments, **keywords)
+
+    setattr(initialization, name, ask_unless_ours)
+
+
+def _leave_keys_in_their_pages(cache_class: Any) -> None:
+    update = cache_class.update
+
+    @wraps(update)
+    def update_or_defer(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        if _is_ours(self.config) and (pool := paged.pool_of(self, arguments[2])):
+            return paged.defer_update(pool, *arguments[:2])
+        return update(self, *arguments, **keywords)
+
+    cache_class.update = update_or_defer
+
+
+def adapt() -> None:
+    _keep_our_attention(continuous_api.ContinuousBatchingManager)
+    _pass_on_invariance(continuous_api.ContinuousBatchingManager)
+    # These turn on CUDA graphs, the overlap of host and device, and the table of pages.
+    _answer_for_ours("is_flash_attention_requested", True)
+    if _NAME == "wootz":
+        _answer_for_ours("ensure_block_table_is_available", None)
+        _leave_keys_in_their_pages(cache.PagedAttentionCache)
+    else:
+        _answer_for_ours("ensure_decode_fast_path_is_available", None)
