@@ -37,41 +37,61 @@ class AttentionRun {
     parts_.resize(plan.workers * (most_parts_ + 1));
   }
 
+  /// The heads take turns with each block of keys.
   void run_task(const AttentionTask& task, int worker) {
-    const QueryTile tile = tile_of(task, worker, task.slot);
-    Range keys = find_keys(task, tile);
+    const Index heads = plan_.task_heads;
+    QueryTile tiles[most_task_heads];
+    Range keys;
+    for (Index i = 0; i < heads; ++i) {
+      tiles[i] = tile_of(for_head(task, i), worker, task.slot);
+      keys = keys.hull(find_keys(for_head(task, i), tiles[i]));
+    }
     // A key's lane decides its place in the sums, and must not depend on the other rows.
     if (p_.batch_invariant && !keys.empty()) keys.begin -= keys.begin % plan_.block_keys;
-    KeyWalk walk(p_, {task.batch, task.key_head, task.sequence.first_key}, keys, plan_.block_keys);
+    KeyWalk walk(p_, {task.batch, task.key_head, task.sequence.first_key}, heads, keys,
+                 plan_.block_keys);
     KeyBlock blocks[2];
     walk.next(blocks[0]);
     // Rows without keys meet one empty block.
-    for (Index turn = 0; turn == 0 || !blocks[turn % 2].keys.empty(); ++turn) {
+    for (Index turn = 0; turn < heads || !blocks[turn % 2].keys.empty(); ++turn) {
       KeyBlock& next = blocks[(turn + 1) % 2];
       walk.next(next);
-      attend(task, tile, blocks[turn % 2], next, turn == 0);
+      attend(for_head(task, turn % heads), tiles[turn % heads], blocks[turn % 2], next,
+             turn < heads);
+    }
+    for (Index i = 0; plan_.reads_in_place && task.slot < 0 && i < heads; ++i) {
+      finish_rows(for_head(task, i), tiles[i], {0, task.rows.size()});
     }
   }
 
   void merge(const KeySplit& split, int worker) {
-    const AttentionTask& first = plan_.tasks[split.begin];
     const std::span parts(&parts_[worker * (most_parts_ + 1)], split.size() + 1);
-    for (Index row = 0; row < first.rows.size(); ++row) {
-      for (Index i = 0; i < split.size(); ++i) {
-        parts[i] = partial(tile_of(first, worker, first.slot + i), row);
+    for (Index head = 0; head < plan_.task_heads; ++head) {
+      const AttentionTask first = for_head(plan_.tasks[split.begin], head);
+      for (Index row = 0; row < first.rows.size(); ++row) {
+        for (Index i = 0; i < split.size(); ++i) {
+          parts[i] = partial(tile_of(first, worker, first.slot + i), row);
+        }
+        write_row(first, row, parts, tile_of(first, worker, -1).k);
       }
-      write_row(first, row, parts, tile_of(first, worker, -1).k);
     }
   }
 
  private:
   Index words(Index elements) const { return ceil_div(elements, kernels_.word_depth); }
 
+  static AttentionTask for_head(AttentionTask task, Index head) {
+    task.key_head += head;
+    return task;
+  }
+
   QueryTile tile_of(const AttentionTask& task, int worker, Index slot) {
     kernels::ScoreOptions options = p_.scores;
     options.scale *= head_scale(p_.k_scales, task.key_head);
-    const Index state = slot >= 0 ? plan_.workers + slot : worker;
+    const Index head = task.key_head % plan_.task_heads;
+    const Index state = (slot >= 0 ? plan_.workers + slot : worker) * plan_.task_heads + head;
     float* const q = memory_ + worker * worker_words_;
+    float* const k = q + plan_.task_heads * q_words_;
     float* const accumulators = memory_ + plan_.workers * worker_words_ + state * state_words_;
     return {.depth = p_.depth,
             .value_depth = p_.value_depth,
@@ -81,12 +101,12 @@ class AttentionRun {
             .mask_dtype = p_.mask.dtype,
             .mask_stride = p_.mask.column_stride,
             .rows = &rows_[state * rows_stride_],
-            .q = q,
+            .q = q + head * q_words_,
             .q_round_stride = plan_.tile_rows * packed_a_stride,
-            .k = q + q_words_,
-            .v = q + q_words_ + k_words_,
+            .k = k,
+            .v = k + k_words_,
             .block_keys = plan_.block_keys,
-            .scores = {q + q_words_ + k_words_ + v_words_, packed_a_stride},
+            .scores = {k + k_words_ + v_words_, packed_a_stride},
             .accumulators = {accumulators, accumulators_stride_}};
   }
 
@@ -175,7 +195,7 @@ class AttentionRun {
     if (!plan_.reads_in_place) kernels_.attention->pack_keys(tile, block);
   }
 
-  /// A block that no row sees is not read. Rows come in with the first block and leave with the
+  /// A block that no row sees is not read. Rows come in with the first block, and many leave with the
   /// last, a step at a time, so that their memory traffic hides behind the products.
   void attend(const AttentionTask& task, const QueryTile& tile, KeyBlock& block,
               const KeyBlock& next, bool is_first) const {
@@ -185,7 +205,7 @@ class AttentionRun {
     const bool prefetches =
         rows <= most_rows_that_prefetch && p_.k.column_stride == 1 && p_.v.column_stride == 1;
     const Index ahead = prefetches ? next.keys.size() : 0;
-    const bool finishes = next.keys.empty() && task.slot < 0;
+    const bool finishes = !plan_.reads_in_place && next.keys.empty() && task.slot < 0;
     bool is_loaded = false;
     for (Index first = 0; first < rows; first += plan_.step_rows) {
       const Range some{first, std::min(first + plan_.step_rows, rows)};
@@ -236,9 +256,9 @@ class AttentionRun {
   const Index v_words_ = packed_words(kernels_, plan_.block_keys, p_.value_depth);
   const Index gathered_words_ = gathered_words(p_.depth) + gathered_words(p_.value_depth);
   const Index worker_words_ =
-      q_words_ + k_words_ + v_words_ + plan_.step_rows * packed_a_stride + gathered_words_;
+      plan_.task_heads * q_words_ + k_words_ + v_words_ + plan_.step_rows * packed_a_stride + gathered_words_;
   const Index state_words_ = plan_.tile_rows * accumulators_stride_;
-  const Index states_ = plan_.workers + plan_.slots;
+  const Index states_ = (plan_.workers + plan_.slots) * plan_.task_heads;
   float* const memory_ = scratch(plan_.workers * worker_words_ + states_ * state_words_);
 
   /// The gap keeps the workers out of each other's cache lines.

@@ -132,25 +132,32 @@ void check_sequences(const AttentionProblem& problem) {
 }
 
 void KeyWalk::next(KeyBlock& block) {
+  Range left = keys_;
+  list(block, origin_.head + head_, left);
+  head_ = (head_ + 1) % heads_;
+  if (head_ == 0) keys_ = left;
+}
+
+void KeyWalk::list(KeyBlock& block, Index head, Range& keys) const {
   const AttentionProblem& p = problem_;
   block.k.layout = {nullptr, p.k.dtype, p.k.row_stride, p.k.column_stride};
   block.v.layout = {nullptr, p.v.dtype, p.v.row_stride, p.v.column_stride};
-  block.keys = {keys_.begin, keys_.begin};
-  while (!keys_.empty()) {
+  block.keys = {keys.begin, keys.begin};
+  while (!keys.empty()) {
     // Blocks end at multiples of their size, so that those after the first start with a page.
-    const Index limit = std::min(keys_.end, (block.keys.begin / block_keys_ + 1) * block_keys_);
-    if (keys_.begin == limit) return;
-    RowIndex first{origin_.batch, origin_.head, origin_.row + keys_.begin};
-    Index count = limit - keys_.begin;
+    const Index limit = std::min(keys.end, (block.keys.begin / block_keys_ + 1) * block_keys_);
+    if (keys.begin == limit) return;
+    RowIndex first{origin_.batch, head, origin_.row + keys.begin};
+    Index count = limit - keys.begin;
     if (p.page_table.data != nullptr) {
-      first = {page_entry(p, origin_.batch, keys_.begin / p.page_size), origin_.head,
-               keys_.begin % p.page_size};
+      first = {page_entry(p, origin_.batch, keys.begin / p.page_size), head,
+               keys.begin % p.page_size};
       count = std::min(count, p.page_size - first.row);
     }
-    keys_.begin += count;
+    keys.begin += count;
     if (first.batch == -1) {
       if (!block.keys.empty()) return;
-      block.keys = {keys_.begin, keys_.begin};
+      block.keys = {keys.begin, keys.begin};
       continue;
     }
     list_rows(p.k, first, std::span(block.k.rows + block.keys.size(), count));

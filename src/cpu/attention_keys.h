@@ -31,19 +31,25 @@ Range trim_hidden(const Heads& mask, const void* row, Range keys);
 /// length is neither in the pool nor -1.
 void check_sequences(const AttentionProblem& problem);
 
-/// Walks over some keys of one head in blocks, and passes over the pages that are -1.
+/// Walks over some keys in blocks, and passes over the pages that are -1. It gives each block for
+/// each of `heads` heads in turn.
 class KeyWalk {
  public:
-  KeyWalk(const AttentionProblem& problem, const RowIndex& origin, Range keys, Index block_keys)
-      : problem_(problem), origin_(origin), keys_(keys), block_keys_(block_keys) {}
+  KeyWalk(const AttentionProblem& problem, const RowIndex& origin, Index heads, Range keys, Index block_keys)
+      : problem_(problem), origin_(origin), heads_(heads), keys_(keys), block_keys_(block_keys) {}
 
   /// After the last block, it gives an empty one.
   void next(KeyBlock& block);
 
  private:
+  /// Takes the block's keys from the start of `keys`.
+  void list(KeyBlock& block, Index head, Range& keys) const;
+
   const AttentionProblem& problem_;
   RowIndex origin_;  ///< Of the sequence's first key.
-  Range keys_;       ///< Those that are left.
+  Index heads_;
+  Index head_ = 0;
+  Range keys_;       ///< Those that are left for `head_`.
   Index block_keys_;
 };
 

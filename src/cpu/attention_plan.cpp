@@ -63,30 +63,47 @@ double cost_of(const AttentionTask& task) {
          static_cast<double>(std::max<Index>(task.keys.size(), 0) + 8);
 }
 
-/// Cuts tasks along their keys, between blocks, unless enough work follows to keep the other
-/// threads busy meanwhile. `cost` is that of all tasks.
+/// Where heads lie side by side, reading one alone wastes what the hardware fetches beyond it, and
+/// its walks of the page tables. So a task takes several, while all threads still have enough
+/// tasks.
+void join_heads(const AttentionProblem& p, AttentionPlan& plan) {
+  const bool interleaves = p.page_table.data != nullptr || p.k.head_stride < p.k.row_stride;
+  if (!plan.reads_in_place || !interleaves) return;
+  Index pieces = 0;
+  for (const AttentionTask& task : plan.tasks) {
+    pieces += std::max<Index>(task.keys.size() / (2 * plan.block_keys), 1);
+  }
+  const Index most = std::min(most_task_heads, pieces / (Index{4} * plan.workers));
+  for (Index heads = 2; heads <= most; ++heads) {
+    if (p.key_heads % heads == 0) plan.task_heads = heads;
+  }
+  std::erase_if(plan.tasks, [&](const auto& task) { return task.key_head % plan.task_heads != 0; });
+}
+
+/// Cuts tasks along their keys, between blocks, until enough work follows each part to keep the
+/// other threads busy meanwhile. `cost` is that of all tasks.
 void split_keys(AttentionPlan& plan, double cost) {
   std::vector<AttentionTask> tasks;
+  const double finest = cost / finest_tasks_per_thread / plan.workers;
   double later = cost;
-  for (const AttentionTask& task : plan.tasks) {
-    later -= cost_of(task);
-    const double limit = std::max(later, cost / finest_tasks_per_thread) / plan.workers;
-    const Index parts = std::min(static_cast<Index>(cost_of(task) / limit) + 1,
-                                 task.keys.size() / (2 * plan.block_keys));
-    if (parts < 2) {
-      tasks.push_back(task);
-      continue;
+  for (AttentionTask rest : plan.tasks) {
+    later -= cost_of(rest);
+    const Index first = std::ssize(tasks);
+    while (rest.keys.size() >= 4 * plan.block_keys) {
+      const double most = std::max((later + cost_of(rest)) / (plan.workers + 1), finest);
+      const auto keys =
+          static_cast<Index>(most / cost_of(rest) * static_cast<double>(rest.keys.size()));
+      if (keys >= rest.keys.size()) break;
+      const Index taken =
+          std::clamp(keys, 2 * plan.block_keys, rest.keys.size() - 2 * plan.block_keys);
+      const Index end = (rest.keys.begin + taken) / plan.block_keys * plan.block_keys;
+      tasks.push_back(rest);
+      tasks.back().keys.end = rest.keys.begin = end;
     }
-    const Index start = task.keys.begin / plan.block_keys;
-    const Index blocks = ceil_div(task.keys.end, plan.block_keys) - start;
-    const auto bound = [&](Index part) {
-      return (start + blocks * part / parts) * plan.block_keys;
-    };
-    plan.splits.push_back({std::ssize(tasks), std::ssize(tasks) + parts});
-    for (Index part = 0; part < parts; ++part) {
-      tasks.push_back({task.batch, task.sequence, task.key_head, task.rows,
-                       task.keys.within({bound(part), bound(part + 1)}), plan.slots++});
-    }
+    tasks.push_back(rest);
+    if (std::ssize(tasks) == first + 1) continue;
+    plan.splits.push_back({first, std::ssize(tasks)});
+    for (AttentionTask& part : std::span(tasks).subspan(first)) part.slot = plan.slots++;
   }
   plan.tasks = std::move(tasks);
 }
@@ -113,7 +130,8 @@ AttentionPlan plan_attention(const AttentionProblem& problem, const Machine& mac
   for (const AttentionTask& task : plan.tasks) cost += cost_of(task);
   const double useful = cost * (problem.depth + problem.value_depth) / multiplications_per_thread;
   plan.workers = static_cast<int>(std::clamp<double>(useful, 1, machine.threads));
-  if (plan.workers > 1 && !problem.batch_invariant) split_keys(plan, cost);
+  join_heads(problem, plan);
+  if (plan.workers > 1 && !problem.batch_invariant) split_keys(plan, cost / plan.task_heads);
   plan.workers = static_cast<int>(std::clamp<Index>(std::ssize(plan.tasks), 1, plan.workers));
   return plan;
 }

@@ -8,8 +8,8 @@
 
 namespace wootz::detail::cpu {
 
-/// Some rows of a key head, over some of its keys. A row is a query of one head of the group, and
-/// the heads vary fastest, so that neighbouring rows see nearly the same keys.
+/// Some rows of the plan's `task_heads` key heads, over some of their keys. A row is a query of one
+/// head of the group, and the heads vary fastest, so that neighbouring rows see nearly the same keys.
 struct AttentionTask {
   Index batch;
   wootz::kernels::Sequence sequence;
@@ -28,11 +28,14 @@ struct AttentionPlan {
   Index tile_rows = 0;  ///< The most of any task.
   Index step_rows = 0;
   Index block_keys = 0;
+  Index task_heads = 1;
   int workers = 1;
   std::vector<AttentionTask> tasks = {};
   std::vector<KeySplit> splits = {};
   Index slots = 0;
 };
+
+inline constexpr Index most_task_heads = 8;
 
 /// A thread is worth starting for this many.
 inline constexpr double multiplications_per_thread = 1 << 18;

@@ -56,12 +56,13 @@ class OneStream {
 /// this fetches the next window of rows as `stream_k` streams side by side.
 class ManyStreams {
  public:
-  /// Whether the keys lie in several pages, and are enough to make up for the slow start.
+  /// Whether the keys fill several pages without gaps, and make up for the slow start.
   static bool suits(const CacheRows& k, Index keys, Index depth) {
-    constexpr Index least_stream_bytes = 2048;
+    constexpr Index least_stream_bytes = 1024;
     const Index bytes = k.layout.element_bytes();
     const bool is_even = k.rows[keys - 1] == k.from(0).at(keys - 1, 0).data;
-    return !is_even && keys >= 2 * window && stream_length * depth * bytes >= least_stream_bytes;
+    return !is_even && k.layout.row_stride == depth && keys >= 2 * window &&
+           stream_length * depth * bytes >= least_stream_bytes;
   }
 
   ManyStreams(const AttentionStep& step, Index keys) : first_value_(round_up(keys, stream_k)) {
@@ -75,6 +76,11 @@ class ManyStreams {
       append(step.block.v.rows + keys - 1, 1, 2 * window);
     } else {
       append(step.next.k.rows, step.ahead.end, 2 * window);
+    }
+    // The translation of a new page's address takes longer than a window.
+    for (Index key = 0; key < step.ahead.end; key += 2 * stream_length) {
+      prefetch_to_l2(step.next.k.rows[key]);
+      prefetch_to_l2(step.next.v.rows[key]);
     }
   }
 

@@ -227,6 +227,19 @@ TEST(attention_cache_pages_of_long_rows) {
   }
 }
 
+TEST(attention_cache_heads_that_lie_side_by_side_share_a_task) {
+  if (on_gpu()) throw Skip("its cases aim at branches of the CPU back end");
+  Attention call({3, 8, 4, 2, 4512, 8}, bfloat16);
+  call.with_lengths({70, 0, 4400}).causal().with_sinks().with_lse();
+  check_attention(Attention(call).heads_inside().coded(0.5F, 2.0F, true));
+  call.paged(16).page_table.value().values[1] = -1;
+  check_attention(call);
+  Index seen = 0;  // Each head hides other keys.
+  check_attention(call.with_mask({boolean, {8, 1, 4512}}, [&](Index, Index key) {
+    return key > seen++ / 4512 * 500 ? 1.0 : 0.0;
+  }));
+}
+
 TEST(attention_cache_page_of_minus_one_is_hidden) {
   for (const Index queries : {1, 40}) {
     Attention call({2, 2, 1, queries, 320, usual_head()}, bfloat16);
