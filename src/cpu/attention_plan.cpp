@@ -89,11 +89,12 @@ void split_keys(AttentionPlan& plan, double cost) {
   for (AttentionTask rest : plan.tasks) {
     later -= cost_of(rest);
     const Index first = std::ssize(tasks);
-    while (rest.keys.size() >= 4 * plan.block_keys) {
-      const double most = std::max((later + cost_of(rest)) / (plan.workers + 1), finest);
+    const double limit = std::max(later / plan.workers, finest);
+    while (cost_of(rest) > limit && rest.keys.size() >= 4 * plan.block_keys) {
+      // Parts shrink towards the end, because each starts slowly.
+      const double share = std::max((later + cost_of(rest)) / (2 * plan.workers), finest);
       const auto keys =
-          static_cast<Index>(most / cost_of(rest) * static_cast<double>(rest.keys.size()));
-      if (keys >= rest.keys.size()) break;
+          static_cast<Index>(share / cost_of(rest) * static_cast<double>(rest.keys.size()));
       const Index taken =
           std::clamp(keys, 2 * plan.block_keys, rest.keys.size() - 2 * plan.block_keys);
       const Index end = (rest.keys.begin + taken) / plan.block_keys * plan.block_keys;

@@ -153,7 +153,8 @@ TEST(decoding_splits_a_long_sequence_among_short_ones) {
   CHECK(plan.reads_in_place && plan.workers == 8 && plan.splits.size() == 1);
   Index covered[4] = {};
   for (const AttentionTask& task : plan.tasks) {
-    CHECK(task.keys.begin == covered[task.batch] && task.keys.size() < 60000 / 32);
+    CHECK(task.keys.begin == covered[task.batch] && task.keys.size() < 60000 / 15);
+    CHECK(task.keys.begin < 50000 || task.keys.size() < 60000 / 64);
     covered[task.batch] = task.keys.end;
   }
   CHECK(std::ranges::equal(covered, lengths));
