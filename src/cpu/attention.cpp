@@ -195,8 +195,8 @@ class AttentionRun {
     if (!plan_.reads_in_place) kernels_.attention->pack_keys(tile, block);
   }
 
-  /// A block that no row sees is not read. Rows come in with the first block, and many leave with the
-  /// last, a step at a time, so that their memory traffic hides behind the products.
+  /// A block that no row sees is not read. Rows come in with the first block, and many leave with
+  /// the last, a step at a time, so that their memory traffic hides behind the products.
   void attend(const AttentionTask& task, const QueryTile& tile, KeyBlock& block,
               const KeyBlock& next, bool is_first) const {
     const Index rows = task.rows.size();
@@ -255,8 +255,8 @@ class AttentionRun {
       std::max(packed_words(kernels_, p_.depth, plan_.block_keys), accumulators_stride_);
   const Index v_words_ = packed_words(kernels_, plan_.block_keys, p_.value_depth);
   const Index gathered_words_ = gathered_words(p_.depth) + gathered_words(p_.value_depth);
-  const Index worker_words_ =
-      plan_.task_heads * q_words_ + k_words_ + v_words_ + plan_.step_rows * packed_a_stride + gathered_words_;
+  const Index worker_words_ = plan_.task_heads * q_words_ + k_words_ + v_words_ +
+                              plan_.step_rows * packed_a_stride + gathered_words_;
   const Index state_words_ = plan_.tile_rows * accumulators_stride_;
   const Index states_ = (plan_.workers + plan_.slots) * plan_.task_heads;
   float* const memory_ = scratch(plan_.workers * worker_words_ + states_ * state_words_);

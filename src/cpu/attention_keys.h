@@ -35,7 +35,8 @@ void check_sequences(const AttentionProblem& problem);
 /// each of `heads` heads in turn.
 class KeyWalk {
  public:
-  KeyWalk(const AttentionProblem& problem, const RowIndex& origin, Index heads, Range keys, Index block_keys)
+  KeyWalk(const AttentionProblem& problem, const RowIndex& origin, Index heads, Range keys,
+          Index block_keys)
       : problem_(problem), origin_(origin), heads_(heads), keys_(keys), block_keys_(block_keys) {}
 
   /// After the last block, it gives an empty one.
@@ -49,7 +50,7 @@ class KeyWalk {
   RowIndex origin_;  ///< Of the sequence's first key.
   Index heads_;
   Index head_ = 0;
-  Range keys_;       ///< Those that are left for `head_`.
+  Range keys_;  ///< Those that are left for `head_`.
   Index block_keys_;
 };
 

@@ -9,7 +9,8 @@
 namespace wootz::detail::cpu {
 
 /// Some rows of the plan's `task_heads` key heads, over some of their keys. A row is a query of one
-/// head of the group, and the heads vary fastest, so that neighbouring rows see nearly the same keys.
+/// head of the group, and the heads vary fastest, so that neighbouring rows see nearly the same
+/// keys.
 struct AttentionTask {
   Index batch;
   wootz::kernels::Sequence sequence;

@@ -80,7 +80,8 @@ double memory_microseconds(const AttentionProblem& p, const AttentionPlan& plan,
                        real(plan.widens ? 1 : size_of(plan.element));
   const double rows = real(p.entries() * p.query_heads * p.queries) * columns_of(plan) *
                       real(size_of(plan.element));
-  return 1.12 * (cache + rows) / gpu.memory_bytes_per_microsecond;
+  return (plan.loop == Loop::hopper ? 1.1 : 1.12) * (cache + rows) /
+         gpu.memory_bytes_per_microsecond;
 }
 
 /// A server's step: each sequence decodes, and the other queries fill tiles. The host knows at most
@@ -134,7 +135,10 @@ double estimate_microseconds(const AttentionProblem& problem, const AttentionPla
   const double results = real(problem.entries() * problem.query_heads * problem.queries);
   const double part_bytes = plan.splits > 1 ? 8.0 * results * problem.value_depth * plan.splits : 0;
   const double merge = plan.splits > 1 ? 1.5 + 0.05 * plan.splits + 0.5 * std::ceil(each) : 0;
-  const double memory = memory_microseconds(problem, plan, keys * real(problem.entries()), gpu);
+  // Blocks that are not persistent leave the memory underused in a last, partial wave.
+  const double waves = plan.loop == Loop::hopper ? 1 : std::max(each / resident, 1.0);
+  const double memory = memory_microseconds(problem, plan, keys * real(problem.entries()), gpu) *
+                        (0.8 + 0.2 * std::ceil(waves) / waves);
   return 3 + (plan.copies ? 1 : 0) + merge + straggler +
          2 * part_bytes / gpu.memory_bytes_per_microsecond +
          longest(12, memory, std::max(work, latency));

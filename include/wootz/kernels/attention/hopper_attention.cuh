@@ -9,9 +9,9 @@
 namespace wootz::kernels {
 
 /// Attention on Hopper, in persistent blocks. Each multiplying warpgroup has 64 rows or, for
-/// decoding, the 32 that are the first eight of each warp, which halves its softmax. It
-/// starts a block's scores together with the weighted values of the block before, even if that
-/// ended another tile, and does the softmax while those run.
+/// decoding, the 32 that are the first eight of each warp, which halves its softmax. It starts a
+/// block's scores together with the weighted values of the block before, even if that ended another
+/// tile, and does the softmax while those run.
 ///
 /// Beyond what its parts need, `Config` has the `Element` type, the `depth` and the `value_depth`,
 /// both multiples of 16, and the `stages` and `query_stages`. Values that are too wide for one

@@ -21,6 +21,7 @@ STOCK = "stock"
 CONTENDERS = STOCK, WOOTZ
 ROUNDS = 6
 TURN_SECONDS = 0.15
+ENOUGH_SECONDS = 10  # After these, a contender skips its turns.
 
 
 @dataclass
@@ -141,6 +142,8 @@ def median_seconds(task: Task, steps: dict[str, Step], device: str) -> dict[str,
     synchronize = torch.get_device_module(device).synchronize
     samples: dict[str, list[float]] = {contender: [] for contender in steps}
     for contender in turns(steps, ROUNDS):
+        if sum(samples[contender]) > ENOUGH_SECONDS:
+            continue
         with running_on(contender, tasks_of(task)[contender]):
             synchronize()
             spent = 0.0
