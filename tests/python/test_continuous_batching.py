@@ -10,7 +10,7 @@ import torch
 import wootz
 import wootz.torch
 from batching import MODELS, NEW_TOKENS, in_batches, one_by_one, prompts, tiny
-from wootz._torch.hugging_face import paged
+from wootz._torch.hugging_face import batching, paged
 
 ROOT = Path(__file__).parents[2]
 
@@ -87,6 +87,17 @@ def test_batch_invariance_reaches_the_thread_that_generates(device):
 def test_other_attention_is_left_alone():
     model, texts = tiny("llama", "cpu"), prompts()[:2]
     assert tokens_of(in_batches(copy.deepcopy(model), texts)) == one_by_one(model, texts)
+
+
+def test_an_unknown_version_of_transformers_is_refused_only_here(monkeypatch):
+    monkeypatch.setattr(batching, "_part", lambda _name: object())
+    monkeypatch.setattr(batching, "adapt", batching.adapt.__wrapped__)
+    model = tiny("llama", "cpu")
+    model.set_attn_implementation("wootz")
+    ids = torch.tensor([[5, 6, 7]])
+    assert model(ids).logits.isfinite().all()
+    with pytest.raises(ValueError, match="this version of transformers"):
+        model(ids, write_index=[])
 
 
 def test_the_paged_name_never_ignores_padding():

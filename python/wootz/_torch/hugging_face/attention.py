@@ -9,7 +9,7 @@ from transformers.utils import logging
 
 from wootz import _core, scaled_dot_product_attention, varlen_attention
 from wootz._routing import implementation
-from wootz._torch.hugging_face import masks, packing, paged
+from wootz._torch.hugging_face import batching, masks, packing, paged
 from wootz._torch.hugging_face.support import takes_short_masks
 
 _logger: Any = logging.get_logger("transformers.wootz")
@@ -85,6 +85,11 @@ def attention(
     _check(others)
     sinks = sinks if s_aux is None else s_aux
     if "write_index" in others:
+        if not batching.adapt():
+            raise ValueError(
+                "Wootz does not know the continuous batching of this version of transformers; "
+                'install one from 5.16 to 5.27, or use attn_implementation="sdpa"'
+            )
         if any(x is not None for x in (position_bias, indices, block_indices)):
             raise ValueError(
                 f"{type(module).__name__} adds a bias or selects keys, which Wootz does not do in "

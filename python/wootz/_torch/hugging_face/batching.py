@@ -4,11 +4,11 @@ transformers knows that by its name, and has no hook. Nothing changes for a mode
 Wootz, except that `batch_invariant` reaches the thread that generates.
 """
 
-from functools import wraps
+from functools import cache, wraps
+from importlib import import_module
 from typing import Any
 
 from transformers import AttentionInterface
-from transformers.generation.continuous_batching import cache, continuous_api, initialization
 
 from wootz._invariance import batch_invariant, is_batch_invariant
 from wootz._torch.hugging_face import paged
@@ -48,7 +48,7 @@ def _pass_on_invariance(manager: Any) -> None:
     manager.start = start_as_this_thread
 
 
-def _answer_for_ours(name: str, answer: Any) -> None:
+def _answer_for_ours(initialization: Any, name: str, answer: Any) -> None:
     ask = getattr(initialization, name)
 
     @wraps(ask)
@@ -70,13 +70,28 @@ def _leave_keys_in_their_pages(cache_class: Any) -> None:
     cache_class.update = update_or_defer
 
 
-def adapt() -> None:
-    _keep_our_attention(continuous_api.ContinuousBatchingManager)
-    _pass_on_invariance(continuous_api.ContinuousBatchingManager)
-    # These turn on CUDA graphs, the overlap of host and device, and the table of pages.
-    _answer_for_ours("is_flash_attention_requested", True)
-    if _NAME == "wootz":
-        _answer_for_ours("ensure_block_table_is_available", None)
-        _leave_keys_in_their_pages(cache.PagedAttentionCache)
-    else:
-        _answer_for_ours("ensure_decode_fast_path_is_available", None)
+def _part(name: str) -> Any:
+    return import_module(f"transformers.generation.continuous_batching.{name}")
+
+
+@cache
+def adapt() -> bool:
+    """False for a version of transformers that lacks these parts. It still serves for all else."""
+    try:
+        manager, settings = (
+            _part("continuous_api").ContinuousBatchingManager,
+            _part("initialization"),
+        )
+        _keep_our_attention(manager)
+        _pass_on_invariance(manager)
+        # These turn on CUDA graphs, the overlap of host and device, and the table of pages.
+        _answer_for_ours(settings, "is_flash_attention_requested", True)
+        check = "ensure_block_table_is_available"
+        if not hasattr(settings, check):
+            check = "ensure_decode_fast_path_is_available"
+        _answer_for_ours(settings, check, None)
+        if _NAME == "wootz":
+            _leave_keys_in_their_pages(_part("cache").PagedAttentionCache)
+    except (ImportError, AttributeError):
+        return False
+    return True
