@@ -51,6 +51,18 @@ struct Barrier {
   }
 };
 
+/// Writes two floats to the twin of `to` in a block of the cluster, as eight of the bytes that the
+/// twin of `landed` expects.
+WOOTZ_DEVICE void send(float2* to, float x, float y, Barrier& landed, uint32 block_rank) {
+  asm volatile(
+      "{\n .reg .b32 to, landed;\n mapa.shared::cluster.u32 to, %0, %2;\n"
+      " mapa.shared::cluster.u32 landed, %1, %2;\n"
+      " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [to], {%3, %4}, "
+      "[landed];\n}" ::"r"(shared_address(to)),
+      "r"(shared_address(&landed)), "r"(block_rank), "f"(x), "f"(y)
+      : "memory");
+}
+
 /// Makes initialised barriers visible to TMA and to the cluster, after the next synchronisation.
 WOOTZ_DEVICE void fence_barrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");

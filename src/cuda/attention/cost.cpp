@@ -133,8 +133,11 @@ double estimate_microseconds(const AttentionProblem& problem, const AttentionPla
 
   const double keys = std::min(whole.mean * plan.keys * real(grid.row_tiles), real(problem.keys));
   const double results = real(problem.entries() * problem.query_heads * problem.queries);
-  const double part_bytes = plan.splits > 1 ? 8.0 * results * problem.value_depth * plan.splits : 0;
-  const double merge = plan.splits > 1 ? 1.5 + 0.05 * plan.splits + 0.5 * std::ceil(each) : 0;
+  const double part_bytes =
+      plan.writes_parts() ? 8.0 * results * problem.value_depth * plan.splits : 0;
+  const double merge = plan.writes_parts() ? 1.5 + 0.05 * plan.splits + 0.5 * std::ceil(each)
+                       : plan.cluster > 1  ? 0.3
+                                           : 0;
   // Blocks that are not persistent leave the memory underused in a last, partial wave.
   const double waves = plan.loop == Loop::hopper ? 1 : std::max(each / resident, 1.0);
   const double memory = memory_microseconds(problem, plan, keys * real(problem.entries()), gpu) *

@@ -47,11 +47,12 @@ void attend(const AttentionProblem& p, const AttentionPlan& plan,
             const kernels::AttentionParams& shared, Queue& queue) {
   const auto describe = [&] { return loop_text(p, plan); };
   std::int64_t blocks = shared.schedule.count;
-  if (plan.loop == Loop::hopper) blocks = std::min<std::int64_t>(blocks, queue.gpu.multiprocessors);
+  if (plan.loop == Loop::hopper && plan.cluster == 1)
+    blocks = std::min<std::int64_t>(blocks, queue.gpu.multiprocessors);
   if (plan.loop == Loop::portable || plan.copies) {
     const kernels::StridedAttentionParams params{head_array(p.q), head_array(p.k), head_array(p.v),
                                                  shared};
-    return queue.launch(describe, plan.block(), blocks, params);
+    return queue.launch(describe, plan.block(), blocks, params, plan.cluster);
   }
   const kernels::MappedAttentionParams params{
       query_map(p, plan).encode(p.is_packed() ? plan.rows / plan.pack : 1),
@@ -107,7 +108,7 @@ void enqueue(const AttentionProblem& p, const AttentionPlan& plan, Queue& queue)
   kernels::AttentionSchedule& schedule = params.schedule;
   const StackedParts parts(
       {p.device, p.batch, p.query_heads, p.queries, p.value_depth, {}, p.out, p.lse}, plan.splits);
-  const std::size_t part_bytes = plan.splits > 1 ? parts.bytes() : 0;
+  const std::size_t part_bytes = plan.writes_parts() ? parts.bytes() : 0;
   const bool claims_tiles =
       plan.loop == Loop::hopper && is_uneven(p) && grid.tiles > queue.gpu.multiprocessors;
   const bool has_tables = p.mask.data != nullptr || claims_tiles;
@@ -116,7 +117,7 @@ void enqueue(const AttentionProblem& p, const AttentionPlan& plan, Queue& queue)
     schedule.claimed_tiles = reinterpret_cast<uint32*>(scratch + part_bytes);
     schedule.kinds = grid.kinds.classify(p, scratch + part_bytes, queue);
   }
-  if (plan.splits == 1) return attend(p, plan, params, queue);
+  if (!plan.writes_parts()) return attend(p, plan, params, queue);
   params.parts = parts.in(scratch);
   attend(p, plan, params, queue);
   parts.merge(params.parts, queue);

@@ -107,8 +107,9 @@ class AttentionCandidates {
   /// For scores, weights and accumulators, beside what addresses and masks take.
   int spare_registers(const AttentionPlan& plan, bool is_plain) const {
     if (plan.rows == 192) return is_plain ? 128 : 0;
-    const int for_feed = !plan.copies || plan.rows <= 64 ? 0 : plan.widens ? 40 : 16;
-    return (is_plain ? 200 : 176) - for_feed;
+    const int spare = is_plain ? 200 : 176;
+    if (!plan.copies || plan.rows <= 64) return spare;
+    return spare - (plan.widens ? 40 : problem_.dropout.drops() ? 32 : 16);
   }
 
   void add_hopper_tile(AttentionPlan plan, int rows, int keys) {
@@ -133,7 +134,29 @@ class AttentionCandidates {
     const int queries_bytes = plan.query_stages * tile_bytes;
     plan.stages = std::min((room - queries_bytes) / stage_bytes, plan.copies ? 8 : 4);
     plan.shared_bytes = other_bytes + queries_bytes + plan.stages * stage_bytes;
-    if (plan.stages >= least_stages && (plan.copies || tma_reads(plan))) add_splits(plan);
+    if (plan.stages < least_stages || !(plan.copies || tma_reads(plan))) return;
+    add_splits(plan);
+    plan.shared_bytes -= queries_bytes - tile_bytes;
+    plan.query_stages = 1;
+    if (rows == 32 && plan.sides == 1) add_clusters(plan);
+  }
+
+  /// Few tiles of few rows, for which a second kernel would be much of the time.
+  void add_clusters(AttentionPlan plan) {
+    if (problem_.batch_invariant || problem_.is_packed()) return;
+    if (problem_.queries * plan.pack > kernels::cluster_merge_rows) return;
+    const AttentionGrid whole(problem_, plan, gpu_);
+    const int stages_bytes = plan.shared_bytes;
+    for (const int count : {2, 4, 8}) {
+      plan.splits = plan.cluster = count;
+      const int inbox_bytes = 4 * kernels::cluster_merge_rows * (plan.value_depth + 8 * count);
+      plan.shared_bytes = stages_bytes + round_up(inbox_bytes, 1024);
+      // Larger clusters leave over some multiprocessors of each of the card's groups.
+      const double running = gpu_.multiprocessors * (count == 2 ? 1 : 0.85);
+      if (whole.tiles * count <= running && count <= whole.blocks &&
+          plan.value_depth % (16 * count) == 0 && plan.shared_bytes <= gpu_.shared_bytes)
+        plans.push_back(plan);
+    }
   }
 
   /// Whether the scores need registers that the largest tiles do not have.
@@ -267,6 +290,7 @@ std::string to_string(const AttentionPlan& plan) {
   std::string text = plan.loop == Loop::hopper ? "hopper " : "portable ";
   text += std::to_string(plan.rows) + "x" + std::to_string(plan.keys);
   if (plan.copies) text += " copies";
+  if (plan.cluster > 1) text += " cluster";
   return plan.splits > 1 ? text + " splits=" + std::to_string(plan.splits) : text;
 }
 

@@ -25,12 +25,14 @@ struct AttentionPlan {
   /// Of the keys. Packed sequences are split on the device, so that each block that runs has about
   /// this many tiles or more.
   int splits = 1;
+  int cluster = 1;             ///< Hopper: 1, or all splits, which then need no second kernel.
   bool copies = false;         ///< Hopper: by cp.async, and not by TMA.
   bool widens = false;         ///< Whether it copies 8-bit codes, and widens them in their stages.
   bool shares_stages = false;  ///< Hopper: the values are read from the stages of the keys.
   int sides = 1;               ///< Hopper: the warpgroups that each have `value_depth` columns.
 
   int accumulators_per_thread() const { return rows / warps * (keys + value_depth) / 32; }
+  bool writes_parts() const { return splits > cluster; }
   Block block() const;
 };
 

@@ -30,7 +30,7 @@ bool scales_first(const AttentionProblem& problem, DType element) {
 
 KernelText loop_text(const AttentionProblem& problem, const AttentionPlan& plan) {
   const bool is_hopper = plan.loop == Loop::hopper;
-  const bool only_parts = plan.splits > 1 && !problem.is_packed();
+  const bool only_parts = plan.writes_parts() && !problem.is_packed();
   const bool has_mask = problem.mask.data != nullptr;
   KernelText text(is_hopper
                       ? Part{"HopperAttention", "kernels/attention/hopper_attention.cuh"}
@@ -63,7 +63,8 @@ KernelText loop_text(const AttentionProblem& problem, const AttentionPlan& plan)
       .constant("only_scales", problem.scores.only_scales())
       .constant("scales_first", scales_first(problem, plan.element))
       .constant("drops", problem.dropout.drops())
-      .constant("writes_parts", plan.splits > 1)
+      .constant("writes_parts", plan.writes_parts())
+      .constant("cluster", plan.cluster)
       .constant("aligned", only_parts || has_aligned_runs(problem.out, problem.value_depth, 4));
 }
 

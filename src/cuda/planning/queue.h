@@ -24,8 +24,10 @@ class Queue {
             static_cast<unsigned>(block.shared_bytes), /*overlaps_prior=*/gpu.hopper};
   }
 
-  void launch(const auto& describe, const Block& block, std::int64_t blocks, const auto& params) {
-    next_kernel(describe, block).launch(shape(block, blocks), context.stream, &params);
+  void launch(const auto& describe, const Block& block, std::int64_t blocks, const auto& params,
+              unsigned cluster_blocks = 1) {
+    next_kernel(describe, block)
+        .launch(shape(block, blocks, cluster_blocks), context.stream, &params);
   }
 
   /// Null for zero bytes. It lasts as long as this does.

@@ -160,6 +160,7 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::AttentionPr
         Traits traits{source.name};
         if (source.name.ends_with("attention")) {
           traits.insert(source.name + numbered("arithmetic", plan.arithmetic));
+          traits.insert(source.name + numbered("cluster", plan.cluster));
           if (coverage == Coverage::pairs && is_usual && is_widest)
             traits.insert(sample + numbered("rows", gpu.hopper ? plan.rows + plan.copies : 0));
         }

@@ -116,6 +116,7 @@ std::vector<detail::AttentionProblem> attention_problems() {
   add(1, 576, 512).values_in_keys = true;
   problems.push_back(packed(plain_attention(2048, 128, 128, DType::bfloat16), 5));
   add(2048, 128, 128).dropout.threshold = 1;
+  add(1, 128, 128);
   return problems;
 }
 

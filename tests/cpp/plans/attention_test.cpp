@@ -46,6 +46,16 @@ TEST(attention_few_tiles_with_long_keys) {
   check_attention(call.window(700, 30).with_sinks().with_lse().heads_inside());
 }
 
+TEST(attention_decoding_in_clusters) {
+  Attention call({3, 6, 2, 5, 2048, 128}, bfloat16);
+  call.with_lengths({2048, 0, 300}).paged(16).causal().with_sinks().with_lse();
+  call.page_table.value().values[2 * 128 + 17] = 9999;
+  check_attention(call);
+  const auto late = [](Index, Index key) { return key > 700 ? 1.0 : 0.0; };
+  check_attention(
+      Attention({1, 2, 1, 1, 1100, 64, 56}, float16).with_mask({boolean, {1100}}, late));
+}
+
 TEST(attention_uneven_lengths) {
   Attention call({5, 2, 1, 70, 900, 72}, bfloat16);
   check_attention(call.with_lengths({900, 0, 3, 177, 640}).causal().with_lse());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "wootz/kernels/attention/cluster_merge.cuh"
 #include "wootz/kernels/attention/hopper_stages.cuh"
 #include "wootz/kernels/attention/relay.cuh"
 #include "wootz/kernels/attention/results.cuh"
@@ -16,6 +17,7 @@ namespace wootz::kernels {
 /// Beyond what its parts need, `Config` has the `Element` type, the `depth` and the `value_depth`,
 /// both multiples of 16, and the `stages` and `query_stages`. Values that are too wide for one
 /// warpgroup have two `sides`: a second warpgroup then gets the weights, and has the other columns.
+/// In a `cluster` of several blocks, each has only one tile.
 template <class Config>
 class HopperAttention {
   using T = typename Config::Element;
@@ -24,6 +26,7 @@ class HopperAttention {
   static constexpr int warpgroups = ceil_div(Config::rows, 64);
   static constexpr int warp_rows = Config::rows / (4 * warpgroups);
   static constexpr int consumers = warpgroups * Config::sides;
+  static_assert(Config::cluster == 1 || (Config::rows == 32 && Config::sides == 1));
   static_assert(Config::sides == 1 || (warpgroups == 1 && Config::shares_stages));
 
   using ScoreMMA = tile::WarpgroupMMA<typename Stages::Queries, typename Stages::Keys, warpgroups>;
@@ -46,6 +49,7 @@ class HopperAttention {
 
   struct Shared : Stages {
     Choose<(Config::sides > 1), Relay<sizeof(RelayedStep) / 4>, char> relay;
+    Choose<(Config::cluster > 1), ClusterMerge<Config>, char> merge;
   };
 
   WOOTZ_DEVICE static void run(const Params& params) {
@@ -54,10 +58,12 @@ class HopperAttention {
     if (warp == 0 && ptx::elect_one()) {
       shared.init(4 * consumers);
       if constexpr (Config::sides > 1) shared.relay.init();
+      if constexpr (Config::cluster > 1) shared.merge.init();
       ptx::fence_barrier_init();
       Feed::prefetch(params);
     }
     __syncthreads();
+    if constexpr (Config::cluster > 1) ptx::sync_cluster();
     ptx::wait_for_prior_grids();
     if (Config::is_packed && blockIdx.x >= params.attention.schedule.template tile_count<true>())
       return;
@@ -161,7 +167,7 @@ class HopperAttention {
         is_first = step == 0;
         if (!is_first) {
           correct(accumulators, corrections);
-        } else if (is_pending) {
+        } else if (Config::cluster == 1 && is_pending) {
           store_last_tile(finished);
         }
         is_pending = true;
@@ -171,7 +177,11 @@ class HopperAttention {
     shared.wait_readable(v_ring, v_position);
     add_values();
     value_mma.template wait<0>(accumulators);
-    store_last_tile(softmax);
+    if constexpr (Config::cluster > 1) {
+      shared.merge.store(params, shared.places[0], used_rows(accumulators), softmax);
+    } else {
+      store_last_tile(softmax);
+    }
     if (takes_turns && group == 0) ptx::wait_turn(0);
   }
 

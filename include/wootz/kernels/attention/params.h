@@ -241,6 +241,8 @@ inline constexpr int list_threads = 1024;
 inline constexpr int list_shared_bytes = 4096;
 /// Shorter splits cost more than they gain.
 inline constexpr int least_split_keys = 256;
+/// The most rows whose splits a cluster merges by itself.
+inline constexpr int cluster_merge_rows = 16;
 inline constexpr int merge_threads = 256;
 inline constexpr int merge_columns = 128;  ///< Of a warp.
 inline constexpr int merge_shared_bytes = merge_threads * 4 * (merge_columns / 32 + 2);

@@ -56,7 +56,7 @@ struct KeyBlock {
 
 /// Some rows, and the blocks of keys that any of them sees. Whole warps make and use it.
 /// `Config` gives the `rows` and `keys` of a tile, and whether it `packs` heads, `has_mask`,
-/// `is_packed` and `writes_parts`.
+/// `is_packed`, and whether it `writes_parts` or has its splits in a `cluster`.
 template <class Config>
 class AttentionTile : public AttentionPlace {
  public:
@@ -146,7 +146,7 @@ class AttentionTile : public AttentionPlace {
     first_block_ = blocks.begin;
     blocks_ = blocks.end - blocks.begin;
     owned_end = sequence.keys;
-    if (Config::writes_parts && splits > 1) {
+    if ((Config::writes_parts || Config::cluster > 1) && splits > 1) {
       uint32 rest = blocks_ + splits - 1;
       const int share = Config::is_packed
                             ? rest / splits

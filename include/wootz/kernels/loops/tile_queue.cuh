@@ -22,9 +22,8 @@ struct FixedTurns {
 
 /// A block takes its next tile from a counter when it is ready for it. That balances the load, and
 /// tiles that share an operand start together, so that L2 serves all but the first, as well as a
-/// multicast would. Whole warps
-/// call this. Every tile has a step, so a ring of `Stages` keeps any warp from being lapped.
-/// Without a counter, blocks take fixed turns.
+/// multicast would. Whole warps call this. Every tile has a step, so a ring of `Stages` keeps any
+/// warp from being lapped. Without a counter, blocks take fixed turns.
 template <int Stages>
 class TileQueue {
   static constexpr int slots = 2 * Stages + 2;
