@@ -135,8 +135,8 @@ double estimate_microseconds(const AttentionProblem& problem, const AttentionPla
   const double results = real(problem.entries() * problem.query_heads * problem.queries);
   const double part_bytes =
       plan.writes_parts() ? 8.0 * results * problem.value_depth * plan.splits : 0;
-  // A cluster's blocks lie in one part of the card, and share its way to memory.
-  const double in_cluster = plan.cluster > 1 ? 0.3 + 0.004 * plan.cluster * longest_steps : 0;
+  // A large cluster's blocks lie in one part of the card, and share its way to memory.
+  const double in_cluster = plan.cluster > 1 ? 0.3 + 0.005 * (plan.cluster - 2) * longest_steps : 0;
   const double merge =
       plan.writes_parts() ? 1.5 + 0.05 * plan.splits + 0.5 * std::ceil(each) : in_cluster;
   // Blocks that are not persistent leave the memory underused in a last, partial wave.
