@@ -21,7 +21,7 @@ import wootz.torch
 from wootz._cli import main
 
 CAPITALS = {"France": "Paris", "Japan": "Tokyo", "Italy": "Rome", "Germany": "Berlin"}
-# It prints which attention runs, which no answer would show.
+# It prints which attention runs, which no answer would show. A model's own process imports it too.
 SERVER = """
 import sys
 import wootz.torch
@@ -34,7 +34,8 @@ def noting(module, *arguments, attend=paged.attention, **options):
     return attend(module, *arguments, **options)
 
 paged.attention = noting
-sys.exit(main(sys.argv[1:]))
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
 """
 
 
@@ -60,8 +61,9 @@ def serving(model, device, log):
         port = free.getsockname()[1]
     options = f"--host 127.0.0.1 --port {port} --device {device} --continuous-batching"
     options += " --cb-num-blocks 16 --cb-max-batch-tokens 64"
+    (script := log.with_name("noting_server.py")).write_text(SERVER)
     with log.open("w") as output:
-        command = [sys.executable, "-c", SERVER, "serve", model, *options.split()]
+        command = [sys.executable, script, "serve", model, *options.split()]
         server = subprocess.Popen(command, stdout=output, stderr=output)
     try:
         for _ in range(600):

@@ -81,7 +81,7 @@ def warm(
     runs = _runs(model, inputs, max_tokens, static_cache)
     sources = _needed_sources(runs, card, max_batch, max_tokens, bar)
     if step_tokens is not None:
-        sources |= _needed_sources([_steps(model)], card, 1, step_tokens, bar)
+        sources |= _batching_sources(model, card, step_tokens, bar)
     if not sources:
         raise ValueError("warm: the model never calls Wootz, or an operator that Wootz takes")
     compiled = _compile(sources, architecture, jobs, bar)
@@ -122,14 +122,15 @@ def _on_meta(model: Any, dtype: object) -> Any:
     return tracing.meta_copy(model)
 
 
-def _steps(model: Any) -> Callable[[int, int], None]:
+def _batching_sources(model: Any, card: str, step_tokens: int, bar: Any) -> set[str]:
     if not hasattr(model, "generate_batch"):
         raise ValueError(
             f"warm: step_tokens needs generate_batch, which {type(model).__name__} lacks"
         )
-    from wootz._warm.batching import run_step
+    from wootz._warm.batching import run_probe, run_step
 
-    return partial(run_step, model)
+    probed = _needed_sources([partial(run_probe, model)], card, 1, 1, bar)
+    return probed | _needed_sources([partial(run_step, model)], card, 1, step_tokens, bar)
 
 
 def _runs(

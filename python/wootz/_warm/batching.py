@@ -12,7 +12,14 @@ from wootz._torch.hugging_face import paged
 _MOST_QUERIES = 65
 _PAGE_SIZE = 256
 _PAGE_COUNTS = 1, 1024
+_PROBE_TOKENS = 16
 _NAME = "wootz_warming"
+
+
+def run_probe(model: Any, _batch: int, _tokens: int) -> None:
+    """transformers sizes its pool from one plain call."""
+    ids = torch.zeros(1, _PROBE_TOKENS, dtype=torch.long, device="meta")
+    model(input_ids=ids, use_cache=True)
 
 
 def run_step(model: Any, _batch: int, tokens: int) -> None:

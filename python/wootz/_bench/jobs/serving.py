@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 import wootz
 from wootz._bench.jobs.tasks import Decoding, Results, Step, Task
@@ -67,7 +68,7 @@ class InvariantDecoding(Decoding):
 
 def serve_requests(model: Any, inputs: dict[str, Tensor]) -> Task:
     new_tokens = max(inputs["input_ids"].shape[1] // 16, 2)
-    has_prefix = "paged|sdpa" in transformers.AttentionInterface()
+    has_prefix = "paged|sdpa" in ALL_ATTENTION_FUNCTIONS
     ours = ContinuousBatching(copy.deepcopy(model), inputs, "wootz", new_tokens)
     stock = "paged|sdpa" if has_prefix else "sdpa"
     return ContinuousBatching(model, inputs, stock, new_tokens, on_wootz=ours)

@@ -58,7 +58,8 @@ def defer_update(pool: Pool, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor
 
 
 def as_pages(slots: Tensor, size: int) -> Tensor:
-    return slots[: len(slots) // size * size].unflatten(0, (-1, size)).transpose(1, 2)
+    whole = slots[: len(slots) // size * size]
+    return torch.unflatten(whole, 0, (-1, size)).transpose(1, 2)
 
 
 def read_pages(attend: Attend, keys: Tensor, values: Tensor, size: int, **options: Any) -> Any:
