@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from transformers.generation.continuous_batching.continuous_api import ContinuousBatchProcessor
 
 import wootz
 import wootz.torch
@@ -61,6 +62,28 @@ def test_cuda_graphs_are_the_default(monkeypatch):
     model.set_attn_implementation("wootz")
     in_batches(model, prompts())
     assert any(captured)
+
+
+@pytest.mark.gpu
+def test_the_first_step_waits_until_its_inputs_are_cleared(monkeypatch):
+    model, texts, were_idle = tiny("llama", "cuda"), prompts(), []
+    expected = one_by_one(model, texts)
+    reset, prepare = ContinuousBatchProcessor.reset, ContinuousBatchProcessor.prepare_next_batch
+
+    def reset_on_a_busy_gpu(processor):
+        torch.cuda._sleep(10**9)
+        reset(processor)
+
+    def noting(processor, *arguments):
+        if not were_idle:
+            were_idle.append(torch.cuda.default_stream().query())
+        return prepare(processor, *arguments)
+
+    monkeypatch.setattr(ContinuousBatchProcessor, "reset", reset_on_a_busy_gpu)
+    monkeypatch.setattr(ContinuousBatchProcessor, "prepare_next_batch", noting)
+    model.set_attn_implementation("wootz")
+    assert tokens_of(in_batches(model, texts)) == expected
+    assert were_idle[0]
 
 
 @pytest.mark.parametrize("checkpoint", ["awq", "mlx-qwen3-moe"])

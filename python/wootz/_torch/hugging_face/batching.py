@@ -8,6 +8,7 @@ from functools import cache, wraps
 from importlib import import_module
 from typing import Any
 
+import torch
 from transformers import AttentionInterface
 
 from wootz._invariance import batch_invariant, is_batch_invariant
@@ -48,6 +49,23 @@ def _pass_on_invariance(manager: Any) -> None:
     manager.start = start_as_this_thread
 
 
+def _wait_for_cleared_inputs(manager: Any) -> None:
+    """Older versions clear a step's inputs on one stream, and fill them on another without waiting.
+    On a busy GPU the clearing can come second, and then spoils the first requests."""
+    create = getattr(manager, "_create_batch_processor", None)
+    if create is None:
+        return
+
+    @wraps(create)
+    def create_and_wait(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        processor = create(self, *arguments, **keywords)
+        if _is_ours(self.model.config) and self.model.device.type == "cuda":
+            torch.cuda.current_stream(self.model.device).synchronize()
+        return processor
+
+    manager._create_batch_processor = create_and_wait
+
+
 def _answer_for_ours(initialization: Any, name: str, answer: Any) -> None:
     ask = getattr(initialization, name)
 
@@ -84,6 +102,7 @@ def adapt() -> bool:
         )
         _keep_our_attention(manager)
         _pass_on_invariance(manager)
+        _wait_for_cleared_inputs(manager)
         # These turn on CUDA graphs, the overlap of host and device, and the table of pages.
         _answer_for_ours(settings, "is_flash_attention_requested", True)
         check = "ensure_block_table_is_available"
