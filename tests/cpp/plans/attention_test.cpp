@@ -120,8 +120,8 @@ TEST(attention_lengths_with_a_mask) {
 
 TEST(attention_latent) {
   Attention call({70, 80, 1, 2, 320, 576, 512}, bfloat16);
-  std::vector<Index> lengths;
-  for (Index i = 0; i < 70; ++i) lengths.push_back(i * i % 321);
+  std::vector<Index> lengths(70);
+  for (Index i = 0; i < 70; ++i) lengths[i] = i * i % 321;
   check_attention(call.with_lengths(lengths).paged(64).causal().latent().with_lse());
   check_attention(Attention({2, 16, 1, 1, 1100, 576, 512}, float16).latent().with_sinks());
   check_attention(Attention({2, 6, 2, 30, 200, 320, 256}, bfloat16).latent());
@@ -129,8 +129,8 @@ TEST(attention_latent) {
 
 TEST(attention_8_bit_caches) {
   Attention call({40, 8, 4, 35, 400, 128}, bfloat16);
-  std::vector<Index> lengths;
-  for (Index i = 0; i < 40; ++i) lengths.push_back(i * i * 7 % 401);
+  std::vector<Index> lengths(40);
+  for (Index i = 0; i < 40; ++i) lengths[i] = i * i * 7 % 401;
   check_attention(call.with_lengths(lengths).paged(16).causal().coded(0.5F, 3, true));
   check_attention(Attention({1, 4, 1, 1, 1500, 192, 48}, float16).coded(0.7F, 0.1F));
 }
