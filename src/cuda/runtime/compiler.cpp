@@ -111,22 +111,22 @@ const std::string& cached_cubin(const std::string& source, const std::string& ar
   static auto& cubins = *new Memo<std::string, std::string>;
   const std::string key = cache_key(source, architecture);
   return cubins.get(key, [&] {
-    if (std::optional<std::string> stored = kernel_cache().load(key)) return *std::move(stored);
-    std::string cubin = compile(source, architecture).cubin;
-    kernel_cache().store(key, cubin);
-    return cubin;
+    return kernel_cache().load_or_make(key, [&] { return compile(source, architecture).cubin; });
   });
 }
 
 bool precompile(const std::string& source, const std::string& architecture) {
   const std::string key = cache_key(source, architecture);
-  if (kernel_cache().load(key)) return false;
-  kernel_cache().store(key, compile(source, architecture).cubin);
-  if (!kernel_cache().load(key)) {
+  bool is_new = false;
+  kernel_cache().load_or_make(key, [&] {
+    is_new = true;
+    return compile(source, architecture).cubin;
+  });
+  if (is_new && !kernel_cache().load(key)) {
     throw DeviceError("the cache cannot keep a kernel (" + kernel_cache().status().problem +
                       "). WOOTZ_CACHE_DIR chooses another folder");
   }
-  return true;
+  return is_new;
 }
 
 int compiled_count() { return compilations; }

@@ -8,6 +8,7 @@
 #include <random>
 #include <stdexcept>
 #include <string_view>
+#include <thread>
 #include <utility>
 
 #include "cuda/runtime/environment.h"
@@ -94,7 +95,7 @@ std::string read_trusted(const fs::path& directory, const std::string& name) {
   return entry.read();
 }
 
-/// Removes what killed writers left. A live writer holds its partial file for milliseconds.
+/// Removes what killed writers left. A live writer holds its partial files for seconds.
 void remove_stale_partials(const fs::path& directory) {
   const auto stale = fs::file_time_type::clock::now() - std::chrono::minutes(1);
   for (const fs::directory_entry& file : fs::directory_iterator(directory)) {
@@ -103,6 +104,40 @@ void remove_stale_partials(const fs::path& directory) {
     if (file.last_write_time(already_gone) < stale) fs::remove(file, already_gone);
   }
 }
+
+File open_for_writing(const fs::path& directory) {
+  create_private_directories(directory);
+  File folder = File::open_directory(directory);
+  require_trusted(folder);
+  return folder;
+}
+
+/// A process's turn to make an entry. Turns only save work, so one that gets none goes on anyway.
+class Turn {
+ public:
+  Turn(const fs::path& directory, const std::string& key) {
+    using namespace std::chrono_literals;
+    // The process whose turn it is may be suspended.
+    const auto latest = std::chrono::steady_clock::now() + 30s;
+    try {
+      lock_.emplace(
+          open_for_writing(directory).open_or_create_private(hash(key) + partial_extension));
+      while (!lock_->try_lock() && std::chrono::steady_clock::now() < latest) {
+        std::this_thread::sleep_for(5ms);
+      }
+    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): store() reports it.
+    }
+  }
+
+  ~Turn() {
+    if (!lock_) return;
+    unlink(lock_->path().c_str());
+    lock_->unlock();  // Closing is not enough if the process has forked since.
+  }
+
+ private:
+  std::optional<File> lock_;
+};
 
 /// Readers see the old file or the whole new one. After a power cut the hash finds the damage, so
 /// nothing is flushed.
@@ -162,9 +197,7 @@ std::optional<std::string> DiskCache::load(const std::string& key) const {
 void DiskCache::store(const std::string& key, const std::string& value) {
   std::string problem;
   try {
-    create_private_directories(directory_);
-    const File folder = File::open_directory(directory_);
-    require_trusted(folder);
+    const File folder = open_for_writing(directory_);
     remove_stale_partials(directory_);
     replace_file(folder, entry_name(key), encode(key, value));
   } catch (const std::runtime_error& error) {
@@ -172,6 +205,16 @@ void DiskCache::store(const std::string& key, const std::string& value) {
   }
   const std::lock_guard lock(mutex_);
   last_store_problem_ = problem;
+}
+
+std::string DiskCache::load_or_make(const std::string& key,
+                                    const std::function<std::string()>& make) {
+  if (std::optional<std::string> stored = load(key)) return *std::move(stored);
+  const Turn turn(directory_, key);
+  if (std::optional<std::string> stored = load(key)) return *std::move(stored);
+  std::string value = make();
+  store(key, value);
+  return value;
 }
 
 DiskCache::Status DiskCache::status() const {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -9,7 +10,7 @@
 
 namespace wootz::detail::cuda {
 
-/// Values by key, one file each, in a folder that threads and processes share without locks.
+/// Values by key, one file each, in a folder that threads and processes share.
 /// Trouble with the disk is never an error: it makes a miss, and status() tells of it.
 class DiskCache {
  public:
@@ -33,6 +34,9 @@ class DiskCache {
   std::optional<std::string> load(const std::string& key) const;
 
   void store(const std::string& key, const std::string& value);
+
+  /// Stores what it had to make. While another process makes the same entry, it waits for that.
+  std::string load_or_make(const std::string& key, const std::function<std::string()>& make);
 
   /// Changes nothing on disk.
   Status status() const;

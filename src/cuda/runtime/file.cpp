@@ -1,6 +1,7 @@
 #include "cuda/runtime/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -22,7 +23,12 @@ File::File(int directory, const std::string& name, int flags, fs::path path)
   check_errno(descriptor_ >= 0, path_.native());
 }
 
-File::~File() { close(descriptor_); }
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
 
 File File::open_directory(const fs::path& path) {
   return {AT_FDCWD, path, O_RDONLY | O_DIRECTORY, path};
@@ -35,6 +41,10 @@ File File::open(const std::string& name) const {
 
 File File::create_private(const std::string& name) const {
   return {descriptor_, name, O_WRONLY | O_CREAT | O_EXCL, path_ / name};
+}
+
+File File::open_or_create_private(const std::string& name) const {
+  return {descriptor_, name, O_RDWR | O_CREAT | O_NOFOLLOW, path_ / name};
 }
 
 void File::rename(const std::string& from, const std::string& to) const {
@@ -63,6 +73,14 @@ void File::write(std::string_view contents) const {
     contents.remove_prefix(bytes);
   }
 }
+
+bool File::try_lock() const {
+  const bool is_locked = flock(descriptor_, LOCK_EX | LOCK_NB) == 0;
+  check_errno(is_locked || errno == EWOULDBLOCK, path_.native());
+  return is_locked;
+}
+
+void File::unlock() const { flock(descriptor_, LOCK_UN); }
 
 void create_private_directories(const fs::path& path) {
   fs::path partial;

@@ -17,17 +17,20 @@ class File {
  public:
   static File open_directory(const std::filesystem::path& path);
   ~File();
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
+  File(File&& other) noexcept;
 
   const std::filesystem::path& path() const { return path_; }
   struct stat status() const;
   std::string read() const;
   void write(std::string_view contents) const;
+  /// An advisory lock, which also ends with the process. False while another opening holds it.
+  bool try_lock() const;
+  void unlock() const;
 
   // These take names inside this folder.
   File open(const std::string& name) const;
   File create_private(const std::string& name) const;
+  File open_or_create_private(const std::string& name) const;
   void rename(const std::string& from, const std::string& to) const;
 
  private:

@@ -108,7 +108,7 @@ TEST(without_a_home_kernels_come_from_memory) {
   CHECK(box.files().empty());
 }
 
-TEST(threads_of_several_processes_share_a_cold_cache) {
+TEST(threads_of_several_processes_compile_each_kernel_once) {
   const Sandbox box;
   skip_without_nvrtc();
   const auto compile_in_threads = [] {
@@ -122,10 +122,11 @@ TEST(threads_of_several_processes_share_a_cold_cache) {
       const std::string* cubin = cubins[i].get();
       CHECK(cubin == cubins[i + 1].get() && contains(*cubin, "kernel" + std::to_string(i / 2)));
     }
-    return "ok";
+    return std::to_string(compiled_count());
   };
   std::vector<Child> children;
   while (children.size() < 8) children.emplace_back(compile_in_threads);
-  for (const Child& child : children) check_contains(child.finish(), "ok");
-  CHECK(box.files().size() == 4);
+  int compiled = 0;
+  for (const Child& child : children) compiled += std::stoi(child.finish());
+  CHECK(compiled == 4 && box.files().size() == 4);
 }

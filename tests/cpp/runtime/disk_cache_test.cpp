@@ -148,6 +148,20 @@ TEST(a_kill_in_mid_write_harms_nothing_and_its_leftover_goes) {
   CHECK(box.files().size() == 3 && cache.status().entries == 2 && cache.load("key") == "new");
 }
 
+TEST(a_process_that_dies_or_throws_in_its_turn_holds_nobody_up) {
+  const Sandbox box;
+  DiskCache cache(box.path());
+  const auto start = std::chrono::steady_clock::now();
+  const auto make_in_child = [&](const std::function<std::string()>& make) {
+    return in_child([&] { return cache.load_or_make("key", make); });
+  };
+  check_contains(make_in_child([]() -> std::string { _exit(1); }), "died");
+  check_contains(make_in_child([]() -> std::string { throw std::runtime_error("no"); }), "threw");
+  CHECK(make_in_child([] { return "value"; }) == "value");
+  CHECK(make_in_child([] { return "other"; }) == "value" && box.files().size() == 1);
+  CHECK(std::chrono::steady_clock::now() - start < std::chrono::seconds(20));
+}
+
 TEST(a_write_that_runs_out_of_room_is_reported_and_leaves_nothing) {
   const Sandbox box;
   check_contains(in_child([&] {
