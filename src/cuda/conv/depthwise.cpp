@@ -1,6 +1,5 @@
 #include "cuda/conv/depthwise.h"
 
-#include "cuda/conv/packed.h"
 #include "cuda/conv/windows.h"
 #include "cuda/gemm/source.h"
 
@@ -10,6 +9,13 @@ namespace {
 /// Long runs load less for each output, and short ones fill the card and the ends of rows better.
 constexpr std::array depthwise_runs{4, 7, 8, 12, 14, 16};
 constexpr std::array walking_runs{2, 4, 7};
+
+/// The most elements, up to 16 bytes, that divide the array's address and all the counts.
+int widest_unit(const ConvArray& array, const Dims& counts) {
+  auto count = static_cast<int>(16 / size_of(array.dtype));
+  while (count > 1 && !in_whole_units(array.data, array.dtype, counts, count)) count /= 2;
+  return count;
+}
 
 }  // namespace
 
@@ -63,15 +69,23 @@ bool DepthwiseLoop::fits() const {
          outer.taps == 1 && !is_padded(outer) && span() <= 32 && walk_registers() <= 230;
 }
 
+int DepthwiseLoop::loaded() const {
+  const ConvArray& input = problem_.input;
+  const auto& [outer, middle, inner] = problem_.axes;
+  if (taps_ == 1 || spacing_ > 1 || inner.input_stride != 1 || !is_planar(problem_) || width_ > 1)
+    return 1;
+  const Dims counts{input.outer_stride, input.channel_stride,
+                    outer.input_stride, middle.input_stride,
+                    inner.input,        inner.output > run_ ? run_ * stride_ : 0};
+  return widest_unit(input, counts);
+}
+
 int DepthwiseLoop::stored() const {
   const ConvArray& out = problem_.out;
   const auto& [outer, middle, inner] = problem_.axes;
   const Dims counts{out.outer_stride,  out.channel_stride, outer.out_stride,
                     middle.out_stride, inner.output,       run_};
-  int count =
-      inner.out_stride == 1 && is_planar(problem_) ? static_cast<int>(16 / size_of(out.dtype)) : 1;
-  while (count > 1 && !in_whole_units(out.data, out.dtype, counts, count)) count /= 2;
-  return count;
+  return inner.out_stride == 1 && is_planar(problem_) ? widest_unit(out, counts) : 1;
 }
 
 /// The filter, the open accumulators, two steps of samples, and what addresses take.
@@ -102,8 +116,10 @@ double DepthwiseLoop::microseconds(const GpuProperties& gpu) const {
     const double size = real(size_of(array.dtype)) * apart;
     return blocks_touched(run_ * size, real(inner.output) * size, block_bytes, walk_ == 1);
   };
+  const double loads = loaded() == 1 ? 1 : std::min(1.0, 1.0 / loaded() + 1.0 / span());
   const double load =
-      planar ? 2.3 + 1.6 * touched(problem_.input, real(inner.stride) / spacing_, 128) : 5 + width_;
+      planar ? 2.3 + 1.6 * loads * touched(problem_.input, real(inner.stride) / spacing_, 128)
+             : 5 + width_;
   // Lanes that each write part of a sector take as long as if they filled it.
   const double store = planar ? 1.6 + 2.3 * touched(problem_.out, 1, 32) / stored() : 6;
   double steps = taps / taps_ / real(outer.spacing * middle.spacing);
@@ -132,13 +148,15 @@ double DepthwiseLoop::microseconds(const GpuProperties& gpu) const {
                  std::ceil(blocks / resident_blocks()) * (instructions / 1900 + steps * 0.15));
 }
 
-void DepthwiseLoop::launch(std::int64_t weight_pitch, Queue& queue) const {
+void DepthwiseLoop::launch(const Packed& packed, Queue& queue) const {
+  const auto& copy = packed.weight;
   const auto describe = [&] {
     KernelText text({"Depthwise", "kernels/conv/depthwise.cuh"});
     add_fusion(text, {.c = {problem_.bias.data, problem_.bias.dtype},
                       .out = {.dtype = problem_.out.dtype},
                       .activation = problem_.activation});
     return text.type("Source", problem_.input.dtype)
+        .type("Weight", copy ? DType::float32 : problem_.weight.dtype)
         .constant("width", width_)
         .constant("run", run_)
         .constant("rows", rows_)
@@ -149,24 +167,28 @@ void DepthwiseLoop::launch(std::int64_t weight_pitch, Queue& queue) const {
         .constant("is_spaced", problem_.has_spacing())
         .constant("planar", is_planar(problem_))
         .constant("adjacent_samples", problem_.axes[2].input_stride == 1)
+        .constant("loaded", loaded())
+        .constant("skew", problem_.axes[2].origin & (loaded() - 1))
         .constant("stored", stored());
   };
   kernels::OutputParams output{};
   output.out = {problem_.out.data, 0, problem_.out.channel_stride, 0};
   output.c = {problem_.bias.data, 0, problem_.bias.channel_stride, 0};
-  kernels::DepthwiseParams params{.input = problem_.input.data,
-                                  .windows = windows_of(problem_, 1, run_, walk_),
-                                  .channel_stride = problem_.input.channel_stride,
-                                  .weights = static_cast<const float*>(problem_.weight.data),
-                                  .weight_pitch = weight_pitch,
-                                  .output = output,
-                                  .pixels = pixel_layout(problem_),
-                                  .lanes = divisor(lanes()),
-                                  .multiplier = divisor(problem_.filters),
-                                  .threads = static_cast<uint32>(threads()),
-                                  .walk = walk_,
-                                  .spacings = {static_cast<int>(problem_.axes[0].spacing),
-                                               static_cast<int>(problem_.axes[1].spacing)}};
+  kernels::DepthwiseParams params{
+      .input = problem_.input.data,
+      .windows = windows_of(problem_, 1, run_, walk_),
+      .channel_stride = problem_.input.channel_stride,
+      .weights = problem_.weight.data,
+      .filter_stride = copy ? 1 : filter_stride(problem_).value(),
+      .weight_pitch = copy ? copy->pitch() : tap_stride(problem_).value(),
+      .output = output,
+      .pixels = pixel_layout(problem_),
+      .lanes = divisor(lanes()),
+      .multiplier = divisor(problem_.filters),
+      .threads = static_cast<uint32>(threads()),
+      .walk = walk_,
+      .spacings = {static_cast<int>(problem_.axes[0].spacing),
+                   static_cast<int>(problem_.axes[1].spacing)}};
   params.windows.axes[2].origin = (problem_.axes[2].origin + skipped_) / spacing_;
   queue.launch(describe, {kernels::depthwise_threads, 0, resident_blocks()},
                ceil_div<unsigned>(params.threads, kernels::depthwise_threads), params);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/conv/plan.h"
+#include "cuda/conv/packed.h"
 #include "cuda/planning/queue.h"
 
 namespace wootz::detail::cuda {
@@ -9,7 +9,7 @@ namespace wootz::detail::cuda {
 /// none.
 std::vector<ConvPlan> depthwise_plans(const ConvProblem& problem, const GpuProperties& gpu);
 
-/// kernels::Depthwise, for a problem whose filters are packed. That must outlive this.
+/// kernels::Depthwise, for the problem of a Packed. That must outlive this.
 class DepthwiseLoop {
  public:
   DepthwiseLoop(const ConvProblem& problem, const ConvPlan& plan);
@@ -18,10 +18,11 @@ class DepthwiseLoop {
   bool fits() const;
   std::int64_t threads() const;
   double microseconds(const GpuProperties& gpu) const;
-  void launch(std::int64_t weight_pitch, Queue& queue) const;
+  void launch(const Packed& packed, Queue& queue) const;
 
  private:
   int span() const { return ceil_div((run_ - 1) * stride_ + taps_ - skipped_, spacing_); }
+  int loaded() const;
   int stored() const;
   std::int64_t lanes() const { return problem_.groups * problem_.filters / width_; }
   std::int64_t walk_registers() const;

@@ -1,6 +1,7 @@
 #include "cuda/conv/packed.h"
 
 #include "cuda/conv/windows.h"
+#include "ops/broadcast.h"
 
 namespace wootz::detail::cuda {
 namespace {
@@ -13,6 +14,19 @@ ConvProblem unspaced(ConvProblem problem) {
 }
 
 }  // namespace
+
+std::optional<int> tap_stride(const ConvProblem& problem) {
+  Dims taps;
+  Dims strides;
+  for (const ConvAxis& axis : problem.axes) {
+    taps.push_back(axis.taps);
+    strides.push_back(axis.weight_stride);
+  }
+  join_axes(taps, {&strides});
+  if (taps.empty()) return 0;
+  if (taps.size() > 1 || std::abs(strides[0]) > 1 << 30) return std::nullopt;
+  return static_cast<int>(strides[0]);
+}
 
 bool can_turn_filters(const ConvProblem& problem) {
   const ConvArray& weight = problem.weight;
@@ -33,7 +47,9 @@ Packed::Packed(const ConvProblem& given, const ConvPlan& plan)
 }
 
 void Packed::pack_for_depthwise() {
-  weight = {problem, phases, 1, {DType::float32, 1}};
+  // In a plane, neighbouring threads share a filter, and gain nothing from a copy.
+  if (!is_planar(problem) || !filter_stride(problem) || !tap_stride(problem))
+    weight = {problem, phases, 1, {DType::float32, 1}};
   if (!is_planar(problem) && std::abs(problem.input.channel_stride) > 1 && problem.groups > 4) {
     input = ImagePacking::of_input(problem, 1, {problem.input.dtype, round_up(problem.groups, 8)});
   }

@@ -221,7 +221,7 @@ void enqueue(const ConvProblem& problem, const ConvPlan& plan, Queue& queue) {
   if (packed.weight) packed.problem.weight.data = packed.weight->launch(queue);
   if (packed.input) packed.problem.input.data = packed.input->launch(queue);
   if (plan.loop != Loop::own) return enqueue_unfolded(packed, plan, queue);
-  DepthwiseLoop(packed.problem, plan).launch(packed.weight.value().pitch(), queue);
+  DepthwiseLoop(packed.problem, plan).launch(packed, queue);
 }
 
 }  // namespace wootz::detail::cuda

@@ -201,6 +201,17 @@ TEST(conv_plans_of_transposed_depthwise_layers) {
   }
 }
 
+TEST(conv_plans_of_depthwise_planes_whose_rows_are_aligned) {
+  ConvCase call = with_taps(layer(5, 10, 5), 3, 2, 0);
+  call.has_nans = true;
+  call.weight_storage = Storage::channels_first;
+  check_conv(channels_first(call, {9, 16}));
+  call.flip = true;
+  check_conv(channels_first(with_taps(call, 7, 1, 3), {6, 40}));
+  call.dtype = float32;
+  check_conv(channels_first(with_taps(call, 5, 1, 1), {6, 18}));
+}
+
 TEST(conv_plans_in_float32) {
   ConvCase call = layer(80, 144, 2);
   call.dtype = float32;

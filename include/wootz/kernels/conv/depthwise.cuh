@@ -11,7 +11,8 @@ namespace wootz::kernels {
 ///
 /// It takes `Config::taps` of a filter's row at a time. If those are several, they are the whole
 /// row, without dilation and with a constant `stride`, and each sample is loaded once for them all.
-/// With several `Config::rows`, it holds the whole filter, and walks down the image.
+/// With several `Config::rows`, it holds the whole filter, and walks down the image. In a plane,
+/// samples may be `loaded` several at a time, with a run's first at `skew` in its aligned unit.
 ///
 /// If the input `is_spaced`, a row has samples only at every `spacing`th position, from `skipped`
 /// after a run's first on. The origin of the last axis then counts samples.
@@ -28,15 +29,15 @@ class Depthwise {
   static_assert(run_length % Config::spacing == 0 && run_length % Config::stored == 0);
 
   using Samples = SampleRow<Source, width, ceil_div(positions - Config::skipped, Config::spacing)>;
+  using StoredWeight = typename Config::Weight;
   using Weight = Channels<float, width>;
-  using Step = Choose<(taps > 1), int, int64>;
   using Accumulators = float[run_length][width];
 
   /// A thread's share of the problem.
   struct Work {
     Digits pixel;
     const Source* image;
-    const float* weights;
+    const StoredWeight* weights;
     Out* out;
     int outputs;  ///< Of a row, from its first to the edge.
     float bias[width];
@@ -69,7 +70,7 @@ class Depthwise {
     Work work{pixel,
               static_cast<const Source*>(params.input) + pixel.outer * params.windows.image_stride +
                   channel * params.channel_stride,
-              params.weights + filter,
+              static_cast<const StoredWeight*>(params.weights) + filter * params.filter_stride,
               output.out.at<Out>(0, 0, filter) + params.pixels.offset(pixel),
               static_cast<int>(params.pixels.radices.of[2].value - pixel.at[2])};
     ptx::wait_for_prior_grids();
@@ -99,9 +100,15 @@ class Depthwise {
     return {{tap_of(sample * spacing), tap_of((axis.samples - 1) * spacing + 1)}, sample};
   }
 
-  WOOTZ_DEVICE static Step sample_step(const WindowAxis& inner) {
-    if constexpr (taps == 1) return inner.stride * inner.sample_stride;
-    return Config::adjacent_samples ? 1 : inner.sample_stride;
+  WOOTZ_DEVICE static Samples load_samples(const Source* from, const WindowAxis& inner,
+                                           uint64 inside) {
+    if constexpr (Config::loaded > 1) {
+      return Samples::template load_units<Config::loaded, Config::skew>(from, inside);
+    } else if constexpr (taps == 1) {
+      return Samples::load(from, inner.stride * inner.sample_stride, inside);
+    } else {
+      return Samples::load(from, Config::adjacent_samples ? 1 : int(inner.sample_stride), inside);
+    }
   }
 
   WOOTZ_DEVICE static void sum_one_row(const Params& params, const Work& work) {
@@ -125,12 +132,12 @@ class Depthwise {
       for (int plane = planes.begin; plane < planes.end; plane += plane_step) {
         const Source* from = top;
         top += outer.dilation * outer.sample_stride;
-        const float* weights =
+        const StoredWeight* weights =
             work.weights +
             ((plane * middle.taps + rows.begin) * inner.taps + tap) * params.weight_pitch;
 #pragma unroll 1
         for (int row = rows.begin; row < rows.end; row += row_step) {
-          const Samples samples = Samples::load(from, sample_step(inner), inside);
+          const Samples samples = load_samples(from, inner, inside);
           add_row(accumulators, samples,
                   [&](int index) { return load_weight(params, weights, index); });
           from += middle.dilation * middle.sample_stride;
@@ -169,8 +176,7 @@ class Depthwise {
     const auto load_next = [&] {
 #pragma unroll
       for (int i = 0; i < row_stride; ++i, from += middle.sample_stride) {
-        next[i] =
-            Samples::load(from, sample_step(inner), row + i >= 0 && row + i < end ? inside : 0);
+        next[i] = load_samples(from, inner, row + i >= 0 && row + i < end ? inside : 0);
       }
     };
     Out* to = work.out;
@@ -220,8 +226,13 @@ class Depthwise {
     for (int index = 0; index < run_length * width; ++index) visit(index / width, index % width);
   }
 
-  WOOTZ_DEVICE static Weight load_weight(const Params& params, const float* first, int tap) {
-    return *reinterpret_cast<const Weight*>(first + int64{int(params.weight_pitch)} * tap);
+  WOOTZ_DEVICE static Weight load_weight(const Params& params, const StoredWeight* first, int tap) {
+    const StoredWeight* const at = first + int64{int(params.weight_pitch)} * tap;
+    if constexpr (width == 1) {
+      return ptx::to_float(*at);
+    } else {
+      return *reinterpret_cast<const Weight*>(at);
+    }
   }
 
   template <class Weights>

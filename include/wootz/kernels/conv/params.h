@@ -117,8 +117,9 @@ struct DepthwiseParams {
   const void* input;
   Windows windows;  ///< Its pixels count runs along the last axis, and walks along the middle one.
   int64 channel_stride;
-  const float* weights;  ///< A row of `weight_pitch` filters for each tap.
-  int64 weight_pitch;
+  const void* weights;
+  int64 filter_stride;
+  int64 weight_pitch;  ///< From one tap to the next.
   OutputParams output;
   PixelLayout pixels;
   FastDivisor lanes;  ///< The threads that share a run.

@@ -48,6 +48,24 @@ struct SampleRow {
     return row;
   }
 
+  /// For adjacent samples, of which the first lies `Skew` after the start of an aligned unit. A
+  /// unit is wholly inside the row or outside it.
+  template <int Length, int Skew>
+  WOOTZ_DEVICE static SampleRow load_units(const T* from, uint64 inside) {
+    using Loaded = Unit<T, Length>;
+    SampleRow row;
+#pragma unroll
+    for (int first = -Skew; first < Count; first += Length) {
+      const bool is_inside = (inside >> max(first, 0) & 1) != 0;
+      const Loaded unit = is_inside ? *reinterpret_cast<const Loaded*>(from + first) : Loaded{};
+#pragma unroll
+      for (int i = 0; i < Length; ++i) {
+        if (first + i >= 0 && first + i < Count) row.samples[first + i] = unit.values[i];
+      }
+    }
+    return row;
+  }
+
   WOOTZ_DEVICE float operator()(int i, int j) const { return channel_of<Width>(samples[i], j); }
 
   Channels<T, Width> samples[Count];
