@@ -28,12 +28,20 @@ class Matmul(Workload):
     layout: str = "NT"
     batch: int = 1
     epilogue: str | None = None
+    precision: str = "float32"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_sizes("m", "n", "k", "batch")
         self.require_choice("layout", LAYOUTS)
         self.require_choice("epilogue", (None, "axpby", "bias_gelu"))
+        self.require_choice(
+            "precision", ("float32", "tf32") if self.op == "matmul" else ["float32"]
+        )
+
+    @property
+    def is_tf32(self) -> bool:
+        return self.precision == "tf32" and self.dtype == "f32"
 
     @property
     def input_bytes(self) -> int:
@@ -51,7 +59,8 @@ class Matmul(Workload):
     @property
     def shape(self) -> str:
         batch = f"{self.batch} of " if self.batch > 1 else ""
-        return f"{batch}{self.m}x{self.n}x{self.k} {self.layout} {self.epilogue or ''}".rstrip()
+        options = filter(None, (self.layout, self.epilogue, "tf32" * self.is_tf32))
+        return f"{batch}{self.m}x{self.n}x{self.k} {' '.join(options)}"
 
     def scaled(self, flops: float) -> "Matmul":
         """Drops batch entries first, then shrinks the large sizes by one common factor."""
@@ -82,10 +91,10 @@ class Matmul(Workload):
 
     def wootz_call(self) -> Call:
         if self.epilogue == "axpby":
-            return partial(wootz.addmm, alpha=ALPHA, beta=BETA)
+            return partial(wootz.addmm, alpha=ALPHA, beta=BETA, precision=self.precision)
         if self.epilogue == "bias_gelu":
-            return partial(wootz.addmm, activation="gelu_tanh")
-        return wootz.matmul
+            return partial(wootz.addmm, activation="gelu_tanh", precision=self.precision)
+        return partial(wootz.matmul, precision=self.precision)
 
     def peers(self, library: Library) -> dict[str, Call]:
         xp, is_half = library.module, self.dtype != "f32"
@@ -101,6 +110,10 @@ class Matmul(Workload):
             peers = {"cublas": self.torch_call(xp)}
             if self.epilogue == "bias_gelu" and self.batch == 1:
                 peers["cublaslt-fused"] = partial(xp._addmm_activation, use_gelu=True)
+            if self.is_tf32:
+                peers = {name: partial(in_tf32, xp, call) for name, call in peers.items()}
+        elif self.is_tf32:
+            return {}  # CuPy has only a setting for the whole process.
         elif self.batch > 1 and is_half:
             return {}  # CuPy 14 widens batches of float16, and crashes on bfloat16.
         else:
@@ -171,7 +184,16 @@ class Matmul(Workload):
             expected = self.formula(np, library.to_float64(inputs[0])[columns], a, b)
         else:
             expected = a @ b
-        return lambda result, owner: is_close(sample(result, owner), expected, self.k, self.dtype)
+        dtype = "f16" if self.is_tf32 else self.dtype  # They have as many digits.
+        return lambda result, owner: is_close(sample(result, owner), expected, self.k, dtype)
+
+
+def in_tf32(torch: Any, call: Call, *inputs: Array) -> Array:
+    torch.set_float32_matmul_precision("high")
+    try:
+        return call(*inputs)
+    finally:
+        torch.set_float32_matmul_precision("highest")
 
 
 def is_close(sample: Array, expected: Array, k: int, dtype: str) -> bool:
