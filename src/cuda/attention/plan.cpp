@@ -24,7 +24,9 @@ class AttentionCandidates {
       if (gpu.hopper) add_hopper({.loop = Loop::hopper, .element = dtype, .widens = widens});
       // Blocks of another size would give other bits.
       if (problem.batch_invariant && !plans.empty() && plans[0].keys != invariant_keys) return;
-      add_halves({.element = dtype, .widens = widens});
+      const std::size_t others = plans.size();
+      if (is_latent(dtype)) add_portable_latent({.element = dtype, .widens = widens});
+      if (plans.size() == others) add_halves({.element = dtype, .widens = widens});
     } else {
       add_floats({.arithmetic = float_arithmetic(problem, gpu)});
     }
@@ -49,11 +51,16 @@ class AttentionCandidates {
 
   bool names_keys() const { return problem_.mask.data != nullptr || problem_.score_mod != nullptr; }
 
+  bool is_latent(DType element) const {
+    return problem_.depth > 256 && problem_.values_in_keys && problem_.keys > 0 &&
+           copies_vectors(problem_, element);
+  }
+
   void add_hopper(AttentionPlan plan) {
     const AttentionProblem& p = problem_;
     plan.depth = round_up(p.depth, 16);
     const bool can_copy = copies_vectors(p, plan.element) && p.keys > 0;
-    if (p.depth > 256 && p.values_in_keys && can_copy && !plan.widens) return add_latent(plan);
+    if (is_latent(plan.element) && !plan.widens) return add_latent(plan);
     if (std::max(p.depth, p.value_depth) > 256) return;
     plan.value_depth = *std::ranges::lower_bound(hopper_head_sizes, p.value_depth);
     // With TMA, a sequence's tail does not lie under its own columns.
@@ -166,6 +173,33 @@ class AttentionCandidates {
            problem_.is_packed() || holds_codes(problem_.k) || holds_codes(problem_.v);
   }
 
+  /// As on Hopper, each key is read once. Another number of sides would give other bits.
+  void add_portable_latent(AttentionPlan plan) {
+    plan.shares_stages = true;
+    plan.depth = round_up(problem_.depth, 16);
+    plan.width = round_up(plan.depth, 64);
+    plan.keys = 32;
+    plan.pack = heads_to_pack(problem_.group());
+    const std::int64_t all_rows = problem_.queries * plan.pack;
+    add_latent_tile(plan, 16, 4);
+    if (all_rows > 16) add_latent_tile(plan, 32, 4);
+    if (all_rows > 32 && !problem_.batch_invariant) add_latent_tile(plan, 64, 2);
+  }
+
+  void add_latent_tile(AttentionPlan plan, int rows, int sides) {
+    plan.rows = rows;
+    plan.warps = rows / 16;
+    plan.sides = sides;
+    plan.value_depth = round_up(ceil_div(problem_.value_depth, sides), 64);
+    const int stage_bytes = plan.keys * 2 * plan.width;
+    const int other_bytes = rows * (2 * plan.width + 4 * sides * plan.keys);
+    // The smallest tile leaves room for a second block, where a card has that much.
+    plan.stages = std::min((gpu_.shared_bytes - other_bytes) / stage_bytes, rows == 16 ? 2 : 3);
+    plan.shared_bytes = other_bytes + plan.stages * stage_bytes;
+    if (plan.stages >= 2 && plan.value_depth <= 256 && sides * plan.value_depth <= plan.width)
+      add_splits(plan);
+  }
+
   void add_halves(AttentionPlan plan) {
     plan.depth = round_up(problem_.depth, 16);
     // Wider values take several tiles, each of which finds the scores again.
@@ -199,8 +233,10 @@ class AttentionCandidates {
     const int row_bytes = plan.width * static_cast<int>(size_of(plan.element));
     const int weight_bytes = is_half(plan.element) ? 1024 : 4 * plan.rows * plan.keys;
     const int other_bytes = weight_bytes + plan.rows * ceil_div(plan.depth, plan.width) * row_bytes;
-    // Few rows wait for memory, and many gain more from room for another block.
-    const int wanted = problem_.queries * problem_.group() <= 64 ? 5 : plan.width == 64 ? 3 : 2;
+    // Few rows wait for memory. Many, and codes to be widened, gain more from room for another
+    // block.
+    const bool has_few_rows = problem_.queries * problem_.group() <= 64;
+    const int wanted = has_few_rows && !plan.widens ? 5 : has_few_rows || plan.width == 64 ? 3 : 2;
     plan.stages = std::min((consumer_shared_bytes - other_bytes) / (plan.keys * row_bytes), wanted);
     plan.shared_bytes = other_bytes + plan.stages * plan.keys * row_bytes;
     plan.pack = heads_to_pack(problem_.group());
@@ -237,7 +273,10 @@ class AttentionCandidates {
 
 Block AttentionPlan::block() const {
   if (loop == Loop::hopper) return {32 * warps * sides + (widens ? 256 : 128), shared_bytes};
-  return {32 * warps, shared_bytes, is_half(element) && accumulators_per_thread() <= 64 ? 3 : 2};
+  if (shares_stages) return {32 * warps * sides, shared_bytes, warps == 1 ? 2 : 1};
+  const int most_accumulators = widens && stages == 3 && depth <= 128 ? 96 : 64;
+  return {32 * warps, shared_bytes,
+          is_half(element) && accumulators_per_thread() <= most_accumulators ? 3 : 2};
 }
 
 AttentionGrid::AttentionGrid(const AttentionProblem& problem, const AttentionPlan& plan,

@@ -7,17 +7,14 @@ void add_portable_options(KernelText& text, const AttentionProblem& problem,
                           const AttentionPlan& plan) {
   text.type("Q", problem.q.dtype)
       .type("K", problem.k.dtype)
-      .constant("warps", plan.warps)
+      .constant("warps", plan.warps * plan.sides)
       .constant("width", plan.width)
       .constant("vectors", copies_vectors(problem, plan.element))
       .constant("products", spell(plan.arithmetic));
 }
 
 void add_hopper_options(KernelText& text, const AttentionPlan& plan) {
-  text.constant("query_stages", plan.query_stages)
-      .constant("copies", plan.copies)
-      .constant("shares_stages", plan.shares_stages)
-      .constant("sides", plan.sides);
+  text.constant("query_stages", plan.query_stages).constant("copies", plan.copies);
 }
 
 }  // namespace
@@ -50,6 +47,8 @@ KernelText loop_text(const AttentionProblem& problem, const AttentionPlan& plan)
       .constant("depth", plan.depth)
       .constant("value_depth", plan.value_depth)
       .constant("stages", plan.stages)
+      .constant("shares_stages", plan.shares_stages)
+      .constant("sides", plan.sides)
       .constant("is_packed", problem.is_packed())
       .constant("packs", !is_hopper || plan.copies || problem.is_packed())
       .constant("shifts_tail", is_hopper && !plan.copies && has_own_lengths(problem))

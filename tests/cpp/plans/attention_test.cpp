@@ -125,6 +125,11 @@ TEST(attention_latent) {
   check_attention(call.with_lengths(lengths).paged(64).causal().latent().with_lse());
   check_attention(Attention({2, 16, 1, 1, 1100, 576, 512}, float16).latent().with_sinks());
   check_attention(Attention({2, 6, 2, 30, 200, 320, 256}, bfloat16).latent());
+  check_attention(Attention({3, 40, 1, 1, 300, 576, 512}, bfloat16)
+                      .with_lengths({300, 0, 71})
+                      .paged(5)
+                      .latent()
+                      .coded(0.5F, 2));
 }
 
 TEST(attention_8_bit_caches) {

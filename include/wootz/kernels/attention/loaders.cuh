@@ -41,7 +41,7 @@ class KeyValueLoader {
  private:
   template <class Source>
   WOOTZ_DEVICE void load_from(Chunk& to, const HeadArray& array, int column, int columns) const {
-    if constexpr (Config::is_paged || Config::widens) {
+    if constexpr (Config::is_paged || Config::widens || Config::shares_stages) {
       Rows<Source>::load(to, array, rows_.offset(array), column, columns);
     } else {
       const int64 stride = Config::vectors ? 1 : array.column_stride;

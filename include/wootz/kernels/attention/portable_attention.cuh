@@ -3,6 +3,7 @@
 #include "wootz/kernels/attention/loaders.cuh"
 #include "wootz/kernels/attention/products.cuh"
 #include "wootz/kernels/attention/results.cuh"
+#include "wootz/kernels/attention/score_exchange.cuh"
 #include "wootz/kernels/attention/scores.cuh"
 #include "wootz/tile/pipeline.cuh"
 
@@ -13,6 +14,8 @@ namespace wootz::kernels {
 /// decodes too.
 ///
 /// Beyond what its parts need, `Config` has the `warps`, the `stages` and the chunks' `width`.
+/// Neighbouring warps may be several `sides` of the same rows, each with `value_depth` columns. If
+/// it `shares_stages`, a block of keys is one chunk, which is also the values.
 template <class Config>
 class PortableAttention {
   using C = Chunks<Config>;
@@ -20,7 +23,9 @@ class PortableAttention {
                           FloatAttentionProducts<Config>>;
   using Scores = typename C::Scores;
   static constexpr int key_chunks = ceil_div(Config::depth, Config::width);
-  static constexpr int chunks = key_chunks + ceil_div(Config::value_depth, Config::width);
+  static constexpr int chunks =
+      key_chunks + (Config::shares_stages ? 0 : ceil_div(Config::value_depth, Config::width));
+  static_assert(!Config::shares_stages || key_chunks == 1);
   static constexpr int stages = Config::stages;
   static constexpr int unrolled_key_chunks =
       key_chunks * sizeof(typename Config::Element) <= 4 ? key_chunks : 1;
@@ -32,14 +37,18 @@ class PortableAttention {
   struct Shared {
     typename C::Queries q[key_chunks];
     typename C::Keys ring[stages];
-    typename Products::Room rooms[Config::warps];
+    union {
+      typename Products::Room rooms[Config::warps];
+      Choose<(Config::sides > 1), ScoreExchange<Scores, Config::warps, Config::sides>, char>
+          exchange;
+    };
   };
 
   WOOTZ_DEVICE static void run(const Params& params) {
     Shared& shared = tile::dynamic_shared<Shared>();
     const AttentionParams& attention = params.attention;
-    const int warp = ptx::warp_index();
-    const int warp_row = warp * C::warp_rows;
+    const uint32 warp = ptx::warp_index();
+    const int warp_row = warp / Config::sides * C::warp_rows;
     // A tile that depends on no array is found while the kernel before this one ends.
     if (Config::has_mask || Config::is_packed || attention.schedule.lengths.data != nullptr) {
       ptx::wait_for_prior_grids();
@@ -56,8 +65,9 @@ class PortableAttention {
       loader.load(shared.ring[stage], stage % chunks);
       if (stage == 0 && tile.steps > 0) load_queries(params, tile, shared);
     });
-    const auto next_chunk = [&](int chunk) -> const typename C::Keys& {
-      return shared.ring[ring.next(
+    const typename C::Keys* landed = nullptr;
+    const auto next_chunk = [&](int chunk) {
+      landed = &shared.ring[ring.next(
           [&](int stage) { loader.load(shared.ring[stage], (chunk + stages - 1) % chunks); },
           [&](int stage) { loader.landed(shared.ring[stage]); })];
     };
@@ -75,10 +85,12 @@ class PortableAttention {
       Scores scores = {};
 #pragma unroll unrolled_key_chunks
       for (int chunk = 0; chunk < key_chunks; ++chunk) {
-        const auto& keys = next_chunk(chunk);
+        next_chunk(chunk);
         if (has_rows)
-          products.add_scores(scores, shared.q[chunk], keys, Config::depth - chunk * Config::width);
+          products.add_scores(scores, shared.q[chunk], *landed,
+                              Config::depth - chunk * Config::width);
       }
+      if constexpr (Config::sides > 1) shared.exchange.add_up(scores, warp, has_rows);
       if (has_rows) {
         rules.apply(scores, block);
         accumulators.row_apply(softmax.update(scores),
@@ -87,10 +99,11 @@ class PortableAttention {
       }
       products.set_weights(scores);
 #pragma unroll
-      for (int chunk = key_chunks; chunk < chunks; ++chunk) {
-        const auto& values = reinterpret_cast<const typename C::Values&>(next_chunk(chunk));
+      for (int column = 0; column < Config::value_depth; column += Config::width) {
+        if constexpr (!Config::shares_stages) next_chunk(key_chunks + column / Config::width);
         if (has_rows)
-          products.add_values(accumulators, (chunk - key_chunks) * Config::width, values);
+          products.add_values(accumulators, column,
+                              reinterpret_cast<const typename C::Values&>(*landed));
       }
     }
     if (!has_rows) return;
@@ -99,8 +112,9 @@ class PortableAttention {
     if constexpr (Config::rows > 64 && Config::value_depth > 64) ptx::pin_register(index);
     AttentionPlace place = AttentionTile<Config>(attention.schedule, index);
     place.is_broken = tile.is_broken;
-    AttentionResults<Config, typename C::Accumulators>::store(attention, place, warp_row,
-                                                              accumulators, softmax);
+    AttentionResults<Config, typename C::Accumulators>::store(
+        attention, place, warp_row, accumulators, softmax,
+        warp % Config::sides * Config::value_depth);
   }
 
  private:

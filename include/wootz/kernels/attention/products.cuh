@@ -13,31 +13,35 @@ struct Chunks {
   using Queries = tile::OperandTile<T, Config::rows, tile::Major::k, Config::width>;
   using Keys = tile::OperandTile<T, Config::keys, tile::Major::k, Config::width>;
   using Values = tile::OperandTile<T, Config::width, tile::Major::mn, Config::keys>;
-  static constexpr int warp_rows = Config::rows / Config::warps;
+  static constexpr int warp_rows = Config::rows * Config::sides / Config::warps;
   using Scores = tile::MMATile<float, warp_rows, Config::keys>;
   using Accumulators = tile::MMATile<float, warp_rows, Config::value_depth>;
 };
 
-/// The weights stay in registers.
+/// The weights stay in registers. Of several sides, each has a share of every 64 of the depth, and
+/// its own columns of the values.
 template <class Config>
 class HalfProducts {
   using C = Chunks<Config>;
   using T = typename Config::Element;
+  static constexpr int side_depth = 64 / Config::sides;
 
  public:
   struct Room {};
 
-  WOOTZ_DEVICE HalfProducts(int warp, Room& /*room*/) : row_(warp * C::warp_rows) {}
+  WOOTZ_DEVICE HalfProducts(uint32 warp, Room& /*room*/)
+      : row_(warp / Config::sides * C::warp_rows), side_(warp % Config::sides) {}
 
   WOOTZ_DEVICE void add_scores(typename C::Scores& scores, const typename C::Queries& q,
                                const typename C::Keys& k, int depth) const {
 #pragma unroll
     for (int first = 0; first < Config::width; first += 16) {
       if (first >= depth) break;
+      if (first % 64 >= side_depth) continue;
       tile::MMATile<T, C::warp_rows, 16> queries;
       tile::MMATile<T, Config::keys, 16> keys;
-      queries.template load<tile::Side::a>(q, row_, first);
-      keys.template load<tile::Side::b>(k, 0, first);
+      queries.template load<tile::Side::a>(q, row_, first | side_ * side_depth);
+      keys.template load<tile::Side::b>(k, 0, first | side_ * side_depth);
       tile::mma(scores, queries, keys);
     }
   }
@@ -55,7 +59,7 @@ class HalfProducts {
       for (int first = 0; first < Config::width; first += 16) {
         if (column + first >= Config::value_depth) break;
         tile::MMATile<T, 16, 16> values;
-        values.template load<tile::Side::b>(v, 0, key, first);
+        values.template load<tile::Side::b>(v, side_ * Config::value_depth, key, first);
         auto part = accumulators.template part<C::warp_rows, 16>(0, column + first);
         tile::mma(part, weights_.template part<C::warp_rows, 16>(0, key), values);
         accumulators.set_part(0, column + first, part);
@@ -65,6 +69,7 @@ class HalfProducts {
 
  private:
   int row_;
+  int side_;
   tile::MMATile<T, C::warp_rows, Config::keys> weights_;
 };
 
