@@ -120,7 +120,7 @@ Constants fit(const std::deque<Case>& cases, int passes) {
     double drift = 0;
     for (std::size_t i = 0; i < start.size(); ++i)
       drift += std::pow(std::log(constants[i] / start[i]), 2);
-    return sum / static_cast<double>(cases.size()) + 0.05 * drift;
+    return sum / static_cast<double>(cases.size()) + 0.002 * drift;
   };
   Constants constants = start;
   Constants steps{};

@@ -4,6 +4,15 @@
 
 namespace wootz::ptx {
 
+/// Where another block of the cluster has what this one has at `local` in its shared memory.
+WOOTZ_DEVICE uint32 twin_address(const void* local, uint32 block_rank) {
+  uint32 twin;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;"
+      : "=r"(twin)
+      : "r"(shared_address(local)), "r"(block_rank));
+  return twin;
+}
+
 /// An mbarrier in shared memory. A phase ends when all arrivals and all expected bytes are in.
 struct Barrier {
   uint64 state;
@@ -55,11 +64,18 @@ struct Barrier {
 /// twin of `landed` expects.
 WOOTZ_DEVICE void send(float2* to, float x, float y, Barrier& landed, uint32 block_rank) {
   asm volatile(
-      "{\n .reg .b32 to, landed;\n mapa.shared::cluster.u32 to, %0, %2;\n"
-      " mapa.shared::cluster.u32 landed, %1, %2;\n"
-      " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [to], {%3, %4}, "
-      "[landed];\n}" ::"r"(shared_address(to)),
-      "r"(shared_address(&landed)), "r"(block_rank), "f"(x), "f"(y)
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%1, %2}, [%3];" ::
+          "r"(twin_address(to, block_rank)),
+      "f"(x), "f"(y), "r"(twin_address(&landed, block_rank))
+      : "memory");
+}
+
+/// The same for one word.
+WOOTZ_DEVICE void send(uint32* to, uint32 word, Barrier& landed, uint32 block_rank) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];" ::"r"(
+          twin_address(to, block_rank)),
+      "r"(word), "r"(twin_address(&landed, block_rank))
       : "memory");
 }
 

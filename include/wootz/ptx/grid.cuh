@@ -18,6 +18,11 @@ WOOTZ_DEVICE void wait_for_prior_grids() {
   }
 }
 
+/// Lets the next kernel be launched even before those ahead of this one are done.
+WOOTZ_DEVICE void let_next_grid_start() {
+  if constexpr (is_hopper) asm volatile("griddepcontrol.launch_dependents;");
+}
+
 /// Every thread of the cluster calls this. It orders no memory: fence first.
 WOOTZ_DEVICE void sync_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed.aligned;\n barrier.cluster.wait.aligned;" ::

@@ -156,4 +156,12 @@ WOOTZ_DEVICE void store_blocks(void* row, uint32 r0, uint32 r1, uint32 r2, uint3
       : "memory");
 }
 
+/// The inverse of `load_blocks<true>`. Needs sm_90.
+WOOTZ_DEVICE void store_transposed_blocks(void* row, uint32 r0, uint32 r1, uint32 r2, uint32 r3) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                   shared_address(row)),
+               "r"(r0), "r"(r1), "r"(r2), "r"(r3)
+               : "memory");
+}
+
 }  // namespace wootz::ptx

@@ -33,14 +33,13 @@ WOOTZ_DEVICE void wgmma_wait() {
 #define WOOTZ_SUMS_96 WOOTZ_SUMS_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
 #define WOOTZ_SUMS_112 WOOTZ_SUMS_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
 #define WOOTZ_SUMS_128 WOOTZ_SUMS_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
-#define WOOTZ_SUMS_160 WOOTZ_SUMS_128 \
-  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
-#define WOOTZ_SUMS_192 WOOTZ_SUMS_160 \
-  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-#define WOOTZ_SUMS_256 WOOTZ_SUMS_192 \
-  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106" \
-  ", %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117" \
-  ", %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define WOOTZ_SUMS_144 WOOTZ_SUMS_128 ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define WOOTZ_SUMS_160 WOOTZ_SUMS_144 ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define WOOTZ_SUMS_176 WOOTZ_SUMS_160 ", %80, %81, %82, %83, %84, %85, %86, %87"
+#define WOOTZ_SUMS_192 WOOTZ_SUMS_176 ", %88, %89, %90, %91, %92, %93, %94, %95"
+#define WOOTZ_SUMS_208 WOOTZ_SUMS_192 ", %96, %97, %98, %99, %100, %101, %102, %103"
+#define WOOTZ_SUMS_256 WOOTZ_SUMS_208 ", %104, %105, %106, %107, %108, %109, %110, %111" \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
 #define WOOTZ_BIND_8(j) "+f"(top[j].x), "+f"(top[j].y), "+f"(bottom[j].x), "+f"(bottom[j].y)
 #define WOOTZ_BIND_16(j) WOOTZ_BIND_8(j), WOOTZ_BIND_8(j + 1)
@@ -51,8 +50,11 @@ WOOTZ_DEVICE void wgmma_wait() {
 #define WOOTZ_BIND_96(j) WOOTZ_BIND_80(j), WOOTZ_BIND_16(j + 10)
 #define WOOTZ_BIND_112(j) WOOTZ_BIND_96(j), WOOTZ_BIND_16(j + 12)
 #define WOOTZ_BIND_128(j) WOOTZ_BIND_112(j), WOOTZ_BIND_16(j + 14)
+#define WOOTZ_BIND_144(j) WOOTZ_BIND_128(j), WOOTZ_BIND_16(j + 16)
 #define WOOTZ_BIND_160(j) WOOTZ_BIND_128(j), WOOTZ_BIND_32(j + 16)
+#define WOOTZ_BIND_176(j) WOOTZ_BIND_160(j), WOOTZ_BIND_16(j + 20)
 #define WOOTZ_BIND_192(j) WOOTZ_BIND_160(j), WOOTZ_BIND_32(j + 20)
+#define WOOTZ_BIND_208(j) WOOTZ_BIND_192(j), WOOTZ_BIND_16(j + 24)
 #define WOOTZ_BIND_256(j) WOOTZ_BIND_192(j), WOOTZ_BIND_64(j + 24)
 
 // Each width, with the numbers of the operands after its accumulators.
@@ -65,8 +67,11 @@ WOOTZ_DEVICE void wgmma_wait() {
   CASE(96, 48, 49, 50, 51, 52, 53, 54) \
   CASE(112, 56, 57, 58, 59, 60, 61, 62) \
   CASE(128, 64, 65, 66, 67, 68, 69, 70) \
+  CASE(144, 72, 73, 74, 75, 76, 77, 78) \
   CASE(160, 80, 81, 82, 83, 84, 85, 86) \
+  CASE(176, 88, 89, 90, 91, 92, 93, 94) \
   CASE(192, 96, 97, 98, 99, 100, 101, 102) \
+  CASE(208, 104, 105, 106, 107, 108, 109, 110) \
   CASE(256, 128, 129, 130, 131, 132, 133, 134)
 
 #define WOOTZ_WGMMA(n, types, ia, ib, iadd, transposes)                                      \

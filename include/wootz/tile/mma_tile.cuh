@@ -170,6 +170,22 @@ struct MMATile {
       }
     });
   }
+
+  /// The same with that part's columns as its rows, for 16-bit types on Hopper.
+  template <class Shared>
+  WOOTZ_DEVICE void store_transposed(Shared& shared, int row = 0, int column = 0) const {
+    static_assert(is_same<T, typename Shared::Element> && sizeof(T) == 2);
+    static_assert(Shared::rows % 16 == 0 && Shared::columns % 16 == 0);
+    const int lane = ptx::lane_index();
+    MMATile<T, Shared::columns, Shared::rows>::for_each_block([&](int i, int j) {
+      if (i % 2 != 0 || j % 2 != 0) return;
+      const auto bits = [&](int di, int dj) {
+        return pairs[row / 8 + i + di][column / 8 + j + dj].bits;
+      };
+      ptx::store_transposed_blocks(&shared(lane % 16, lane / 16 * 8, 8 * j, 8 * i), bits(0, 0),
+                                   bits(0, 1), bits(1, 0), bits(1, 1));
+    });
+  }
 };
 
 /// sums += a @ b^T, on the tensor cores.

@@ -7,15 +7,16 @@
 namespace wootz::tile {
 
 /// The product of two OperandTiles on Hopper, its rows shared out among `Warpgroups`.
-/// It has the interface of BlockMMA, but products run on after `multiply` returns.
-template <class TileA, class TileB, int Warpgroups>
+/// It has the interface of BlockMMA, but products run on after `multiply` returns. It takes the
+/// first `Columns` of B.
+template <class TileA, class TileB, int Warpgroups, int Columns = TileB::extent>
 class WarpgroupMMA {
  public:
   static constexpr int group_rows = TileA::extent / Warpgroups;
   using A = TileA;
   using B = TileB;
   using Element = typename TileA::Element;
-  using Sums = MMATile<float, group_rows / 4, TileB::extent>;
+  using Sums = MMATile<float, group_rows / 4, Columns>;
   using Accumulators = Sums;
   static constexpr int warps = 4 * Warpgroups;
   /// Each instruction gives a warp 16 rows out of 64.
@@ -55,7 +56,7 @@ class WarpgroupMMA {
 #pragma unroll
       for (int strip = 0; strip < group_rows / 64; ++strip) {
 #pragma unroll
-        for (int column = 0; column < TileB::extent; column += width) {
+        for (int column = 0; column < Columns; column += width) {
           ptx::wgmma<Element, !TileA::k_major, !TileB::k_major, width / 8>(
               sums.pairs[2 * strip] + column / 8, sums.pairs[2 * strip + 1] + column / 8,
               a_start + offset<TileA>(64 * strip, k) / 16, b_start + offset<TileB>(column, k) / 16,
@@ -100,7 +101,7 @@ class WarpgroupMMA {
 
  private:
   /// An instruction must fit in the registers that a thread has before `grow_registers`.
-  static constexpr int width = Warpgroups > 2 && TileB::extent == 256 ? 128 : TileB::extent;
+  static constexpr int width = Warpgroups > 2 && Columns == 256 ? 128 : Columns;
 
   // In bytes and before the swizzle, which the hardware applies to the final address.
   template <class Tile>

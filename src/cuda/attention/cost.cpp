@@ -5,6 +5,8 @@
 namespace wootz::detail::cuda {
 namespace {
 
+constexpr double wgmma_score_column = 3.3e-7;
+
 struct Steps {
   double mean = 0;
   double most = 0;
@@ -37,13 +39,14 @@ double hopper_step(const AttentionPlan& plan) {
   if (plan.rows <= 64) {
     // Nothing hides the softmax of a lone warpgroup, and its products of few keys are no faster.
     const double alone = 0.3 + 0.062 * thousand_scores + 1.1e-5 * std::max(plan.keys, 64) * columns;
+    if (plan.shares_stages) return 0.8 * alone;
     return plan.widens ? std::max(1.3 * alone, 3.6e-5 * plan.keys * columns) : alone;
   }
   // A third warpgroup hides more of the softmax.
   const double softmax = 0.17 + thousand_scores * (plan.rows > 128 ? 0.041 : 0.05) +
                          plan.rows * plan.value_depth * 2e-5;
   const double for_feed = plan.widens ? 1.3 : plan.copies ? 1.12 : 1;
-  return for_feed * longest(6, thousand_scores * columns * 3.3e-4, softmax);
+  return for_feed * longest(6, plan.rows * plan.keys * columns * wgmma_score_column, softmax);
 }
 
 /// What the tiles of one plan take, if each has up to `rows` that are used.
@@ -55,12 +58,17 @@ struct TileTimes {
       step = lone_step = hopper_step(plan);
       return;
     }
-    const double thousand_scores = std::clamp<double>(rows, 32, plan.rows) * plan.keys / 1e3;
     const double slowness = (is_half(plan.element) ? 1 : 10) / gpu.mma_speed();
-    const double widening = plan.widens ? 3e-5 * plan.keys * columns : 0;
+    const double widening = plan.widens ? 1.4e-5 * plan.keys * columns : 0;
+    if (plan.shares_stages) {
+      lone_step = widening + columns * (8.3e-4 + slowness * plan.rows * 2.6e-5);
+      step = 0.7 * lone_step;
+      return;
+    }
+    const double thousand_scores = std::clamp<double>(rows, 32, plan.rows) * plan.keys / 1e3;
     step = 0.1 + widening +
            slowness * (thousand_scores * (columns * 4.9e-4 + 0.025) + plan.keys * columns * 1e-5);
-    lone_step = std::max(1.3 * step, 0.5 + widening + columns * 2.3e-3);
+    lone_step = std::max(1.3 * step, 0.5 + 4.7 * widening + columns * 2.3e-3);
   }
 
   double shared(double steps) const { return start + steps * step; }
@@ -80,8 +88,16 @@ double memory_microseconds(const AttentionProblem& p, const AttentionPlan& plan,
                        real(plan.widens ? 1 : size_of(plan.element));
   const double rows = real(p.entries() * p.query_heads * p.queries) * columns_of(plan) *
                       real(size_of(plan.element));
-  return (plan.loop == Loop::hopper ? 1.1 : 1.12) * (cache + rows) /
+  return (plan.loop == Loop::hopper ? 1.1 : 1.11) * (cache + rows) /
          gpu.memory_bytes_per_microsecond;
+}
+
+/// A cluster lies in one of the card's seven or eight groups of multiprocessors, and shares that
+/// group's way to memory.
+double cluster_microseconds(const AttentionPlan& plan, const AttentionGrid& grid, double steps) {
+  if (plan.cluster == 1) return 0;
+  const double blocks = std::ceil(grid.tiles / plan.cluster / 7) * plan.cluster;
+  return blocks * steps * plan.keys * columns_of(plan) * (plan.widens ? 1 : 2) / 680e3;
 }
 
 /// A server's step: each sequence decodes, and the other queries fill tiles. The host knows at most
@@ -111,6 +127,13 @@ double serving_microseconds(const AttentionProblem& p, const AttentionPlan& plan
 
 }  // namespace
 
+double least_hopper_microseconds(const AttentionProblem& problem, const AttentionPlan& plan,
+                                 const AttentionGrid& grid, const GpuProperties& gpu) {
+  const double scores = grid.tiles * plan.rows * real(problem.keys) / plan.splits;
+  return std::max(memory_microseconds(problem, plan, real(problem.keys * problem.entries()), gpu),
+                  scores * columns_of(plan) * wgmma_score_column / gpu.multiprocessors);
+}
+
 double estimate_microseconds(const AttentionProblem& problem, const AttentionPlan& plan,
                              const GpuProperties& gpu) {
   if (has_packed_cache(problem)) return serving_microseconds(problem, plan, gpu);
@@ -135,17 +158,18 @@ double estimate_microseconds(const AttentionProblem& problem, const AttentionPla
   const double results = real(problem.entries() * problem.query_heads * problem.queries);
   const double part_bytes =
       plan.writes_parts() ? 8.0 * results * problem.value_depth * plan.splits : 0;
-  // A large cluster's blocks lie in one part of the card, and share its way to memory.
-  const double in_cluster = plan.cluster > 1 ? 0.3 + 0.005 * (plan.cluster - 2) * longest_steps : 0;
-  const double merge =
-      plan.writes_parts() ? 1.5 + 0.05 * plan.splits + 0.5 * std::ceil(each) : in_cluster;
-  // Blocks that are not persistent leave the memory underused in a last, partial wave.
+  const double merge = plan.writes_parts() ? 1.5 + 0.05 * plan.splits + 0.5 * std::ceil(each)
+                       : plan.cluster > 1  ? 0.3
+                                           : 0;
+  // Memory is underused by few blocks, and by a last, partial wave of those that are not
+  // persistent.
   const double waves = plan.loop == Loop::hopper ? 1 : std::max(each / resident, 1.0);
   const double memory = memory_microseconds(problem, plan, keys * real(problem.entries()), gpu) *
-                        (0.8 + 0.2 * std::ceil(waves) / waves);
+                        (0.8 + 0.2 * std::ceil(waves) / waves + 0.1 * std::max(1 - each, 0.0));
   return 3 + (plan.copies ? 1 : 0) + merge + straggler +
          2 * part_bytes / gpu.memory_bytes_per_microsecond +
-         longest(12, memory, std::max(work, latency));
+         longest(12, std::max(memory, cluster_microseconds(plan, grid, steps)),
+                 std::max(work, latency));
 }
 
 }  // namespace wootz::detail::cuda

@@ -1,6 +1,7 @@
 #include "cuda/attention/merge.h"
 #include "cuda/attention/source.h"
 #include "cuda/operators.h"
+#include "cuda/planning/tile_counter.h"
 
 namespace wootz::detail::cuda {
 namespace {
@@ -41,6 +42,13 @@ kernels::AttentionSchedule schedule_of(const AttentionProblem& problem, const At
           .lengths = integer_array(problem.lengths),
           .kinds = {},
           .claimed_tiles = nullptr};
+}
+
+bool wants_counter(const AttentionProblem& p, const AttentionPlan& plan, const AttentionGrid& grid,
+                   const GpuProperties& gpu) {
+  const double rounds = grid.tiles / gpu.multiprocessors;
+  if (plan.loop != Loop::hopper || rounds <= 1) return false;
+  return is_uneven(p) || is_worth_a_counter(rounds, least_hopper_microseconds(p, plan, grid, gpu));
 }
 
 void attend(const AttentionProblem& p, const AttentionPlan& plan,
@@ -109,13 +117,13 @@ void enqueue(const AttentionProblem& p, const AttentionPlan& plan, Queue& queue)
   const StackedParts parts(
       {p.device, p.batch, p.query_heads, p.queries, p.value_depth, {}, p.out, p.lse}, plan.splits);
   const std::size_t part_bytes = plan.writes_parts() ? parts.bytes() : 0;
-  const bool claims_tiles =
-      plan.loop == Loop::hopper && is_uneven(p) && grid.tiles > queue.gpu.multiprocessors;
-  const bool has_tables = p.mask.data != nullptr || claims_tiles;
-  std::byte* const scratch = queue.scratch(part_bytes + (has_tables ? grid.kinds.bytes() : 0));
-  if (has_tables) {
+  const bool has_mask = p.mask.data != nullptr;
+  std::byte* const scratch = queue.scratch(part_bytes + (has_mask ? grid.kinds.bytes() : 0));
+  if (has_mask) {
     schedule.claimed_tiles = reinterpret_cast<uint32*>(scratch + part_bytes);
     schedule.kinds = grid.kinds.classify(p, scratch + part_bytes, queue);
+  } else if (wants_counter(p, plan, grid, queue.gpu)) {
+    schedule.claimed_tiles = cleared_counter(queue);
   }
   if (!plan.writes_parts()) return attend(p, plan, params, queue);
   params.parts = parts.in(scratch);

@@ -28,8 +28,8 @@ struct AttentionPlan {
   int cluster = 1;             ///< Hopper: 1, or all splits, which then need no second kernel.
   bool copies = false;         ///< Hopper: by cp.async, and not by TMA.
   bool widens = false;         ///< Whether it copies 8-bit codes, and widens them in their stages.
-  bool shares_stages = false;  ///< Hopper: the values are read from the stages of the keys.
-  int sides = 1;               ///< Hopper: the warpgroups that each have `value_depth` columns.
+  bool shares_stages = false;  ///< The values are read from the stages of the keys.
+  int sides = 1;               ///< The sets of `warps` that each have `value_depth` columns.
 
   int accumulators_per_thread() const { return rows / warps * (keys + value_depth) / 32; }
   bool writes_parts() const { return splits > cluster; }
@@ -72,7 +72,8 @@ inline bool has_packed_cache(const AttentionProblem& problem) {
 
 /// How many blocks of the plan the card runs at once, roughly.
 inline int running_blocks(const AttentionPlan& plan, const GpuProperties& gpu) {
-  return (plan.loop == Loop::hopper ? 1 : 2) * gpu.multiprocessors;
+  const int resident = gpu.blocks_fitting(plan.shared_bytes, plan.block().resident_blocks);
+  return std::min(resident, 2) * gpu.multiprocessors;
 }
 
 /// Whether tiles may differ widely in their steps.
@@ -85,6 +86,10 @@ std::vector<AttentionPlan> candidate_plans(const AttentionProblem& problem,
 
 double estimate_microseconds(const AttentionProblem& problem, const AttentionPlan& plan,
                              const GpuProperties& gpu);
+
+/// Of a plan with Hopper's loop, if every query sees every key.
+double least_hopper_microseconds(const AttentionProblem& problem, const AttentionPlan& plan,
+                                 const AttentionGrid& grid, const GpuProperties& gpu);
 
 inline void outline(AttentionProblem& p, Outline& outliner) {
   outliner.arrays(16, p.q, p.k, p.v, p.out, p.mask);

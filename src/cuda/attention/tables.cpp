@@ -5,14 +5,12 @@ namespace {
 
 KernelText classify_text(const AttentionProblem& problem, ScoreTile tile) {
   const Heads& mask = problem.mask;
-  const bool has_mask = mask.data != nullptr;
   const std::int64_t vector = 16 / size_of(mask.dtype);
-  const auto run =
-      static_cast<int>(has_mask && has_aligned_runs(mask, problem.keys, vector) ? vector : 1);
+  const auto run = static_cast<int>(has_aligned_runs(mask, problem.keys, vector) ? vector : 1);
   return KernelText({"ClassifyBlocks", "kernels/attention/classify_blocks.cuh"})
       .type("Mask", mask_type(mask))
-      .constant("rows", has_mask ? tile.rows : 1)
-      .constant("keys", has_mask ? tile.keys : 1)
+      .constant("rows", tile.rows)
+      .constant("keys", tile.keys)
       .constant("run", run);
 }
 

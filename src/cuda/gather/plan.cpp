@@ -47,7 +47,7 @@ std::vector<RoutedPlan> candidate_plans(const RoutedProblem& problem, const GpuP
   const auto add_tiles = [&](RoutedPlan plan) {
     for (const TileShape& tile : tiles_of(plan.loop)) {
       plan.tile = tile;
-      if (gemm.k >= depth_limit || plan.makes_pieces() || tile.has_half_panel() ||
+      if (gemm.k >= depth_limit || plan.makes_pieces() || tile.has_part_panel() ||
           !suits(plan, gemm, gpu))
         continue;
       for (const kernels::ClusterShape cluster : cluster_shapes) {

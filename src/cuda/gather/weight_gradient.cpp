@@ -70,7 +70,7 @@ std::vector<GatherGradientPlan> candidate_plans(const GatherGradientProblem& pro
                             .transposed = has_adjacent_rows(sums),
                             .tile = tile};
         if (!is_countable || std::min(tile.rows, tile.columns) < least || tile.depth_bytes < 128 ||
-            tile.has_half_panel() || tile.pingpong || plan.makes_pieces() ||
+            tile.has_part_panel() || tile.pingpong || plan.makes_pieces() ||
             !suits(plan, oriented(sums, plan), gpu))
           continue;
         const GemmSetup setup = sums_setup(problem, plan, gpu);

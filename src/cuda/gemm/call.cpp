@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "cuda/gemm/cost.h"
 #include "cuda/planning/user_code.h"
 
 namespace wootz::detail::cuda {
@@ -90,12 +91,22 @@ kernels::StridedOperand GemmCall::strided(const Operand& operand) const {
 
 kernels::EpilogueParams GemmCall::epilogue() const {
   kernels::EpilogueParams params{{}, {}, output};
-  if (setup_.tma_store && setup_.aligned_store && setup_.plan.splits == 1) {
+  if (setup_.turned_store && setup_.plan.splits == 1) {
+    params.out_map = encode_tensor_map(
+        tiled(setup_.out.transposed(), std::min(setup_.plan.tile.columns, 64), 32));
+  } else if (setup_.tma_store && setup_.aligned_store && setup_.plan.splits == 1) {
     params.out_map = encode_tensor_map(tiled(setup_.out, 16));
   }
   if (setup_.addend == Addend::ring)
     params.c_map = encode_tensor_map(tiled(setup_.c, setup_.a.extent));
   return params;
+}
+
+bool GemmCall::wants_counter() const {
+  const double rounds =
+      real(most_tiles) / setup_.gpu.multiprocessors / setup_.block.resident_blocks;
+  return setup_.plan.loop == Loop::hopper &&
+         is_worth_a_counter(rounds, least_hopper_microseconds(setup_));
 }
 
 LaunchShape GemmCall::loop_shape(const Kernel& kernel) const {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuda/gemm/source.h"
-#include "cuda/planning/queue.h"
+#include "cuda/planning/tile_counter.h"
 
 namespace wootz::detail::cuda {
 
@@ -27,11 +27,12 @@ class GemmCall {
   /// Launches the main loop. `exchange` puts the operator's parts into a LoopParts.
   template <class Scheduler, class A, class B>
   void launch_loop(const auto& exchange, const Scheduler& scheduler, const A& a, const B& b) {
-    const kernels::GemmParams<Scheduler, A, B> params{a, b, epilogue(), scheduler};
+    if (claimed_tiles == nullptr && wants_counter()) claimed_tiles = cleared_counter(queue_);
+    const kernels::GemmParams<Scheduler, A, B> params{a, b, epilogue(), scheduler, claimed_tiles};
     const auto describe = [&] {
       LoopParts parts(setup_);
       exchange(parts);
-      return loop_text(setup_, parts);
+      return loop_text(setup_, parts, claimed_tiles != nullptr);
     };
     const Kernel kernel = queue_.next_kernel(describe, setup_.block);
     kernel.launch(loop_shape(kernel), queue_.context.stream, &params);
@@ -59,10 +60,13 @@ class GemmCall {
   kernels::OutputParams output;
   std::byte* tables;        ///< The `table_bytes` that the caller asked for.
   std::int64_t most_tiles;  ///< Of the main loop.
+  /// An operator whose tiles differ in length sets it to a counter that its first kernel clears.
+  uint32* claimed_tiles = nullptr;
 
  private:
   kernels::BatchAxes batch() const;
   kernels::EpilogueParams epilogue() const;
+  bool wants_counter() const;
   LaunchShape loop_shape(const Kernel& kernel) const;
   void repack(const Operand& operand);
   void dots(DotShares shares, bool adds_parts, const kernels::Pick* picks = nullptr);

@@ -62,10 +62,13 @@ class LoopEstimate {
         setup_.streams(larger_) ? larger_.extent / 128.0 / sharers(larger_) : 1;
     const double memory_ratio = model_.hopper_memory_ratio +
                                 open_rows * model_.open_rows_memory_ratio +
+                                (1 - active_share_) * model_.idle_memory_ratio +
                                 (!is_cluster_       ? model_.unclustered_memory_ratio
                                  : plan_.splits > 1 ? model_.split_cluster_memory_ratio
                                                     : 0);
-    return start + hopper_stalls() + epilogue +
+    const double last_stores =
+        transfer(setup_, setup_.out.bytes() / rounds_) * model_.last_store_memory_ratio;
+    return start + hopper_stalls() + epilogue + last_stores +
            longest(model_.hopper_overlap, memory_ratio * memory_, (rounds_ - 1) * period + loop);
   }
 
@@ -74,6 +77,7 @@ class LoopEstimate {
   double store(double unaligned, double transposed, double part) const {
     if (plan_.splits > 1) return part;
     if (const auto& ratio = setup_.needs.own_store_ratio) return *ratio * unaligned;
+    if (setup_.turned_store) return model_.hopper_turned_piece;
     if (setup_.aligned_store) return 0;
     return setup_.out.array.column_stride != 1 && problem_.n > 1 ? transposed : unaligned;
   }
@@ -109,7 +113,9 @@ class LoopEstimate {
   /// The rows that one block asks for in a step, weighted by how many lines and sectors they touch.
   double tma_rows(const Operand& operand, std::int64_t extent) const {
     const Stack stored = as_stored(operand.stored);
-    const double weight = 1 + (stored.aligned_rows(128) ? 0 : model_.straddled_line_ratio) +
+    const bool is_cut = !operand.k_major && &operand == &setup_.b && tile_.has_part_panel();
+    const double weight = 1 +
+                          (stored.aligned_rows(128) && !is_cut ? 0 : model_.straddled_line_ratio) +
                           (stored.aligned_rows(32) ? 0 : model_.straddled_sector_ratio);
     return weight * padded(filled(extent, operand.extent), operand.k_major ? 1 : 64) *
            (sharers(operand) > 1 ? model_.multicast_row_ratio : 1) *
@@ -119,7 +125,8 @@ class LoopEstimate {
   double hopper_step() const {
     const double rows = tma_rows(setup_.a, problem_.m) + tma_rows(setup_.b, problem_.n);
     const double products =
-        thousands_ *
+        thousands_ * (1 - (1 - active_share_) * model_.idle_clock_ratio) *
+        (tile_.warps() > 8 ? model_.third_warpgroup_ratio : 1) *
         (model_.wgmma_products + (plan_.makes_pieces() ? model_.wgmma_pieces_totals : 0) +
          (tile_.columns <= 128 ? model_.wgmma_narrow_products : 0));
     const double operands = tile_.rows / 64.0 * (64 + tile_.columns) * model_.wgmma_operand_row;
@@ -127,14 +134,16 @@ class LoopEstimate {
         model_.hopper_load_latency + (is_cluster_ ? model_.cluster_load_latency : 0);
     const double own_loads = tile_.rows * setup_.needs.a_row_microseconds +
                              tile_.columns * setup_.needs.b_row_microseconds;
-    const double active_share = real(setup_.work.tiles()) / rounds_ / setup_.gpu.multiprocessors;
     return longest(model_.hopper_step_overlap, products, operands, model_.hopper_least_step,
                    latency / (setup_.stages - 1), own_loads > 0 ? own_loads : rows * model_.tma_row,
-                   rows * active_share * model_.l2_row);
+                   rows * active_share_ * model_.l2_row);
   }
 
   double hopper_epilogue() const {
-    const double pieces = real(tile_.accumulators_per_thread() * size_of(setup_.out.dtype)) / 64;
+    const double lines = real(tile_.columns * size_of(setup_.out.dtype)) / 128;
+    const double pieces =
+        real(tile_.accumulators_per_thread() * size_of(setup_.out.dtype)) / 64 *
+        (tile_.has_part_panel() && plan_.splits == 1 ? std::ceil(lines) / lines : 1);
     const double full =
         std::min(1.0, real(problem_.m) / 16) * filled(problem_.n, tile_.columns) / tile_.columns;
     return pieces * (tile_.warps() > 4 ? model_.second_warpgroup_store_ratio : 1) *
@@ -170,6 +179,7 @@ class LoopEstimate {
   double thousands_ = tile_.rows * tile_.columns / 1e3;  ///< Of a tile's accumulators.
   double steps_ = ceil_div(setup_.work.k_steps, plan_.splits);
   double rounds_ = std::ceil(real(setup_.work.tiles()) / setup_.gpu.multiprocessors);
+  double active_share_ = real(setup_.work.tiles()) / rounds_ / setup_.gpu.multiprocessors;
   double memory_ = memory_microseconds(setup_);
 };
 
@@ -185,6 +195,13 @@ double memory_microseconds(const GemmSetup& setup) {
   const double written = splits > 1 ? 4 * outputs(setup.problem) * splits : setup.out.bytes();
   return transfer(setup, read(setup.a) + read(setup.b) +
                              (setup.problem.has_c() ? setup.c.bytes() : 0) + written);
+}
+
+double least_hopper_microseconds(const GemmSetup& setup) {
+  const TileShape& tile = setup.plan.tile;
+  const double steps = real(setup.work.tiles()) * setup.work.k_steps / setup.plan.splits;
+  const double step = tile.rows * tile.columns / 1e3 * CostModel{}.wgmma_products;
+  return std::max(memory_microseconds(setup), steps * step / setup.gpu.multiprocessors);
 }
 
 double product_microseconds(Arithmetic arithmetic, const GpuProperties& gpu,
@@ -205,7 +222,9 @@ double helper_microseconds(const GemmSetup& setup, const CostModel& model) {
   if (setup.plan.splits == 1) return time;
   const double millions =
       outputs(setup.problem) / 1e6 * GpuProperties{}.multiprocessors / setup.gpu.multiprocessors;
-  return time + launch + millions * model.million_summed_outputs;
+  return time + launch +
+         millions * (model.million_summed_outputs +
+                     (setup.out.contiguous_rows() ? 0 : model.million_turned_outputs));
 }
 
 double loop_microseconds(const GemmSetup& setup, const CostModel& model) {

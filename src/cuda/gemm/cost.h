@@ -10,6 +10,9 @@ namespace wootz::detail::cuda {
 /// To read the operands and write the result, at the peak bandwidth.
 double memory_microseconds(const GemmSetup& setup);
 
+/// The longer of that and the time of the products, for a plan with Hopper's loop.
+double least_hopper_microseconds(const GemmSetup& setup);
+
 /// Of the portable instructions, for a thousand accumulators and 128 bytes of K.
 double product_microseconds(Arithmetic arithmetic, const GpuProperties& gpu,
                             const CostModel& model = {});

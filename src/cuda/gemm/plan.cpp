@@ -60,11 +60,13 @@ std::vector<Arithmetic> arithmetics_for(const GemmProblem& problem) {
 bool suits(const GemmPlan& plan, const GemmProblem& problem, const GpuProperties& gpu) {
   const TileShape& tile = plan.tile;
   if (plan.loop == Loop::hopper && !gpu.hopper) return false;
-  if (tile.columns < 64 && tile.rows > tile.columns && problem.n > 3 * tile.columns) return false;
+  const bool is_narrow =
+      tile.columns < (plan.loop == Loop::hopper ? 32 : 64) && tile.rows > tile.columns;
+  if (is_narrow && problem.n > 3 * tile.columns) return false;
   // These only serve to fill the card's last round better.
-  if (tile.has_half_panel()) {
-    return plan.arithmetic == Arithmetic::half && problem.m > 128 && problem.n > 64 &&
-           problem.b.row_stride == 1;
+  if (tile.has_part_panel()) {
+    return plan.arithmetic == Arithmetic::half && problem.m > tile.rows / 2 && problem.n > 64 &&
+           (problem.b.row_stride == 1 || plan.pads_b);
   }
   if (tile.rows > 128 && problem.m <= 128) return false;
   if (tile.depth_bytes < 128 && (problem.k > 48 || plan.makes_pieces())) return false;
@@ -96,8 +98,8 @@ bool choose_repacking(GemmPlan& plan, const GemmStacks& stacks, bool optional) {
     return !operand.repeats() && (other.rows > many_rows || 4 * operand.bytes() <= other.bytes());
   };
   plan.repack_a = is_unreadable(stacks.a, plan.needs_k_major(plan.tile.rows));
-  plan.repack_b =
-      is_unreadable(stacks.b, plan.needs_k_major(plan.tile.columns) && !plan.b_in_registers);
+  plan.repack_b = is_unreadable(
+      stacks.b, plan.needs_k_major(plan.tile.columns) && !plan.b_in_registers && !plan.pads_b);
   if (optional) {
     // TMA slows down on rows that straddle cache lines.
     const auto could_gain = [&](const Stack& operand) {

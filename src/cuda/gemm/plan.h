@@ -20,8 +20,8 @@ struct TileShape {
 
   int warps() const { return warp_rows * warp_columns; }
   int accumulators_per_thread() const { return rows * columns / (32 * warps()); }
-  /// Whether its columns end in half a swizzled panel, which wgmma cannot transpose.
-  bool has_half_panel() const { return columns > 64 && columns % 64 != 0; }
+  /// Whether its columns end within a swizzled panel.
+  bool has_part_panel() const { return columns > 64 && columns % 64 != 0; }
   /// Whether a BlockMMA of split float32 skips the columns past the edge.
   bool stops_early() const { return rows == 16 * warp_rows && columns >= 64 * warp_columns; }
   friend bool operator==(const TileShape&, const TileShape&) = default;
@@ -40,6 +40,7 @@ struct GemmPlan {
   /// B passes through registers, so it may have any order, and A must be K-major. The warps lie
   /// along the columns.
   bool b_in_registers = false;
+  bool pads_b = false;  ///< Hopper loads whole panels of a B that is not K-major, for any tile.
 
   bool makes_pieces() const { return arithmetic == Arithmetic::pieces; }
   bool has_bytes() const { return arithmetic >= Arithmetic::bytes; }

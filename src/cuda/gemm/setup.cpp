@@ -35,6 +35,7 @@ GemmSetup::GemmSetup(const GemmProblem& problem, const GemmStacks& arrays, const
     operand->starts_aligned =
         as_stored(operand->stored).aligned_rows(16) && !(needs.cuts_k_anywhere && operand->k_major);
   }
+  if (plan.pads_b && !b.k_major) b.extent = round_up(b.extent, 64);
   plan.has_bytes() ? read_bytes_along_k() : choose_accesses();
   if (needs.b_packing) count_in_words(*needs.b_packing);
   addend = choose_addend();
@@ -120,8 +121,8 @@ Addend GemmSetup::choose_addend() const {
   if (!problem.has_c() || plan.splits > 1) return Addend::none;
   if (c.array.row_stride == 0 && !is_listed) return Addend::bias;
   // Wider values would take too many of the ring's stages.
-  if (plan.loop == Loop::hopper && is_half(c.dtype) && b.extent % 64 == 0 && c.fits_tensor_map() &&
-      !is_listed && !plan.b_in_registers) {
+  if (plan.loop == Loop::hopper && is_half(c.dtype) && plan.tile.columns % 64 == 0 &&
+      c.fits_tensor_map() && !is_listed && !plan.b_in_registers) {
     return Addend::ring;
   }
   const bool pairs = c.columns % 2 == 0 && c.aligned_rows(2 * size_of(c.dtype));
@@ -129,15 +130,21 @@ Addend GemmSetup::choose_addend() const {
 }
 
 void GemmSetup::choose_store() {
-  const bool has_lines = plan.loop == Loop::hopper && b.extent >= 64 && !plan.b_in_registers;
-  tma_store = has_lines && !plan.tile.has_half_panel() && !needs.own_store_ratio &&
-              needs.rows == Rows::strided;
+  const bool by_warpgroups = plan.loop == Loop::hopper && !plan.b_in_registers;
+  const bool has_lines = by_warpgroups && plan.tile.columns >= 64;
+  const bool may_use_tma = by_warpgroups && !needs.own_store_ratio && needs.rows == Rows::strided;
+  const auto has_vectors = [](const Stack& stack) {
+    return stack.columns * size_of(stack.dtype) % 16 == 0;
+  };
+  turned_store = may_use_tma && plan.tile.columns >= 32 && is_half(out.dtype) &&
+                 !out.contiguous_rows() && has_vectors(out.transposed()) &&
+                 out.transposed().fits_tensor_map();
+  tma_store = (may_use_tma && has_lines) || turned_store;
   deferred_store = has_lines && is_half(out.dtype) && !plan.tile.pingpong &&
                    plan.tile.warps() <= 8 && !plan.makes_pieces() && !needs.has_own_step &&
                    !needs.own_store_ratio &&
                    (plan.splits > 1 || problem.activation <= Activation::relu);
-  aligned_store = out.columns * size_of(out.dtype) % 16 == 0 &&
-                  (tma_store ? out.fits_tensor_map() : out.aligned_rows(16));
+  aligned_store = has_vectors(out) && (tma_store ? out.fits_tensor_map() : out.aligned_rows(16));
 }
 
 void GemmSetup::fit_hopper() {
@@ -202,6 +209,9 @@ bool GemmSetup::streams(const Operand& operand) const {
   const Stack& own = operand.stored;
   const double other_bytes = (is_a ? b : a).stored.bytes();
   if (2 * (own.bytes() + other_bytes) <= real(gpu.l2_bytes)) return false;
+  // A tall operand is a layer's input, which another branch may read next.
+  const bool is_tall = own.rows > 16 * own.columns;
+  if (is_tall && own.bytes() + other_bytes + out.bytes() <= 0.75 * real(gpu.l2_bytes)) return false;
   // The blocks of a split K run at the same time, and their parts are worth keeping.
   if (plan.splits > 1) return 4 * own.bytes() >= other_bytes;
   const std::int64_t readers =

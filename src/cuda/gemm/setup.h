@@ -81,6 +81,7 @@ struct GemmSetup {
   // The rest is for plans with a tile.
   Addend addend = Addend::none;
   bool tma_store = false;
+  bool turned_store = false;  ///< By TMA too.
   int store_buffers = 1;
   bool deferred_store = false;
   bool aligned_store = false;

@@ -21,8 +21,8 @@ Part epilogue_part(const GemmSetup& setup) {
   return {join("kernels::Epilogue<MMA, Fused, ", addend_type(setup),
                ", StagedStore<MMA, Fused::Out, Scheduler, StagingOptions{.tma = ", setup.tma_store,
                ", .deferred = ", setup.deferred_store, ", .buffers = ", setup.store_buffers,
-               ", .rows = Rows::", rows.at(static_cast<int>(setup.needs.rows)), "}>, ",
-               serves_splits || setup.plan.splits > 1, ">"),
+               ", .rows = Rows::", rows.at(static_cast<int>(setup.needs.rows)), ", .turned = ",
+               setup.turned_store, "}>, ", serves_splits || setup.plan.splits > 1, ">"),
           "kernels/loops/epilogue.cuh"};
 }
 
@@ -48,7 +48,7 @@ Part usual_mma(const GemmPlan& plan) {
             "kernels/loops/register_mma.cuh"};
   }
   if (!is_hopper) return block_mma(plan, tile.warp_rows, tile.warp_columns);
-  return {join("tile::WarpgroupMMA<TileA, TileB, ", tile.warps() / 4, ">"),
+  return {join("tile::WarpgroupMMA<TileA, TileB, ", tile.warps() / 4, ", ", tile.columns, ">"),
           "tile/warpgroup_mma.cuh"};
 }
 
@@ -78,7 +78,7 @@ LoopParts::LoopParts(const GemmSetup& setup)
       k_step(usual_step(setup.plan)),
       epilogue(epilogue_part(setup)) {}
 
-KernelText loop_text(const GemmSetup& setup, const LoopParts& parts) {
+KernelText loop_text(const GemmSetup& setup, const LoopParts& parts, bool claims_tiles) {
   const GemmPlan& plan = setup.plan;
   const bool is_hopper = plan.loop == Loop::hopper;
   KernelText text(is_hopper ? Part{"HopperGemm", "kernels/loops/hopper_gemm.cuh"}
@@ -87,6 +87,7 @@ KernelText loop_text(const GemmSetup& setup, const LoopParts& parts) {
   text.part("MMA", parts.mma);
   if (is_hopper) {
     text.constant("pingpong", plan.tile.pingpong)
+        .constant("claims_tiles", claims_tiles)
         .constant("resident_blocks", setup.block.resident_blocks)
         .constant("producer_registers",
                   setup.needs.producer_registers.value_or(plan.tile.warps() > 8 ? 32 : 40));

@@ -14,7 +14,7 @@ struct LoopParts {
   Part mma, scheduler, loader_a, loader_b, k_step, epilogue;
 };
 
-KernelText loop_text(const GemmSetup& setup, const LoopParts& parts);
+KernelText loop_text(const GemmSetup& setup, const LoopParts& parts, bool claims_tiles);
 
 // For kernels of an operator's own.
 void add_operand_tiles(KernelText& text, const GemmSetup& setup);

@@ -36,8 +36,9 @@ void enqueue_loop(const MaskedProblem& problem, const MaskedPlan& plan, GemmSetu
     parts.loader_a = {join("MaskedTmaLoader<TileA, tile::Side::a, ", cells, ">"), header};
     parts.loader_b = {join("MaskedTmaLoader<TileB, tile::Side::b, ", cells, ">"), header};
   };
-  const kernels::MaskedSchedule schedule{call.scheduler(), a.table,        b.table,
-                                         out.table,        tables.batch(), scan.claimed_tiles};
+  const kernels::MaskedSchedule schedule{call.scheduler(), a.table, b.table, out.table,
+                                         tables.batch()};
+  call.claimed_tiles = scan.claimed_tiles;
   if (plan.loop != Loop::hopper) return call.launch_loop(exchange, schedule);
   call.launch_loop(exchange, schedule, sliced(setup.a), sliced(setup.b));
 }

@@ -7,6 +7,29 @@
 namespace wootz::detail::cuda {
 namespace {
 
+/// Beside Hopper's usual tiles. With a few hundred rows or one or two rounds of tiles, the one that
+/// fits best wastes up to a third less of the card.
+constexpr std::array fitting_tiles{
+    TileShape{.rows = 192, .columns = 192, .warp_rows = 12},
+    TileShape{.rows = 192, .columns = 96, .warp_rows = 12},
+    TileShape{.rows = 192, .columns = 64, .warp_rows = 12},
+    TileShape{.rows = 128, .columns = 208, .warp_rows = 8},
+    TileShape{.rows = 128, .columns = 176, .warp_rows = 8},
+    TileShape{.rows = 128, .columns = 144, .warp_rows = 8},
+    TileShape{.rows = 128, .columns = 112, .warp_rows = 8},
+    TileShape{.rows = 128, .columns = 80, .warp_rows = 8},
+    TileShape{.rows = 64, .columns = 32, .warp_rows = 4},
+    TileShape{.rows = 64, .columns = 192, .warp_rows = 4, .pingpong = true},
+    TileShape{.rows = 64, .columns = 96, .warp_rows = 4, .pingpong = true},
+};
+
+/// Less work takes hardly longer than its launch, and is not worth more kernels.
+bool is_worth_fitting(const GemmProblem& problem) {
+  const auto padded = [](std::int64_t size) { return real(std::max<std::int64_t>(size, 64)); };
+  return padded(problem.m) * padded(problem.n) * real(problem.k) * real(problem.batch_count()) >=
+         0x1p28;
+}
+
 void fit_outer(GemmSetup& setup) {
   using namespace kernels;
   const TileShape& tile = setup.plan.tile;
@@ -39,6 +62,8 @@ class MatmulCandidates {
           plan.arithmetic = arithmetic;
           add_tiles(turned, plan, tiles_of(loop), stores_rows);
         }
+        if (arithmetic == Arithmetic::half && is_worth_fitting(problem))
+          add_tiles(turned, plan, fitting_tiles, stores_rows);
         if (arithmetic == Arithmetic::tf32 && stores_rows) add_register_tiles(turned, plan);
       }
     }
@@ -98,9 +123,15 @@ class MatmulCandidates {
     const GemmStacks stacks(problem);
     for (const TileShape& tile : tiles) {
       plan.tile = tile;
+      plan.pads_b = tile.has_part_panel();
       if (!suits(plan, problem, gpu_)) continue;
-      // Storing columns is slow, and pays only where it lets few rows be the tile's flexible side.
-      if (!stores_rows && (problem.n > 2 * tile.columns || problem.n >= problem.m)) continue;
+      // Storing columns pays where it lets the rows be the tile's flexible side. Without TMA it is
+      // slow, so they must be few.
+      const bool has_few_rows = problem.n <= 2 * tile.columns && problem.n < problem.m;
+      const bool fits_rows = tile.has_part_panel() && stacks.b.row_major() &&
+                             (!problem.has_c() || problem.c.column_stride == 0) &&
+                             GemmSetup(problem, stacks, plan, gpu_).turned_store;
+      if (!stores_rows && !has_few_rows && !fits_rows) continue;
       for (const bool repack : {false, true}) {
         if (choose_repacking(plan, stacks, repack)) add_grids(problem, stacks, plan);
       }

@@ -50,10 +50,10 @@ kernels::GroupedScheduler RoutedCall::group() {
     router_.group(tables);
   }
   call_.output.lists = groups_.lists;
+  call_.claimed_tiles = groups_.claimed_tiles;
   call_.most_tiles = row_tiles * setup_.work.cluster_columns();
   return {.bands = groups_.bands,
           .row_tiles = groups_.row_tiles,
-          .claimed_tiles = groups_.claimed_tiles,
           .column_tiles = kernels::FastDivisor::of(setup_.work.cluster_columns()),
           .tile_rows = static_cast<uint32>(tile.rows),
           .tile_columns = static_cast<uint32>(tile.columns),

@@ -22,6 +22,8 @@ namespace {
 
 using namespace detail::cuda;
 
+constexpr std::string_view clearing_kernel = "wootz_clear_counter";
+
 template <class Enum>
 std::string numbered(const char* name, Enum value) {
   return std::string(" ") + name + "=" + std::to_string(static_cast<int>(value));
@@ -40,7 +42,8 @@ Traits tiled_traits(const std::string& kernel, const GemmSetup& setup, Coverage 
   Traits traits;
   for (const std::string& trait :
        {tile, arithmetic, layout, addend, numbered("element", setup.a.element),
-        numbered("a_access", setup.a.access), numbered("b_access", setup.b.access)}) {
+        numbered("a_access", setup.a.access), numbered("b_access", setup.b.access),
+        numbered("turned", setup.turned_store)}) {
     traits.insert(kernel + trait);
   }
   if (coverage == Coverage::each || setup.gpu.hopper != (setup.plan.loop == Loop::hopper)) {
@@ -64,6 +67,7 @@ Traits kernel_traits(const MatmulPlan& plan, const GemmSetup& setup, const Kerne
   if (plan.thread_columns > 0)
     return {source.name + numbered("columns", plan.thread_columns) +
             numbered("has_c", coverage != Coverage::sample && setup.problem.has_c())};
+  if (source.name == clearing_kernel) return {source.name};
   if (launch == repacks && plan.loop != Loop::own) {
     return tiled_traits(source.name, setup, coverage);
   }
@@ -90,7 +94,7 @@ std::vector<KernelVariant> kernel_variants(const std::vector<GemmProblem>& probl
           variants.push_back({source.name + " of " + to_string(plan) + " for " + describe(problem),
                               source.text, kernel_traits(plan, setup, source, launch, coverage)});
         }
-        ++launch;
+        launch += source.name != clearing_kernel;
       }
     });
   }
@@ -103,7 +107,8 @@ std::vector<KernelVariant> kernel_variants(const std::vector<RoutedProblem>& pro
   for (const RoutedProblem& problem : problems) {
     for (const RoutedPlan& plan : candidate_plans(problem, gpu)) {
       const GemmSetup setup = setup_of(problem, plan, gpu);
-      const std::vector<KernelSource> sources = kernel_sources(problem, plan, gpu);
+      std::vector<KernelSource> sources = kernel_sources(problem, plan, gpu);
+      std::erase_if(sources, [](const auto& source) { return source.name == clearing_kernel; });
       const std::string origin = to_string(plan) + " for " + describe(problem.gemm);
       const std::string kernel = sources[1].name + numbered("schedule", plan.schedule);
       Traits traits{kernel};
@@ -161,6 +166,7 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::AttentionPr
         if (source.name.ends_with("attention")) {
           traits.insert(source.name + numbered("arithmetic", plan.arithmetic));
           traits.insert(source.name + numbered("cluster", plan.cluster));
+          traits.insert(source.name + numbered("sides", plan.sides));
           if (coverage == Coverage::pairs && is_usual && is_widest)
             traits.insert(sample + numbered("rows", gpu.hopper ? plan.rows + plan.copies : 0));
         }
@@ -205,7 +211,7 @@ Traits conv_traits(const KernelSource& source, Coverage coverage) {
        {"Runs::none", "Runs::column_pairs", "Runs::column_quads", "Runs::row_quads",
         "PhaseScheduler", "LineStep", "WindowLoader", "PlaneLoader", "is_spaced = true",
         "planar = true", "adjacent_rows = true", "Source = void", "8, true>", "Major::mn",
-        "FloatReader"}) {
+        "FloatReader", "claims_tiles = true", "loaded = 4"}) {
     if (coverage != Coverage::sample && contains(source.text, word))
       traits.insert(source.name + word);
   }

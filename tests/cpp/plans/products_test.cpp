@@ -24,6 +24,10 @@ TEST(aligned_tiles_and_their_edges) {
   check_product(dense_case({136, 328, 264, {2}}, float16, "TN"));
 }
 
+TEST(tiles_that_fit_a_few_hundred_rows) {
+  check_product(with_c(dense_case({203, 424, 3200}, bfloat16, "NN"), {bfloat16, {424}}, {}));
+}
+
 TEST(odd_sizes_and_addresses) {
   GemmCase call = dense_case({131, 267, 261}, bfloat16, "NT");
   call.a.guard = call.out.guard = 67;
@@ -35,6 +39,12 @@ TEST(blocks_take_several_tiles_with_a_full_c) {
   const GemmCase call = dense_case({8, 136, 72, {420}}, bfloat16, "NT");
   check_product(call);
   check_product(with_c(call, call.out, {.alpha = 0.5F, .beta = 2}));
+}
+
+TEST(results_whose_columns_are_contiguous) {
+  GemmCase call = dense_case({264, 203, 136, {2}}, float16, "NT");
+  call.out.strides = {264 * 203, 1, 264};
+  check_product(call);
 }
 
 TEST(c_may_be_the_output) {

@@ -65,8 +65,9 @@ class HopperAttention {
     __syncthreads();
     if constexpr (Config::cluster > 1) ptx::sync_cluster();
     ptx::wait_for_prior_grids();
-    if (Config::is_packed && blockIdx.x >= params.attention.schedule.template tile_count<true>())
-      return;
+    const AttentionSchedule& schedule = params.attention.schedule;
+    const uint32 first_tile = shared.tile_in(schedule, 0, warp == 0);
+    if (first_tile >= schedule.tile_count<Config::is_packed>()) return;
     if (warp < 4 * consumers) {
       if constexpr (threads > 256) ptx::grow_registers<consumer_registers>();
       if constexpr (Config::sides > 1) {
@@ -75,8 +76,8 @@ class HopperAttention {
       return consume(params.attention, shared, warp);
     }
     if constexpr (threads > 256) ptx::shrink_registers<helper_registers>();
-    if (warp - 4 * consumers < Feed::warps) return shared.produce(params, warp % 4);
-    if constexpr (Config::widens) shared.widen(params.attention.schedule);
+    if (warp - 4 * consumers < Feed::warps) return shared.produce(params, warp % 4, first_tile);
+    if constexpr (Config::widens) shared.widen(schedule, first_tile);
   }
 
  private:

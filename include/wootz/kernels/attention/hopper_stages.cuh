@@ -74,14 +74,25 @@ struct AttentionStages {
             __any_sync(~0U, block.is_cut) != 0};
   }
 
+  /// The block's tile in that round. Of its warps, one `claims`.
+  WOOTZ_DEVICE uint32 tile_in(const AttentionSchedule& schedule, uint32 round, bool claims) {
+    if (schedule.claimed_tiles == nullptr) return blockIdx.x + round * gridDim.x;
+    if (claims) {
+      tiles.claim({schedule.claimed_tiles, schedule.tile_count<Config::is_packed>()}, round,
+                  [](uint32 /*tile*/) { return false; });
+    }
+    return tiles.follow(round);
+  }
+
   /// For each of the feed's warps.
-  WOOTZ_DEVICE void produce(const typename Feed::Params& params, int warp) {
+  WOOTZ_DEVICE void produce(const typename Feed::Params& params, int warp, uint32 index) {
     const AttentionSchedule& schedule = params.attention.schedule;
     const bool has_keys = warp < Feed::key_warps;
     tile::RingPosition<Config::query_stages> q_position;
     tile::RingPosition<stages> position;
     uint32 round = 0;
-    for (uint32 index = blockIdx.x; index < schedule.tile_count<Config::is_packed>(); ++round) {
+    for (; index < schedule.tile_count<Config::is_packed>();
+         index = tile_in(schedule, ++round, warp == 0)) {
       AttentionTile<Config> tile(schedule, index);
       const PageTable<Config> table(params.attention.paging, tile);
       tile.take_a_step();
@@ -114,7 +125,6 @@ struct AttentionStages {
           feed.load_values(v[stage], Config::widens ? landed[1][stage] : v_ring.full[stage]);
         }
       }
-      index = warp == 0 ? tiles.claim(schedule, index, round) : tiles.follow(index, round);
     }
     if (!has_keys) return;
     q_ring.wait_empty(q_position);
@@ -130,10 +140,10 @@ struct AttentionStages {
   }
 
   /// For a warpgroup that stands between the feed and the products.
-  WOOTZ_DEVICE void widen(const AttentionSchedule& schedule) {
+  WOOTZ_DEVICE void widen(const AttentionSchedule& schedule, uint32 index) {
     tile::RingPosition<stages> position;
-    for (uint32 index = blockIdx.x, round = 0; index < schedule.tile_count<Config::is_packed>();
-         index = tiles.follow(index, round++)) {
+    for (uint32 round = 0; index < schedule.tile_count<Config::is_packed>();
+         index = tile_in(schedule, ++round, false)) {
 #pragma unroll 1
       for (int steps = max(AttentionTile<Config>(schedule, index).steps, 1); steps > 0; --steps) {
         landed[0][position.stage].wait(position.parity);

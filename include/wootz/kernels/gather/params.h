@@ -19,6 +19,7 @@ struct ListedOperand {
 /// The tiles of a DenseScheduler, with a Pick for each of its matrices.
 struct PickedScheduler : DenseScheduler {
   static constexpr bool reads_tables = true;
+  static constexpr bool skips_tiles = true;
 
   const Pick* picks;
   bool splits;  ///< Then each Pick has all of K.
@@ -46,12 +47,12 @@ struct alignas(16) Band {
 /// It walks down each band before it moves right, so that the band reads B once.
 struct GroupedScheduler {
   static constexpr bool reads_tables = true;
-  static constexpr bool is_queued = true;
+  static constexpr bool skips_tiles = false;
+  static constexpr bool has_clusters = false;
   static constexpr bool needs_whole_warp = false;
 
   const Band* bands;  ///< For each row tile, the band that it is in.
   const uint32* row_tiles;
-  uint32* claimed_tiles;
   FastDivisor column_tiles;
   uint32 tile_rows;
   uint32 tile_columns;

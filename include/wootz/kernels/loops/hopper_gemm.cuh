@@ -14,7 +14,8 @@ namespace wootz::kernels {
 ///
 /// `Config` names the parts (Scheduler, LoaderA, LoaderB, KStep, Epilogue) the `stages` and the
 /// `resident_blocks` of a multiprocessor. With `pingpong`, two warpgroups take tiles in turn, so
-/// that one's epilogue runs beside the other's products.
+/// that one's epilogue runs beside the other's products. Blocks take fixed turns, unless each
+/// `claims_tiles` from a TileQueue.
 template <HopperParts Config>
 class HopperGemm {
   using Scheduler = typename Config::Scheduler;
@@ -63,7 +64,7 @@ class HopperGemm {
     typename Epilogue::Staging staging[consumer_warps];
     Ring ring;
     ptx::Barrier turn[consumers];
-    Choose<Scheduler::is_queued, TileQueue<Config::stages>, FixedTurns> tiles;
+    Choose<Config::claims_tiles, TileQueue<Config::stages>, char> tiles;
   };
 
   WOOTZ_DEVICE static void run(const Params& params) {
@@ -73,7 +74,7 @@ class HopperGemm {
     if (warp == 0 && ptx::elect_one()) {
       shared.ring.init(releasers * cluster_blocks, 1 + 128 * (copies_a + copies_b));
       for (ptx::Barrier& turn : shared.turn) turn.init(MMA::warps);
-      shared.tiles.init();
+      if constexpr (Config::claims_tiles) shared.tiles.init();
       ptx::fence_barrier_init();
     }
     __syncthreads();
@@ -91,6 +92,23 @@ class HopperGemm {
   }
 
  private:
+  /// The tile of this round, which comes after `index`.
+  template <bool IsWholeWarp>
+  WOOTZ_DEVICE static uint32 next_tile(const Params& params, Shared& shared, uint32 count,
+                                       uint32 index, uint32 round, bool claims) {
+    if constexpr (Config::claims_tiles) {
+      const Scheduler& scheduler = params.scheduler;
+      if (claims) {
+        shared.tiles.template claim<IsWholeWarp>(
+            {params.claimed_tiles, count, scheduler.cluster().blocks()}, round,
+            [&](uint32 tile) { return Scheduler::skips_tiles && scheduler.tile(tile).steps == 0; });
+      }
+      return shared.tiles.template follow<IsWholeWarp>(round);
+    } else {
+      return index + gridDim.x;
+    }
+  }
+
   WOOTZ_DEVICE static void produce(const Params& params, Shared& shared, uint32 producer) {
     const auto& scheduler = params.scheduler;
     LoaderA a(params.a, scheduler.cluster());
@@ -102,16 +120,18 @@ class HopperGemm {
       b.prefetch_map();
       ptx::wait_for_prior_grids();
     };
-    if constexpr (Scheduler::reads_tables) wait_for_operands();
+    constexpr bool waits_first = Scheduler::reads_tables || Config::claims_tiles;
+    if constexpr (waits_first) wait_for_operands();
     const uint32 count = scheduler.tile_count();
-    for (uint32 index = blockIdx.x, round = 0; index < count;
-         index = producer == 0 ? shared.tiles.claim(scheduler, index, round++)
-                               : shared.tiles.follow(index, round++)) {
+    uint32 index = blockIdx.x - gridDim.x;
+    for (uint32 round = 0;; ++round) {
+      index = next_tile<!has_one_lane>(params, shared, count, index, round, producer == 0);
+      if (index >= count) break;
       auto tile = scheduler.tile(index);
-      if (Scheduler::reads_tables && tile.steps == 0) continue;
+      if (Scheduler::skips_tiles && tile.steps == 0) continue;
       a.start(tile);
       b.start(tile);
-      if (!Scheduler::reads_tables && index == blockIdx.x) wait_for_operands();
+      if (!waits_first && index == blockIdx.x) wait_for_operands();
 #pragma unroll 1
       for (; step < tile.steps; step += position.template advance_among<producers>()) {
         Stage& stage = shared.stages[position.stage];
@@ -153,21 +173,22 @@ class HopperGemm {
     const auto release = [&](uint32 stage) {
       if constexpr (KStep::releases_early) __syncwarp();
       if (releases)
-        Scheduler::is_queued ? shared.ring.release(stage) : shared.ring.release(stage, warp % 4);
+        Scheduler::has_clusters ? shared.ring.release(stage, warp % 4) : shared.ring.release(stage);
     };
     ptx::wait_for_prior_grids();
 
     typename Ring::Position position;
-    uint32 round = 0;
     const uint32 count = scheduler.tile_count();
-    for (uint32 index = blockIdx.x; index < count; index = shared.tiles.follow(index, round++)) {
+    uint32 index = blockIdx.x - gridDim.x;
+    for (uint32 round = 0;; ++round) {
+      index = next_tile<true>(params, shared, count, index, round, false);
+      if (index >= count) break;
       auto tile = scheduler.tile(index);
-      if constexpr (Scheduler::reads_tables) {
-        tile.steps = __shfl_sync(~0U, tile.steps, 0);  // Shows the compiler that the warp agrees.
-        if (tile.steps == 0) {
-          --round;
-          continue;
-        }
+      // This shows the compiler that the warp agrees.
+      if constexpr (Scheduler::reads_tables) tile.steps = __shfl_sync(~0U, tile.steps, 0);
+      if (Scheduler::skips_tiles && tile.steps == 0) {
+        if constexpr (!Config::claims_tiles) --round;
+        continue;
       }
       if (round % consumers != consumer % consumers) {
         position.skip(tile.steps + Addend::stages);

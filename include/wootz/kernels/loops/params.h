@@ -77,6 +77,7 @@ struct GemmParams {
   B b;
   EpilogueParams epilogue;
   Scheduler scheduler;
+  uint32* claimed_tiles;  ///< If Hopper's blocks claim them.
 };
 
 /// What one result matrix is made of.

@@ -13,10 +13,9 @@ concept TileScheduler = requires(const S scheduler, uint32 index) {
   uint32{scheduler.tile_count()};
   static_cast<const Tile&>(scheduler.tile(index));
   ClusterShape{scheduler.cluster()};
-  // It reads what an earlier kernel wrote. Its tiles may have no steps, and are then skipped.
-  bool{S::reads_tables};
-  // Its tiles differ in length, so Hopper's blocks claim them from its `claimed_tiles`.
-  bool{S::is_queued};
+  bool{S::reads_tables};  // That an earlier kernel wrote.
+  bool{S::skips_tiles};   // Some may have no steps.
+  bool{S::has_clusters};
   bool{S::needs_whole_warp};  // To make a tile and to find its steps.
 };
 

@@ -118,7 +118,8 @@ struct DenseWork {
 class DenseScheduler {
  public:
   static constexpr bool reads_tables = false;
-  static constexpr bool is_queued = false;
+  static constexpr bool skips_tiles = false;
+  static constexpr bool has_clusters = true;
   static constexpr bool needs_whole_warp = false;
 
   WOOTZ_HOST_DEVICE constexpr DenseScheduler(const DenseWork& work, const BatchAxes& batch)

@@ -25,6 +25,7 @@ struct StagingOptions {
   bool deferred;
   int buffers;
   Rows rows = Rows::strided;
+  bool turned = false;  ///< TMA stores a result whose columns are contiguous and aligned.
 };
 
 /// Rounds and stores a warp's values. Pieces of 16 rows pass through buffers of the warp's
@@ -33,14 +34,12 @@ template <class MMA, class Out, class Scheduler, StagingOptions Options>
 class StagedStore {
   using Accumulators = typename MMA::Accumulators;
   static constexpr int line = 128 / sizeof(Out);
-  static constexpr int width = Accumulators::columns < line        ? Accumulators::columns
-                               : Accumulators::columns % line == 0 ? line
-                                                                   : line / 2;
-  static constexpr int strip_pieces = Accumulators::columns / width;
+  static constexpr int width = Accumulators::columns < line ? Accumulators::columns : line;
+  static constexpr int strip_pieces = ceil_div(Accumulators::columns, width);
   static constexpr int pieces = Accumulators::rows / 16 * strip_pieces;
-  using Buffer = tile::SharedTile<Out, 16, width>;
-  static_assert(Accumulators::columns % width == 0 &&
-                (!Options.tma || (width == line && Options.rows == Rows::strided)));
+  using Buffer = tile::SharedTile<Out, Options.turned ? width : 16, Options.turned ? 16 : width>;
+  static_assert(!Options.tma ||
+                ((width == line || Options.turned) && Options.rows == Rows::strided));
 
  public:
   struct Staging {
@@ -65,7 +64,7 @@ class StagedStore {
         auto piece = accumulators.template part<16, width>(row, column);
         piece.pin();
         piece.transform(finish);
-        piece.template cast<Out>().store(buffer);
+        copy(piece.template cast<Out>(), buffer, 0, 0);
       });
     }
   }
@@ -73,7 +72,7 @@ class StagedStore {
   /// Sends a piece of a deferred tile, or `all` that is left of it.
   WOOTZ_DEVICE void advance(bool all) {
     if constexpr (Options.deferred) {
-      send(all, [&](Buffer& buffer, int row, int column) { held_.store(buffer, row, column); });
+      send(all, [&](Buffer& buffer, int row, int column) { copy(held_, buffer, row, column); });
     }
   }
 
@@ -84,6 +83,21 @@ class StagedStore {
   }
 
  private:
+  /// A strip's last piece may overlap the one before, so that all are whole lines.
+  WOOTZ_DEVICE static constexpr uint32 column_of(uint32 piece) {
+    const uint32 column = piece % strip_pieces * width;
+    constexpr uint32 last = Accumulators::columns - width;
+    return last % width != 0 && column > last ? last : column;
+  }
+
+  WOOTZ_DEVICE static void copy(const auto& values, Buffer& buffer, int row, int column) {
+    if constexpr (Options.turned) {
+      values.store_transposed(buffer, row, column);
+    } else {
+      values.store(buffer, row, column);
+    }
+  }
+
   template <class Fill>
   WOOTZ_DEVICE void send(bool all, Fill fill) {
 #pragma unroll 1
@@ -98,23 +112,31 @@ class StagedStore {
 
   WOOTZ_DEVICE void send_next(const Buffer& buffer) {
     const int64 row = at_.row + next_ / strip_pieces * MMA::strip_pitch;
-    const int64 column = at_.column + next_ % strip_pieces * width;
+    const int64 column = at_.column + column_of(next_);
     ++next_;
     const OutputParams& output = params_.output;
     if constexpr (Options.tma) {
-      if (output.aligned) {
+      if (Options.turned || output.aligned) {
         ptx::fence_for_async_reads();
         __syncwarp();
         // A piece outside the matrix still commits a group, which keeps the waits in step.
         if (ptx::elect_one()) {
           if (row < output.rows && column < output.columns) {
-            ptx::store_box(params_.out_map, {int(column), int(row), int(at_.batch)}, &buffer);
+            ptx::store_box(params_.out_map,
+                           {int(Options.turned ? row : column), int(Options.turned ? column : row),
+                            int(at_.batch)},
+                           &buffer);
           }
           ptx::commit_box_stores();
         }
         return;
       }
     }
+    if constexpr (!Options.turned) copy_out(buffer, row, column);
+  }
+
+  WOOTZ_DEVICE void copy_out(const Buffer& buffer, int64 row, int64 column) const {
+    const OutputParams& output = params_.output;
     const auto store = warp_store(row, column);
     const int columns = valid_count(output.columns, column, width);
     __syncwarp();
@@ -149,7 +171,7 @@ class StagedStore {
     if constexpr (Piece + 1 < pieces) {
       if (next_ > Piece) return fill_next<Piece + 1>(buffer, fill);
     }
-    fill(buffer, Piece / strip_pieces * 16, Piece % strip_pieces * width);
+    fill(buffer, Piece / strip_pieces * 16, column_of(Piece));
   }
 
   const EpilogueParams& params_;

@@ -102,7 +102,7 @@ class MaskedTile : public Tile {
 template <class Cell>
 struct MaskedScheduler : MaskedSchedule {
   static constexpr bool reads_tables = true;
-  static constexpr bool is_queued = true;
+  static constexpr bool has_clusters = false;
   static constexpr bool needs_whole_warp = true;
 
   WOOTZ_DEVICE ClusterShape cluster() const { return {}; }

@@ -48,7 +48,6 @@ struct ScanParams {
 struct MaskedSchedule : DenseScheduler {
   CellTable a, b, out;
   BatchAxes table_batch;
-  uint32* claimed_tiles;  ///< Beyond each block's first.
 };
 
 struct MaskedGemvParams {
