@@ -9,14 +9,14 @@
 namespace wootz::python {
 namespace {
 
-View new_lse(Call& call, const Dims& result) {
-  return call.output(detail::lse_shape(result), DType::float32, nb::none(), nb::none());
+View new_lse(Invocation& call, const Dims& result) {
+  return call.new_output(detail::lse_shape(result), DType::float32);
 }
 
 CacheScale parse_cache_scale(Invocation& call, const char* name) {
   const Given scale = call[name];
   if (scale.value.is_none()) return {};
-  if (is_real(scale.value)) return {parse_number(scale)};
+  if (scale.value.is_real()) return {parse_number(scale)};
   return {.per_head = call.input(name)};
 }
 
@@ -56,7 +56,7 @@ struct AttentionArguments {
       if (detail::is_operand(cache)) dtype = promote(dtype, cache);
     }
     const View out = call.output(shape, dtype);
-    if (returns_lse) options.lse = new_lse(call.call, shape);
+    if (returns_lse) options.lse = new_lse(call, shape);
     return out;
   }
 
@@ -108,28 +108,24 @@ nb::object call_attention_backward(Invocation& call) {
 
 nb::object call_merge_attention(Invocation& call) {
   parse_precision(call["precision"]);  // There is no product for it to change.
-  const nb::tuple output_arrays = parse_arrays(call["outputs"]);
-  const nb::tuple lse_arrays = parse_arrays(call["lses"]);
-  if (output_arrays.size() != lse_arrays.size()) {
-    throw ValueError(call["outputs"].name.text() + " has length " +
-                     std::to_string(output_arrays.size()) + " but lses has length " +
-                     std::to_string(lse_arrays.size()) + "; pass an lse for each output");
+  const std::size_t count = count_arrays(call["outputs"]), lse_count = count_arrays(call["lses"]);
+  if (count != lse_count) {
+    throw ValueError(call["outputs"].name.text() + " has length " + std::to_string(count) +
+                     " but lses has length " + std::to_string(lse_count) +
+                     "; pass an lse for each output");
   }
   std::deque<std::string> names;  // The call keeps pointers to them.
-  const auto input = [&](const char* sequence, const nb::tuple& arrays, std::size_t i) {
-    return call.call.input(
-        names.emplace_back(std::string(sequence) + "[" + std::to_string(i) + "]").c_str(),
-        arrays[i]);
+  const auto input = [&](const char* sequence, std::size_t i) {
+    names.push_back(std::string(sequence) + "[" + std::to_string(i) + "]");
+    return call.input(names.back().c_str(), call[sequence].value[i]);
   };
-  std::vector<AttentionPart> parts(output_arrays.size());
-  for (std::size_t i = 0; i < parts.size(); ++i) {
-    parts[i] = {input("outputs", output_arrays, i), input("lses", lse_arrays, i)};
-  }
+  std::vector<AttentionPart> parts(count);
+  for (std::size_t i = 0; i < count; ++i) parts[i] = {input("outputs", i), input("lses", i)};
   const Dims shape = merge_attention_shape(parts);
   DType dtype = parts[0].output.dtype;
   for (const AttentionPart& part : parts) dtype = promote(dtype, part.output.dtype);
   const View result = call.output(shape, dtype);
-  const MergeAttentionOptions options{.lse = new_lse(call.call, shape)};
+  const MergeAttentionOptions options{.lse = new_lse(call, shape)};
   return call.run(
       [&](const Context& context) { merge_attention(parts, result, options, context); });
 }

@@ -24,5 +24,6 @@ void bind_info(nb::module_& module);
 void bind_kernel_cache(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_operators(nb::module_& module);
+void bind_xla(nb::module_& module);
 
 }  // namespace wootz::python

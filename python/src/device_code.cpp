@@ -4,7 +4,7 @@
 
 #include <deque>
 
-#include "convert.h"
+#include "call.h"
 #include "gil.h"
 #include "options.h"
 #include "wootz/error.h"
@@ -18,22 +18,14 @@ bool is_a(const char* type, nb::handle value) {
   return nb::isinstance(value, package_function(device_code_module, type));
 }
 
-/// Empty for anything else.
-std::optional<DeviceValue> as_number(Name name, nb::handle value) {
-  if (nb::isinstance<nb::float_>(value)) return parse_number({name, value});
-  if (!nb::isinstance<nb::int_>(value)) return std::nullopt;
-  std::int64_t number = 0;
-  if (!nb::try_cast(value, number)) throw ValueError(name.text() + " does not fit in 64 bits");
-  return number;
-}
-
 /// A kernel's inputs and then its outputs.
 class KernelArguments {
  public:
   KernelArguments(const char* op, nb::handle inputs, nb::handle outputs, nb::handle stream)
       : call(op, stream) {
+    count_arrays({{op, "outputs"}, outputs});
     for (const nb::handle input : inputs) add(op, input, false);
-    for (const nb::handle output : parse_arrays({{op, "outputs"}, outputs})) add(op, output, true);
+    for (const nb::handle output : outputs) add(op, output, true);
   }
 
   Call call;
@@ -42,7 +34,7 @@ class KernelArguments {
  private:
   void add(const char* op, nb::handle value, bool is_output) {
     const char* name = names_.emplace_back("argument " + std::to_string(values.size())).c_str();
-    if (const auto number = is_output ? std::nullopt : as_number({op, name}, value)) {
+    if (const auto number = is_output ? std::nullopt : as_number({{op, name}, value})) {
       return values.push_back(*number);
     }
     const bool in_boxes = is_a("Boxes", value);
@@ -52,8 +44,8 @@ class KernelArguments {
                                     : View{const_cast<void*>(view.data), view.dtype, view.shape,
                                            view.strides, view.device};
     if (in_boxes) {
-      values.emplace_back(
-          Boxes{writable, parse_per_axis({{op, "a box's shape"}, value.attr("shape")})});
+      const nb::object shape = value.attr("shape");
+      values.emplace_back(Boxes{writable, parse_per_axis({{op, "a box's shape"}, shape})});
     } else {
       values.push_back(is_output ? DeviceValue(writable) : DeviceValue(view));
     }
@@ -63,9 +55,9 @@ class KernelArguments {
 };
 
 DeviceKernel parse_kernel(const char* op, nb::handle kernel) {
+  const nb::object threads = kernel.attr("_threads");
   return {nb::cast<std::string>(kernel.attr("_source")),
-          nb::cast<std::string>(kernel.attr("_name")),
-          parse_integer({{op, "threads"}, kernel.attr("_threads")})};
+          nb::cast<std::string>(kernel.attr("_name")), parse_integer({{op, "threads"}, threads})};
 }
 
 void launch_kernel(nb::handle kernel, nb::handle inputs, nb::handle outputs, nb::handle blocks,
@@ -75,7 +67,7 @@ void launch_kernel(nb::handle kernel, nb::handle inputs, nb::handle outputs, nb:
   const LaunchOptions options{parse_integer({{op, "blocks"}, blocks}),
                               parse_integer({{op, "shared_bytes"}, shared_bytes}),
                               parse_integer({{op, "cluster_blocks"}, cluster_blocks})};
-  if (parse_arrays({{op, "outputs"}, outputs}).empty()) {
+  if (count_arrays({{op, "outputs"}, outputs}) == 0) {
     throw ValueError("launch: outputs is empty; list the arrays that the kernel writes");
   }
   KernelArguments arguments(op, inputs, outputs, stream);
@@ -93,21 +85,25 @@ std::string compile_kernel(nb::handle kernel, nb::handle inputs, nb::handle outp
 
 }  // namespace
 
-const DeviceFunction* FunctionArgument::parse(Call& call, Given given) {
-  const auto [name, function] = given;
-  if (function.is_none()) return nullptr;
+std::pair<std::string, nb::dict> parse_function(Given given) {
+  const nb::handle function = given.value.object();
   if (!is_a("DeviceFunction", function)) {
-    throw TypeError(name.text() + " is " + shown(function) + "; pass a wootz.DeviceFunction");
+    throw TypeError(given.name.text() + " is " + given.value.shown() +
+                    "; pass a wootz.DeviceFunction");
   }
-  function_.body = nb::cast<std::string>(function.attr("_body"));
-  const auto values = nb::cast<nb::dict>(function.attr("_values"));
-  function_.values.reserve(values.size());  // The call keeps pointers to the names.
-  for (const auto [key, value] : values) {
-    auto& [label, parsed] = function_.values.emplace_back(nb::cast<std::string>(key), 0.0F);
-    const std::optional<DeviceValue> number = as_number({name.op, label.c_str()}, value);
-    parsed = number ? *number : call.input(label.c_str(), value);
+  return {nb::cast<std::string>(function.attr("_body")),
+          nb::cast<nb::dict>(function.attr("_values"))};
+}
+
+std::optional<DeviceValue> as_number(Given given) {
+  const Value& value = given.value;
+  if (value.is_float()) return parse_number(given);
+  // NumPy's integers are arrays without axes, and keep their types.
+  if (value.is_object() ? !nb::isinstance<nb::int_>(value.object()) : !value.is_integer()) {
+    return std::nullopt;
   }
-  return &function_;
+  if (const std::optional<std::int64_t> number = value.integer()) return *number;
+  throw ValueError(given.name.text() + " does not fit in 64 bits");
 }
 
 // The signatures that users see are in wootz/_device_code.py.

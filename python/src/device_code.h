@@ -1,20 +1,14 @@
 #pragma once
 
-#include "call.h"
 #include "options.h"
 #include "wootz/device_code.h"
 
 namespace wootz::python {
 
-/// A `wootz.DeviceFunction` or None, whose arrays become inputs of a call. It must outlive the
-/// call.
-class FunctionArgument {
- public:
-  /// Null for None.
-  const DeviceFunction* parse(Call& call, Given given);
+/// The body and the values of a `wootz.DeviceFunction`.
+std::pair<std::string, nb::dict> parse_function(Given given);
 
- private:
-  DeviceFunction function_;
-};
+/// A Python int or float as device code gets it. Empty for anything else.
+std::optional<DeviceValue> as_number(Given given);
 
 }  // namespace wootz::python

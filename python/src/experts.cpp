@@ -30,7 +30,7 @@ nb::object call_expert_layer(Invocation& call) {
   const View result = call.output(expert_layer_shape(inputs, options), dtype);
   if (parse_flag(call["return_projections"])) {
     const Dims shape{inputs.ids.shape[0], inputs.ids.shape[1], inputs.up.w.shape[1]};
-    options.projections = call.call.output(shape, dtype, nb::none(), nb::none());
+    options.projections = call.new_output(shape, dtype);
   }
   return call.run([&](const Context& context) { expert_layer(inputs, result, options, context); });
 }

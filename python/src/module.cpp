@@ -31,4 +31,5 @@ NB_MODULE(_core, module) {
   wootz::python::bind_kernel_cache(module);
   wootz::python::bind_memory(module);
   wootz::python::bind_operators(module);
+  wootz::python::bind_xla(module);
 }

@@ -1,8 +1,9 @@
 #pragma once
 
-// Keyword arguments, from Python values. Each function throws for a value that cannot work.
+// Keyword arguments, from Python or from XLA. Each function throws for a value that cannot work.
 
 #include "library.h"
+#include "value.h"
 #include "wootz/attention.h"
 #include "wootz/gate.h"
 #include "wootz/quantized.h"
@@ -12,11 +13,8 @@ namespace wootz::python {
 
 struct Given {
   Name name;
-  nb::handle value;
+  Value value;
 };
-
-/// Whether it is a number, and so no array.
-bool is_real(nb::handle value);
 
 bool parse_flag(Given given);
 int parse_integer(Given given);
@@ -34,8 +32,10 @@ Dims parse_per_axis(Given given);
 std::pair<Dims, Dims> parse_padding(Given given);
 /// False for a mask that is no string.
 bool parse_causal(Given given);
-/// The items of a list or a tuple.
-nb::tuple parse_arrays(Given given);
+/// The length of a list or a tuple.
+std::size_t count_arrays(Given given);
+/// The `count` arrays of an `out`, which `names` lists. For None, each is None.
+std::array<Value, 3> parse_outputs(Given given, std::size_t count, const char* names);
 
 // These are empty for None.
 std::optional<float> parse_optional_number(Given given);

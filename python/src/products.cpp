@@ -75,7 +75,7 @@ nb::object call_weight_gradient(Invocation& call) {
   const ConstView rhs_indices = call.input("rhs_indices");
   const WeightGradientOptions options{call.optional_input("lhs_indices"),
                                       parse_precision(call["precision"])};
-  const View d_b = call.call.output({}, DType::float32, call["d_b"].value, nb::none());
+  const View d_b = call.given_output("d_b");
   return call.run([&](const Context& context) {
     gather_mm_weight_gradient(a, d_out, rhs_indices, d_b, options, context);
   });

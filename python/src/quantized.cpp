@@ -16,7 +16,7 @@ Quantization parse_quantization(Invocation& call) {
                             .mode = parse_quantization_mode(call["mode"])};
   const Given scale = call["global_scale"];
   if (scale.value.is_none()) return quantization;
-  if (is_real(scale.value)) {
+  if (scale.value.is_real()) {
     quantization.global_scale = parse_number(scale);
   } else {
     quantization.global_scale = call.input("global_scale");
@@ -39,18 +39,13 @@ nb::object call_quantize(Invocation& call) {
   if (!is_affine && !out_dtype.value.is_none()) {
     throw ValueError(out_dtype.name.text() + " is the type of affine scales; omit it in this mode");
   }
-  const nb::tuple given =
-      out.value.is_none() ? nb::make_tuple(nb::none(), nb::none(), nb::none()) : parse_arrays(out);
-  if (!out.value.is_none() && given.size() != (is_affine ? 3U : 2U)) {
-    throw ValueError(out.name.text() + " has length " + std::to_string(given.size()) + "; pass " +
-                     (is_affine ? "(w, scales, biases)" : "(w, scales)"));
-  }
-  QuantizedView result{call.call.output(shapes.w, DType::uint32, given[0], nb::none()),
-                       call.call.output(shapes.scales, is_affine ? w.dtype : DType::uint8, given[1],
-                                        out_dtype.value)};
-  if (shapes.biases) {
-    result.biases = call.call.output(*shapes.biases, w.dtype, given[2], out_dtype.value);
-  }
+  const auto given =
+      parse_outputs(out, is_affine ? 3 : 2, is_affine ? "(w, scales, biases)" : "(w, scales)");
+  QuantizedView result{
+      call.output(shapes.w, DType::uint32, given[0], {}),
+      call.output(shapes.scales, is_affine ? w.dtype : DType::uint8, given[1], out_dtype.value)};
+  if (shapes.biases)
+    result.biases = call.output(*shapes.biases, w.dtype, given[2], out_dtype.value);
   return call.run([&](const Context& context) { quantize(w, result, quantization, context); });
 }
 

@@ -16,14 +16,9 @@ nb::object call_quantize_fp8(Invocation& call) {
   if (parse_out_dtype(out_dtype).value_or(DType::float32) != DType::float32) {
     throw TypeError(out_dtype.name.text() + " is the type of the scales; use float32, or omit it");
   }
-  const nb::tuple given =
-      out.value.is_none() ? nb::make_tuple(nb::none(), nb::none()) : parse_arrays(out);
-  if (given.size() != 2) {
-    throw ValueError(out.name.text() + " has length " + std::to_string(given.size()) +
-                     "; pass (codes, scales)");
-  }
-  const View codes = call.call.output(x.shape, DType::float8_e4m3fn, given[0], nb::none());
-  const View scales = call.call.output(scales_shape, DType::float32, given[1], nb::none());
+  const auto given = parse_outputs(out, 2, "(codes, scales)");
+  const View codes = call.output(x.shape, DType::float8_e4m3fn, given[0], {});
+  const View scales = call.output(scales_shape, DType::float32, given[1], {});
   return call.run(
       [&](const Context& context) { quantize_fp8(x, codes, scales, options, context); });
 }
