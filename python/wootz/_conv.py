@@ -13,8 +13,18 @@ from wootz._declaration import (
     PerAxis,
     Precision,
     Size,
+    listed,
     operator,
 )
+
+
+def for_each_axis(option: PerAxis, axes: int) -> list[int]:
+    values = listed(option)
+    return values * axes if len(values) == 1 else values
+
+
+def span(count: int, dilation: int) -> int:
+    return 0 if count == 0 else (count - 1) * dilation + 1
 
 
 @operator("input", "weight", "bias")

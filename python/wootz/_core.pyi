@@ -4,6 +4,7 @@ from typing import Any
 __version__: str
 element_bytes: dict[str, int]
 operand_types: list[str]
+xla_handlers: dict[str, object]
 
 def cpu_info() -> dict[str, Any]: ...
 def cuda_info() -> dict[str, Any]: ...

@@ -1,10 +1,11 @@
 """An operator is declared once, as a function with a signature, a docstring and no body.
 
-Its arguments then travel by name: to its binding in the extension, to PyTorch's schema, to its
-shape and to its gradients. The names of the annotations tell how each is passed.
+Its arguments then travel by name: to its binding in the extension, to PyTorch's schema or XLA's
+call, to its shape and to its gradients. The names of the annotations tell how each is passed.
 """
 
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from functools import update_wrapper
 from typing import Any, Literal, NamedTuple, TypeVar, cast
@@ -29,6 +30,8 @@ Precision = Literal["float32", "tf32"]
 QuantizationMode = Literal["affine", "mxfp4", "mxfp8", "nvfp4"]
 DType = object
 
+ARRAY_KINDS = "AnyArray", "OptionalArray", "Operand", "Arrays", "Mask", "Seed", "Scale"
+
 
 class Declaration(NamedTuple):
     kinds: dict[str, str]  # The text of each argument's annotation.
@@ -44,6 +47,15 @@ DECLARATIONS: dict[str, Declaration] = {}
 _RESULT_COUNTS = {"Any": 1, "tuple[Any, Any]": 2, "tuple[Any, ...]": 3}
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def family(name: str) -> str:
+    """Operators that differ only in their number of axes share their shapes and gradients."""
+    return re.sub(r"\dd$", "", name)
+
+
+def listed(option: Any) -> list[Any]:
+    return list(option) if isinstance(option, (list, tuple)) else [option]
 
 
 def operator(*routed_by: str) -> Callable[[_Function], _Function]:
@@ -62,7 +74,7 @@ def operator(*routed_by: str) -> Callable[[_Function], _Function]:
         arrays = [f"*items_of({x})" if declaration.kinds[x] == "Arrays" else x for x in routed_by]
         route = f"implementation({', '.join(arrays)})"
         for function in declaration.named("DeviceFunction | None"):
-            route = f"({route} if {function} is None else _core)"
+            route = f"({route} if {function} is None else outside_torch)"
         # Generated, since Python binds arguments many times faster than `inspect` does.
         bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
         values = {each: each for each in declaration.kinds}

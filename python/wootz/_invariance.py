@@ -2,8 +2,8 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from wootz import _core
 
@@ -18,6 +18,9 @@ class _Setting(threading.local):
 
 
 _setting = _Setting()
+
+# Entered with each block. `import wootz.jax` puts one here that `jit` has in the key of its cache.
+companion: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
 def is_batch_invariant() -> bool:
@@ -36,7 +39,8 @@ def batch_invariant() -> Iterator[None]:
     before = _setting.is_on
     _set(True)
     try:
-        yield
+        with companion():
+            yield
     finally:
         _set(before)
 

@@ -1,4 +1,4 @@
-"""Decides whether a call goes straight to the extension, or through autograd or the dispatcher."""
+"""Decides whether a call goes straight to the extension, or through PyTorch or JAX."""
 
 from functools import cache
 from importlib import import_module
@@ -6,16 +6,19 @@ from typing import Any
 
 from wootz import _core
 
+# Takes the calls that PyTorch has no part in. `import wootz.jax` replaces it.
+outside_torch: Any = _core
+
 
 def implementation(first: Any, *others: Any) -> Any:
-    """`_core`, or a module of `_torch` with the same `call`.
+    """`_core`, or a module of `_torch` or `_jax` with the same `call`.
 
     The arguments are the arrays that could need a gradient. Every call pays for this function, and
     `torch.compile` traces it.
     """
     # `sys.modules` would tell too, but tracing it fails when it grows meanwhile.
     if not hasattr(type(first), "__torch_dispatch__"):
-        return _core
+        return outside_torch
     import torch
 
     if (

@@ -1,4 +1,4 @@
-"""Eager JAX arrays. They are immutable, so a result is written first and then given to JAX."""
+"""JAX arrays outside XLA's calls. They are immutable, so a result is written, then given to JAX."""
 
 from typing import Any
 
@@ -14,8 +14,8 @@ class Jax(DLPack):
     def check_class(self, cls: type, name: str) -> None:
         if issubclass(cls, jax.core.Tracer):
             raise TypeError(
-                f"{name} is a JAX tracer; call Wootz on concrete arrays, "
-                "outside jax.jit, jax.grad and jax.vmap"
+                f"{name} is a JAX tracer; import wootz.jax, after which the operators take "
+                "tracers, or call Wootz on concrete arrays, outside jax.jit and jax.grad"
             )
 
     def publish(self, result: Array, like: jax.Array, stream: int) -> Any:

@@ -18,6 +18,16 @@ class Placeholder:
         byte_strides = tuple([stride * size for stride in strides])
         self.description = Description(address, dtype, shape, byte_strides, 0, None)
 
+    def __repr__(self) -> str:
+        return "an array"  # As a message names it, where a number is wanted.
+
+
+def row_major(dtype: str, shape: tuple[int, ...]) -> Placeholder:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return Placeholder(dtype, shape, tuple(strides), 0)
+
 
 class Placeholders(Library):
     name = "placeholder"
@@ -29,10 +39,7 @@ class Placeholders(Library):
     def empty(
         self, like: Any, shape: tuple[int, ...], dtype: str, gpu: int | None, stream: int | None
     ) -> Placeholder:
-        strides = [1] * len(shape)
-        for axis in range(len(shape) - 1, 0, -1):
-            strides[axis - 1] = strides[axis] * shape[axis]
-        return Placeholder(dtype, shape, tuple(strides), 0)
+        return row_major(dtype, shape)
 
 
 library = Placeholders()

@@ -1,4 +1,4 @@
-"""Joins the rules of `gradients` to autograd: what a call saves, and how its backward pass runs."""
+"""Joins the rules of `wootz._gradients` to autograd: how a call saves, and runs its rule."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -8,34 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from wootz._declaration import DECLARATIONS
-from wootz._torch import (
-    attention_gradients,
-    conv_gradients,
-    expert_gradients,
-    gradients,
-    quantized_gradients,
-    scaled_gradients,
-)
-from wootz._torch.gradients import Gradients
-from wootz._torch.schemas import family
-
-# Each is its operator's namesake. `merge_attention` takes lists, and saves them itself.
-RULES: dict[str, Callable[..., Gradients]] = {
-    name: getattr(module, family(name))
-    for module in (
-        gradients,
-        attention_gradients,
-        conv_gradients,
-        expert_gradients,
-        quantized_gradients,
-        scaled_gradients,
-    )
-    for name in DECLARATIONS
-    if hasattr(module, family(name))
-}
-_FACTORS = {"a", "b", "input", "weight", "x", "w", "scales", "biases"}
-_ADDENDS = {"c", "bias"}
+from wootz._gradients.framework import Gradients
+from wootz._gradients.saving import saved_results, unread_operands
+from wootz._torch.framework import PYTORCH
 
 
 class _Unsaved(NamedTuple):
@@ -49,30 +24,19 @@ class _Unsaved(NamedTuple):
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="meta")
 
 
-def _is_read(name: str, wanted: set[str], reads_all: bool) -> bool:
-    """A product or a convolution is linear in each of its factors, and in what is added."""
-    if reads_all or name not in _FACTORS | _ADDENDS:
-        return True
-    return name in _FACTORS and not wanted <= {name} | _ADDENDS
-
-
 def save(ctx: Any, arguments: dict[str, Any], result: Any) -> None:
     """Takes over `arguments`, which are in the order of the call's inputs."""
-    if "return_lse" in arguments:
-        arguments["output"], arguments["lse"] = result
+    results = result if isinstance(result, tuple) else (result,)
+    if "return_lse" in arguments or "return_projections" in arguments:
         ctx.set_materialize_grads(False)
     if "return_projections" in arguments:
-        arguments["projections"] = result[1]
-        ctx.mark_non_differentiable(result[1])
-        ctx.set_materialize_grads(False)
-    wanted = set(compress(arguments, ctx.needs_input_grad))
-    activation = arguments.get("activation")
-    if activation == "relu" and "weight" in arguments:  # Its result shows where its slope is 0.
-        arguments["output"], activation = result, None
+        ctx.mark_non_differentiable(results[1])
+    unread = unread_operands(arguments, set(compress(arguments, ctx.needs_input_grad)))
+    arguments |= saved_results(arguments, results)
     saved = {}
     for name, x in arguments.items():
         if isinstance(x, Tensor):
-            if _is_read(name, wanted, activation is not None or "shares" in arguments):
+            if name not in unread:
                 saved[name], arguments[name] = x, None
             else:
                 arguments[name] = _Unsaved(x.shape, x.stride(), x.dtype)
@@ -94,7 +58,7 @@ def differentiate(
     device = (arguments["output"] if g[0] is None else g[0]).device.type
     is_cast = torch._C._is_any_autocast_enabled() and device != "meta"
     with torch.autocast(device, enabled=False) if is_cast else nullcontext():
-        found = rule(lambda name: needs.get(name, False), *g, **arguments)
+        found = rule(PYTORCH, lambda name: needs.get(name, False), *g, **arguments)
     return tuple(
         found[name].reshape(arguments[name].shape).to(arguments[name].dtype) if needed else None
         for name, needed in needs.items()

@@ -1,4 +1,4 @@
-"""The backward pass of the convolutions, in the manner of `gradients`, through `conv_general`'s."""
+"""The kernel of the convolutions' backward pass, as PyTorch calls and traces it."""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from wootz import _core
-from wootz._torch.gradients import Gradients, Needs, is_plain_backward
-from wootz._torch.schemas import listed, to_schema
-from wootz._torch.shapes import per_axis, span
+from wootz._declaration import listed
+from wootz._gradients.conv import DIFFERENTIABLE
+from wootz._gradients.framework import Gradients, Needs
+from wootz._torch.plain_backward import is_plain_backward
+from wootz._torch.schemas import padding_sides
 
-_DIFFERENTIABLE = "input", "weight", "bias"
 _GEOMETRY = "stride", "padding_low", "padding_high", "kernel_dilation", "input_dilation"
 _TYPES = {
     "input": "Tensor",
@@ -43,7 +44,7 @@ def run(*values: Any) -> list[Tensor]:
     del given["d_input_strides"], given["d_weight_strides"]
     found = empty(*values)
     unfilled = iter(found)
-    for name, is_wanted in zip(_DIFFERENTIABLE, given.pop("wanted"), strict=True):
+    for name, is_wanted in zip(DIFFERENTIABLE, given.pop("wanted"), strict=True):
         given["d_" + name] = next(unfilled) if is_wanted else None
     given["padding"], given["stream"] = (given.pop("padding_low"), given.pop("padding_high")), None
     with torch.no_grad():
@@ -56,36 +57,16 @@ def _dense_strides(x: Tensor) -> Sequence[int]:
     return x.stride() if x.is_contiguous() else torch.empty_like(x, device="meta").stride()
 
 
-def _gradients(needs: Needs, g: Tensor, given: dict[str, Any]) -> Gradients:
-    if given["activation"] == "relu":
-        g, given["activation"] = torch.ops.aten.threshold_backward(g, given["output"], 0), None
+def gradients(needs: Needs, given: dict[str, Any]) -> Gradients:
+    g = given["d_output"]
+    if "padding" in given:
+        given["padding_low"], given["padding_high"] = padding_sides(given["padding"])
     given |= {f"d_{name}_strides": _dense_strides(given[name]) for name in ("input", "weight")}
-    for name in _DIFFERENTIABLE:
+    for name in DIFFERENTIABLE:
         if (x := given[name]) is not None and x.is_meta:  # It was not saved, and is not read.
             given[name] = g.new_empty((), dtype=x.dtype).expand(x.shape)
     given |= {name: listed(given[name]) for name in _GEOMETRY}
-    given |= {"wanted": [needs(name) for name in _DIFFERENTIABLE], "d_output": g}
+    given["wanted"] = [needs(name) for name in DIFFERENTIABLE]
     is_plain = is_plain_backward(g, given["input"], given["weight"])
     found = (run if is_plain else torch.ops.wootz._conv_backward)(*(given[x] for x in _TYPES))
-    return dict(zip(filter(needs, _DIFFERENTIABLE), found, strict=True))
-
-
-def conv_general(needs: Needs, g: Tensor, **given: Any) -> Gradients:
-    if "padding" in given:
-        given |= to_schema("conv_general", given | {"out": None, "stream": None})
-    return _gradients(needs, g, given)
-
-
-def conv(needs: Needs, g: Tensor, *, padding: Any, dilation: Any, **given: Any) -> Gradients:
-    general = {"padding_low": padding, "padding_high": padding, "kernel_dilation": dilation}
-    return _gradients(needs, g, given | general | {"input_dilation": 1, "flip": False})
-
-
-def conv_transpose(needs: Needs, g: Tensor, **given: Any) -> Gradients:
-    options = (listed(given[name]) for name in ("padding", "dilation", "output_padding"))
-    lows, highs = [], []
-    for _, taps, dropped, tap_gap, added in per_axis(given["input"], given["weight"], *options):
-        lows.append(span(taps, tap_gap) - 1 - dropped)
-        highs.append(lows[-1] + added)
-    geometry = 1, lows, highs, given["dilation"], given["stride"]
-    return _gradients(needs, g, given | dict(zip(_GEOMETRY, geometry, strict=True), flip=True))
+    return dict(zip(filter(needs, DIFFERENTIABLE), found, strict=True))

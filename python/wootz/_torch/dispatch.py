@@ -8,10 +8,10 @@ from torch import Tensor
 
 from wootz import _core
 from wootz._arrays import dtype_name
-from wootz._declaration import DECLARATIONS
+from wootz._declaration import DECLARATIONS, listed
 from wootz._torch.eager import only_the_extension_takes
 from wootz._torch.operators import ops
-from wootz._torch.schemas import Arguments, listed, to_schema
+from wootz._torch.schemas import Arguments, to_schema
 
 _DTYPES = {name: getattr(torch, name) for name in _core.operand_types}
 _DTYPE_ARGUMENTS = {name: each.named("DType") for name, each in DECLARATIONS.items()}

@@ -13,10 +13,11 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from wootz import _core
-from wootz._declaration import DECLARATIONS
+from wootz._declaration import ARRAY_KINDS, DECLARATIONS
+from wootz._gradients import RULES
 from wootz._torch import backward, merge_gradients
 from wootz._torch.operators import autocast_operand
-from wootz._torch.schemas import ARRAY_KINDS, Arguments, unpassed
+from wootz._torch.schemas import Arguments, unpassed
 
 
 def call(name: str, arguments: Arguments) -> Any:
@@ -30,7 +31,7 @@ def call(name: str, arguments: Arguments) -> Any:
 
 
 def _with_gradients(name: str) -> Callable[[Arguments], Any]:
-    rule, others, flag = backward.RULES[name], unpassed(name), DECLARATIONS[name].saving_flag
+    rule, others, flag = RULES[name], unpassed(name), DECLARATIONS[name].saving_flag
     names = [each for each in DECLARATIONS[name].kinds if each not in others]
 
     def forward(ctx: Any, *values: Any) -> Any:
@@ -83,5 +84,5 @@ def _is_foreign(arguments: Any) -> bool:
 
 _OPERANDS = {name: each.named("Operand") for name, each in DECLARATIONS.items()}
 _ARRAYS_OF = {name: itemgetter(*each.named(*ARRAY_KINDS)) for name, each in DECLARATIONS.items()}
-_WITH_GRADIENTS = {name: _with_gradients(name) for name in backward.RULES}
+_WITH_GRADIENTS = {name: _with_gradients(name) for name in RULES if name != "merge_attention"}
 _WITH_GRADIENTS["merge_attention"] = merge_gradients.call_eagerly

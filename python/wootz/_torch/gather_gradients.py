@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from wootz import _core
+from wootz._gradients.gathered import MOST_MATRICES as MOST_MATRICES
+from wootz._torch.plain_backward import is_plain_backward
 
-MOST_MATRICES = 4096
 SCHEMA = (
     "_gather_mm_weight_gradient(Tensor a, Tensor d_output, Tensor? lhs_indices, "
     "Tensor rhs_indices, SymInt[] shape, bool is_column_major, ScalarType dtype, str precision)"
@@ -15,9 +16,14 @@ SCHEMA = (
 )
 
 
+def is_column_major(x: Tensor) -> bool:
+    """A gradient is made in its operand's storage order, or else autograd would copy it."""
+    return x.stride(-1) != 1 and x.stride(-2) == 1
+
+
 def empty(a: Tensor, *values: Any) -> Tensor:
-    (*batch, rows, columns), is_column_major, dtype = values[3:6]
-    if is_column_major:
+    (*batch, rows, columns), by_columns, dtype = values[3:6]
+    if by_columns:
         return a.new_empty((*batch, columns, rows), dtype=dtype).mT
     return a.new_empty((*batch, rows, columns), dtype=dtype)
 
@@ -29,3 +35,8 @@ def run(*values: Any) -> Tensor:
         given |= {"d_b": found, "precision": values[-1], "stream": None}
         _core.call("gather_mm_weight_gradient", given)
     return found
+
+
+def gradient(a: Tensor, b: Tensor, g: Tensor, lhs: Tensor, rhs: Tensor, precision: str) -> Any:
+    kernel = run if is_plain_backward(g, a) else torch.ops.wootz._gather_mm_weight_gradient
+    return kernel(a, g, lhs, rhs, b.shape, is_column_major(b), b.dtype, precision)

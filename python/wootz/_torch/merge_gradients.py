@@ -1,4 +1,4 @@
-"""The backward pass of `merge_attention`, whose operands come in lists."""
+"""Joins `merge_attention` to autograd, which `backward` cannot: its operands come in lists."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,19 +7,15 @@ import torch
 from torch import Tensor
 
 from wootz import _core
+from wootz._gradients.attention import merge_attention
+from wootz._torch.framework import PYTORCH
 
 
 def _gradients(ctx: Any, g: Tensor, d_lse: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-    """The result is a mean of the parts, weighted by the softmax of their lses."""
     saved = ctx.saved_tensors
-    outputs, lses = saved[: len(saved) // 2], torch.stack(saved[len(saved) // 2 :])
-    is_empty = lses.isneginf()  # Such a part's output may hold anything.
-    weights = lses.masked_fill(is_empty.all(0), 0).softmax(0).masked_fill(is_empty, 0)
-    g = g.float()
-    d_weights = torch.stack([(g * x).sum(-1) for x in outputs]).masked_fill(is_empty, 0)
-    d_lses = weights * (d_weights - (weights * d_weights).sum(0) + d_lse)
-    d_outputs = [(w[..., None] * g).to(x.dtype) for w, x in zip(weights, outputs, strict=True)]
-    return d_outputs, list(d_lses.masked_fill(is_empty, 0).unbind())
+    outputs, lses = saved[: len(saved) // 2], saved[len(saved) // 2 :]
+    found = merge_attention(PYTORCH, lambda _: True, g, d_lse, outputs=outputs, lses=lses)
+    return found["outputs"], found["lses"]
 
 
 def save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from wootz import _core
-from wootz._declaration import DECLARATIONS
+from wootz._declaration import DECLARATIONS, family
+from wootz._gradients import RULES
 from wootz._torch import (
     attention_gradients,
     backward,
@@ -19,7 +20,7 @@ from wootz._torch import (
     merge_gradients,
     shapes,
 )
-from wootz._torch.schemas import family, from_schema, schema
+from wootz._torch.schemas import from_schema, schema
 
 ops = torch.ops.wootz
 
@@ -49,7 +50,7 @@ def _define(name: str) -> None:
     if name == "merge_attention":
         setup, differentiate = merge_gradients.save, merge_gradients.differentiate
     else:
-        rule = backward.RULES[name]
+        rule = RULES[name]
         setup, differentiate = partial(_save, names), partial(backward.differentiate, rule)
     torch.library.register_autograd(op, differentiate, setup_context=setup, lib=_library)
 

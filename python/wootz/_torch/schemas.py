@@ -1,12 +1,11 @@
 """An operator's arguments as PyTorch's dispatcher takes them, which knows no unions or tuples."""
 
-import re
 from numbers import Integral, Real
 from typing import Any
 
 import torch
 
-from wootz._declaration import DECLARATIONS
+from wootz._declaration import DECLARATIONS, listed
 
 Arguments = dict[str, Any]
 
@@ -46,7 +45,6 @@ _NUMBER_CLASSES: dict[str, Any] = {
     "Seed": (int, Integral, torch.SymInt),
     "Scale": (int, float, Real, torch.SymFloat),
 }
-ARRAY_KINDS = tuple(kind for kind, type in _TYPES.items() if type.startswith("Tensor"))
 
 
 def schema(name: str) -> str:
@@ -67,23 +65,21 @@ def schema(name: str) -> str:
     return f"{name}({', '.join(arguments)}) -> {results}"
 
 
-def family(name: str) -> str:
-    """Operators that differ only in their number of axes share their shapes and gradients."""
-    return re.sub(r"\dd$", "", name)
-
-
 def unpassed(name: str) -> Arguments:
     """The arguments that the schema lacks, with their defaults."""
     kinds, defaults, *_ = DECLARATIONS[name]
     return {argument: defaults[argument] for argument in kinds if kinds[argument] not in _TYPES}
 
 
-def listed(option: Any) -> list[Any]:
-    return list(option) if isinstance(option, (list, tuple)) else [option]
-
-
 def _unlisted(values: list[int]) -> Any:
     return values[0] if len(values) == 1 else values
+
+
+def padding_sides(padding: Any) -> list[list[Any]]:
+    """The lows and the highs."""
+    sides = listed(padding)
+    is_pair = sides and isinstance(sides[0], (list, tuple))
+    return [listed(side) for side in sides] if is_pair else [sides, sides]
 
 
 def to_schema(name: str, arguments: Arguments) -> Arguments:
@@ -91,12 +87,10 @@ def to_schema(name: str, arguments: Arguments) -> Arguments:
     for argument, kind in DECLARATIONS[name].kinds.items():
         value = arguments[argument]
         if kind in _SIDES:
-            sides = listed(value)
             if value is None:
-                sides = [None, None]
-            elif kind == "Padding":
-                is_pair = sides and isinstance(sides[0], (list, tuple))
-                sides = [listed(side) for side in sides] if is_pair else [sides, sides]
+                sides: list[Any] = [None, None]
+            else:
+                sides = padding_sides(value) if kind == "Padding" else listed(value)
             given[argument + _SIDES[kind][0]], given[argument + _SIDES[kind][1]] = sides
         elif kind in _NUMBER_TYPES:
             is_number = isinstance(value, _NUMBER_CLASSES[kind])

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from wootz._conv import for_each_axis, span
 from wootz._quantized import MODES
 from wootz._scaled_mm import scale_counts
 
@@ -128,10 +129,10 @@ def scaled_mm(a: Tensor, b: Tensor, a_scales: Tensor | None, **given: Any) -> Te
     return gather_mm(a.to(dtype), b.to(dtype), **given)
 
 
-def per_axis(input: Tensor, weight: Tensor, *options: Sequence[int]) -> "zip[tuple[int, ...]]":
+def _per_axis(input: Tensor, weight: Tensor, *options: Sequence[int]) -> "zip[tuple[int, ...]]":
     """For each spatial axis: its samples, its taps, and the value of each option."""
     axes = input.dim() - 2
-    values = [list(option) * axes if len(option) == 1 else option for option in options]
+    values = [for_each_axis(option, axes) for option in options]
     torch._check_value(
         all(len(value) == axes for value in (weight.shape[1:-1], *values)),
         lambda: f"input has {axes} spatial axes, so weight and each option must have as many",
@@ -139,13 +140,9 @@ def per_axis(input: Tensor, weight: Tensor, *options: Sequence[int]) -> "zip[tup
     return zip(input.shape[1:-1], weight.shape[1:-1], *values, strict=True)
 
 
-def span(count: int, dilation: int) -> int:
-    return 0 if count == 0 else (count - 1) * dilation + 1
-
-
 def conv_general(input: Tensor, weight: Tensor, out_dtype: Any, **given: Any) -> Tensor:
     geometry = "stride", "padding_low", "padding_high", "kernel_dilation", "input_dilation"
-    axes = per_axis(input, weight, *(given[name] for name in geometry))
+    axes = _per_axis(input, weight, *(given[name] for name in geometry))
     extents = [
         (span(samples, sample_gap) + low + high - span(taps, tap_gap)) // step + 1
         for samples, taps, step, low, high, tap_gap, sample_gap in axes
@@ -160,7 +157,7 @@ def conv(padding: Sequence[int], dilation: Sequence[int], **given: Any) -> Tenso
 
 def conv_transpose(input: Tensor, weight: Tensor, out_dtype: Any, **given: Any) -> Tensor:
     geometry = "stride", "padding", "dilation", "output_padding"
-    axes = per_axis(input, weight, *(given[name] for name in geometry))
+    axes = _per_axis(input, weight, *(given[name] for name in geometry))
     extents = [
         span(samples, step) + span(taps, tap_gap) - 1 - 2 * dropped + added
         for samples, taps, step, dropped, tap_gap, added in axes

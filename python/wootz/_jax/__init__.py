@@ -1,0 +1,1 @@
+"""The operators as a primitive of JAX, which XLA runs through the extension's handler."""
