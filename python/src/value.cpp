@@ -35,8 +35,8 @@ bool Value::is_float() const {
 bool Value::is_real() const {
   if (!is_object()) return attribute_.real().has_value();
   if (nb::isinstance<nb::float_>(object_) || nb::isinstance<nb::int_>(object_)) return true;
-  // The last test is slow, so arrays are told apart first.
-  return !nb::hasattr(object_, "__dlpack__") && is_number(object_, "Real");
+  // The last test is slow, so most arrays are told apart first. NumPy's scalars can export DLPack.
+  return !nb::hasattr(object_, "__len__") && is_number(object_, "Real");
 }
 
 std::string_view Value::text() const {

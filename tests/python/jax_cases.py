@@ -13,6 +13,11 @@ from reference import ACTIVATIONS
 _rng = np.random.default_rng(22)
 
 
+def reseed():
+    """So that a test's data does not depend on which tests ran before."""
+    _rng.bit_generator.state = np.random.default_rng(23).bit_generator.state
+
+
 def normal(*shape):
     return _rng.standard_normal(shape).astype(np.float32)
 

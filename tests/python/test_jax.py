@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import wootz
-from jax_cases import CASES, PACKED, PAGED, UNPACKED, attention, integers, normal
+from jax_cases import CASES, PACKED, PAGED, UNPACKED, attention, integers, normal, reseed
 from libraries import jax_device
 from wootz import _core, _routing
 
@@ -30,6 +30,7 @@ THROUGH_XLA, _routing.outside_torch = _routing.outside_torch, _core
 @pytest.fixture(autouse=True)
 def _through_xla(request, monkeypatch):
     monkeypatch.setattr(_routing, "outside_torch", THROUGH_XLA)
+    reseed()
     device = request.getfixturevalue("device") if "device" in request.fixturenames else "cpu"
     chosen = jax.devices("cpu")[0] if device == "cpu" else jax_device(device)
     with jax.default_device(chosen), jax.default_matmul_precision("highest"):
@@ -89,6 +90,7 @@ def test_results_and_gradients(device, name):
         ("matmul", "b", False),
         ("vector", "b", False),
         ("addmm", "c a", False),
+        ("addmm", "c", True),
         ("gather_mm", "x ids", False),
         ("both gathered", "a", True),
         ("quantized_matmul", "x", False),

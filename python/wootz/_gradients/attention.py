@@ -36,7 +36,11 @@ def merge_attention(
     fw: Framework, needs: Needs, g: Array, d_lse: Array, *, outputs: Any, lses: Any, **_: Any
 ) -> Gradients:
     """The result is a mean of the parts, weighted by the softmax of their lses."""
-    xp, zeroed = fw.xp, lambda x, where: fw.masked_fill(x, where, 0)
+
+    def zeroed(x: Array, where: Array) -> Array:
+        return fw.masked_fill(x, where, 0)
+
+    xp = fw.xp
     lses = xp.stack(lses)
     is_empty = xp.isneginf(lses)  # Such a part's output may hold anything.
     weights = zeroed(fw.softmax(zeroed(lses, is_empty.all(0)), 0), is_empty)

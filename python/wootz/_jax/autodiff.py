@@ -1,3 +1,4 @@
+# mypy: allow-untyped-calls
 """Joins the rules of `wootz._gradients` to JAX.
 
 The tangents of a call's results are those of a second, linear primitive. It is never computed: JAX
@@ -102,7 +103,9 @@ def _transpose(
     def gradient(name: str, position: int) -> Array:
         x, like = found[name], wanted[name, position]
         x = x[position] if isinstance(x, list) else x
-        return varying(x.reshape(like.shape).astype(like.dtype), like.mat.varying)
+        x = varying(x.reshape(like.shape).astype(like.dtype), like.mat.varying)
+        # With explicit axes, even those of one device, the sharding is part of the type.
+        return jax.sharding.reshard(x, like.sharding) if any(like.sharding.spec) else x
 
     return [None] * count + [gradient(*each) if each in wanted else None for each in sources]
 

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-calls
 """`vmap`: one call where the mapped axis can join an operator's batch, and otherwise a loop.
 
 Neither copies an operand that is not mapped.
@@ -68,6 +69,8 @@ def _broadcast(
     coded = {right} if has_scales else set()
     coded |= {left} if "a_scales" in arrays else set()
     if not mapped <= {left, right, "c", *_INDICES} - picked - coded:
+        return None
+    if mapped <= {"c", "c_indices"}:  # What is added cannot make a product larger.
         return None
     vectors = Vectors(*(arrays[x].ndim - (x in mapped) == 1 for x in (left, right)))
     if has_scales and (vectors.no_columns or (vectors.no_rows and left in coded)):

@@ -97,13 +97,13 @@ def separated(name: str, arguments: Arguments, batch_invariant: bool) -> tuple[C
             return Function(x._body, kept(argument, values))
         if isinstance(x, list | tuple):
             return tuple(kept(argument, item) for item in x)
-        if hasattr(x, "__dlpack__"):
+        if isinstance(x, Real) and not isinstance(x, bool):
+            return int(x) if isinstance(x, Integral) else float(x)
+        if hasattr(x, "__dlpack__") and not isinstance(x, np.generic):
             raise TypeError(
                 f"{name}: {argument} is a {type(x).__name__}, which JAX cannot trace; "
                 "pass arrays of JAX or NumPy"
             )
-        if isinstance(x, Real) and not isinstance(x, bool):
-            return int(x) if isinstance(x, Integral) else float(x)
         return x
 
     options = {argument: kept(argument, x) for argument, x in arguments.items()}

@@ -79,13 +79,13 @@ def _causal_window(queries: int, keys: int) -> tuple[None, int]:
 
 
 def _one_mask(bias: Array | None, mask: Array | None, batch: tuple[int, ...]) -> Array | None:
-    if mask is None and bias is None:
-        return None
-    if bias is None:
-        both = jnp.astype(mask, bool)  # Flax's masks are often floats, which would be added.
-    else:
+    if bias is not None:
         bias = jnp.astype(bias, jnp.result_type(bias, jnp.float16))
         both = bias if mask is None else jnp.where(mask, bias, -jnp.inf)
+    elif mask is not None:
+        both = jnp.astype(mask, bool)  # Flax's masks are often floats, which would be added.
+    else:
+        return None
     both = with_rank(both, 3)
     if any(extent != 1 for extent in both.shape[:-3]):
         both = jnp.broadcast_to(both, (*batch, *both.shape[-3:]))

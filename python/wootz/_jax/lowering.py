@@ -33,7 +33,7 @@ def lower(ctx: Any, *operands: Any, call: Call) -> list[Any]:
         "result_axes": result_axes,
     }
     row_major = [range(ir.RankedTensorType(x.type).rank)[::-1] for x in buffers]
-    results = jax.ffi.ffi_lowering(TARGET, operand_layouts=row_major)(
+    results: Any = jax.ffi.ffi_lowering(TARGET, operand_layouts=row_major)(
         ctx.replace(avals_out=stored), *buffers, **_entries(attributes)
     )
     return [

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-calls
 """The one primitive that stands for every operator and every kernel of a backward pass."""
 
 from collections.abc import Sequence

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-calls
 """Makes the primitive known to JAX, the handler to XLA, and both to the operators."""
 
 from functools import partial
