@@ -85,7 +85,7 @@ std::string compile_kernel(nb::handle kernel, nb::handle inputs, nb::handle outp
 
 }  // namespace
 
-std::pair<std::string, nb::dict> parse_function(Given given) {
+std::pair<std::string, nb::dict> function_parts(Given given) {
   const nb::handle function = given.value.object();
   if (!is_a("DeviceFunction", function)) {
     throw TypeError(given.name.text() + " is " + given.value.shown() +

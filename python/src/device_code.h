@@ -6,7 +6,7 @@
 namespace wootz::python {
 
 /// The body and the values of a `wootz.DeviceFunction`.
-std::pair<std::string, nb::dict> parse_function(Given given);
+std::pair<std::string, nb::dict> function_parts(Given given);
 
 /// A Python int or float as device code gets it. Empty for anything else.
 std::optional<DeviceValue> as_number(Given given);

@@ -48,14 +48,11 @@ View Invocation::output(const Dims& shape, DType dtype, Value out, Value out_dty
                       : from_xla_->next_result();
 }
 
-// The values are reserved, since the call keeps pointers to their names.
-const DeviceFunction* Invocation::function(const char* name) {
-  const Given given = (*this)[name];
-  if (given.value.is_none()) return nullptr;
+const DeviceFunction& Invocation::parse_function(Given given) {
   if (given.value.is_object()) {
-    const auto [body, values] = parse_function(given);
+    const auto [body, values] = function_parts(given);
     function_.body = body;
-    function_.values.reserve(values.size());
+    function_.values.reserve(values.size());  // The call keeps pointers to the names.
     for (const auto [key, value] : values) add_function_value(nb::cast<std::string>(key), value);
   } else {
     const Value values = given.value[1];  // Pairs of a name and a value.
@@ -64,7 +61,7 @@ const DeviceFunction* Invocation::function(const char* name) {
       add_function_value(std::string(values[i][0].text()), values[i][1]);
     }
   }
-  return &function_;
+  return function_;
 }
 
 void Invocation::add_function_value(std::string name, Value value) {

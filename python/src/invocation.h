@@ -31,14 +31,19 @@ class Invocation {
 
   /// The call keeps a pointer to the name.
   ConstView input(const char* name, Value array);
-  ConstView input(const char* name) { return input(name, (*this)[name].value); }
+  [[gnu::always_inline]] ConstView input(const char* name) {
+    return input(name, (*this)[name].value);
+  }
   [[gnu::always_inline]] std::optional<ConstView> optional_input(const char* name) {
     const Value array = (*this)[name].value;
     return array.is_none() ? std::nullopt : std::optional(input(name, array));
   }
 
   /// A `wootz.DeviceFunction`, whose arrays become inputs. Null for None.
-  const DeviceFunction* function(const char* name);
+  [[gnu::always_inline]] const DeviceFunction* function(const char* name) {
+    const Given given = (*this)[name];
+    return given.value.is_none() ? nullptr : &parse_function(given);
+  }
 
   /// `out`, or a new array of the type `out_dtype` or else `dtype`.
   View output(const Dims& shape, DType dtype, Value out, Value out_dtype);
@@ -73,6 +78,7 @@ class Invocation {
 
   xla::Attribute attribute(const char* name) const;
   void check_all_read() const;
+  const DeviceFunction& parse_function(Given given);
   void add_function_value(std::string name, Value value);
 
   const char* op_;

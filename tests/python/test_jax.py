@@ -230,6 +230,15 @@ def test_calls_outside_jit(device):
     assert_near(jax.grad(lambda b: wootz.matmul(a, b).sum())(b), wide(a).T @ np.ones((5, 6)))
 
 
+def test_scalars_of_numpy_are_numbers_as_options_and_arrays_as_operands(device):
+    a, b = normal(5, 8), normal(8, 6)
+
+    def add(a):
+        return wootz.addmm(np.float32(3), a, b, np.float32(2))
+
+    assert_near([add(a), jax.jit(add)(a)], [2 * wide(a) @ b + 3] * 2)
+
+
 def test_empty_axes(device):
     add = jax.jit(partial(wootz.addmm, beta=2))
     assert (np.asarray(add(np.ones((2, 2), "f"), normal(2, 0), normal(0, 2))) == 2).all()
@@ -410,8 +419,14 @@ def test_the_example_learns(device, monkeypatch, capsys):
 
 def test_the_declared_structs_are_those_of_jaxlibs_header():
     includes = [jax.ffi.include_dir(), ROOT / "python/src", ROOT / "include"]
-    command = ["c++", "-std=c++20", "-fsyntax-only", *(f"-I{folder}" for folder in includes)]
+    command = [
+        "c++",
+        "-std=c++20",
+        "-fsyntax-only",
+        "-xc++",
+        *(f"-I{folder}" for folder in includes),
+    ]
     done = subprocess.run(
-        [*command, Path(__file__).with_name("xla_layouts.cpp")], capture_output=True
+        [*command, Path(__file__).with_name("xla_layouts.h")], capture_output=True
     )
     assert done.returncode == 0, done.stderr.decode()

@@ -29,7 +29,7 @@ def call(name: str, arguments: Arguments) -> Any:
     holders = _HOLDERS_OF[name](arguments)
     if _types_without_jax.issuperset(map(type, holders)):
         return _core.call(name, arguments)
-    may_hold_jax = jax.Array, list, tuple, DeviceFunction
+    may_hold_jax = jax.Array, jax.core.Tracer, list, tuple, DeviceFunction
     _types_without_jax.update(type(x) for x in holders if not isinstance(x, may_hold_jax))
     arrays = list(_arrays_in(holders))
     is_placed = arguments["out"] is not None or arguments["stream"] is not None
