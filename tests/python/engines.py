@@ -38,7 +38,7 @@ SIZES = {
     "use_cache": False,
 }
 # Rounding to 16 bits would change a token's choice of experts, so there it takes all.
-EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2 if DTYPE == torch.float32 else 4}
+EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2 if DTYPE.itemsize == 4 else 4}
 CONFIGS = {
     "llama": transformers.LlamaConfig(**SIZES),
     "mixtral": transformers.MixtralConfig(**SIZES, **EXPERTS),
