@@ -1,8 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
-project(wootz VERSION 0.1.0 LANGUAGES CXX)
+project(wootz VERSION 0.2.0 LANGUAGES CXX)
 
 option(WOOTZ_TESTS "Build the C++ tests" OFF)
 option(WOOTZ_PYTHON "Build the Python extension" OFF)
+option(WOOTZ_BUNDLE_OPENMP "Install the compiler's libgomp with the Python extension" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)

@@ -39,7 +39,7 @@ END
 install_build_tools() {
   local build_requirements
   mapfile -t build_requirements < <(grep -m1 '^requires = ' pyproject.toml | grep -o '"[^"]*"' | tr -d '"')
-  python -m pip install --quiet 'pip>=23.1' 'cmake>=3.25' ninja "${build_requirements[@]}"
+  python -m pip install --quiet 'pip>=23.1' 'cmake>=3.26' ninja "${build_requirements[@]}"
 }
 
 # install_wootz BUILD_FOLDER PIP_ARGUMENT...
