@@ -1,9 +1,13 @@
-# The test programs take longer to optimise than to run. The libraries that compute their expected
-# results stay optimised.
+# The test programs take longer to optimise than to run.
 set(is_program $<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>)
 add_compile_options($<$<AND:$<CONFIG:Release>,${is_program}>:-Og>)
 
-add_library(test_main STATIC check.cpp)
+# Making operands and expected results takes most of a test's time, so the libraries that do it are
+# fast in every build. They hold none of the code under test.
+set(reference_flags -O3 -fno-sanitize=all)
+
+add_library(test_main STATIC check.cpp ops/indexing.cpp)
+target_compile_options(test_main PRIVATE ${reference_flags})
 target_include_directories(test_main PUBLIC . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_main PUBLIC wootz)
 

@@ -2,6 +2,7 @@ add_library(test_arrays STATIC array.cpp attention_case.cpp coded_arrays.cpp con
             conv_case.cpp device_memory.cpp expected.cpp expert_case.cpp
             gather_case.cpp gemm_case.cpp masked_case.cpp quantized_case.cpp scaled_case.cpp
             segmented_case.cpp training_case.cpp training_reference.cpp)
+target_compile_options(test_arrays PRIVATE ${reference_flags})
 target_link_libraries(test_arrays PUBLIC test_main ${CMAKE_DL_LIBS})
 
 # One program tests the public operators on every back end.

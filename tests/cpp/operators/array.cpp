@@ -22,21 +22,25 @@ Format format_of(DType dtype) {
   return {dtype == DType::bfloat16 ? 7 : 23, 127};
 }
 
+// std::ldexp and std::ilogb would take a fifth of the tests' time.
+double power_of_two(Index exponent) { return std::bit_cast<double>((exponent + 1023) << 52); }
+int exponent_of(double x) { return (std::bit_cast<Index>(x) >> 52 & 2047) - 1023; }
+
 // `x` is a value of the type.
 std::uint16_t encode(DType dtype, double x) {
   if (dtype == DType::bfloat16) return std::bit_cast<std::uint32_t>(static_cast<float>(x)) >> 16;
   const int sign = std::signbit(x) ? 0x8000 : 0;
   if (!std::isfinite(x)) return sign | (std::isnan(x) ? 0x7E00 : 0x7C00);
   const double unit = spacing(dtype, x);
-  return sign | ((std::ilogb(unit) + 24) * 1024 + static_cast<int>(std::abs(x) / unit));
+  return sign | ((exponent_of(unit) + 24) * 1024 + static_cast<int>(std::abs(x) / unit));
 }
 
 /// The nearest code. What is not finite becomes NaN.
 unsigned char e4m3_code(double x) {
   if (!std::isfinite(x)) return 0x7F;
   const double magnitude = std::min(std::abs(x), 448.0);
-  const int exponent = std::max(std::ilogb(magnitude), -6);
-  const auto steps = static_cast<int>(std::nearbyint(std::ldexp(magnitude, 3 - exponent)));
+  const int exponent = std::max(exponent_of(magnitude), -6);
+  const auto steps = static_cast<int>(std::nearbyint(magnitude * power_of_two(3 - exponent)));
   return (std::signbit(x) ? 0x80 : 0) | ((exponent + 6) * 8 + steps);
 }
 
@@ -57,13 +61,13 @@ std::uint16_t next_poison() {
 
 double spacing(DType dtype, double x) {
   const auto [fraction_bits, largest] = format_of(dtype);
-  return std::ldexp(1.0, std::clamp(std::ilogb(x), 1 - largest, largest) - fraction_bits);
+  return power_of_two(std::clamp(exponent_of(x), 1 - largest, largest) - fraction_bits);
 }
 
 double round_to(DType dtype, double x) {
   const double unit = spacing(dtype, x);
   const double rounded = std::nearbyint(x / unit) * unit;
-  const bool overflows = std::abs(rounded) >= std::ldexp(2.0, format_of(dtype).largest_exponent);
+  const bool overflows = std::abs(rounded) >= power_of_two(format_of(dtype).largest_exponent + 1);
   return overflows ? x * INFINITY : rounded;
 }
 
@@ -73,7 +77,7 @@ double decode(DType dtype, std::uint16_t bits) {
   const int exponent = bits >> 10 & 31;
   const int fraction = bits & 1023;
   if (exponent == 31) return fraction == 0 ? sign * INFINITY : NAN;
-  return sign * std::ldexp(fraction + (exponent > 0 ? 1024 : 0), std::max(exponent, 1) - 25);
+  return sign * (fraction + (exponent > 0 ? 1024 : 0)) * power_of_two(std::max(exponent, 1) - 25);
 }
 
 double e4m3_value(Index byte) {
@@ -81,7 +85,7 @@ double e4m3_value(Index byte) {
   const int fraction = byte & 7;
   if (exponent == 15 && fraction == 7) return NAN;
   const double magnitude =
-      exponent == 0 ? fraction / 512.0 : std::ldexp(1 + fraction / 8.0, exponent - 7);
+      exponent == 0 ? fraction / 512.0 : (1 + fraction / 8.0) * power_of_two(exponent - 7);
   return byte >= 128 ? -magnitude : magnitude;
 }
 
@@ -185,7 +189,8 @@ void Array::check_guards(std::vector<std::uint16_t>& image) const {
   const Index size = size_of(view_.dtype);
   auto* const bytes = reinterpret_cast<unsigned char*>(image.data());
   for (const Index offset : offsets_) {
-    for (Index i = offset * size; i < (offset + 1) * size; ++i) bytes[i] = poison_ >> i % 2 * 8;
+    if (size == 1) bytes[offset] = poison_ >> offset % 2 * 8;
+    for (Index half = 0; half < size / 2; ++half) image[offset * size / 2 + half] = poison_;
   }
   if (std::count(image.begin(), image.end(), poison_) != std::ssize(image)) {
     fail("memory was written outside an array of shape " + to_string(view_.shape) +

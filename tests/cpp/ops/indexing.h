@@ -12,18 +12,7 @@ namespace wootz::test {
 using Index = std::int64_t;
 
 /// The offset of every element, in row-major order.
-inline std::vector<Index> all_offsets(const Dims& shape, const Dims& strides) {
-  std::vector<Index> offsets{0};
-  for (int axis = 0; axis < shape.size(); ++axis) {
-    std::vector<Index> longer;
-    longer.reserve(offsets.size() * shape[axis]);
-    for (const Index offset : offsets) {
-      for (Index i = 0; i < shape[axis]; ++i) longer.push_back(offset + i * strides[axis]);
-    }
-    offsets = std::move(longer);
-  }
-  return offsets;
-}
+std::vector<Index> all_offsets(const Dims& shape, const Dims& strides);
 
 inline Dims joined(Dims first, const Dims& second) {
   for (const Index value : second) first.push_back(value);
@@ -35,12 +24,10 @@ class Random {
  public:
   explicit Random(std::uint64_t seed) : engine_(seed) {}
 
-  Index between(Index lowest, Index highest) {
-    return lowest + static_cast<Index>(engine_() % (highest - lowest + 1));
-  }
+  Index between(Index lowest, Index highest);
   bool one_in(Index cases) { return between(1, cases) == 1; }
   /// Between -1 and 1.
-  double real() { return static_cast<double>(engine_()) * 0x1p-63 - 1; }
+  double real();
 
   template <class T>
   T pick(std::initializer_list<T> choices) {
