@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from wootz import _core
-from wootz._gradients.gathered import MOST_MATRICES as MOST_MATRICES
 from wootz._torch.plain_backward import is_plain_backward
 
 SCHEMA = (

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 import wootz
-from wootz._torch.gather_gradients import MOST_MATRICES
+from wootz._gradients.gathered import MOST_MATRICES
 from wootz._torch.hugging_face.gates import gate_options
 
 
