@@ -77,8 +77,8 @@ class WarpgroupMMA {
   /// As `multiply`, for 16-bit rows in registers, and `Width` columns of `b` from `column` and `k`
   /// on. They go to the columns of `sums` from `first` on. All three are constants. Products that
   /// share sums while in flight must have one width, and `a` must not change until they are done.
-  template <int Width, int Columns, int Depth>
-  WOOTZ_DEVICE void multiply_columns(MMATile<float, 16, Columns>& sums, int first,
+  template <int Width, int AllColumns, int Depth>
+  WOOTZ_DEVICE void multiply_columns(MMATile<float, 16, AllColumns>& sums, int first,
                                      const MMATile<Element, 16, Depth>& a, uint64 b, int column,
                                      int k, bool add) const {
     ptx::wgmma_fence();

@@ -2,6 +2,7 @@
 
 #include "cuda/gemm/cost.h"
 #include "cuda/gemm/gating.h"
+#include "cuda/operators.h"
 #include "wootz/error.h"
 
 namespace wootz::detail::cuda {
@@ -44,7 +45,7 @@ std::string to_string(const GatedProductsPlan& plan) {
   return join("gated ", to_string(plan.up, ""), ", then ", to_string(plan.down));
 }
 
-bool has_gated_plans(const GatedProductsProblem& problem) {
+bool can_gate(const GatedProductsProblem& problem) {
   const GemmProblem& up = problem.up.gemm;
   const auto counts_experts = [](const GatherProblem& product) {
     return product.b && product.b->count() > 0 && product.b->count() <= kernels::most_groups &&

@@ -17,8 +17,6 @@ struct GatedProductsPlan {
 
 std::string to_string(const GatedProductsPlan& plan);
 
-bool has_gated_plans(const GatedProductsProblem& problem);
-
 std::vector<GatedProductsPlan> candidate_plans(const GatedProductsProblem& problem,
                                                const GpuProperties& gpu);
 double estimate_microseconds(const GatedProductsProblem& problem, const GatedProductsPlan& plan,

@@ -17,8 +17,6 @@ void weight_gradient(const GatherGradientProblem& problem, const Context& contex
   run_planned(problem, problem.forward.gemm.device, context);
 }
 
-bool can_gate(const GatedProductsProblem& problem) { return has_gated_plans(problem); }
-
 void expert_step(const GatedProductsProblem& problem, const Context& context) {
   run_planned(problem, problem.up.gemm.device, context);
 }

@@ -129,7 +129,7 @@ std::vector<detail::AttentionBackwardProblem> backward_problems() {
 }
 
 std::vector<detail::ConvProblem> conv_problems() {
-  std::vector problems{plain_conv({8, 28, 28, 128}, 256, 3),
+  std::vector problems{plain_conv({256, 28, 28, 128}, 256, 3),
                        plain_conv({8, 56, 56, 3}, 64, 7),
                        plain_conv({8, 56, 56, 8}, 128, 17),
                        plain_conv({8, 28, 28, 96}, 96, 7, 96),
@@ -141,7 +141,7 @@ std::vector<detail::ConvProblem> conv_problems() {
 }
 
 std::vector<detail::ConvBackwardProblem> conv_backward_problems() {
-  std::vector problems{trained_conv({8, 28, 28, 128}, 128, 3, 2, 1, false),
+  std::vector problems{trained_conv({512, 56, 56, 128}, 128, 3, 2, 1, false),
                        trained_conv({8, 28, 28, 64}, 64, 3, 2, 1, true),
                        trained_conv({8, 28, 28, 64}, 128, 1, 1, 1, true),
                        trained_conv({8, 28, 28, 96}, 96, 5, 2, 96, true)};

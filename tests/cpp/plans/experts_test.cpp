@@ -3,6 +3,7 @@
 #include "check.h"
 #include "cuda/gather/gated_products.h"
 #include "cuda/gemm/gating.h"
+#include "cuda/operators.h"
 #include "ops/expert_layer.h"
 #include "ops/gather_mm.h"
 #include "plans/every_plan.h"
@@ -54,7 +55,7 @@ void check_gated_plans(const ExpertCase& call, bool keeps_sums) {
                                              call.gate,
                                              detail::as_rows(inputs.up.bias),
                                              {keeps_sums ? View(sums).data : nullptr}};
-  CHECK(has_gated_plans(problem));
+  CHECK(can_gate(problem));
   for (const GatedProductsPlan& plan : candidate_plans(problem, gpu_properties(0))) {
     if (!plan.routes_once() && plan.up.tile.rows > 64) continue;
     for (Array* array : {&sums, &gated, &parts}) array->fill(std::nan(""));

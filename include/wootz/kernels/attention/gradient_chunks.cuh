@@ -22,6 +22,7 @@ struct GradientChunks {
   struct Forward : Config {
     static constexpr int keys = Config::streamed;
     static constexpr int warps = Config::rows / 16;
+    static constexpr int sides = 1;
     static constexpr int value_depth = sizeof(T) == 2 && count == 1 ? widest : Config::width;
   };
   using Products = Choose<sizeof(T) == 2, HalfProducts<Forward>, FloatAttentionProducts<Forward>>;

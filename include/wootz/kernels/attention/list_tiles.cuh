@@ -1,7 +1,7 @@
 #pragma once
 
 #include "wootz/kernels/attention/sequences.cuh"
-#include "wootz/ptx/grid.cuh"
+#include "wootz/kernels/loops/lane_sums.cuh"
 #include "wootz/tile/shared_tile.cuh"
 
 namespace wootz::kernels {
@@ -66,7 +66,7 @@ class ListTiles {
       for (int rank = ptx::lane_index(); rank < 32 * warp; rank += 32)
         earlier += shared.counts[rank];
       const uint32 count = shared.counts[threadIdx.x];
-      const uint32 end = __reduce_add_sync(~0U, earlier) + running_sum(count);
+      const uint32 end = __reduce_add_sync(~0U, earlier) + sum_up_to_lane(count);
       shared.places[threadIdx.x] = end - count;
       const Interval queries{shared.query_ends[0], largest(shared.query_ends, warps + 1)};
       if (threadIdx.x == ranks - 1) *params.list = {end, 0, 0, queries};
@@ -125,15 +125,6 @@ class ListTiles {
   WOOTZ_DEVICE static int largest(const int* values, int count) {
     const int own = ptx::lane_index() + 1;
     return __reduce_max_sync(~0U, max(values[0], own < count ? values[own] : 0));
-  }
-
-  WOOTZ_DEVICE static uint32 running_sum(uint32 value) {
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-      const uint32 before = __shfl_up_sync(~0U, value, distance);
-      if (ptx::lane_index() >= distance) value += before;
-    }
-    return value;
   }
 
   /// Each lane's rows, from its offset. `start` moves past those of the warp.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "wootz/kernels/gather/routing.cuh"
+#include "wootz/kernels/loops/lane_sums.cuh"
 #include "wootz/tile/shared_tile.cuh"
 
 namespace wootz::kernels {
@@ -94,15 +95,6 @@ class GroupRows {
 
   WOOTZ_DEVICE static uint32 tiles_of(const Params& params, uint32 size) {
     return ceil_div(size * static_cast<uint32>(params.route.rows), params.tile_rows);
-  }
-
-  WOOTZ_DEVICE static uint32 sum_up_to_lane(uint32 value) {
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-      const uint32 earlier = __shfl_up_sync(~0U, value, distance);
-      if (ptx::lane_index() >= distance) value += earlier;
-    }
-    return value;
   }
 
   WOOTZ_DEVICE static void assign_tiles(const Params& params, Shared& shared) {
