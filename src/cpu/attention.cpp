@@ -37,30 +37,32 @@ class AttentionRun {
     parts_.resize(plan.workers * (most_parts_ + 1));
   }
 
-  /// The heads take turns with each block of keys.
+  /// The heads take turns with each block of keys, unless a step takes them all.
   void run_task(const AttentionTask& task, int worker) {
     const Index heads = plan_.task_heads;
     QueryTile tiles[most_task_heads];
     Range keys;
     for (Index i = 0; i < heads; ++i) {
-      tiles[i] = tile_of(for_head(task, i), worker, task.slot);
+      tiles[i] = tile_of(for_head(task, i), worker);
       keys = keys.hull(find_keys(for_head(task, i), tiles[i]));
     }
     // A key's lane decides its place in the sums, and must not depend on the other rows.
     if (p_.batch_invariant && !keys.empty()) keys.begin -= keys.begin % plan_.block_keys;
-    KeyWalk walk(p_, {task.batch, task.key_head, task.sequence.first_key}, heads, keys,
-                 plan_.block_keys);
+    // Such a step must find each band of keys in one page.
+    const Index grain = plan_.step_heads > 1 ? stream_k : 1;
+    KeyWalk walk(p_, {task.batch, task.key_head, task.sequence.first_key}, keys, plan_.block_keys,
+                 grain);
     KeyBlock blocks[2];
-    walk.next(blocks[0]);
+    KeyBlock* block = &blocks[0];
+    KeyBlock* next = &blocks[1];
+    walk.next(*block);
     // Rows without keys meet one empty block.
-    for (Index turn = 0; turn < heads || !blocks[turn % 2].keys.empty(); ++turn) {
-      KeyBlock& next = blocks[(turn + 1) % 2];
-      walk.next(next);
-      attend(for_head(task, turn % heads), tiles[turn % heads], blocks[turn % 2], next,
-             turn < heads);
-    }
-    for (Index i = 0; plan_.reads_in_place && task.slot < 0 && i < heads; ++i) {
-      finish_rows(for_head(task, i), tiles[i], {0, task.rows.size()});
+    for (Turn turn{.is_first = true}; !turn.is_last; turn.is_first = false) {
+      turn.is_last = walk.is_done();
+      for (Index head = 0; head < heads; head += plan_.step_heads, std::swap(block, next)) {
+        head + plan_.step_heads < heads ? list_next_head(*block, *next) : walk.next(*next);
+        attend(for_head(task, head), tiles + head, *block, *next, turn);
+      }
     }
   }
 
@@ -68,16 +70,22 @@ class AttentionRun {
     const std::span parts(&parts_[worker * (most_parts_ + 1)], split.size() + 1);
     for (Index head = 0; head < plan_.task_heads; ++head) {
       const AttentionTask first = for_head(plan_.tasks[split.begin], head);
+      const QueryTile tile = tile_of(first, worker);
       for (Index row = 0; row < first.rows.size(); ++row) {
-        for (Index i = 0; i < split.size(); ++i) {
-          parts[i] = partial(tile_of(first, worker, first.slot + i), row);
-        }
-        write_row(first, row, parts, tile_of(first, worker, -1).k);
+        for (Index i = 0; i < split.size(); ++i)
+          parts[i] = partial(tile, row, i * plan_.task_heads);
+        write_row(first, row, parts, tile.k);
       }
     }
   }
 
  private:
+  /// Where a block lies among those of its task.
+  struct Turn {
+    bool is_first = false;
+    bool is_last = false;
+  };
+
   Index words(Index elements) const { return ceil_div(elements, kernels_.word_depth); }
 
   static AttentionTask for_head(AttentionTask task, Index head) {
@@ -85,13 +93,15 @@ class AttentionRun {
     return task;
   }
 
-  QueryTile tile_of(const AttentionTask& task, int worker, Index slot) {
+  QueryTile tile_of(const AttentionTask& task, int worker) {
     kernels::ScoreOptions options = p_.scores;
     options.scale *= head_scale(p_.k_scales, task.key_head);
     const Index head = task.key_head % plan_.task_heads;
-    const Index state = (slot >= 0 ? plan_.workers + slot : worker) * plan_.task_heads + head;
+    const Index owner = task.slot >= 0 ? plan_.workers + task.slot : worker;
+    const Index state = owner * plan_.task_heads + head;
     float* const q = memory_ + worker * worker_words_;
     float* const k = q + plan_.task_heads * q_words_;
+    float* const scores = k + k_words_ + v_words_ + head % plan_.step_heads * scores_words_;
     float* const accumulators = memory_ + plan_.workers * worker_words_ + state * state_words_;
     return {.depth = p_.depth,
             .value_depth = p_.value_depth,
@@ -106,7 +116,7 @@ class AttentionRun {
             .k = k,
             .v = k + k_words_,
             .block_keys = plan_.block_keys,
-            .scores = {k + k_words_ + v_words_, packed_a_stride},
+            .scores = {scores, packed_a_stride},
             .accumulators = {accumulators, accumulators_stride_}};
   }
 
@@ -175,10 +185,11 @@ class AttentionRun {
 
   Index gathered_words(Index depth) const {
     const bool gathers = p_.page_table.data != nullptr || holds_codes(p_.k) || holds_codes(p_.v);
-    return gathers ? plan_.block_keys * widened_depth(depth) : 0;
+    return gathers && plan_.step_heads == 1 ? plan_.block_keys * widened_depth(depth) : 0;
   }
 
   void load_block(const QueryTile& tile, KeyBlock& block) const {
+    if (plan_.step_heads > 1) return;
     const Index run = plan_.reads_in_place ? stream_k : plan_.block_keys;
     const bool may_scatter =
         p_.page_table.data != nullptr && (p_.page_size % run != 0 || block.keys.begin % run != 0);
@@ -197,32 +208,41 @@ class AttentionRun {
 
   /// A block that no row sees is not read. Rows come in with the first block, and many leave with
   /// the last, a step at a time, so that their memory traffic hides behind the products.
-  void attend(const AttentionTask& task, const QueryTile& tile, KeyBlock& block,
-              const KeyBlock& next, bool is_first) const {
+  void attend(const AttentionTask& task, const QueryTile* tiles, KeyBlock& block,
+              const KeyBlock& next, Turn turn) const {
     const Index rows = task.rows.size();
+    const Index heads = plan_.step_heads;
     const AttentionKernels& kernels = *kernels_.attention;
-    const auto step = plan_.reads_in_place ? kernels.attend_in_place : kernels.attend_packed;
+    const auto take = plan_.reads_in_place ? kernels.attend_in_place : kernels.attend_packed;
     const bool prefetches =
         rows <= most_rows_that_prefetch && p_.k.column_stride == 1 && p_.v.column_stride == 1;
     const Index ahead = prefetches ? next.keys.size() : 0;
-    const bool finishes = !plan_.reads_in_place && next.keys.empty() && task.slot < 0;
+    const bool finishes = turn.is_last && task.slot < 0;
     bool is_loaded = false;
     for (Index first = 0; first < rows; first += plan_.step_rows) {
       const Range some{first, std::min(first + plan_.step_rows, rows)};
-      if (is_first) start_rows(task, tile, some);
-      if (finishes) prefetch_rows(task, p_.out, p_.value_depth, some);
-      if (const Range keys = seen_by(tile, some, block.keys); !keys.empty()) {
-        if (!std::exchange(is_loaded, true)) load_block(tile, block);
-        step(tile, {block, some, keys, next, {ahead * some.begin / rows, ahead * some.end / rows}});
+      AttentionStep step{block, heads, some,
+                         {},    next,  {ahead * some.begin / rows, ahead * some.end / rows}};
+      Range seen;
+      for (Index i = 0; i < heads; ++i) {
+        if (turn.is_first) start_rows(for_head(task, i), tiles[i], some);
+        if (finishes) prefetch_rows(for_head(task, i), p_.out, p_.value_depth, some);
+        step.keys[i] = seen_by(tiles[i], some, block.keys);
+        seen = seen.hull(step.keys[i]);
       }
-      if (finishes) finish_rows(task, tile, some);
+      if (!seen.empty()) {
+        if (!std::exchange(is_loaded, true)) load_block(*tiles, block);
+        take(tiles, step);
+      }
+      for (Index i = 0; finishes && i < heads; ++i) finish_rows(for_head(task, i), tiles[i], some);
     }
   }
 
-  static Partial partial(const QueryTile& tile, Index row) {
-    const QueryRow& query = tile.rows[row];
+  /// From the state that lies that many after the tile's.
+  Partial partial(const QueryTile& tile, Index row, Index states = 0) const {
+    const QueryRow& query = tile.rows[states * rows_stride_ + row];
     // The maximum passes over scores that are NaN, and might make the row look empty.
-    return {{tile.accumulators.at(row, 0).data, DType::float32, 0, 1},
+    return {{tile.accumulators.at(row, 0).data + states * state_words_, DType::float32, 0, 1},
             std::isnan(query.denominator) ? NAN : tile.score_unit * query.maximum,
             query.denominator};
   }
@@ -255,8 +275,9 @@ class AttentionRun {
       std::max(packed_words(kernels_, p_.depth, plan_.block_keys), accumulators_stride_);
   const Index v_words_ = packed_words(kernels_, plan_.block_keys, p_.value_depth);
   const Index gathered_words_ = gathered_words(p_.depth) + gathered_words(p_.value_depth);
+  const Index scores_words_ = plan_.step_rows * packed_a_stride;
   const Index worker_words_ = plan_.task_heads * q_words_ + k_words_ + v_words_ +
-                              plan_.step_rows * packed_a_stride + gathered_words_;
+                              plan_.step_heads * scores_words_ + gathered_words_;
   const Index state_words_ = plan_.tile_rows * accumulators_stride_;
   const Index states_ = (plan_.workers + plan_.slots) * plan_.task_heads;
   float* const memory_ = scratch(plan_.workers * worker_words_ + states_ * state_words_);

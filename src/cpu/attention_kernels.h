@@ -41,11 +41,13 @@ struct QueryRow {
 
 /// Where the keys or the values of a block lie.
 struct CacheRows {
-  Block layout;  ///< Its data is unused, and its row stride holds within a page.
+  Block layout;      ///< Its data is unused, and its row stride holds within a page.
+  Index head_bytes;  ///< From a row to that of the next head.
   void* rows[max_block_keys];
 
-  [[gnu::always_inline]] Block from(Index key) const {
-    return {rows[key], layout.dtype, layout.row_stride, layout.column_stride};
+  [[gnu::always_inline]] Block from(Index key, Index head = 0) const {
+    return {static_cast<char*>(rows[key]) + head * head_bytes, layout.dtype, layout.row_stride,
+            layout.column_stride};
   }
 };
 
@@ -79,11 +81,14 @@ struct QueryTile {
   Accumulators accumulators;  ///< For each row, the sum of exp(score - maximum) * value.
 };
 
-/// Some rows of a tile meet some keys of a block.
+inline constexpr Index most_task_heads = 8;
+
+/// Some rows of the tiles of neighbouring heads meet some keys of a block.
 struct AttentionStep {
-  const KeyBlock& block;
+  const KeyBlock& block;  ///< Of the first head.
+  Index heads;
   Range rows;
-  Range keys;
+  Range keys[most_task_heads];  ///< Of each head. Not all are empty.
   const KeyBlock& next;
   Range ahead;  ///< The keys to prefetch, counted from the start of `next`.
 };
@@ -120,10 +125,10 @@ struct AttentionKernels {
   void (*widen_codes)(CacheRows&, Index count, Index depth, float* memory);
   /// The block must lie in one page.
   void (*pack_keys)(const QueryTile&, const KeyBlock&);
-  /// For up to `tile_rows` rows, after `pack_keys`.
-  void (*attend_packed)(const QueryTile&, const AttentionStep&);
+  /// For up to `tile_rows` rows of one head, after `pack_keys`.
+  void (*attend_packed)(const QueryTile*, const AttentionStep&);
   /// For contiguous keys and values, whose pages start a multiple of `stream_k` into the block.
-  void (*attend_in_place)(const QueryTile&, const AttentionStep&);
+  void (*attend_in_place)(const QueryTile*, const AttentionStep&);
 
   float (*dot)(const Block& x, const Block& y, Index columns);
   void (*pack_key_tile)(const KeyTile&, const Block& k, const Block& v, Index keys);

@@ -1,5 +1,6 @@
 #include "cpu/attention_keys.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -30,6 +31,11 @@ Range trim_equal(const void* row, Index stride, Range keys) {
   while (stride == 1 && keys.size() >= run && hides(keys.end - run, run)) keys.end -= run;
   while (!keys.empty() && hides(keys.end - 1, 1)) --keys.end;
   return keys;
+}
+
+void describe_rows(const Heads& array, CacheRows& cache) {
+  cache.layout = {nullptr, array.dtype, array.row_stride, array.column_stride};
+  cache.head_bytes = array.head_stride * size_of(array.dtype);
 }
 
 void list_rows(const Heads& array, const RowIndex& first, std::span<void*> rows) {
@@ -131,38 +137,56 @@ void check_sequences(const AttentionProblem& problem) {
   }
 }
 
-void KeyWalk::next(KeyBlock& block) {
-  Range left = keys_;
-  list(block, origin_.head + head_, left);
-  head_ = (head_ + 1) % heads_;
-  if (head_ == 0) keys_ = left;
+KeyWalk::KeyWalk(const AttentionProblem& problem, const RowIndex& origin, Range keys,
+                 Index block_keys, Index grain)
+    : problem_(problem), origin_(origin), keys_(keys), block_keys_(block_keys), grain_(grain) {
+  pass_hidden_pages();
 }
 
-void KeyWalk::list(KeyBlock& block, Index head, Range& keys) const {
+bool KeyWalk::is_hidden(Index key) const {
+  return problem_.page_table.data != nullptr &&
+         page_entry(problem_, origin_.batch, key / problem_.page_size) == -1;
+}
+
+void KeyWalk::pass_hidden_pages() {
+  while (!keys_.empty() && is_hidden(keys_.begin))
+    keys_.begin = round_up(keys_.begin + 1, problem_.page_size);
+}
+
+void KeyWalk::next(KeyBlock& block) {
   const AttentionProblem& p = problem_;
-  block.k.layout = {nullptr, p.k.dtype, p.k.row_stride, p.k.column_stride};
-  block.v.layout = {nullptr, p.v.dtype, p.v.row_stride, p.v.column_stride};
-  block.keys = {keys.begin, keys.begin};
-  while (!keys.empty()) {
-    // Blocks end at multiples of their size, so that those after the first start with a page.
-    const Index limit = std::min(keys.end, (block.keys.begin / block_keys_ + 1) * block_keys_);
-    if (keys.begin == limit) return;
-    RowIndex first{origin_.batch, head, origin_.row + keys.begin};
-    Index count = limit - keys.begin;
+  describe_rows(p.k, block.k);
+  describe_rows(p.v, block.v);
+  block.keys = {keys_.begin, keys_.begin};
+  // Blocks end at multiples of their size, so that those after the first start with a page.
+  const Index unit = keys_.begin % grain_ == 0 ? block_keys_ : grain_;
+  const Index limit = std::min(keys_.end, round_up(keys_.begin + 1, unit));
+  while (keys_.begin < limit) {
+    RowIndex first{origin_.batch, origin_.head, origin_.row + keys_.begin};
+    Index count = limit - keys_.begin;
     if (p.page_table.data != nullptr) {
-      first = {page_entry(p, origin_.batch, keys.begin / p.page_size), head,
-               keys.begin % p.page_size};
+      first.batch = page_entry(p, origin_.batch, keys_.begin / p.page_size);
+      if (first.batch == -1) break;
+      first.row = keys_.begin % p.page_size;
       count = std::min(count, p.page_size - first.row);
-    }
-    keys.begin += count;
-    if (first.batch == -1) {
-      if (!block.keys.empty()) return;
-      block.keys = {keys.begin, keys.begin};
-      continue;
     }
     list_rows(p.k, first, std::span(block.k.rows + block.keys.size(), count));
     list_rows(p.v, first, std::span(block.v.rows + block.keys.size(), count));
-    block.keys.end += count;
+    block.keys.end = keys_.begin += count;
+  }
+  pass_hidden_pages();
+}
+
+void list_next_head(const KeyBlock& block, KeyBlock& next) {
+  next.keys = block.keys;
+  for (CacheRows KeyBlock::*const cache : {&KeyBlock::k, &KeyBlock::v}) {
+    const CacheRows& from = block.*cache;
+    CacheRows& to = next.*cache;
+    to.layout = from.layout;
+    to.head_bytes = from.head_bytes;
+    std::transform(
+        from.rows, from.rows + block.keys.size(), to.rows,
+        [bytes = from.head_bytes](void* row) { return static_cast<char*>(row) + bytes; });
   }
 }
 

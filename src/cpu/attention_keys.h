@@ -31,28 +31,31 @@ Range trim_hidden(const Heads& mask, const void* row, Range keys);
 /// length is neither in the pool nor -1.
 void check_sequences(const AttentionProblem& problem);
 
-/// Walks over some keys in blocks, and passes over the pages that are -1. It gives each block for
-/// each of `heads` heads in turn.
+/// Walks over some keys in blocks, and passes over the pages that are -1.
 class KeyWalk {
  public:
-  KeyWalk(const AttentionProblem& problem, const RowIndex& origin, Index heads, Range keys,
-          Index block_keys)
-      : problem_(problem), origin_(origin), heads_(heads), keys_(keys), block_keys_(block_keys) {}
+  /// A block that starts between two multiples of `grain` ends at the second.
+  KeyWalk(const AttentionProblem& problem, const RowIndex& origin, Range keys, Index block_keys,
+          Index grain);
+
+  bool is_done() const { return keys_.empty(); }
 
   /// After the last block, it gives an empty one.
   void next(KeyBlock& block);
 
  private:
-  /// Takes the block's keys from the start of `keys`.
-  void list(KeyBlock& block, Index head, Range& keys) const;
+  bool is_hidden(Index key) const;
+  void pass_hidden_pages();
 
   const AttentionProblem& problem_;
   RowIndex origin_;  ///< Of the sequence's first key.
-  Index heads_;
-  Index head_ = 0;
-  Range keys_;  ///< Those that are left for `head_`.
+  Range keys_;       ///< Those that are left.
   Index block_keys_;
+  Index grain_;
 };
+
+/// The same keys for the next head.
+void list_next_head(const KeyBlock& block, KeyBlock& next);
 
 /// Copies the rows of a block together, unless each `run` of them is evenly spaced already.
 void gather_unless_even(CacheRows& cache, Index count, Index depth, Index run, void* memory);

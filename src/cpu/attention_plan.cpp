@@ -78,6 +78,10 @@ void join_heads(const AttentionProblem& p, AttentionPlan& plan) {
     if (p.key_heads % heads == 0) plan.task_heads = heads;
   }
   std::erase_if(plan.tasks, [&](const auto& task) { return task.key_head % plan.task_heads != 0; });
+  // Keys that have to be copied first go a head at a time.
+  const bool is_copied = holds_codes(p.k) || holds_codes(p.v) ||
+                         (p.page_table.data != nullptr && p.page_size % stream_k != 0);
+  if (p.k.head_stride < p.k.row_stride && !is_copied) plan.step_heads = plan.task_heads;
 }
 
 /// Cuts tasks along their keys, between blocks, until enough work follows each part to keep the

@@ -30,13 +30,12 @@ struct AttentionPlan {
   Index step_rows = 0;
   Index block_keys = 0;
   Index task_heads = 1;
+  Index step_heads = 1;  ///< One, or all of the task's.
   int workers = 1;
   std::vector<AttentionTask> tasks = {};
   std::vector<KeySplit> splits = {};
   Index slots = 0;
 };
-
-inline constexpr Index most_task_heads = 8;
 
 /// A thread is worth starting for this many.
 inline constexpr double multiplications_per_thread = 1 << 18;

@@ -10,9 +10,9 @@
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
-WOOTZ_INLINE void prefetch_rows(const CacheRows& cache, Range keys, Index depth) {
+WOOTZ_INLINE void prefetch_rows(const CacheRows& cache, Range keys, Index depth, Index head = 0) {
   for (Index key = keys.begin; key < keys.end; ++key) {
-    prefetch_to_l2(cache.rows[key], depth * cache.layout.element_bytes());
+    prefetch_to_l2(cache.from(key, head).data, depth * cache.layout.element_bytes());
   }
 }
 
@@ -22,34 +22,56 @@ class OneStream {
   OneStream(const QueryTile& tile, const AttentionStep& step, Index keys)
       : tile_(tile), step_(step), keys_(keys) {}
 
-  WOOTZ_INLINE Lookahead beside_keys(Index key, Index step_bytes) const {
-    const Index ahead = key + rows_ahead;
-    if (ahead < keys_) return along(step_.block.k, ahead, tile_.depth, step_bytes);
-    return along(step_.block.v, std::min(ahead - keys_, keys_ - 1), tile_.value_depth, step_bytes);
+  WOOTZ_INLINE Lookahead beside_keys(Index head, Index key, Index step_bytes) const {
+    if (head == 0) touch_pages(key, dot_columns, step_.block.k, step_.block.v, keys_);
+    move_ahead(head, key);
+    if (key < keys_) return along(step_.block.k.from(key, head), tile_.depth, step_bytes);
+    return along(step_.block.v.from(std::min(key - keys_, keys_ - 1), head), tile_.value_depth,
+                 step_bytes);
   }
 
-  WOOTZ_INLINE LongBand beside_values(Index key) const {
-    const Range ahead{key + rows_ahead, key + rows_ahead + stream_k};
-    prefetch_rows(step_.block.v, ahead.within({0, keys_}), tile_.value_depth);
+  WOOTZ_INLINE LongBand beside_values(Index head, Index key) const {
+    if (head == 0) touch_pages(key, stream_k, step_.block.v, step_.next.k, step_.ahead.end);
+    move_ahead(head, key);
+    const Range ahead{key, key + stream_k};
+    prefetch_rows(step_.block.v, ahead.within({0, keys_}), tile_.value_depth, head);
     prefetch_rows(step_.next.k, step_.ahead.within({ahead.begin - keys_, ahead.end - keys_}),
-                  tile_.depth);
+                  tile_.depth, head);
     return {};
   }
 
  private:
-  static constexpr Index rows_ahead = 16;
+  /// Rows of several heads lie far apart, so their addresses are translated before the fetches.
+  WOOTZ_INLINE void touch_pages(Index key, Index count, const CacheRows& cache,
+                                const CacheRows& next, Index next_keys) const {
+    const Index first = key + keys_ahead_ + 2 * stream_k;
+    for (Index i = first; step_.heads > 1 && i < std::min(first + count, keys_ + next_keys); ++i)
+      prefetch_to_l2(i < keys_ ? cache.rows[i] : next.rows[i - keys_]);
+  }
 
-  /// Fetches `dot_columns` rows from `key` on, by `step` bytes of each at a time. Rows without gaps
-  /// go in the order of their addresses.
-  WOOTZ_INLINE static Lookahead along(const CacheRows& cache, Index key, Index depth, Index step) {
-    const Lookahead ahead = Lookahead::along(cache.from(key), step);
-    if (cache.layout.row_stride != depth) return ahead;
+  WOOTZ_INLINE void move_ahead(Index& head, Index& key) const {
+    head += heads_ahead_;
+    key += keys_ahead_;
+    if (head < step_.heads) return;
+    head -= step_.heads;
+    key += stream_k;
+  }
+
+  /// Fetches `dot_columns` rows, by `step` bytes of each at a time. Rows without gaps go in the
+  /// order of their addresses.
+  WOOTZ_INLINE static Lookahead along(const Block& rows, Index depth, Index step) {
+    const Lookahead ahead = Lookahead::along(rows, step);
+    if (rows.row_stride != depth) return ahead;
     return {ahead.position, step, dot_columns * step};
   }
 
   const QueryTile& tile_;
   const AttentionStep& step_;
   Index keys_;
+  /// The hardware does not help with the short rows of several heads.
+  Index bands_ahead_ = step_.heads > 1 ? 5 : 2;
+  Index heads_ahead_ = bands_ahead_ % step_.heads;
+  Index keys_ahead_ = bands_ahead_ / step_.heads * stream_k;
 };
 
 /// The hardware runs ahead of a stream, but a page of the cache ends too soon for it to get far. So
@@ -118,13 +140,13 @@ class ManyStreams {
     }
   };
 
-  WOOTZ_INLINE KeyLookahead beside_keys(Index key, Index step_bytes) const {
+  WOOTZ_INLINE KeyLookahead beside_keys(Index /*head*/, Index key, Index step_bytes) const {
     const char* const* const rows = streams_at(key) + key % stream_k * stream_length;
     return {{rows[0], rows[stream_length], rows[2 * stream_length], rows[3 * stream_length]},
             step_bytes};
   }
 
-  WOOTZ_INLINE ValueBand beside_values(Index key) const {
+  WOOTZ_INLINE ValueBand beside_values(Index /*head*/, Index key) const {
     return {{}, streams_at(first_value_ + key)};
   }
 

@@ -236,8 +236,20 @@ TEST(attention_cache_heads_that_lie_side_by_side_share_a_task) {
   check_attention(call);
   Index seen = 0;  // Each head hides other keys.
   check_attention(call.with_mask({boolean, {8, 1, 4512}}, [&](Index, Index key) {
-    return key > seen++ / 4512 * 500 ? 1.0 : 0.0;
+    const Index head = seen++ / 4512;
+    return key > head * 500 && key < 4400 - head * 37 ? 1.0 : 0.0;
   }));
+  check_attention(call.heads_inside());
+}
+
+TEST(attention_cache_pages_that_hold_all_heads_of_each_key) {
+  if (on_gpu()) throw Skip("its cases aim at branches of the CPU back end");
+  for (const Index page_size : {8, 12}) {
+    Attention call({2, 12, 6, 1, 2304, 40}, page_size == 8 ? bfloat16 : float32);
+    call.with_lengths({2301, 2290}).paged(page_size).heads_inside().causal().window(2201, 0);
+    call.page_table.value().values[20] = call.page_table.value().values[2300 / page_size] = -1;
+    check_attention(call);
+  }
 }
 
 TEST(attention_cache_page_of_minus_one_is_hidden) {
