@@ -129,6 +129,12 @@ struct Tile {
   }
 };
 
+/// Evenly spaced matrices, of which a tile is the first, with the elements from each to the next.
+struct Series {
+  Index count;
+  Index a, b, c, out;
+};
+
 /// Float32 accumulators in scratch memory. Rows are padded to whole vectors.
 struct Accumulators {
   float* data = nullptr;
@@ -185,6 +191,8 @@ struct Kernels {
   const DepthwiseKernels* depthwise = nullptr;
   const CodingKernels* coding = nullptr;
   const ExpertKernels* experts = nullptr;
+  /// For at most `strip_rows` rows, and one block along K that is not empty.
+  void (*series_loop)(const Tile&, const Series&, const Workspace&) = nullptr;
 };
 
 }  // namespace wootz::detail::cpu

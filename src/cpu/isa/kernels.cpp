@@ -4,6 +4,7 @@
 #include "cpu/isa/depthwise_loop.h"
 #include "cpu/isa/dot_loop.h"
 #include "cpu/isa/packed_loop.h"
+#include "cpu/isa/series_loop.h"
 #include "cpu/isa/stream_loop.h"
 #ifndef WOOTZ_BFLOAT16_PAIRS
 #include "cpu/isa/coding.h"
@@ -62,8 +63,8 @@ extern constinit const Kernels kernels{.lanes = lanes,
                                        .depthwise = &depthwise_kernels,
 #ifndef WOOTZ_BFLOAT16_PAIRS
                                        .coding = &coding_kernels,
-                                       .experts = &expert_kernels
+                                       .experts = &expert_kernels,
 #endif
-};
+                                       .series_loop = series_loop};
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

@@ -28,6 +28,19 @@ TEST(skinny_and_deep_products_match) {
   }
 }
 
+TEST(batches_of_tiny_matrices_match) {
+  if (on_gpu()) throw Skip("its cases aim at branches of the CPU back end");
+  Random random(3);
+  for (const GemmSize& size :
+       {GemmSize{3, 3, 3, {230}}, {1, 16, 16, {5, 61}}, {13, 9, 1, {50}}, {16, 1, 6, {3, 17}}}) {
+    for (const char* order : {"NN", "NT", "TN"}) {
+      for (const DType dtype : {float32, bfloat16})
+        check_case(random, dense_case(size, dtype, order));
+    }
+    for (int i = 0; i < 8; ++i) check_case(random, random_case(random, size));
+  }
+}
+
 TEST(one_axis_operands_are_vectors) {
   const Array matrix({float32, {2, 3}}, {1, 2, 3, 4, 5, 6});
   const Array two({float32, {2}}, {1, 10});
