@@ -11,18 +11,24 @@
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
+/// A strip of rows that are no longer than this fits L1 beside the other operand.
+inline constexpr Index short_row = 64;
+
+WOOTZ_INLINE Index rows_packed_together(const Tile& tile, Index k) {
+  if (window_rows(tile) != nullptr) {
+    // Windows take longer to find, which is worth more of L1.
+    constexpr Index most_words = 96 * strip_rows;
+    const Index tiles = most_words / tile_rows / std::max<Index>(words_in(k), 1);
+    return clamped(tiles * tile_rows, tile_rows, tiled_strip_rows);
+  }
+  const Block& a = tile.coded_a != nullptr ? tile.coded_a->words : tile.a;
+  return unfolds_a(tile) || reads_across_k(a) || k <= short_row ? tiled_strip_rows : tile_rows;
+}
+
 /// Multiplies all rows of the tile by the packed block of B that starts at `first_k`.
 inline void multiply_block(const Tile& tile, Index first_k, Index k, PackedB b,
                            const Workspace& space) {
-  // Rows go a strip at a time if they must be transposed, or are so short that a strip fits L1.
-  // Windows take longer to find, which is worth more of L1.
-  constexpr Index short_row = 64;
-  constexpr Index short_window_words = 96;
-  const bool is_short = !unfolds_a(tile)
-                            ? k <= short_row
-                            : window_rows(tile) == nullptr || words_in(k) <= short_window_words;
-  const Block& a = tile.coded_a != nullptr ? tile.coded_a->words : tile.a;
-  const Index pack_group = reads_across_k(a) || is_short ? tiled_strip_rows : tile_rows;
+  const Index pack_group = rows_packed_together(tile, k);
   const Index finish_group =
       finishes_by_columns(tile.epilogue.out) || tile.n <= short_row ? tiled_strip_rows : tile_rows;
   const bool is_last_block = first_k + k == tile.k;

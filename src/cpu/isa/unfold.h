@@ -4,7 +4,7 @@
 // they are. All others pass through L1, a block at a time, on their way to the usual packers.
 
 #include "cpu/isa/pack.h"
-#include "cpu/isa/short_windows.h"
+#include "cpu/isa/window_list.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
@@ -74,6 +74,17 @@ struct UnfoldedOperand {
   }
 };
 
+/// Fills the kernel's last step along K with zeros, by stores that cross no cache line.
+WOOTZ_INLINE void pad_last_step([[maybe_unused]] Lines packed, [[maybe_unused]] Index rows,
+                                [[maybe_unused]] Index k) {
+#ifdef WOOTZ_BFLOAT16_PAIRS
+  if (k % (step_words * word_depth) == 0) return;
+  const Index used = k % vector_elements;
+  for (Index row = 0; row < rows; ++row)
+    _mm512_mask_storeu_epi16(packed.at(row, k - used).data, ~0U << used, __m512i{});
+#endif
+}
+
 /// `pack_a` for rows of a tile that `unfolds_a`.
 [[gnu::noinline]] inline void unfold_a(const Tile& tile, Index first_row, Index rows, Index first_k,
                                        Index k, float* packed) {
@@ -87,7 +98,7 @@ struct UnfoldedOperand {
   }
   const Lines target{reinterpret_cast<WordElement*>(packed), packed_a_stride * word_depth};
   a.read(0, rows, 0, k, target);
-  if (k % (step_words * word_depth) != 0) target.at(0, k).clear(rows, 1);
+  pad_last_step(target, rows, k);
 }
 
 /// `pack_b` for a tile that `unfolds_b`.

@@ -72,6 +72,7 @@ class Feed {
   WOOTZ_INLINE bool multiply_rows(Index row, const float* packed, Index next_row,
                                   Accumulators accumulators) const {
     const Block& out = tile_.epilogue.out;
+    const Index out_row = std::min(row + out_rows_ahead_, tile_.m - 1);
     PanelProduct product{.a = packed,
                          .b = b_,
                          .words = words_in(k_),
@@ -81,7 +82,7 @@ class Feed {
                                        ? path_.along(a_at(next_row))
                                        : JumpingLookahead{idle_},
                          .out = out.column_stride == 1 && first_k_ + k_ == tile_.k
-                                    ? Lookahead::along(out_at(row), lanes * out.element_bytes())
+                                    ? Lookahead::along(out_at(out_row), lanes * out.element_bytes())
                                     : idle_,
                          .results = direct_.at(row)};
     multiply(product, std::min<Index>(tile_rows, tile_.m - row), tile_.n);
@@ -89,6 +90,14 @@ class Feed {
   }
 
  private:
+  /// A row of few multiply-adds is done before its own output could arrive.
+  WOOTZ_INLINE static Index rows_ahead(Index multiply_adds) {
+    constexpr Index latency = 256;  // In those of each row of a register tile.
+    Index tiles = 0;
+    while (tiles < 4 && (tiles + 1) * multiply_adds <= latency) ++tiles;
+    return tiles * tile_rows;
+  }
+
   WOOTZ_INLINE Block a_at(Index row) const {
     return unfolds_a(tile_) ? near_window(tile_, row) : run_at(tile_, row, 1).a(tile_);
   }
@@ -103,6 +112,7 @@ class Feed {
   Lookahead idle_;
   RowPath path_;
   DirectTile direct_;
+  Index out_rows_ahead_ = rows_ahead(words_in(k_) * ceil_div(tile_.n, lanes));
 };
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

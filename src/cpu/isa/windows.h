@@ -17,6 +17,11 @@ WOOTZ_INLINE bool is_inside(const ConvAxis& axis, Index position) {
   return position >= 0 && position < axis.input;
 }
 
+/// Whether all taps of a window that starts there meet a sample.
+WOOTZ_INLINE bool holds_window(const ConvAxis& axis, Index start) {
+  return start >= 0 && start + (axis.taps - 1) * axis.dilation < axis.input;
+}
+
 /// An output pixel, which can step on to the next.
 struct Pixel {
   const Windows& windows;
@@ -59,6 +64,7 @@ struct Pixel {
 
 /// Steps of K that lie in one line: a tap's channels, or those of `line_taps` taps.
 struct WindowSpan {
+  Index tap[3];    ///< The line's first.
   Index reach[3];  ///< From the window's start to the line's, in pixels.
   Index first;     ///< In the line.
   Index length;
@@ -76,7 +82,11 @@ WOOTZ_INLINE void each_window_span(const Windows& windows, Index first_k, Index 
   const Index rows = taps / axes[2].taps;
   Index tap[3] = {rows / axes[1].taps, rows % axes[1].taps, taps % axes[2].taps};
   for (Index done = 0, first = first_k % line; done < k; first = 0) {
-    WindowSpan span{{}, first, std::min(line - first, k - done), first * windows.channel_stride};
+    WindowSpan span{{tap[0], tap[1], tap[2]},
+                    {},
+                    first,
+                    std::min(line - first, k - done),
+                    first * windows.channel_stride};
     WOOTZ_UNROLL
     for (int i = 0; i < 3; ++i) {
       span.reach[i] = tap[i] * axes[i].dilation;

@@ -120,6 +120,11 @@ WOOTZ_INLINE Floats load_few_words(const T* source, Index stride, Index count) {
   if (stride == 1) return load_few(source, count);
 #else
   const auto mask = static_cast<std::uint32_t>((std::uint64_t{1} << count) - 1);
+  // A load waits for the next cache line even if all its lanes there are masked.
+  if (stride == 1 && count <= lanes) {
+    const __m256i half = _mm256_maskz_loadu_epi16(mask, source);
+    return Floats(_mm512_maskz_inserti64x4(-1, __m512i{}, half, 0));
+  }
   if (stride == 1) return Floats(_mm512_maskz_loadu_epi16(mask, source));
 #endif
   return load_some_words(source, stride, count);
