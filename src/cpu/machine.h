@@ -33,6 +33,11 @@ struct Machine {
                           a == DType::bfloat16 && b == DType::bfloat16;
     return in_pairs ? *isa.bfloat16_kernels : *isa.kernels;
   }
+
+  /// Null if AMX cannot multiply operands of those types.
+  const Kernels* amx_for(DType a, DType b) const {
+    return a == DType::bfloat16 && b == DType::bfloat16 ? isa.amx_kernels : nullptr;
+  }
 };
 
 /// This processor under the cap of WOOTZ_CPU_ISA, which is read once.

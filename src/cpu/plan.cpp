@@ -244,17 +244,16 @@ class Planner {
 };
 
 /// AMX takes the products that no skinny loop does, unless they are too small to pay for it.
-const Kernels& choose_kernels(const GemmProblem& problem, const Machine& machine) {
+const Kernels& choose_kernels(const GemmProblem& problem, const Machine& machine,
+                              bool may_be_skinny = true) {
   const Kernels& vectors = machine.kernels_for(problem.a.dtype, problem.b.dtype);
-  const Kernels* const amx = machine.isa.amx_kernels;
-  if (amx == nullptr || problem.a.dtype != DType::bfloat16 || problem.b.dtype != DType::bfloat16) {
-    return vectors;
-  }
+  const Kernels* const amx = machine.amx_for(problem.a.dtype, problem.b.dtype);
+  if (amx == nullptr) return vectors;
   if (problem.batch_invariant && problem.k > 0) return *amx;
   const GemmProblem transposed = problem.transposed();
   const Planner straight(problem, vectors, machine);
   const Planner swapped(transposed, vectors, machine);
-  if (straight.is_skinny() || swapped.is_skinny()) return vectors;
+  if (may_be_skinny && (straight.is_skinny() || swapped.is_skinny())) return vectors;
   const double amx_cycles = std::min(Planner(problem, *amx, machine).untiled_cycles(),
                                      Planner(transposed, *amx, machine).untiled_cycles());
   return amx_cycles < std::min(straight.untiled_cycles(), swapped.untiled_cycles()) ? *amx
@@ -348,7 +347,7 @@ Plan plan_masked(const MaskedProblem& problem, const Machine& machine) {
 
 Plan plan_packed(const GemmProblem& problem, Unfolds unfolds, const Machine& machine, int workers,
                  bool may_split_k) {
-  const Kernels& kernels = choose_kernels(problem, machine);
+  const Kernels& kernels = choose_kernels(problem, machine, /*may_be_skinny=*/false);
   const GemmProblem transposed = problem.transposed();
   const Planner straight = Planner(problem, kernels, machine).packed(unfolds);
   const Planner swapped = Planner(transposed, kernels, machine).packed({unfolds.b, unfolds.a});

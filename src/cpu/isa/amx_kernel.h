@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "cpu/isa/amx_instructions.h"
-#include "cpu/isa/panels.h"
+#include "cpu/isa/direct_results.h"
 #include "cpu/isa/prefetch_list.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
@@ -29,13 +29,15 @@ struct KernelScope {
 struct AmxProduct {
   const float* a;
   Index a_stride;
+  const Index* a_offsets;  ///< Of each step, in words.
   PackedB b;
   Index steps;
   Accumulators accumulators;
   bool accumulates;  ///< Whether `accumulators` holds earlier blocks.
-  /// If not null, the results go here in place of `accumulators`, with no epilogue but rounding.
+  /// If not null, the results go here in place of `accumulators`, with no epilogue but a bias.
   BFloat16* out;
   Index out_stride;
+  const float* bias;           ///< Null, or padded to whole vectors.
   PrefetchList::Cursor ahead;  ///< Fetched once for each step of each panel.
 };
 
@@ -46,10 +48,12 @@ struct PendingRows {
   const float* end = nullptr;
   BFloat16* out = nullptr;
   std::uint32_t columns = 0;  ///< A bit for each.
+  Floats addends[tile_vectors] = {};
 
   WOOTZ_INLINE bool empty() const { return accumulators == end; }
   WOOTZ_INLINE void write_row(Index out_stride) {
-    const __m512bh row = _mm512_cvtne2ps_pbh(load(accumulators + lanes), load(accumulators));
+    const __m512bh row = _mm512_cvtne2ps_pbh(load(accumulators + lanes) + addends[1],
+                                             load(accumulators) + addends[0]);
     _mm512_mask_storeu_epi16(out, columns, __m512i(row));
     accumulators += tile_columns;
     out += out_stride;
@@ -107,11 +111,12 @@ template <bool IsTall>
     } else {
       Squares::each(accumulators, []<int Sum>(float*) { zero_tile<Sum>(); });
     }
-    const float* a = product.a;
+    const float* const a = product.a;
     const float* b = product.b.at(0, column);
-    const float* const end = a + product.steps * step_words;
-    for (; a != end; a += step_words, b += step_words * tile_columns) {
-      Squares::step(a, a_stride, b);
+    const Index* const end = product.a_offsets + product.steps;
+    for (const Index* offset = product.a_offsets; offset != end;
+         ++offset, b += step_words * tile_columns) {
+      Squares::step(a + *offset, a_stride, b);
       ahead.fetch();
       if (!pending.empty()) pending.write_row(out_stride);
       if (!pending.empty()) pending.write_row(out_stride);
@@ -122,8 +127,14 @@ template <bool IsTall>
     Squares::each(target, [&]<int Sum>(float* corner) { store_tile<Sum>(corner, target.stride); });
     if (product.out == nullptr) return;
     const Index missing = std::max<Index>(column + tile_columns - columns, 0);
-    pending = {results, results + rows * tile_columns, product.out + column,
-               ~std::uint32_t{0} >> missing};
+    const auto addend = [&](Index first) {
+      return product.bias != nullptr && first < columns ? load(product.bias + first) : no_addend();
+    };
+    pending = {results,
+               results + rows * tile_columns,
+               product.out + column,
+               ~std::uint32_t{0} >> missing,
+               {addend(column), addend(column + lanes)}};
   };
   Index column = 0;
   for (; column + lanes < columns; column += tile_columns) {

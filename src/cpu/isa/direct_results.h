@@ -36,6 +36,9 @@ WOOTZ_INLINE void store_lanes(T* target, [[maybe_unused]] std::uint16_t mask, Fl
 #endif
 }
 
+/// The only one that keeps the sign of every zero.
+WOOTZ_INLINE Floats no_addend() { return broadcast(-0.0F); }
+
 /// Where a row of register tiles goes. It moves right as they are stored.
 struct DirectResults {
   Block out = {};  ///< Null data if the tiles go to the accumulators.
@@ -80,7 +83,7 @@ class DirectTile {
                  activation == Activation::none &&
                  (c.data == nullptr || (c.row_stride == 0 && beta == 1.0F));
     for (Index column = 0; is_direct_ && column < tile.n; column += lanes) {
-      Floats addend = broadcast(-0.0F);  // The only one that keeps the sign of every zero.
+      Floats addend = no_addend();
       if (c.data != nullptr) {
         with_elements(c.at(0, column), [&](const auto* data) {
           addend = load_some(data, c.column_stride, tile.n - column);

@@ -57,6 +57,9 @@ class PrefetchList {
   void add_runs(const Block& block, Index runs, Index length) {
     if (count_ == capacity || runs == 0 || length == 0) return;
     const Index stride = block.row_stride * block.element_bytes();
+    // Rows that leave no line out are one run.
+    if (runs > 1 && stride >= 0 && stride < length * block.element_bytes() + line_bytes)
+      return add_runs(block, 1, (runs - 1) * block.row_stride + length);
     const Index skew = stride % line_bytes == 0
                            ? reinterpret_cast<std::uintptr_t>(block.data) % line_bytes
                            : line_bytes - block.element_bytes();

@@ -3,8 +3,10 @@
 #include <cmath>
 
 #include "check.h"
+#include "cpu/conv.h"
 #include "cpu/gemm.h"
 #include "cpu/plan.h"
+#include "operators/conv_case.h"
 #include "operators/gemm_case.h"
 #include "ops/matmul.h"
 
@@ -47,6 +49,17 @@ TEST(amx_leaves_small_skinny_and_mixed_products_to_vectors) {
   CHECK(plan_with_amx(500, 500, 500, DType::float16).kernels == &planned_vectors);
 }
 
+TEST(amx_takes_the_windows_of_a_few_filters) {
+  const Machine machine{{"amx", &planned_vectors, nullptr, &planned_amx}, false, 2 << 20, 16};
+  const detail::GemmProblem problem{.m = 5000,
+                                    .n = 3,
+                                    .k = 900,
+                                    .a = {nullptr, DType::bfloat16, 0, 1},
+                                    .b = {nullptr, DType::bfloat16, 1, 900},
+                                    .out = {nullptr, DType::bfloat16, 3, 1}};
+  CHECK(plan_packed(problem, {.a = true}, machine, 16, true).kernels == &planned_amx);
+}
+
 Machine machine_with_amx() {
   const Isa isa = available_isas().back();
   if (isa.amx_kernels == nullptr) throw Skip("the processor has no AMX");
@@ -64,6 +77,23 @@ TEST(amx_matches_at_the_edges_of_its_squares) {
         gemm(detail::gemm_problem(arguments...).value(), machine);
       });
     }
+  }
+}
+
+// Windows of whole cache lines are read in place where they meet no padding.
+TEST(amx_matches_on_convolutions_with_a_bias) {
+  const Machine machine = machine_with_amx();
+  Random random(0);
+  const std::vector<ConvCase> layers{
+      {.batch = 2, .size = {5, 99}, .channels = 32, .filters = 40, .taps = {3}, .padding = {1}},
+      {.size = {301}, .channels = 160, .filters = 16, .taps = {7}, .stride = {2}, .dilation = {3}},
+      {.size = {3, 4, 67}, .channels = 64, .filters = 66, .taps = {2}, .groups = 2, .flip = true},
+      {.size = {9, 11}, .channels = 48, .filters = 48, .taps = {3}, .padding = {1}, .groups = 3}};
+  for (ConvCase call : layers) {
+    call.has_bias = call.has_nans = true;
+    check_case(random, call, [&](auto& input, auto& weight, auto& out, auto& options) {
+      convolve(conv_problem(detail::conv_call(input, weight, options), out).value(), machine);
+    });
   }
 }
 
