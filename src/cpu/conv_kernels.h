@@ -64,6 +64,8 @@ struct PlacedRun {
 };
 
 inline constexpr int longest_tap_run = 3;
+/// The blocks of pixels whose runs are kept: the first, inner and last of a row, and any other.
+inline constexpr int listed_blocks = 4;
 
 /// What all tiles of the depthwise loop share. A vector holds the filters of whole groups.
 struct DepthwiseLayout {
@@ -93,7 +95,7 @@ struct DepthwiseSource {
   const DepthwiseLayout& layout;
   const DepthwiseTile& tile;
   /// Holds a vector for each slot, one more, and an Index for each slot of a row. If the input is
-  /// read in place, it holds two PlacedRuns for each tap.
+  /// read in place, it holds `listed_blocks` PlacedRuns for each tap.
   float* staged;
 };
 

@@ -13,6 +13,31 @@ double work_of(const GemmProblem& gemm) {
   return (gemm.k + 32.0) * gemm.batch_count() * gemm.m * gemm.n;
 }
 
+/// Narrow groups with channels last share their cache lines. So a task takes all groups of as many
+/// pixels as stay in L2, if that leaves each worker enough of them to pay for packing the filters.
+/// Returns how many matrices a task takes.
+Index bundle_groups(const ConvProduct& product, const Machine& machine, Plan& plan) {
+  constexpr Index widest_group_bytes = 4 * line_bytes;
+  constexpr Index fewest_pixels = 4 * strip_rows;
+  const GemmProblem& gemm = product.gemm;
+  if (product.parts.sums_pixels || plan.transposes || plan.tile.k < gemm.k ||
+      gemm.a.column_stride != 1 || gemm.m < fewest_pixels * plan.workers) {
+    return 1;
+  }
+  const Index groups = gemm.batch[1];
+  const Index group_bytes = std::abs(gemm.a.batch_strides[1]) * size_of(gemm.a.dtype);
+  if (groups == 1 || group_bytes > widest_group_bytes) return 1;
+  double samples = 1;  // For each pixel.
+  for (int i = 0; product.parts.a && i < 3; ++i) {
+    samples *= std::min(product.parts.a->axes[i].stride, product.parts.a->axes[i].taps);
+  }
+  const double pixel_bytes = groups * (samples * group_bytes + gemm.n * size_of(gemm.out.dtype));
+  const Index pixels = std::max<Index>(machine.l2_bytes / 2 / pixel_bytes, 2 * fewest_pixels);
+  const Index tiles = round_up(ceil_div(gemm.m, std::min(pixels, plan.tile.m)), plan.workers);
+  plan.tile.m = std::min(plan.tile.m, round_up(ceil_div(gemm.m, tiles), plan.kernels->tile_rows));
+  return groups;
+}
+
 class SharedPass {
  public:
   SharedPass(std::vector<ConvProduct> products, const Machine& machine)
@@ -25,10 +50,11 @@ class SharedPass {
     double cycles = 0;
     plans_.reserve(products_.size());  // So that references last.
     for (ConvProduct& product : products_) {
-      const Plan& plan = plans_.emplace_back(plan_for(product, work, machine));
+      Plan& plan = plans_.emplace_back(plan_for(product, work, machine));
+      const Index bundle = bundle_groups(product, machine, plan);
       if (plan.transposes) product = {product.gemm.transposed(), product.parts.transposed()};
       const ConvParts* const parts = is_plain(product.parts) ? nullptr : &product.parts;
-      const TiledProduct& tiled = tiled_.emplace_back(product.gemm, plan, parts);
+      const TiledProduct& tiled = tiled_.emplace_back(product.gemm, plan, parts, nullptr, bundle);
       first_tasks_.push_back(first_tasks_.back() + tiled.tasks());
       worker_words_ = std::max(worker_words_, plan.workspace.words());
       cycles += plan.cycles * plan.workers;

@@ -16,8 +16,23 @@ const Kernels& depthwise_kernels_for(const ConvProblem& problem, const Machine& 
   return problem.channels % fastest.word_depth == 0 ? fastest : *machine.isa.kernels;
 }
 
+/// Those for bfloat16 only round faster here, which they do on every processor that has them.
+const Kernels& kernels_in_place(const ConvProblem& problem, Machine machine) {
+  machine.has_fast_bfloat16 = true;
+  return machine.kernels_for(problem.input.dtype, problem.weight.dtype);
+}
+
 bool fits_vectors(const ConvProblem& problem, const Kernels& kernels) {
   return problem.groups > 1 && problem.has_terms() && groups_per_vector(problem, kernels) > 0;
+}
+
+/// Whether AMX does better with a product for each group, though it must copy every window.
+bool fills_amx(const ConvProblem& problem, const Machine& machine) {
+  constexpr Index fewest_steps = 64;
+  const Kernels* const amx = machine.amx_for(problem.input.dtype, problem.weight.dtype);
+  return amx != nullptr && problem.input.channel_stride == 1 &&
+         2 * std::min(problem.channels, problem.filters) > amx->lanes &&
+         problem.taps() * problem.channels >= fewest_steps;
 }
 
 bool reads_in_place(const ConvProblem& problem) {
@@ -25,14 +40,37 @@ bool reads_in_place(const ConvProblem& problem) {
          problem.out.channel_stride == 1 && !problem.has_spacing();
 }
 
-Axes all_filters(const ConvProblem& problem) {
-  return {{problem.groups, problem.filters},
-          {problem.weight_group_stride, problem.weight.outer_stride}};
+Axes all_filters(const ConvProblem& problem, Index repeats = 1) {
+  return {{repeats, problem.groups, problem.filters},
+          {0, problem.weight_group_stride, problem.weight.outer_stride}};
 }
 
-/// The `fastest` kernels for the types may only be better at rounding.
+/// A filter with one tap along the rows treats a whole row as it does the channels of a pixel. As
+/// such, a few channels fill their vectors, and the taps of the next axis share their loads.
+bool takes_rows_as_pixels(const ConvProblem& problem) {
+  constexpr Index most_channels = 128;
+  constexpr Index fewest_rows = 8;       // Of an image, to fill the registers.
+  constexpr Index fewest_all_rows = 64;  // The filters are repeated for each pixel of a row.
+  const auto& [z, y, x] = problem.axes;
+  return reads_in_place(problem) && problem.groups <= most_channels && x.taps == 1 &&
+         x.stride == 1 && x.origin == 0 && x.output <= x.input &&
+         x.input_stride == problem.groups && x.out_stride == problem.groups &&
+         y.output >= fewest_rows && problem.batch * z.output * y.output >= fewest_all_rows;
+}
+
+/// Its weight is left as it was.
+ConvProblem with_rows_as_pixels(Passes& passes, ConvProblem problem, const Machine& machine) {
+  const Index width = problem.axes[2].output;
+  const Axes repeated{{width, problem.groups}, {0, problem.bias.channel_stride}};
+  const Matrices bias = as_matrices(passes, problem.bias, {}, {}, repeated, machine);
+  problem.bias = {bias.data, bias.dtype, 0, bias.column_stride};
+  problem.groups *= width;
+  problem.axes[2] = {};
+  return problem;
+}
+
 void convolve_tiles(const DepthwiseTiles& tiles, const Block& filters, const Kernels& kernels,
-                    const Kernels& fastest, float* memory) {
+                    const Kernels& in_place, float* memory) {
   const int workers = tiles.workers();
   const Index vectors = tiles.vectors();
   const Index vector_words = tiles.filter_words() * kernels.lanes;
@@ -57,7 +95,7 @@ void convolve_tiles(const DepthwiseTiles& tiles, const Block& filters, const Ker
                [&](Index task, int worker) {
                  const DepthwiseTile tile = tile_of(task);
                  const DepthwiseSource input{tiles.layout(), tile, memory + worker * staged_words};
-                 if (tiles.is_in_place()) return fastest.depthwise->convolve_in_place(input);
+                 if (tiles.is_in_place()) return in_place.depthwise->convolve_in_place(input);
                  kernels.depthwise->convolve(input, tile_of(std::min(task + 1, tasks - 1)));
                });
 }
@@ -153,7 +191,7 @@ class DepthwiseGradient {
 }  // namespace
 
 bool has_narrow_groups(const ConvProblem& phase, const Machine& machine) {
-  return fits_vectors(phase, depthwise_kernels_for(phase, machine));
+  return fits_vectors(phase, depthwise_kernels_for(phase, machine)) && !fills_amx(phase, machine);
 }
 
 bool has_narrow_groups(const WeightGradientProblem& problem, const Machine& machine) {
@@ -162,15 +200,18 @@ bool has_narrow_groups(const WeightGradientProblem& problem, const Machine& mach
 
 void add_depthwise(Passes& passes, const ConvProblem& phase, const Machine& machine) {
   const Kernels& kernels = depthwise_kernels_for(phase, machine);
-  const Kernels& fastest = machine.kernels_for(phase.input.dtype, phase.weight.dtype);
+  const Kernels& in_place = kernels_in_place(phase, machine);
+  const ConvProblem problem =
+      takes_rows_as_pixels(phase) ? with_rows_as_pixels(passes, phase, machine) : phase;
   const auto& tiles =
-      passes.make<DepthwiseTiles>(with_long_rows(phase), kernels, reads_in_place(phase), machine);
-  const Block filters = corner_of(
-      as_matrices(passes, phase.weight, {}, all_filters(phase), steps_by_taps(phase), machine));
+      passes.make<DepthwiseTiles>(with_long_rows(problem), kernels, reads_in_place(phase), machine);
+  const Block filters = corner_of(as_matrices(passes, phase.weight, {},
+                                              all_filters(phase, problem.groups / phase.groups),
+                                              steps_by_taps(phase), machine));
   passes.add(tiles.workers() * tiles.staged_words() +
                  tiles.vectors() * tiles.filter_words() * kernels.lanes,
-             [&tiles, filters, &kernels, &fastest](float* memory) {
-               convolve_tiles(tiles, filters, kernels, fastest, memory);
+             [&tiles, filters, &kernels, &in_place](float* memory) {
+               convolve_tiles(tiles, filters, kernels, in_place, memory);
              });
 }
 

@@ -68,7 +68,12 @@ DepthwiseTiles::DepthwiseTiles(const ConvProblem& problem, const Kernels& kernel
   // Whole pixels are read in the order of their addresses, if their filters stay in L2.
   const Index most_slice_vectors = ceil_div(machine.l2_bytes / 4, filter_words() * line_bytes);
   if (in_place) slice_vectors_ = ceil_div(vectors(), ceil_div(vectors(), most_slice_vectors));
-  choose_tile(machine.l2_bytes / 8);
+  // Neighbouring vectors read the same cache lines, which must last until then. Pixels that lie a
+  // power of two apart use only some sets of the cache.
+  constexpr Index page_bytes = 4096;
+  const Index step = std::gcd(p_.axes[2].input_stride * input_.element_bytes(), page_bytes);
+  const Index crowding = in_place ? 1 : std::max<Index>(step / (2 * line_bytes), 1);
+  choose_tile(machine.l2_bytes / 8 / crowding);
   lay_out_tile();
 }
 
@@ -82,8 +87,9 @@ DepthwiseTiles::DepthwiseTiles(const ConvProblem& problem, const DepthwiseTiles&
 }
 
 Index DepthwiseTiles::staged_words() const {
-  const Index words = is_in_place_ ? 2 * p_.taps() * Index{sizeof(PlacedRun) / sizeof(float)}
-                                   : static_cast<Index>(slot_words()) + 2 * layout_.staged[2].slots;
+  const Index words = is_in_place_
+                          ? listed_blocks * p_.taps() * Index{sizeof(PlacedRun) / sizeof(float)}
+                          : static_cast<Index>(slot_words()) + 2 * layout_.staged[2].slots;
   return round_up(words, line_words) + line_words;
 }
 

@@ -5,7 +5,12 @@
 namespace wootz::detail::cpu {
 
 void TiledProduct::multiply(Index task, float* partial, const Workspace& space) const {
-  const TilePlace place = scheduler_.place(task);
+  TilePlace place = scheduler_.place(task);
+  place.batch_index *= bundle_;
+  for (Index i = 0; i < bundle_; ++i, ++place.batch_index) multiply(place, partial, space);
+}
+
+void TiledProduct::multiply(const TilePlace& place, float* partial, const Workspace& space) const {
   Tile tile = scheduler_.tile(place);
   std::optional<ConvTile> conv;
   if (conv_ != nullptr) attach(conv.emplace(), tile, place);

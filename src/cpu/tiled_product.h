@@ -21,15 +21,17 @@ struct ConvParts {
 /// The tasks of a planned product, which lies as its plan wants. It refers to its arguments.
 class TiledProduct {
  public:
+  /// A task takes the same tile of `bundle` neighbouring matrices, which must divide the batch.
   TiledProduct(const GemmProblem& problem, const Plan& plan, const ConvParts* conv = nullptr,
-               const CodedOperand* coded = nullptr)
+               const CodedOperand* coded = nullptr, Index bundle = 1)
       : problem_(problem),
         plan_(plan),
         conv_(conv),
         coded_(coded),
+        bundle_(bundle),
         scheduler_(problem, plan.tile) {}
 
-  Index tasks() const { return scheduler_.tasks(); }
+  Index tasks() const { return scheduler_.tasks() / bundle_; }
 
   /// If K is split, a float32 matrix for each batch index and part.
   Index partial_words() const {
@@ -44,6 +46,7 @@ class TiledProduct {
   void join(float* partial) const;
 
  private:
+  void multiply(const TilePlace& place, float* partial, const Workspace& space) const;
   Accumulators sums_at(float* partial, const TilePlace& place) const;
   void attach(ConvTile& conv, Tile& tile, const TilePlace& place) const;
 
@@ -51,6 +54,7 @@ class TiledProduct {
   const Plan& plan_;
   const ConvParts* conv_;
   const CodedOperand* coded_;
+  Index bundle_;
   DenseScheduler scheduler_;
   Index stride_ = round_up(problem_.n, line_words);
 };

@@ -222,7 +222,9 @@ template <class T, class Read>
 /// Brings what is new in the next block into L1, in the order of its addresses if pixels are dense.
 class BlockLookahead {
  public:
-  BlockLookahead(const DepthwiseSource& source, const Index (&first)[3], Index pixels) {
+  /// For the first block of a row.
+  BlockLookahead(const DepthwiseSource& source, Index z, Index y, Index pixels) {
+    const Index first[] = {z, y, 0};
     const DepthwiseTile& tile = source.tile;
     const ConvAxis* const axes = source.layout.axes;
     Index input = 0;
@@ -241,6 +243,13 @@ class BlockLookahead {
     out_ = {static_cast<const char*>(tile.epilogue.out.moved(out).data), 0,
             pixels * lanes * tile.epilogue.out.element_bytes()};
     has_two_rows_ = axes[1].stride > 1 && axes[1].taps > 1;
+  }
+
+  WOOTZ_INLINE BlockLookahead at(const DepthwiseTile& tile, Index x) const {
+    BlockLookahead moved = *this;
+    moved.input_.position += x * tile.input.row_stride * tile.input.element_bytes();
+    moved.out_.position += x * tile.epilogue.out.row_stride * tile.epilogue.out.element_bytes();
+    return moved;
   }
 
   /// The share of that many vectors of channels.
@@ -263,6 +272,64 @@ class BlockLookahead {
   bool has_two_rows_;
 };
 
+/// The blocks of a tile. Where a row meets no padding above or below, its first, inner and last
+/// blocks differ from those of other such rows only in where they start.
+class TileBlocks {
+ public:
+  TileBlocks(const DepthwiseSource& source, Index width) : source_(source), width_(width) {}
+
+  WOOTZ_INLINE void start_row(Index z, Index y) {
+    first_[0] = z;
+    first_[1] = y;
+    is_inner_row_ = holds(0, 1) && holds(1, 1);
+    row_start_ = is_inner_row_ ? start(0) * source_.layout.axes[0].input_stride +
+                                     start(1) * source_.layout.axes[1].input_stride
+                               : 0;
+  }
+
+  /// The block of the row at `x`. Its runs count from `offset` in the tile's input.
+  WOOTZ_INLINE const PixelBlock& at(Index x, Index& offset) {
+    first_[2] = x;
+    const Index left = source_.tile.outputs[2] - x;
+    const Index kind = !is_inner_row_     ? other
+                       : x == 0           ? leftmost
+                       : left <= width_   ? rightmost
+                       : holds(2, width_) ? inner
+                                          : other;
+    const Index place = row_start_ + (kind == inner ? x * source_.tile.input.row_stride : 0);
+    if (kind == other || blocks_[kind].pixels == 0) {
+      auto* const runs = reinterpret_cast<PlacedRun*>(source_.staged);
+      blocks_[kind] = PixelBlock(source_, first_, std::min(width_, left),
+                                 runs + kind * taps_of(source_.layout));
+      places_[kind] = place;
+    }
+    offset = place - places_[kind];
+    return blocks_[kind];
+  }
+
+ private:
+  enum Kind { leftmost, inner, rightmost, other };
+  static_assert(other < listed_blocks);
+
+  WOOTZ_INLINE Index start(int i) const {
+    const ConvAxis& axis = source_.layout.axes[i];
+    return axis.origin + (source_.tile.first[i] + first_[i]) * axis.stride;
+  }
+
+  WOOTZ_INLINE bool holds(int i, Index outputs) const {
+    const ConvAxis& axis = source_.layout.axes[i];
+    return start(i) >= 0 && holds_window(axis, start(i) + (outputs - 1) * axis.stride);
+  }
+
+  const DepthwiseSource& source_;
+  Index width_;
+  Index first_[3] = {};
+  bool is_inner_row_ = false;
+  Index row_start_ = 0;
+  PixelBlock blocks_[listed_blocks];
+  Index places_[listed_blocks] = {};
+};
+
 /// Calls `body(block, input, epilogue, lookahead)` for the blocks of a tile, with the epilogue at
 /// each.
 template <class Body>
@@ -274,38 +341,26 @@ WOOTZ_INLINE void each_pixel_block(const DepthwiseSource& source, Index most_pix
   const Index step_bytes = tile.input.row_stride * tile.input.element_bytes();
   const Index most = axes[2].stride > 1 && step_bytes % 2048 == 0 ? 8 : most_pixels;
   const Index width = ceil_div(tile.outputs[2], ceil_div(tile.outputs[2], most));
-  // Blocks that meet no padding differ only in where they start.
-  auto* const runs = reinterpret_cast<PlacedRun*>(source.staged);
-  PixelBlock inner_block;
-  Index inner_start = 0;
+  TileBlocks blocks(source, width);
+  Epilogue epilogue = tile.epilogue;
   for (Index z = 0; z < tile.outputs[0]; ++z) {
+    BlockLookahead row(source, z, 0, width);
     for (Index y = 0; y < tile.outputs[1]; ++y) {
+      const BlockLookahead next_row(source, z, y + 1, width);
+      const Block out = tile.epilogue.out.moved(z * axes[0].out_stride + y * axes[1].out_stride);
+      blocks.start_row(z, y);
       for (Index x = 0; x < tile.outputs[2]; x += width) {
-        const Index first[] = {z, y, x};
-        const Index pixels = std::min(width, tile.outputs[2] - x);
-        bool is_inner = pixels == width;
-        Index start = 0;
-        for (int i = 0; i < 3 && is_inner; ++i) {
-          const ConvAxis& axis = axes[i];
-          const Index at = axis.origin + (tile.first[i] + first[i]) * axis.stride;
-          is_inner = at >= 0 && at + (i == 2 ? pixels - 1 : 0) * axis.stride +
-                                        (axis.taps - 1) * axis.dilation <
-                                    axis.input;
-          start += is_inner ? at * axis.input_stride : 0;
-        }
-        if (is_inner && inner_block.pixels == 0) {
-          inner_block = PixelBlock(source, first, pixels, runs + taps_of(source.layout));
-          inner_start = start;
-        }
-        const PixelBlock block = is_inner ? inner_block : PixelBlock(source, first, pixels, runs);
-        Epilogue epilogue = tile.epilogue.at(x, 0);
-        epilogue.out = epilogue.out.moved(z * axes[0].out_stride + y * axes[1].out_stride);
+        Index offset = 0;
+        const PixelBlock& block = blocks.at(x, offset);
+        epilogue.out.data = out.at(x, 0).data;
         const bool ends_row = x + width >= tile.outputs[2] && axes[1].output > 1;
-        BlockLookahead lookahead(source, {z, ends_row ? y + 1 : y, ends_row ? 0 : x + width},
-                                 width);
-        with_operand(tile.input.moved(is_inner ? start - inner_start : 0),
-                     [&](const auto* input) { body(block, input, epilogue, lookahead); });
+        BlockLookahead lookahead = ends_row ? next_row : row.at(tile, x + width);
+        with_operand(
+            tile.input, [&](const auto* input) __attribute__((always_inline)) {
+              body(block, input + offset, epilogue, lookahead);
+            });
       }
+      row = next_row;
     }
   }
 }
@@ -321,19 +376,23 @@ inline void convolve_in_place(const DepthwiseSource& source) {
   const bool is_direct = (out_type == tile.input.dtype || out_type == DType::float32) &&
                          tile.epilogue.activation == Activation::none && has_masks;
   alignas(line_bytes) float addends[pair] = {};
+  Index biased = -1;  // The first channel of `addends`.
   alignas(line_bytes) float results[block_pixels * band];
   const Index most_pixels = has_pairs && tile.groups >= pair ? paired_pixels : block_pixels;
   each_pixel_block(
       source, most_pixels,
       [&]<class T>(const PixelBlock& block, const T* input, const Epilogue& epilogue,
-                   BlockLookahead& lookahead) {
+                   BlockLookahead& lookahead) __attribute__((always_inline)) {
         for (Index first = 0, count = 0; first < tile.groups; first += count) {
           const Index left = tile.groups - first;
           count = has_pairs && left >= pair ? pair : std::min<Index>(left, lanes);
           lookahead.fetch(ceil_div(count, lanes));
-          for (Index done = 0; is_direct && bias.data != nullptr && done < count; done += lanes) {
+          const bool has_addends = bias.data == nullptr || std::exchange(biased, first) == first;
+          for (Index done = 0; is_direct && !has_addends && done < count; done += lanes) {
             with_elements(bias.at(0, first + done), [&](const auto* data) {
-              store(addends + done, load_some(data, bias.column_stride, count - done));
+              store(addends + done, bias.column_stride == 1 && count >= lanes
+                                        ? load(data)
+                                        : load_some(data, bias.column_stride, count - done));
             });
           }
           const Index waiting = first & (band - 1);

@@ -146,6 +146,51 @@ TEST(conv_with_short_lines_of_taps_matches) {
         .padding = {1}}});
 }
 
+TEST(conv_with_groups_that_share_cache_lines_matches) {
+  // The first has pixels enough for a task to take all groups, and the second an axis of more taps
+  // than a list of windows can mark.
+  check_everywhere(
+      {{.size = {41, 39},
+        .channels = 34,
+        .filters = 36,
+        .taps = {2},
+        .stride = {2, 1},
+        .padding = {1},
+        .groups = 2,
+        .has_bias = true,
+        .has_nans = true},
+       {.size = {30}, .channels = 36, .filters = 4, .taps = {70}, .padding = {22}, .groups = 2}});
+}
+
+TEST(conv_depthwise_with_one_tap_along_its_rows_matches) {
+  ConvCase call{.batch = 4,
+                .size = {35, 7},
+                .channels = 10,
+                .filters = 10,
+                .taps = {5, 1},
+                .stride = {2, 1},
+                .padding = {2, 0},
+                .groups = 10,
+                .has_bias = true,
+                .has_nans = true};
+  const ConvCase tall = call;
+  call.taps = {1};
+  call.padding = {0};
+  call.activation = Activation::relu;
+  check_everywhere({tall, call});
+}
+
+TEST(conv_depthwise_matches_where_padding_spans_several_blocks_of_a_row) {
+  check_everywhere({{.size = {5, 83},
+                     .channels = 3,
+                     .filters = 3,
+                     .taps = {2, 3},
+                     .padding = {1, 19},
+                     .dilation = {1, 19},
+                     .groups = 3,
+                     .has_bias = true}});
+}
+
 TEST(conv_depthwise_matches_with_pairs_of_vectors_and_small_planes) {
   std::vector<ConvCase> layers;
   for (const Index channels : {10, 88}) {
