@@ -7,6 +7,7 @@
 #include "cpu/conv_padding.h"
 #include "cpu/conv_products.h"
 #include "cpu/depthwise.h"
+#include "cpu/gemm.h"
 #include "cpu/phase_sets.h"
 
 namespace wootz::detail::cpu {
@@ -65,10 +66,33 @@ ConvProduct product_of(Passes& passes, const PhaseSet& set, const Machine& machi
        .beta = 1.0F,
        .activation = p.activation},
       {.a = input.windows}};
-  product.set_out_axes({along_axes(p.batch, p, &ConvAxis::output),
-                        along_axes(p.out.outer_stride, p, &ConvAxis::out_stride)},
-                       out_columns);
+  product.set_out_axes(out_pixels(p), out_columns);
   return product;
+}
+
+/// A pointwise layer whose arrays are all matrices. A small one would spend most of its time on
+/// the planning that other layers need.
+std::optional<GemmProblem> as_plain_product(const ConvProblem& p) {
+  const auto is_pointwise = [](const ConvAxis& axis) {
+    return axis.taps == 1 && axis.stride == 1 && axis.spacing == 1;
+  };
+  if (p.groups > 1 || !p.has_terms() || !std::ranges::all_of(p.axes, is_pointwise) ||
+      (p.weight.channel_stride != 1 && p.weight.outer_stride != 1)) {
+    return std::nullopt;
+  }
+  const auto input = as_it_lies(p);
+  const auto out_stride = out_pixels(p).stride();
+  if (!input || !out_stride) return std::nullopt;
+  return GemmProblem{
+      .m = p.pixels(),
+      .n = p.filters,
+      .k = p.channels,
+      .a = {input->data, input->dtype, input->row_stride, input->column_stride},
+      .b = {p.weight.data, p.weight.dtype, p.weight.channel_stride, p.weight.outer_stride},
+      .c = {p.bias.data, p.bias.dtype, 0, p.bias.channel_stride},
+      .out = {p.out.data, p.out.dtype, *out_stride, p.out.channel_stride},
+      .beta = 1.0F,
+      .activation = p.activation};
 }
 
 /// An axis with one sample may have any spacing. With the filter's, each output takes only one tap.
@@ -125,6 +149,7 @@ void add_convolution(Passes& passes, const ConvProblem& problem, const Machine& 
 }
 
 void convolve(const ConvProblem& problem, const Machine& machine) {
+  if (const auto product = as_plain_product(problem)) return gemm(*product, machine);
   Passes passes;
   add_convolution(passes, problem, machine);
   passes.run();

@@ -63,8 +63,7 @@ WeightGradientProblem bias_gradient(const ConvBackwardProblem& problem) {
 /// Returns the problem without its activation, and with the gradient of the sums as its `out`.
 ConvProblem add_activation_gradient(Passes& passes, const ConvProblem& forward,
                                     const Machine& machine) {
-  Axes given{along_axes(forward.batch, forward, &ConvAxis::output),
-             along_axes(forward.out.outer_stride, forward, &ConvAxis::out_stride)};
+  Axes given = out_pixels(forward);
   given.shape.push_back(forward.groups * forward.filters);
   given.strides.push_back(forward.out.channel_stride);
   const Index count = given.count();

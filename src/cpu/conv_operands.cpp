@@ -23,25 +23,6 @@ Axes steps_by_channels(const ConvProblem& problem) {
 
 bool is_trivial(const ConvAxis& axis) { return axis.output == 1 && axis.taps == 1; }
 
-/// The input as a matrix, if there is one tap and its samples are evenly spaced.
-std::optional<Matrices> as_it_lies(const ConvProblem& problem) {
-  ConvArray input = problem.input;
-  Axes pixels{{problem.batch}, {input.outer_stride}};
-  for (const ConvAxis& axis : problem.axes) {
-    if (axis.taps != 1 || is_padded(axis)) return std::nullopt;
-    pixels.shape.push_back(axis.output);
-    pixels.strides.push_back(axis.stride * axis.input_stride);
-    move(input, axis.origin * axis.input_stride);
-  }
-  const auto stride = pixels.stride();
-  if (!stride || (*stride > 1 && input.channel_stride > 1)) return std::nullopt;
-  return Matrices{input.data,
-                  input.dtype,
-                  *stride,
-                  input.channel_stride,
-                  {problem.channels * input.channel_stride}};
-}
-
 /// One channel, whose first axis runs through the planes of all. That axis must be free.
 ConvProblem with_planes_as_taps(ConvProblem problem) {
   problem.axes[0] = {.input = problem.channels,
@@ -72,10 +53,14 @@ Windows windows_of(const ConvProblem& problem, bool along_pixels) {
 }  // namespace
 
 std::optional<Index> Axes::stride() const {
-  Axes joined = *this;
-  join_axes(joined.shape, {&joined.strides});
-  if (joined.shape.size() > 1) return std::nullopt;
-  return joined.shape.empty() ? 0 : joined.strides[0];
+  Index innermost = 0;
+  Index count = 1;
+  for (int i = shape.size() - 1; i >= 0; count *= shape[i--]) {
+    if (shape[i] == 1) continue;
+    if (count == 1) innermost = strides[i];
+    if (strides[i] != innermost * count) return std::nullopt;
+  }
+  return innermost;
 }
 
 Nest nest_of(Axes axes) {
@@ -116,6 +101,11 @@ Matrices as_matrices(Passes& passes, const ConvArray& array, const Axes& batch, 
           {strides[0]}};
 }
 
+Axes out_pixels(const ConvProblem& problem) {
+  return {along_axes(problem.batch, problem, &ConvAxis::output),
+          along_axes(problem.out.outer_stride, problem, &ConvAxis::out_stride)};
+}
+
 Axes steps_by_taps(const ConvProblem& problem) {
   const auto& [z, y, x] = problem.axes;
   return {{z.taps, y.taps, x.taps, problem.channels},
@@ -138,6 +128,25 @@ ConvProblem with_out_as_input(ConvProblem problem) {
             .out_stride = axis.out_stride};
   }
   return problem;
+}
+
+std::optional<Matrices> as_it_lies(const ConvProblem& problem) {
+  ConvArray input = problem.input;
+  Axes pixels{along_axes(problem.batch, problem, &ConvAxis::output),
+              along_axes(input.outer_stride, problem, &ConvAxis::input_stride)};
+  for (int i = 0; i < 3; ++i) {
+    const ConvAxis& axis = problem.axes[i];
+    if (axis.taps != 1 || is_padded(axis)) return std::nullopt;
+    pixels.strides[i + 1] *= axis.stride;
+    move(input, axis.origin * axis.input_stride);
+  }
+  const auto stride = pixels.stride();
+  if (!stride || (*stride > 1 && input.channel_stride > 1)) return std::nullopt;
+  return Matrices{input.data,
+                  input.dtype,
+                  *stride,
+                  input.channel_stride,
+                  {problem.channels * input.channel_stride}};
 }
 
 Unfolded unfold(const ConvProblem& phase, bool pixels_are_rows) {

@@ -29,6 +29,8 @@ Nest nest_of(Axes axes);
 Matrices as_matrices(Passes& passes, const ConvArray& array, const Axes& batch, const Axes& rows,
                      const Axes& columns, const Machine& machine);
 
+Axes out_pixels(const ConvProblem& problem);
+
 /// The weight's taps, and within each its channels.
 Axes steps_by_taps(const ConvProblem& problem);
 
@@ -37,6 +39,9 @@ ConvProblem with_long_rows(ConvProblem problem);
 
 /// The problem in which each output reads only itself.
 ConvProblem with_out_as_input(ConvProblem problem);
+
+/// For each group, the input as a matrix, if there is one tap and its samples are evenly spaced.
+std::optional<Matrices> as_it_lies(const ConvProblem& problem);
 
 /// For each group of a phase, a matrix with a row for each pixel and a column for each step.
 struct Unfolded {
