@@ -48,11 +48,12 @@ Axes all_filters(const ConvProblem& problem, Index repeats = 1) {
 /// A filter with one tap along the rows treats a whole row as it does the channels of a pixel. As
 /// such, a few channels fill their vectors, and the taps of the next axis share their loads.
 bool takes_rows_as_pixels(const ConvProblem& problem) {
-  constexpr Index most_channels = 128;
+  constexpr Index wide_pixel_bytes = 4 * line_bytes;
   constexpr Index fewest_rows = 8;       // Of an image, to fill the registers.
   constexpr Index fewest_all_rows = 64;  // The filters are repeated for each pixel of a row.
   const auto& [z, y, x] = problem.axes;
-  return reads_in_place(problem) && problem.groups <= most_channels && x.taps == 1 &&
+  return reads_in_place(problem) &&
+         problem.groups * size_of(problem.input.dtype) < wide_pixel_bytes && x.taps == 1 &&
          x.stride == 1 && x.origin == 0 && x.output <= x.input &&
          x.input_stride == problem.groups && x.out_stride == problem.groups &&
          y.output >= fewest_rows && problem.batch * z.output * y.output >= fewest_all_rows;
