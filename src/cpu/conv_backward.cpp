@@ -13,8 +13,23 @@
 namespace wootz::detail::cpu {
 namespace {
 
-/// A row for each filter and a column for each step, with K running over the pixels.
-ConvProduct product_over_pixels(const ConvProblem& p) {
+/// Whether the windows are best broadcast from the image. A few channels are slow to copy, and a
+/// few filters do not pay for that. Each row of the image starts the sums anew.
+bool broadcasts_windows(const ConvProblem& p, const Unfolded& input, const Machine& machine) {
+  constexpr Index most_channels = 4;
+  constexpr Index shortest_row = 64;
+  if (!input.windows || p.input.dtype != DType::float32) return false;
+  const Kernels& kernels = *machine.isa.kernels;
+  const ConvAxis& x = input.windows->axes[2];
+  // Planes without a stride are copied by whole vectors.
+  const bool copies_slowly = x.stride == 2 || (x.stride == 1 && !input.windows->along_pixels);
+  return copies_slowly && x.output >= shortest_row && p.taps() > 1 && p.channels <= most_channels &&
+         p.filters <= kernels.tile_columns && 2 * p.filters > kernels.lanes;
+}
+
+/// A row for each filter and a column for each step, or the transpose, with K running over the
+/// pixels.
+ConvProduct product_over_pixels(const ConvProblem& p, const Machine& machine) {
   const Unfolded input = unfold(p);
   const Unfolded d_out = unfold(with_out_as_input(p));
   ConvProduct product{{.batch = {p.groups},
@@ -27,6 +42,9 @@ ConvProduct product_over_pixels(const ConvProblem& p) {
                        .out = {p.weight.data, p.weight.dtype, 0, 0, {p.weight_group_stride}}},
                       {.a = d_out.windows, .b = input.windows, .sums_pixels = true}};
   product.set_out_axes({{p.filters}, {p.weight.outer_stride}}, input.steps);
+  if (!broadcasts_windows(p, input, machine)) return product;
+  product = product.transposed();
+  product.parts.broadcasts_a = true;
   return product;
 }
 
@@ -43,7 +61,7 @@ void add_weight_gradient(Passes& passes, const WeightGradientProblem& problem,
                          const Machine& machine) {
   if (has_narrow_groups(problem, machine)) return add_depthwise(passes, problem, machine);
   for (const ConvProblem& taps : taps_without_padding({with_narrow_side_unfolded(problem)}))
-    add_products(passes, {product_over_pixels(taps)}, machine);
+    add_products(passes, {product_over_pixels(taps, machine)}, machine);
 }
 
 /// The bias is the weight of a channel of ones.

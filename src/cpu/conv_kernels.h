@@ -35,6 +35,7 @@ struct ConvTile {
   const Windows* a = nullptr;  ///< Null for an operand that is a matrix.
   const Windows* b = nullptr;
   bool sums_pixels = false;    ///< Whether K runs over the pixels, or else over the steps.
+  bool broadcasts_a = false;   ///< With `sums_pixels`, from float32 windows where they lie.
   const Nest* rows = nullptr;  ///< Of the output. Both are null if that is a matrix.
   const Nest* columns = nullptr;
   Index first_row = 0;

@@ -52,7 +52,7 @@ class SharedPass {
     for (ConvProduct& product : products_) {
       Plan& plan = plans_.emplace_back(plan_for(product, work, machine));
       const Index bundle = bundle_groups(product, machine, plan);
-      if (plan.transposes) product = {product.gemm.transposed(), product.parts.transposed()};
+      if (plan.transposes) product = product.transposed();
       const ConvParts* const parts = is_plain(product.parts) ? nullptr : &product.parts;
       const TiledProduct& tiled = tiled_.emplace_back(product.gemm, plan, parts, nullptr, bundle);
       first_tasks_.push_back(first_tasks_.back() + tiled.tasks());
@@ -86,8 +86,10 @@ class SharedPass {
         product.parts.sums_pixels && std::min(product.gemm.m, product.gemm.n) > most_streamed_rows;
     if (is_alone && is_plain(product.parts) && !packs) return plan_gemm(product.gemm, machine);
     const double workers = std::ceil(3 * machine.threads * work_of(product.gemm) / work);
-    return plan_packed(product.gemm, {product.parts.a.has_value(), product.parts.b.has_value()},
-                       machine, std::min<double>(workers, machine.threads), is_alone);
+    return plan_packed(
+        product.gemm,
+        {product.parts.a.has_value(), product.parts.b.has_value(), product.parts.broadcasts_a},
+        machine, std::min<double>(workers, machine.threads), is_alone);
   }
 
   std::vector<ConvProduct> products_;

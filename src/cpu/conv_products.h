@@ -11,6 +11,8 @@ struct ConvProduct {
   GemmProblem gemm;
   ConvParts parts;
 
+  ConvProduct transposed() const { return {gemm.transposed(), parts.transposed()}; }
+
   /// Says where the rows and columns of `gemm.out` lie.
   void set_out_axes(const Axes& rows, const Axes& columns);
 };

@@ -355,7 +355,8 @@ Plan plan_packed(const GemmProblem& problem, Unfolds unfolds, const Machine& mac
       workers, useful_workers(std::min(straight.best_tiles(1).cycles, swapped.best_tiles(1).cycles),
                               machine));
   const Candidate first = straight.best_tiles(workers, may_split_k);
-  const Candidate second = swapped.best_tiles(workers, may_split_k);
+  const Candidate second =
+      unfolds.broadcasts_a ? Candidate{} : swapped.best_tiles(workers, may_split_k);
   return second.cycles < first.cycles ? swapped.plan(second, true, workers)
                                       : straight.plan(first, false, workers);
 }

@@ -51,6 +51,7 @@ Plan plan_masked(const MaskedProblem& problem, const Machine& machine);
 struct Unfolds {
   bool a = false;
   bool b = false;
+  bool broadcasts_a = false;  ///< From where it lies, which B could not be.
 };
 
 /// Plans a product for the packed loop, and for at most that many workers.

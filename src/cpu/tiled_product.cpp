@@ -63,6 +63,7 @@ Accumulators TiledProduct::sums_at(float* partial, const TilePlace& place) const
 
 void TiledProduct::attach(ConvTile& conv, Tile& tile, const TilePlace& place) const {
   conv = {.sums_pixels = conv_->sums_pixels,
+          .broadcasts_a = conv_->broadcasts_a,
           .first_row = place.row,
           .first_column = place.column,
           .first_k = place.part * plan_.tile.k};

@@ -14,6 +14,7 @@ struct ConvParts {
   bool sums_pixels = false;
   std::optional<Nest> rows = {};
   std::optional<Nest> columns = {};
+  bool broadcasts_a = false;  ///< Then it may not be transposed.
 
   ConvParts transposed() const { return {b, a, sums_pixels, columns, rows}; }
 };

@@ -52,7 +52,8 @@ struct AcrossK {
   }
   WOOTZ_INLINE Floats part(Index word, Index outer) const {
     return make_words([&](int i) {
-      return load_some(at(word, outer) + i * k_stride, 1, has(word, i) ? length - outer : 0);
+      const Index count = std::min<Index>(length - outer, lanes);
+      return has(word, i) ? load_few(at(word, outer) + i * k_stride, count) : Floats{};
     });
   }
 };

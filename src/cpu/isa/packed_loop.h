@@ -8,6 +8,7 @@
 #else
 #include "cpu/isa/vector_feed.h"
 #endif
+#include "cpu/isa/window_sums.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
@@ -56,6 +57,27 @@ inline void multiply_block(const Tile& tile, Index first_k, Index k, PackedB b,
   }
 }
 
+/// `multiply_block` for a tile that `broadcasts_a`. B has one panel, and is packed only if it must
+/// be.
+inline void sum_block(const Tile& tile, Index first_k, Index k, PackedB packed,
+                      const Workspace& space) {
+  constexpr Index height = strip_rows / summed_steps * summed_steps;
+  InPlaceB<float> b{packed.data, tile_columns};
+  if (!unfolds_b(tile) && tile.b.dtype == DType::float32 && tile.b.column_stride == 1 &&
+      tile.b.row_stride > 0 && tile.n % lanes == 0) {
+    b = {static_cast<const float*>(tile.b.at(first_k, 0).data), tile.b.row_stride};
+  } else {
+    pack_b(tile, first_k, k, packed, space.a);
+  }
+  for (Index row = 0; row < tile.m; row += height) {
+    const Index rows = std::min(height, tile.m - row);
+    const Accumulators sums = space.accumulators.at(k < tile.k ? row : 0, 0);
+    if (first_k == 0) update(sums, rows, tile.n, [](Floats, Index, Index) { return Floats{}; });
+    sum_windows(tile, row, rows, first_k, k, b, sums);
+    if (first_k + k == tile.k) finish_rows(tile, row, rows, sums);
+  }
+}
+
 inline void packed_loop(const Tile& tile, const Workspace& space) {
   [[maybe_unused]] const KernelScope scope;
   const Index block_k = space.block_words * word_depth;
@@ -63,6 +85,10 @@ inline void packed_loop(const Tile& tile, const Workspace& space) {
   // Runs once even if K is 0, for the epilogue.
   for (Index first_k = 0; first_k == 0 || first_k < tile.k; first_k += block_k) {
     const Index k = std::min(block_k, tile.k - first_k);
+    if (word_depth == 1 && tile.conv != nullptr && tile.conv->broadcasts_a) {
+      sum_block(tile, first_k, k, b, space);
+      continue;
+    }
     pack_b(tile, first_k, k, b, space.a);
     pad_last_step(b, words_in(k), tile.n);
     multiply_block(tile, first_k, k, b, space);

@@ -40,4 +40,16 @@ struct PackedB {
   WOOTZ_INLINE void next_word() { data += tile_columns; }
 };
 
+/// B where it lies, with the interface of PackedB.
+template <class T>
+struct InPlaceB {
+  const T* data;
+  Index k_stride;
+
+  WOOTZ_INLINE Floats vector(int index) const {
+    return make_words([&](int i) { return load(data + i * k_stride + index * lanes); });
+  }
+  WOOTZ_INLINE void next_word() { data += word_depth * k_stride; }
+};
+
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

@@ -8,18 +8,6 @@
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
-/// B where it lies, with the interface of PackedB.
-template <class T>
-struct InPlaceB {
-  const T* data;
-  Index k_stride;
-
-  WOOTZ_INLINE Floats vector(int index) const {
-    return make_words([&](int i) { return load(data + i * k_stride + index * lanes); });
-  }
-  WOOTZ_INLINE void next_word() { data += word_depth * k_stride; }
-};
-
 // A band is the rows of B that a register tile takes in between loading and storing its
 // accumulators.
 

@@ -146,6 +146,28 @@ TEST(conv_with_short_lines_of_taps_matches) {
         .padding = {1}}});
 }
 
+TEST(conv_gradients_that_broadcast_their_windows_match) {
+  // Their filters suit every width of a vector in turn.
+  std::vector<ConvCase> layers;
+  for (const Index filters : {7, 16, 29}) {
+    layers.push_back({.batch = 2,
+                      .size = {5, 141},
+                      .channels = 3,
+                      .filters = filters,
+                      .taps = {3, filters / 4 + 1},
+                      .stride = {2},
+                      .padding = {2},
+                      .flip = filters == 16});
+  }
+  layers.push_back({.size = {2, 4, 70},
+                    .channels = 2,
+                    .filters = 12,
+                    .taps = {2, 2, 3},
+                    .padding = {1, 0, 7},
+                    .dilation = {1, 2, 5}});
+  check_everywhere(layers);
+}
+
 TEST(conv_with_groups_that_share_cache_lines_matches) {
   // The first has pixels enough for a task to take all groups, and the second an axis of more taps
   // than a list of windows can mark.
