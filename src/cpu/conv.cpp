@@ -15,8 +15,8 @@ namespace {
 
 /// Whether each image is better a matrix of its own, which can be read as it lies.
 bool goes_by_images(ConvProblem phase) {
-  constexpr Index fewest_pixels = 256;  // The last vector of each image is partly idle.
-  if (phase.taps() != 1 || phase.pixels() < fewest_pixels * phase.batch || !unfold(phase).windows)
+  if (phase.taps() != 1 || phase.pixels() < fewest_pixels_of_a_matrix * phase.batch ||
+      !unfold(phase).windows)
     return false;
   phase.batch = 1;
   return !unfold(phase).windows;

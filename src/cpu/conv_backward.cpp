@@ -13,6 +13,8 @@
 namespace wootz::detail::cpu {
 namespace {
 
+float one = 1.0F;
+
 /// Whether the windows are best broadcast from the image. A few channels are slow to copy, and a
 /// few filters do not pay for that. Each row of the image starts the sums anew.
 bool broadcasts_windows(const ConvProblem& p, const Unfolded& input, const Machine& machine) {
@@ -57,16 +59,55 @@ ConvProblem with_narrow_side_unfolded(const ConvProblem& p) {
   return swapped.has_spacing() || 8 * p.samples() > 9 * p.pixels() ? p : swapped;
 }
 
+/// Whether a skinny loop could read the planes of each image in place, but not those of all.
+bool sums_by_images(ConvProblem p) {
+  constexpr Index most_rows = 12;
+  if (!p.has_terms() || p.batch == 1 || std::min(p.channels, p.filters) > most_rows ||
+      p.pixels() < fewest_pixels_of_a_matrix * p.batch) {
+    return false;
+  }
+  p.batch = 1;
+  const auto is_planes = [](const std::optional<Matrices>& x) {
+    return x && (x->row_stride == 1 || x->row_stride == 0);
+  };
+  return is_planes(as_it_lies(p)) && is_planes(as_it_lies(with_out_as_input(p)));
+}
+
+/// Each image has a float32 gradient of its own, and a row of ones adds them.
+void add_gradient_by_images(Passes& passes, ConvProblem p, const Machine& machine) {
+  const Index images = std::exchange(p.batch, 1);
+  const Axes weights{{p.groups, p.filters, p.channels},
+                     {p.weight_group_stride, p.weight.outer_stride, p.weight.channel_stride}};
+  const Index count = weights.count();
+  void* const sums = passes.make<std::vector<float>>(images * count).data();
+  GemmProblem each = product_over_pixels(p, machine).gemm;
+  each.batch = {images, p.groups};
+  each.a.batch_strides = {p.out.outer_stride, each.a.batch_strides[0]};
+  each.b.batch_strides = {p.input.outer_stride, each.b.batch_strides[0]};
+  each.c.batch_strides = {0, 0};
+  each.out = {sums, DType::float32, p.channels, 1, {count, p.filters * p.channels}};
+  add_products(passes, {{each, {.sums_pixels = true}}}, machine);
+  ConvProduct all{{.m = 1,
+                   .n = count,
+                   .k = images,
+                   .a = {&one},
+                   .b = {sums, DType::float32, count, 1},
+                   .out = {p.weight.data, p.weight.dtype}},
+                  {}};
+  all.set_out_axes({}, weights);
+  add_products(passes, {all}, machine);
+}
+
 void add_weight_gradient(Passes& passes, const WeightGradientProblem& problem,
                          const Machine& machine) {
   if (has_narrow_groups(problem, machine)) return add_depthwise(passes, problem, machine);
+  if (sums_by_images(problem)) return add_gradient_by_images(passes, problem, machine);
   for (const ConvProblem& taps : taps_without_padding({with_narrow_side_unfolded(problem)}))
     add_products(passes, {product_over_pixels(taps, machine)}, machine);
 }
 
 /// The bias is the weight of a channel of ones.
 WeightGradientProblem bias_gradient(const ConvBackwardProblem& problem) {
-  static float one = 1.0F;
   static std::uint16_t bfloat16_one = 0x3F80;
   ConvProblem ones = with_out_as_input(problem.forward);
   ones.filters *= std::exchange(ones.groups, 1);

@@ -40,6 +40,9 @@ ConvProblem with_long_rows(ConvProblem problem);
 /// The problem in which each output reads only itself.
 ConvProblem with_out_as_input(ConvProblem problem);
 
+/// For an image to be a matrix of its own, whose last vector is partly idle.
+inline constexpr Index fewest_pixels_of_a_matrix = 256;
+
 /// For each group, the input as a matrix, if there is one tap and its samples are evenly spaced.
 std::optional<Matrices> as_it_lies(const ConvProblem& problem);
 

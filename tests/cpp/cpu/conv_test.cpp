@@ -168,6 +168,11 @@ TEST(conv_gradients_that_broadcast_their_windows_match) {
   check_everywhere(layers);
 }
 
+TEST(conv_gradients_that_are_summed_by_images_match) {
+  check_everywhere({{.batch = 3, .size = {15, 19}, .channels = 3, .filters = 21, .has_bias = true},
+                    {.batch = 2, .size = {263}, .channels = 38, .filters = 4, .groups = 2}});
+}
+
 TEST(conv_with_groups_that_share_cache_lines_matches) {
   // The first has pixels enough for a task to take all groups, and the second an axis of more taps
   // than a list of windows can mark.
