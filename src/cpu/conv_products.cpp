@@ -32,7 +32,7 @@ Index bundle_groups(const ConvProduct& product, const Machine& machine, Plan& pl
     samples *= std::min(product.parts.a->axes[i].stride, product.parts.a->axes[i].taps);
   }
   const double pixel_bytes = groups * (samples * group_bytes + gemm.n * size_of(gemm.out.dtype));
-  const Index pixels = std::max<Index>(machine.l2_bytes / 2 / pixel_bytes, 2 * fewest_pixels);
+  const Index pixels = std::max<Index>(0.5 * machine.l2_bytes / pixel_bytes, 2 * fewest_pixels);
   const Index tiles = round_up(ceil_div(gemm.m, std::min(pixels, plan.tile.m)), plan.workers);
   plan.tile.m = std::min(plan.tile.m, round_up(ceil_div(gemm.m, tiles), plan.kernels->tile_rows));
   return groups;
