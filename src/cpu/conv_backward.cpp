@@ -13,8 +13,25 @@
 namespace wootz::detail::cpu {
 namespace {
 
-/// A row for each filter and a column for each step, with K running over the pixels.
-ConvProduct product_over_pixels(const ConvProblem& p) {
+float one = 1.0F;
+
+/// Whether the windows are best broadcast from the image. A few channels are slow to copy, and a
+/// few filters do not pay for that. Each row of the image starts the sums anew.
+bool broadcasts_windows(const ConvProblem& p, const Unfolded& input, const Machine& machine) {
+  constexpr Index most_channels = 4;
+  constexpr Index shortest_row = 64;
+  if (!input.windows || p.input.dtype != DType::float32) return false;
+  const Kernels& kernels = *machine.isa.kernels;
+  const ConvAxis& x = input.windows->axes[2];
+  // Planes without a stride are copied by whole vectors.
+  const bool copies_slowly = x.stride == 2 || (x.stride == 1 && !input.windows->along_pixels);
+  return copies_slowly && x.output >= shortest_row && p.taps() > 1 && p.channels <= most_channels &&
+         p.filters <= kernels.tile_columns && 2 * p.filters > kernels.lanes;
+}
+
+/// A row for each filter and a column for each step, or the transpose, with K running over the
+/// pixels.
+ConvProduct product_over_pixels(const ConvProblem& p, const Machine& machine) {
   const Unfolded input = unfold(p);
   const Unfolded d_out = unfold(with_out_as_input(p));
   ConvProduct product{{.batch = {p.groups},
@@ -27,6 +44,9 @@ ConvProduct product_over_pixels(const ConvProblem& p) {
                        .out = {p.weight.data, p.weight.dtype, 0, 0, {p.weight_group_stride}}},
                       {.a = d_out.windows, .b = input.windows, .sums_pixels = true}};
   product.set_out_axes({{p.filters}, {p.weight.outer_stride}}, input.steps);
+  if (!broadcasts_windows(p, input, machine)) return product;
+  product = product.transposed();
+  product.parts.broadcasts_a = true;
   return product;
 }
 
@@ -39,16 +59,55 @@ ConvProblem with_narrow_side_unfolded(const ConvProblem& p) {
   return swapped.has_spacing() || 8 * p.samples() > 9 * p.pixels() ? p : swapped;
 }
 
+/// Whether a skinny loop could read the planes of each image in place, but not those of all.
+bool sums_by_images(ConvProblem p) {
+  constexpr Index most_rows = 12;
+  if (!p.has_terms() || p.batch == 1 || std::min(p.channels, p.filters) > most_rows ||
+      p.pixels() < fewest_pixels_of_a_matrix * p.batch) {
+    return false;
+  }
+  p.batch = 1;
+  const auto is_planes = [](const std::optional<Matrices>& x) {
+    return x && (x->row_stride == 1 || x->row_stride == 0);
+  };
+  return is_planes(as_it_lies(p)) && is_planes(as_it_lies(with_out_as_input(p)));
+}
+
+/// Each image has a float32 gradient of its own, and a row of ones adds them.
+void add_gradient_by_images(Passes& passes, ConvProblem p, const Machine& machine) {
+  const Index images = std::exchange(p.batch, 1);
+  const Axes weights{{p.groups, p.filters, p.channels},
+                     {p.weight_group_stride, p.weight.outer_stride, p.weight.channel_stride}};
+  const Index count = weights.count();
+  void* const sums = passes.make<std::vector<float>>(images * count).data();
+  GemmProblem each = product_over_pixels(p, machine).gemm;
+  each.batch = {images, p.groups};
+  each.a.batch_strides = {p.out.outer_stride, each.a.batch_strides[0]};
+  each.b.batch_strides = {p.input.outer_stride, each.b.batch_strides[0]};
+  each.c.batch_strides = {0, 0};
+  each.out = {sums, DType::float32, p.channels, 1, {count, p.filters * p.channels}};
+  add_products(passes, {{each, {.sums_pixels = true}}}, machine);
+  ConvProduct all{{.m = 1,
+                   .n = count,
+                   .k = images,
+                   .a = {&one},
+                   .b = {sums, DType::float32, count, 1},
+                   .out = {p.weight.data, p.weight.dtype}},
+                  {}};
+  all.set_out_axes({}, weights);
+  add_products(passes, {all}, machine);
+}
+
 void add_weight_gradient(Passes& passes, const WeightGradientProblem& problem,
                          const Machine& machine) {
   if (has_narrow_groups(problem, machine)) return add_depthwise(passes, problem, machine);
+  if (sums_by_images(problem)) return add_gradient_by_images(passes, problem, machine);
   for (const ConvProblem& taps : taps_without_padding({with_narrow_side_unfolded(problem)}))
-    add_products(passes, {product_over_pixels(taps)}, machine);
+    add_products(passes, {product_over_pixels(taps, machine)}, machine);
 }
 
 /// The bias is the weight of a channel of ones.
 WeightGradientProblem bias_gradient(const ConvBackwardProblem& problem) {
-  static float one = 1.0F;
   static std::uint16_t bfloat16_one = 0x3F80;
   ConvProblem ones = with_out_as_input(problem.forward);
   ones.filters *= std::exchange(ones.groups, 1);
@@ -63,8 +122,7 @@ WeightGradientProblem bias_gradient(const ConvBackwardProblem& problem) {
 /// Returns the problem without its activation, and with the gradient of the sums as its `out`.
 ConvProblem add_activation_gradient(Passes& passes, const ConvProblem& forward,
                                     const Machine& machine) {
-  Axes given{along_axes(forward.batch, forward, &ConvAxis::output),
-             along_axes(forward.out.outer_stride, forward, &ConvAxis::out_stride)};
+  Axes given = out_pixels(forward);
   given.shape.push_back(forward.groups * forward.filters);
   given.strides.push_back(forward.out.channel_stride);
   const Index count = given.count();

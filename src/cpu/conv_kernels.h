@@ -35,6 +35,7 @@ struct ConvTile {
   const Windows* a = nullptr;  ///< Null for an operand that is a matrix.
   const Windows* b = nullptr;
   bool sums_pixels = false;    ///< Whether K runs over the pixels, or else over the steps.
+  bool broadcasts_a = false;   ///< With `sums_pixels`, from float32 windows where they lie.
   const Nest* rows = nullptr;  ///< Of the output. Both are null if that is a matrix.
   const Nest* columns = nullptr;
   Index first_row = 0;
@@ -64,6 +65,8 @@ struct PlacedRun {
 };
 
 inline constexpr int longest_tap_run = 3;
+/// The blocks of pixels whose runs are kept: the first, inner and last of a row, and any other.
+inline constexpr int listed_blocks = 4;
 
 /// What all tiles of the depthwise loop share. A vector holds the filters of whole groups.
 struct DepthwiseLayout {
@@ -93,7 +96,7 @@ struct DepthwiseSource {
   const DepthwiseLayout& layout;
   const DepthwiseTile& tile;
   /// Holds a vector for each slot, one more, and an Index for each slot of a row. If the input is
-  /// read in place, it holds two PlacedRuns for each tap.
+  /// read in place, it holds `listed_blocks` PlacedRuns for each tap.
   float* staged;
 };
 
