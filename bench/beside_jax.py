@@ -25,7 +25,7 @@ from wootz._bench.timers import turns
 
 ON_GPU = jax.default_backend() == "gpu"
 DEVICE = "cuda" if ON_GPU else "cpu"
-ROUNDS, TURN_SECONDS = (6, 0.03) if ON_GPU else (1, 0.001)
+ROUNDS, TURN_SECONDS = (24, 0.01) if ON_GPU else (1, 0.001)
 TOLERANCE = 0.03  # A share of a result's norm.
 
 
@@ -172,7 +172,9 @@ def main() -> int:
             note, status = f"{note} failed: {error!r:.200}", 1
         if not (difference := largest_difference(calls)) < TOLERANCE:
             note, status = f"{note}; the results DIFFER by {difference:.2g}", 1
-        times = microseconds(calls)
+        # Apart from the peer, whose use of power would change the clock of whichever came next.
+        times = microseconds({name: calls.pop(name) for name in ("jit", "torch")})
+        times |= microseconds(calls)
         print(
             f"{case.name:48}{times['jit']:9.1f}{times['torch']:9.1f}"
             f"{times['jit'] / times['torch']:7.3f}{times.get('peer', float('nan')):9.1f}  {note}"

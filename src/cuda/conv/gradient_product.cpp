@@ -160,7 +160,7 @@ GemmSetup GradientProduct::setup(const WeightPlan& plan, const GpuProperties& gp
 
 double GradientProduct::microseconds(const WeightPlan& plan, const GpuProperties& gpu) const {
   const GemmSetup whole = setup(plan, gpu);
-  CostModel model;
+  CostModel model = unfolding_costs;
   model.million_summed_outputs /= 2;  // PlaceSums is the quicker.
   if (plan.unfolds) {  // A WindowLoader finds its windows anew in each step, and taps share lines.
     model.portable_step *= 2;

@@ -45,13 +45,12 @@ void Lines::exchange(LoopParts& parts) const {
 
 double Lines::microseconds(const GemmSetup& setup) const {
   const TileShape& tile = setup.plan.tile;
-  const CostModel model;
   const double taps = real(axis_.taps);
   // In rows of 128 bytes, of which shared memory moves one in a cycle.
   const double loaded = tile.rows + taps * filled(setup.problem.n, tile.columns);
   const double read = taps * tile.rows / 64 * (64 + tile.columns) * depth_ / 64;
   const double products =
-      taps * tile.rows * tile.columns / 1e3 * model.wgmma_products * depth_ / 64;
+      taps * tile.rows * tile.columns / 1e3 * unfolding_costs.wgmma_products * depth_ / 64;
   const double step =
       longest(6, (loaded + read) / 1700, products, loaded * 0.0014, tile.rows * 0.002);
   const double loop = setup.work.k_steps * step;

@@ -207,7 +207,7 @@ double estimate_microseconds(const ConvProblem& problem, const ConvPlan& plan,
   setup.work.k_steps = static_cast<int>(std::ceil(setup.work.k_steps * packed.phases.used_share()));
   double time = plan.has_patches() ? Patches(packed.problem, plan).microseconds(setup)
                 : plan.has_lines   ? Lines(packed, plan).microseconds(setup)
-                                   : loop_microseconds(setup);
+                                   : loop_microseconds(setup, unfolding_costs);
   if (stem) time += stem->microseconds(gpu);
   if (packed.input) time += packed.input->microseconds(gpu);
   if (packed.weight) time += packed.weight->microseconds(gpu);

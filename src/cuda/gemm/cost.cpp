@@ -159,13 +159,12 @@ class LoopEstimate {
     double time = setup_.stages < 4 ? model_.few_stages_stall_ratio * memory_ : 0;
     if (setup_.stages <= 4) time += needs.a_stalled_share * transfer(setup_, a_bytes);
     // Blocks that each fetch the same tile all wait for it. A multicast fetches it once.
-    const bool has_one_reader =
-        &larger_ == &setup_.a ? problem_.n <= tile_.columns : problem_.m <= tile_.rows;
-    if (has_one_reader || sharers(larger_) > 1 || plan_.splits > 1 || needs.reads_tables ||
-        needs.a_access)
-      return time;
-    return time + model_.unshared_stall_ratio *
-                      transfer(setup_, std::abs(a_bytes - setup_.b.stored.bytes()));
+    const std::int64_t readers =
+        &larger_ == &setup_.a ? setup_.work.cluster_columns() : setup_.work.cluster_rows();
+    if (readers == 1 || sharers(larger_) > 1 || needs.reads_tables || needs.a_access) return time;
+    const double ratio =
+        plan_.splits > 1 ? model_.unshared_split_stall_ratio : model_.unshared_stall_ratio;
+    return time + ratio * transfer(setup_, std::abs(a_bytes - setup_.b.stored.bytes()));
   }
 
   const GemmSetup& setup_;

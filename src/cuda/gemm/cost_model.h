@@ -11,15 +11,15 @@ struct CostModel {
   double unoverlapped_launch = 0.453;  ///< More, where a kernel cannot start before the last ends.
   /// How nearly the longest of several concurrent times hides the others. 1 would add them.
   double overlap = 2.19;
-  double hopper_overlap = 9.28;
-  double hopper_step_overlap = 4.53;
+  double hopper_overlap = 13.2;
+  double hopper_step_overlap = 5.05;
 
   // The helper kernels.
   double repack_tile = 0.733;
   double repack_strided_tile = 1.44;
   double repack_pieces_tile = 0.653;
   double million_summed_outputs = 6.33;
-  double million_turned_outputs = 9.76;  ///< More, if they are stored along columns.
+  double million_turned_outputs = 10.4;  ///< More, if they are stored along columns.
 
   // Dot products. Work is a warp's.
   double dots_memory_ratio = 1.05;
@@ -60,41 +60,42 @@ struct CostModel {
   double portable_latency_ratio = 1.5;
 
   // Hopper's loop. Loads count rows of 128 bytes, and stores a warp's pieces of 16 such rows.
-  double hopper_memory_ratio = 0.708;
-  double open_rows_memory_ratio = 0.323;  ///< More, for each 128 rows that a block streams at once.
-  double idle_memory_ratio = 0.103;  ///< More, for the share of multiprocessors without a block.
-  double unclustered_memory_ratio = 0.0568;
-  double split_cluster_memory_ratio = 0.372;
+  double hopper_memory_ratio = 0.747;
+  double open_rows_memory_ratio = 0.315;  ///< More, for each 128 rows that a block streams at once.
+  double idle_memory_ratio = 0.0959;  ///< More, for the share of multiprocessors without a block.
+  double unclustered_memory_ratio = 0.0466;
+  double split_cluster_memory_ratio = 0.641;
   double few_stages_stall_ratio = 0.76;
-  double unshared_stall_ratio = 0.282;
-  double cluster_launch = 0.267;
-  double cluster_load_latency = 0.7;
-  double hopper_load_latency = 0.85;
-  double first_stage_row = 0.00148;
-  double wgmma_products = 0.0186;
-  double idle_clock_ratio = 0.0941;  ///< Less, for the power that idle multiprocessors leave.
-  double third_warpgroup_ratio = 1.15;
+  double unshared_stall_ratio = 0.272;
+  double unshared_split_stall_ratio = 0.165;
+  double cluster_launch = 0.253;
+  double cluster_load_latency = 0.659;
+  double hopper_load_latency = 0.856;
+  double first_stage_row = 0.00139;
+  double wgmma_products = 0.0187;
+  double idle_clock_ratio = 0.0882;  ///< Less, for the power that idle multiprocessors leave.
+  double third_warpgroup_ratio = 1.12;
   double wgmma_operand_row = 9.62e-05;      ///< Read from shared memory. A wide tile reads fewer.
-  double wgmma_narrow_products = 0.000621;  ///< More, for tiles of up to 128 columns.
-  double wgmma_pieces_totals = 0.00635;
-  double hopper_least_step = 0.0727;
-  double tma_row = 0.000996;
-  double l2_row = 0.00134;  ///< While all multiprocessors load.
-  double multicast_row_ratio = 0.169;
-  double across_row_ratio = 1.03;
-  double straddled_line_ratio = 0.702;
-  double straddled_sector_ratio = 1.53;
-  double hopper_tile = 0.877;
-  double last_store_memory_ratio = 0.18;  ///< Of the last round's results, which nothing hides.
-  double hopper_piece = 0.328;
-  double hopper_unaligned_piece = 0.816;
-  double hopper_transposed_piece = 2.71;
-  double hopper_turned_piece = 0.192;
-  double hopper_part_piece = 0.953;
-  double hopper_activation_piece = 0.221;
-  double second_warpgroup_store_ratio = 0.946;  ///< Two hide each other's waits.
-  double deferred_store_ratio = 0.538;   ///< The share of a deferred store that is not hidden.
-  double pingpong_store_ratio = 0.0297;  ///< The same where two warpgroups take turns.
+  double wgmma_narrow_products = 0.000516;  ///< More, for tiles of up to 128 columns.
+  double wgmma_pieces_totals = 0.00513;
+  double hopper_least_step = 0.0737;
+  double tma_row = 0.00106;
+  double l2_row = 0.00133;  ///< While all multiprocessors load.
+  double multicast_row_ratio = 0.224;
+  double across_row_ratio = 1.09;
+  double straddled_line_ratio = 0.681;
+  double straddled_sector_ratio = 1.22;
+  double hopper_tile = 0.903;
+  double last_store_memory_ratio = 0.177;  ///< Of the last round's results, which nothing hides.
+  double hopper_piece = 0.342;
+  double hopper_unaligned_piece = 0.82;
+  double hopper_transposed_piece = 2.54;
+  double hopper_turned_piece = 0.277;
+  double hopper_part_piece = 0.867;
+  double hopper_activation_piece = 0.207;
+  double second_warpgroup_store_ratio = 1;  ///< Two hide each other's waits.
+  double deferred_store_ratio = 0.492;      ///< The share of a deferred store that is not hidden.
+  double pingpong_store_ratio = 0.0297;     ///< The same where two warpgroups take turns.
 };
 
 }  // namespace wootz::detail::cuda
