@@ -24,7 +24,7 @@ Estimate times(const Estimate& x, const Estimate& y) {
 }
 
 Estimate rounded(Estimate x, DType dtype) {
-  if (std::isfinite(x.value)) x.variance += squared(spacing(dtype, x.value) / 4);
+  if (std::isfinite(x.value)) x.variance += squared(spacing(dtype, x.value)) / 12;
   return x;
 }
 
@@ -75,8 +75,9 @@ void compare(const Array& array, const std::vector<Estimate>& estimates, const s
   CHECK(found.size() == estimates.size());
   for (std::size_t i = 0; i < found.size(); ++i) {
     const Estimate estimate = rounded(estimates[i], ConstView(array).dtype);
+    // Seven deviations, since a long run of the fuzzer compares a billion values.
     if (std::isnan(estimate.value) ? std::isnan(found[i])
-                                   : squared(found[i] - estimate.value) <= 36 * estimate.variance)
+                                   : squared(found[i] - estimate.value) <= 49 * estimate.variance)
       continue;
     std::ostringstream text;
     text << label << ": element " << i << " of " << to_string(ConstView(array).shape) << " is "

@@ -8,6 +8,7 @@
 #include "check.h"
 #include "operators/attention_case.h"
 #include "operators/conv_backward_case.h"
+#include "operators/expert_case.h"
 #include "operators/quantized_case.h"
 #include "operators/scaled_case.h"
 #include "operators/segmented_case.h"
@@ -120,6 +121,32 @@ AttentionCase regular_attention(Draw& draw) {
   return random.one_in(2) ? call.heads_inside() : call;
 }
 
+/// Unlike those of `random_expert_case`, its experts may have several tiles each.
+ExpertCase regular_experts(Draw& draw) {
+  Random& random = draw.random;
+  ExpertCase call = random_expert_case(random);
+  for (Index* size : {&call.hidden, &call.width, &call.outputs}) *size = 8 * random.between(1, 20);
+  call.ids = random_routes(random, call.top_k * random.between(1, 150), call.experts);
+  call.dtype = draw.half_type();
+  call.weight_order = random.pick({'T', 'N'});
+  return call;
+}
+
+/// With `rhs_indices`, which say whose gradient each product adds to.
+GatherCase weight_gradient_case(Draw& draw) {
+  Random& random = draw.random;
+  if (draw.is_regular) {
+    const Index experts = random.between(1, 8);
+    const Index top_k = random.between(1, 3);
+    return expert_case({experts, top_k, draw.extent(384), draw.extent(384),
+                        random_routes(random, top_k * random.between(1, 300), experts),
+                        draw.half_type(), random.pick({'T', 'N'})});
+  }
+  GatherCase call;
+  while (!call.rhs_indices) call = random_gather_case(random, draw.work / 4);
+  return call;
+}
+
 /// Checks the seeds that leave `remainder`. Each that fails is printed, and the first fails the
 /// test.
 void fuzz(Index remainder, Index cpu_cases, Index gpu_cases, void (*check)(Draw&)) {
@@ -230,6 +257,23 @@ TEST(fuzzed_training_matches_the_reference) {
     const bool is_regular = draw.is_regular || draw.random.one_in(2);
     const TrainingCase training = random_training_case(draw.random, 3 * draw.work, is_regular);
     PreparedTraining(draw.random, training).check(run_backward, draw.label);
+  });
+}
+
+TEST(fuzzed_expert_layers_match_the_reference) {
+  fuzz(2, 20, 4, [](Draw& draw) {
+    const ExpertCase call =
+        draw.is_regular ? regular_experts(draw) : random_expert_case(draw.random);
+    PreparedExperts(draw.random, call).check(draw.label);
+  });
+}
+
+TEST(fuzzed_weight_gradients_match_the_reference) {
+  fuzz(3, 60, 6, [](Draw& draw) {
+    const GatherCase call = weight_gradient_case(draw);
+    PreparedWeightGradient(draw.random, call)
+        .check([](const auto&... arguments) { gather_mm_weight_gradient(arguments...); },
+               draw.label);
   });
 }
 

@@ -60,10 +60,15 @@ KnownWeights PreparedQuantized::draw_weights(Random& random) {
   const std::vector<DecodedWeight> decoded = weights_.decoded();
   const GemmCase& gemm = call_.product.gemm;
   const Dims strides = row_major_strides(stored_shape(gemm.b.shape, call_.transpose));
+  // Codes have few values. With one value of `x`, terms repeat, and their rounding errors add up.
+  const int k_axis = gemm.a.shape.size() - 1;
+  const bool repeats = !gemm.a.strides.empty() && gemm.a.strides[k_axis] == 0;
+  const double of_sums = repeats ? 0x1p-24 * static_cast<double>(gemm.a.shape[k_axis]) : 0;
   KnownWeights known;
   for (const Index i : all_offsets(gemm.b.shape, stored_shape(strides, call_.transpose))) {
     known.values.push_back(decoded[i].value());
-    known.errors.push_back(decoded[i].allowed_error(gemm.a.dtype));
+    known.errors.push_back(decoded[i].allowed_error(gemm.a.dtype) +
+                           of_sums * std::abs(decoded[i].value()));
   }
   return known;
 }

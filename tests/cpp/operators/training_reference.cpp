@@ -136,6 +136,12 @@ class TrainingReference {
       const double weight = std::exp(sink - most) / total;
       add_term(results.d_sinks, at.head, -weight * delta, weight * (std::abs(delta) + delta_size));
     }
+    // All keys share the error of `delta`, so it adds up along them as their values do.
+    for (Index i = 0; i < size_.depth; ++i) {
+      double mean = 0;
+      for (const Key& key : keys) mean += key.weight * key.slope * in_.k[key.row * size_.depth + i];
+      add_term(results.d_q, row * size_.depth + i, 0, delta_size * scale_ * mean);
+    }
     for (const Key& key : keys) {
       const double* const v = &in_.v[key.row * columns];
       const double d_weight = key.kept * std::inner_product(v, v + columns, d_out, 0.0);
