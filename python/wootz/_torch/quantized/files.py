@@ -1,4 +1,4 @@
-"""A checkpoint's tensors, mapped from its safetensors files."""
+"""A checkpoint's files: its settings, and its tensors, which are mapped."""
 
 import json
 from pathlib import Path
@@ -11,30 +11,59 @@ from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 from transformers.utils.hub import cached_file
 
 
-def find(name: str, file: str, hub_options: dict[str, Any]) -> str | None:
+def _find(name: str, file: str, hub_options: dict[str, Any]) -> str | None:
     return cached_file(name, file, _raise_exceptions_for_missing_entries=False, **hub_options)
 
 
+def read_json(name: str, file: str, hub_options: dict[str, Any]) -> dict[str, Any] | None:
+    """None if there is no such file."""
+    path = _find(name, file, hub_options)
+    if path is None:
+        return None
+    try:
+        values = json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{file} is not valid JSON: {error}") from None
+    if not isinstance(values, dict):
+        raise ValueError(f"{file} holds {values!r:.40}, and must hold an object")
+    return values
+
+
 def read_tensors(name: str, hub_options: dict[str, Any]) -> dict[str, Tensor]:
+    homes = _homes(name, hub_options)
     tensors: dict[str, Tensor] = {}
-    for file in _shards(name, hub_options):
-        path = find(name, file, hub_options)
+    for file in sorted(set(homes.values())) or [SAFE_WEIGHTS_NAME]:
+        path = _find(name, file, hub_options)
         if path is None:
-            raise ValueError(f"it has no {file}")
-        try:
-            tensors |= load_file(path)
-        except SafetensorError as error:
-            raise ValueError(f"{file} is damaged: {error}") from None
+            asker = f", which {SAFE_WEIGHTS_INDEX_NAME} lists" if homes else ""
+            raise ValueError(f"it has no {file or repr(file)}{asker}")
+        # Of two tensors with one name, the index tells which is in use.
+        tensors |= {
+            key: x
+            for key, x in _read_shard(path, file).items()
+            if key not in tensors or homes.get(key) == file
+        }
     # Some writers let a tensor start at any byte.
     return {key: x.clone() if x.data_ptr() % x.itemsize else x for key, x in tensors.items()}
 
 
-def _shards(name: str, hub_options: dict[str, Any]) -> list[str]:
-    is_whole = find(name, SAFE_WEIGHTS_NAME, hub_options) is not None
-    index = None if is_whole else find(name, SAFE_WEIGHTS_INDEX_NAME, hub_options)
-    if index is None:
-        return [SAFE_WEIGHTS_NAME]
+def _read_shard(path: str, file: str) -> dict[str, Tensor]:
     try:
-        return sorted(set(map(str, json.loads(Path(index).read_bytes())["weight_map"].values())))
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{SAFE_WEIGHTS_INDEX_NAME} is damaged: {error!r}") from None
+        return load_file(path)
+    except SafetensorError as error:
+        with open(path, "rb") as stream:
+            if stream.read(64).startswith(b"version https://git-lfs"):
+                raise ValueError(f"{file} is a pointer of Git LFS; run `git lfs pull`") from None
+        raise ValueError(f"{file} is damaged: {error}") from None
+
+
+def _homes(name: str, hub_options: dict[str, Any]) -> dict[str, str]:
+    """The file of each tensor, if there are several files."""
+    is_whole = _find(name, SAFE_WEIGHTS_NAME, hub_options) is not None
+    index = None if is_whole else read_json(name, SAFE_WEIGHTS_INDEX_NAME, hub_options)
+    if index is None:
+        return {}
+    homes = index.get("weight_map")
+    if not homes or not isinstance(homes, dict) or {*map(type, homes.values())} != {str}:
+        raise ValueError(f"{SAFE_WEIGHTS_INDEX_NAME} needs a weight_map from tensors to files")
+    return homes

@@ -1,21 +1,19 @@
 """`wootz.torch.from_pretrained`. transformers builds the model, and puts it on its devices."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
 import torch
-import transformers
 from transformers.core_model_loading import WeightConverter
 from transformers.quantizers.auto import register_quantizer
 from transformers.quantizers.base import HfQuantizer
-from transformers.utils import GENERATION_CONFIG_NAME
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
-from wootz._torch.quantized import files
+from wootz._torch.quantized import configs, files
 from wootz._torch.quantized.layers import ExpertWeights, QuantizedWeights
-from wootz._torch.quantized.placing import Placer
+from wootz._torch.quantized.placing import Placer, require_none_missing
 from wootz._torch.quantized.readers import reader_for
+from wootz._torch.quantized.readers.reader import require_shape
 
 _HUB_OPTIONS = (
     "cache_dir",
@@ -86,28 +84,37 @@ def _load(name: str, options: dict[str, Any]) -> Any:
     if "quantization_config" in options:
         raise ValueError("the checkpoint's own quantization_config is used; pass none")
     hub = {key: options.pop(key) for key in _HUB_OPTIONS if key in options}
-    config = _config(name, hub, options)
+    config = configs.model_config(name, hub, options)
     reader = reader_for(_take_settings(config))
-    architecture = _architecture(config)
+    architecture = configs.architecture_of(config)
     tensors = files.read_tensors(name, hub)
-    if "generation_config" not in options and files.find(name, GENERATION_CONFIG_NAME, hub):
-        options["generation_config"] = transformers.GenerationConfig.from_pretrained(name, **hub)
-    ties = []
+    if "generation_config" not in options:
+        options["generation_config"] = configs.generation_config(name, hub)
+    ties, shapes = [], {}
 
     def prepare(model: Any) -> None:
+        shapes.update((key, x.shape) for key, x in model.named_parameters())
         ties.extend(Placer(model, tensors, reader, options.get("key_mapping")).place_all())
 
     returns_info = options.pop("output_loading_info", False)
-    model, info = architecture.from_pretrained(
-        None,
-        config=config,
-        state_dict=tensors,
-        quantization_config=_Hook(prepare),
-        output_loading_info=True,
-        **options,
-    )
-    if info["missing_keys"]:
-        raise ValueError(f"the tensor {min(info['missing_keys'])} is missing")
+    try:
+        model, info = architecture.from_pretrained(
+            None,
+            config=config,
+            state_dict=tensors,
+            quantization_config=_Hook(prepare),
+            output_loading_info=True,
+            **options | {"ignore_mismatched_sizes": True},  # Its own error names no tensor.
+        )
+    except Exception:
+        if not shapes:  # The model was not built, which is the fault of the file or of an option.
+            configs.require_buildable(architecture, config)
+        raise
+    # Only now do the tensors exist that transformers joins or splits.
+    require_none_missing(info["missing_keys"])
+    found = {key: x.shape for key, x in model.named_parameters()}
+    for key, shape in (found | {key: shape for key, shape, _ in info["mismatched_keys"]}).items():
+        require_shape(key, shape, shapes.get(key, shape))
     for layer, source in ties:
         are_quantized = isinstance(layer, QuantizedWeights) and isinstance(source, QuantizedWeights)
         if are_quantized and layer.weight.device == source.weight.device:
@@ -115,16 +122,6 @@ def _load(name: str, options: dict[str, Any]) -> Any:
     model.name_or_path = model.config.name_or_path = name
     model._weight_conversions = None  # It has seen only some of the file's names.
     return (model, info) if returns_info else model
-
-
-def _config(name: str, hub: dict[str, Any], options: dict[str, Any]) -> Any:
-    """Takes from `options` those that change it."""
-    config = copy.deepcopy(options.pop("config", name))
-    if not isinstance(config, transformers.PreTrainedConfig):
-        config = transformers.AutoConfig.from_pretrained(config, trust_remote_code=False, **hub)
-    for key in [key for key in options if hasattr(config, key) and not key.endswith("dtype")]:
-        setattr(config, key, options.pop(key))
-    return config
 
 
 def _take_settings(config: Any) -> Any:
@@ -139,11 +136,3 @@ def _take_settings(config: Any) -> Any:
             "and pass it to wootz.torch.quantize"
         )
     return next(filter(None, found))
-
-
-def _architecture(config: Any) -> Any:
-    if not config.architectures:
-        return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
-    if not hasattr(transformers, config.architectures[0]):
-        raise ValueError(f"architectures has {config.architectures[0]}, which transformers lacks")
-    return getattr(transformers, config.architectures[0])

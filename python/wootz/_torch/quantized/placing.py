@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +13,7 @@ from transformers.core_model_loading import WeightConverter, WeightRenaming, ren
 from wootz._torch.quantized import layers, packed
 from wootz._torch.quantized.fp8 import Fp8Format
 from wootz._torch.quantized.packed import Packed
-from wootz._torch.quantized.readers.reader import FLOATS, Layer, Reader, Shape
+from wootz._torch.quantized.readers.reader import FLOATS, Layer, Reader, Shape, require_shape
 
 # Quantizers give experts these names whatever the model's own are, one by one or stacked.
 _EXPERTS = re.compile(r"(.*)\.(?:switch_mlp|experts)(?:\.(\d+))?\.(gate_up|gate|up|down)_proj")
@@ -26,6 +27,11 @@ class _Place(NamedTuple):
     part: int = 0
     parts: int = 1
     expert: int | None = None
+
+
+def require_none_missing(names: Collection[str]) -> None:
+    if names:
+        raise ValueError(f"the tensor {min(names)} is missing")
 
 
 class Placer:
@@ -52,8 +58,11 @@ class Placer:
                 raise ValueError(
                     f"{prefix} is quantized, but {type(self._model).__name__} lacks it"
                 )
+        quantized = {prefix for prefixes in sources.values() for prefix in prefixes.values()}
         found = {name: self._read(name, prefixes) for name, prefixes in sources.items()}
         stored = self._check_plain_tensors() | found.keys()
+        self._refuse_leftovers(quantized)
+        require_none_missing(self._missing(stored))
         tied = self._model.all_tied_weights_keys.items()
         ties = {a: b for a, b in tied if b in found and a not in stored}
         for name, parts in (found | {a: found[b] for a, b in ties.items()}).items():
@@ -91,12 +100,12 @@ class Placer:
             elif pair in self._wanted and role != "down":
                 place = _Place(pair, int(role == "up"), 2, number)
         elif pattern is not None:
-            converter = next(x for x in self._converters if pattern in x.source_patterns)
-            steps = {type(step).__name__ for step in converter.operations}
+            converter = self._converter(pattern)
             expert = _NUMBERED.fullmatch(prefix)
-            if expert is None or steps - {"Concatenate"} != {"MergeModulelist"}:
+            if expert is None or not _stacks_experts(converter):
+                steps = ", ".join(sorted(_steps(converter)))
                 raise ValueError(
-                    f"transformers rearranges {prefix} as it loads ({', '.join(sorted(steps))}), "
+                    f"transformers rearranges {prefix} as it loads ({steps}), "
                     "which Wootz cannot do to quantized weights"
                 )
             patterns = converter.source_patterns
@@ -156,14 +165,62 @@ class Placer:
     def _check_plain_tensors(self) -> set[str]:
         """Returns their names in the model. Under a quantizer, transformers checks no shape."""
         names = set()
+        experts: dict[str, list[str]] = defaultdict(list)
         for key, tensor in self._tensors.items():
             name, pattern = self._renamed(key, self._converters)
             names.add(name)
             wanted = self._wanted.get(name)
-            if pattern is None and wanted is not None:
-                dtypes = (*FLOATS, torch.float64) if wanted.is_floating_point() else (tensor.dtype,)
-                Layer({key: tensor}, key).take("", tuple(wanted.shape), *dtypes)
+            if wanted is None:
+                continue
+            dtypes = (*FLOATS, torch.float64) if wanted.is_floating_point() else (tensor.dtype,)
+            shape = wanted.shape if pattern is None else tensor.shape
+            Layer({key: tensor}, key).take("", shape, *dtypes)
+            if pattern is not None and _stacks_experts(self._converter(pattern)):
+                experts[name].append(key)
+        for name, keys in experts.items():
+            self._check_plain_experts(name, keys)
         return names
+
+    def _check_plain_experts(self, parameter: str, keys: list[str]) -> None:
+        count, *matrix = self._wanted[parameter].shape
+        converter = self._converter(self._renamed(keys[0], self._converters)[1])
+        parts = len(converter.source_patterns)
+        if len(keys) != count * parts:
+            raise ValueError(
+                f"{parameter} is made of {len(keys)} tensors such as {min(keys)}, "
+                f"but config.json calls for {count * parts}"
+            )
+        for key in keys:
+            require_shape(key, self._tensors[key].shape, (matrix[0] // parts, *matrix[1:]))
+
+    def _converter(self, pattern: str | None) -> Any:
+        return next(x for x in self._converters if pattern in x.source_patterns)
+
+    def _refuse_leftovers(self, quantized: set[str]) -> None:
+        """Without its zero points or its bias, a layer would compute something else."""
+
+        def is_wanted(key: str) -> bool:
+            return self._renamed(key, self._converters)[0] in self._wanted
+
+        for key, tensor in self._tensors.items():
+            layer = key.rpartition(".")[0]
+            if is_wanted(key) or self._is_ignored(key):
+                continue
+            if (layer in quantized or is_wanted(f"{layer}.weight")) and tensor.double().any():
+                raise ValueError(f"{key} is more than config.json calls for")
+
+    def _missing(self, stored: set[str]) -> list[str]:
+        """transformers would fill them with random floats, of any size, before it told of them."""
+        if any(len(x.target_patterns) > 1 for x in self._converters):
+            return []  # A stored tensor may stand for several.
+        ties = self._model.all_tied_weights_keys
+        known = stored | ties.keys() | {ties[name] for name in stored & ties.keys()}
+        optional = self._model._keys_to_ignore_on_load_missing or ()
+        return [
+            name
+            for name in self._wanted.keys() - known
+            if not any(re.search(pattern, name) for pattern in optional)
+        ]
 
     def _install(self, parameter: str, parts: list[Packed]) -> None:
         module, name = self._owner(parameter)
@@ -176,6 +233,14 @@ class Placer:
         path = parameter if layers.is_experts(module) else parameter.rpartition(".")[0]
         self._tensors.update(holder.named_buffers(path, remove_duplicate=False))
         holder.to("meta")  # transformers puts the tensors on their devices.
+
+
+def _steps(converter: Any) -> set[str]:
+    return {type(step).__name__ for step in converter.operations}
+
+
+def _stacks_experts(converter: Any) -> bool:
+    return _steps(converter) - {"Concatenate"} == {"MergeModulelist"}
 
 
 def _stacked(parameter: str, experts: list[Packed]) -> Packed:

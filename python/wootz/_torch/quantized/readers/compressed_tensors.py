@@ -92,7 +92,15 @@ def _scheme(group: Settings, whole: Settings) -> _Scheme | _Fp8Scheme:
 
 class CompressedTensors(Reader):
     suffixes = ".weight_packed", ".weight_scale", ".weight_shape", ".weight_global_scale"
-    unused = ".input_scale", ".input_zero_point", ".input_global_scale", ".k_scale", ".v_scale"
+    unused = (
+        *(
+            f".{x}_{y}"
+            for x in ("input", "output")
+            for y in ("scale", "zero_point", "global_scale")
+        ),
+        ".k_scale",
+        ".v_scale",
+    )
 
     def __init__(self, settings: Settings) -> None:
         settings.choice("transform_config", [None, {}])

@@ -13,7 +13,14 @@ _TENSOR, _ROWS = Fp8Format((None, None)), Fp8Format((1, None))
 class Fp8(Reader):
     # The last is of experts that are stored as one tensor.
     suffixes = ".weight_scale_inv", ".weight_scale", "_scale_inv"
-    unused = ".input_scale", "activation_scale", ".k_scale", ".v_scale", ".kv_scale"
+    unused = (
+        ".input_scale",
+        ".output_scale",
+        "activation_scale",
+        ".k_scale",
+        ".v_scale",
+        ".kv_scale",
+    )
 
     def __init__(self, settings: Settings) -> None:
         settings.choice("fmt", ["e4m3"], "e4m3")

@@ -30,7 +30,19 @@ class Mlx(Reader):
     def __init__(self, settings: Settings) -> None:
         if "bits" not in settings.values:
             raise ValueError(f"{settings.path} has neither a quant_method nor MLX's bits")
-        self._formats = list(dict.fromkeys(map(_format, [settings, *settings.parts()])))
+        self._usual = _format(settings)
+        self._others = {
+            name: _format(settings.part(name))
+            for name, x in settings.values.items()
+            if isinstance(x, dict)
+        }
+
+    def _formats(self, prefix: str) -> list[Format]:
+        """MLX renames some layers as it loads them, and the settings have its names."""
+        if prefix in self._others:
+            return [self._others[prefix]]
+        role = prefix.rpartition(".")[2]
+        return [self._usual, *(x for name, x in self._others.items() if name.endswith(role))]
 
     def read(self, layer: Layer, shape: Shape) -> Packed:
         *rows, inputs = shape
@@ -42,7 +54,7 @@ class Mlx(Reader):
             return *rows, inputs // format.group_size
 
         format = layer.best_fit(
-            self._formats,
+            self._formats(layer.prefix),
             lambda x: {
                 ".weight": words(x),
                 ".scales": groups(x),

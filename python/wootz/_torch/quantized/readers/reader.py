@@ -64,10 +64,7 @@ class Layer:
         if name not in self._tensors:
             raise ValueError(f"the tensor {name} is missing")
         tensor = self._tensors.pop(name)
-        if tensor.shape != shape:
-            raise ValueError(
-                f"{name} has shape {tuple(tensor.shape)}, but config.json calls for {shape}"
-            )
+        require_shape(name, tensor.shape, shape)
         if tensor.dtype not in dtypes:
             wanted = " or ".join(map(str, dtypes))
             raise ValueError(f"{name} has type {tensor.dtype}, and must have {wanted}")
@@ -108,6 +105,13 @@ class Reader(ABC):
 
 def words_for(codes: int, bits: int) -> int:
     return -(-codes * bits // 32)
+
+
+def require_shape(name: str, shape: Shape, wanted: Shape) -> None:
+    if shape != wanted:
+        raise ValueError(
+            f"{name} has shape {tuple(shape)}, but config.json calls for {tuple(wanted)}"
+        )
 
 
 def require_whole_groups(layer: Layer, inputs: int, group_size: int) -> None:
