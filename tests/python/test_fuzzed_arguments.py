@@ -1,22 +1,16 @@
-"""Good calls with spoilt arguments. Each either works, or is refused before it writes anything.
-
-WOOTZ_FUZZ_FIRST and WOOTZ_FUZZ_COUNT choose the seeds.
-"""
+"""Good calls with spoilt arguments. Each either works, or is refused before it writes anything."""
 
 import math
-import os
 import random
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 import wootz
+from fuzzing import seeds
 
-FIRST, COUNT = (
-    int(os.environ.get(f"WOOTZ_FUZZ_{name}", usual))
-    for name, usual in [("FIRST", 0), ("COUNT", 1500)]
-)
 NUMBERS = [0, -1, 1, 3, 577, 2**31, -(2**31), 2**62, 2**63 - 1, -(2**63), 2**64, 10**400]
 NUMBERS += [True, 0.5, -0.0, 1e300, math.inf, math.nan, 1j, np.int8(-3), np.float16(2)]
 OTHERS = [None, "", "causal", "relu\0", "\ud800", b"gelu", (), {}, ..., object(), torch.float64]
@@ -44,6 +38,12 @@ def good_calls(device):
     packed |= {"group_size": 64, "mode": "affine", "global_scale": None}
     coded = {"a": x(2, 5, 64).to(torch.float8_e4m3fn), "b": x(2, 64, 3).to(torch.float8_e4m3fn)}
     coded["b_scales"] = x(2, 1, 3)
+    sequences = {"q": x(7, 4, 8), "q_offsets": torch.tensor([0, 3, 7], device=device)}
+    sequences |= {**scores, "mask": "causal"}
+    dropout = {"dropout": 0.5, "seed": 3, "deterministic": None}
+    coded_cache = {name: qkv[name].to(torch.float8_e4m3fn) for name in "kv"}
+    coded_cache |= {"k_scale": x(2), "v_scale": 0.5, **cache}
+    routes = {"x": x(5, 64), "ids": ids(5, 2), "shares": x(5, 2)}
     return [
         ("matmul", {"a": x(2, 5, 7), "b": x(7, 3)}),
         ("addmm", {"c": x(3), "a": x(5, 7), "b": x(7, 3), **epilogue}),
@@ -69,6 +69,21 @@ def good_calls(device):
         ("scaled_dot_product_attention", {**qkv, **scores, "mask": x(3, 5)}),
         ("scaled_dot_product_attention", {**qkv, **scores, **cache}),
         ("merge_attention", {"outputs": [x(2, 4, 3, 6)] * 2, "lses": [x(2, 4, 3)] * 2}),
+        ("scaled_dot_product_attention", {**qkv, **dropout}),
+        ("varlen_attention", {**sequences, **coded_cache}),
+        (
+            "varlen_attention",
+            {**sequences, "k": x(9, 2, 8), "v": x(9, 2, 6), "kv_offsets": ids(3), **dropout},
+        ),
+        (
+            "expert_layer",
+            {**routes, "up": ids(3, 128, 8), "up_scales": x(3, 128, 1), "up_offsets": x(3, 128, 1)}
+            | {"down": x(3, 4, 64).to(torch.float8_e4m3fn), "down_scales": x(3, 1, 1)}
+            | {"mode": "affine", "up_global_scale": None, "quantize_activations": False},
+        ),
+        ("quantize", {"w": x(2, 3, 64), "group_size": 32, "bits": 4, "mode": "affine"}),
+        ("quantize", {"w": x(2, 3, 64), "mode": "nvfp4", "global_scale": x(2)}),
+        ("quantize_fp8", {"x": x(2, 3, 130), "block": (1, 128)}),
     ]
 
 
@@ -93,6 +108,8 @@ def spoilt_array(rng, x):
 def spoilt(rng, value):
     if torch.is_tensor(value) and rng.random() < 0.8:
         return spoilt_array(rng, value)
+    if isinstance(value, tuple) and torch.is_tensor(value[0]) and rng.random() < 0.8:
+        return *value[:-1], spoilt(rng, value[-1])
     if isinstance(value, list) and rng.random() < 0.8:
         return [*value[: rng.randrange(3)], spoilt(rng, value[0])]
     if rng.random() < 0.3:
@@ -105,16 +122,19 @@ def test_a_spoilt_call_works_or_is_refused(device, position):
     name, good = good_calls(device)[position]
     operator = getattr(wootz, name)
 
-    def first_result(**arguments):
-        result = operator(**arguments)
-        return result[0] if isinstance(result, tuple) else result
+    def results(**arguments):
+        return tree_leaves(operator(**arguments))
 
-    expected, refusals = first_result(**good), 0
+    def as_bytes(arrays):
+        return torch.cat([x.flatten().view(torch.uint8) for x in arrays])
+
+    expected, refusals = results(**good), 0
     # On a GPU, a call that works may compile a kernel.
-    seeds = range(FIRST, FIRST + (COUNT if device == "cpu" else COUNT // 50))
-    for seed in seeds:
+    chosen = seeds(1500 if device == "cpu" else 30)
+    for seed in chosen:
         rng = random.Random(seed)
-        out = torch.full_like(expected, -7)
+        outs = tuple(torch.full_like(x.view(torch.uint8), 7).view(x.dtype) for x in expected)
+        out = outs if len(outs) > 1 and name != "merge_attention" else outs[0]
         call = good | {"out": out, "out_dtype": None, "precision": "float32"}
         for key in rng.sample(list(call), rng.choice([1, 1, 2])):
             call[key] = spoilt(rng, call[key])
@@ -128,6 +148,6 @@ def test_a_spoilt_call_works_or_is_refused(device, position):
         else:
             continue
         assert message.startswith(f"{name}: "), seed
-        assert (out == -7).all(), seed
-    assert refusals > len(seeds) / 3
-    assert first_result(**good).equal(expected)
+        assert (as_bytes(outs) == 7).all(), seed
+    assert refusals > len(chosen) / 3
+    assert as_bytes(results(**good)).equal(as_bytes(expected))

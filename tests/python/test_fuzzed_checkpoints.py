@@ -117,7 +117,7 @@ def a_tensor(rng, checkpoint):
             lambda: {key: x.flatten()[0]},
             lambda: {key: x.view(x.shape[::-1])},
             lambda: {key: torch.cat([x, x], rng.choice([0, -1]))},
-            lambda: {key: x.double().to(dtype)},
+            lambda: {key: (x.double() if x.is_floating_point() else x.long()).to(dtype)},
         ]
     )()
     return checkpoint.files(), name_of(layer)
