@@ -90,7 +90,8 @@ def _load(name: str, options: dict[str, Any]) -> Any:
     tensors = files.read_tensors(name, hub)
     if "generation_config" not in options:
         options["generation_config"] = configs.generation_config(name, hub)
-    ties, shapes = [], {}
+    ties = []
+    shapes: dict[str, torch.Size] = {}
 
     def prepare(model: Any) -> None:
         shapes.update((key, x.shape) for key, x in model.named_parameters())
