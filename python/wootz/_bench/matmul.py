@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Matmul(Workload):
     layout: str = "NT"
     batch: int = 1
     epilogue: str | None = None
-    precision: str = "float32"
+    precision: Literal["float32", "tf32"] = "float32"
 
     def __post_init__(self) -> None:
         super().__post_init__()

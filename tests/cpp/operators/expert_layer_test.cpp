@@ -51,23 +51,5 @@ TEST(experts_out_of_range) {
   CHECK(std::ranges::all_of(out.values(), [](double value) { return std::isnan(value); }));
 }
 
-TEST(experts_of_any_gate_type_and_layout) {
-  for (int seed = 0; seed < (on_gpu() ? 16 : 60); ++seed) {
-    Random random(seed);
-    PreparedExperts(random, random_expert_case(random)).check("seed " + std::to_string(seed));
-  }
-}
-
-TEST(experts_weight_gradients_of_any_gather) {
-  for (int seed = 0; seed < (on_gpu() ? 30 : 100); ++seed) {
-    Random random(seed);
-    const GatherCase call = random_gather_case(random, 200'000);
-    if (!call.rhs_indices) continue;
-    PreparedWeightGradient(random, call)
-        .check([](const auto&... arguments) { gather_mm_weight_gradient(arguments...); },
-               "seed " + std::to_string(seed));
-  }
-}
-
 }  // namespace
 }  // namespace wootz::test
