@@ -43,7 +43,7 @@ def test_info_describes_a_gpu_that_lacks_nvrtc():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--family gem", "no family matches 'gem'; choose from gemm, gemm_ragged"),
+        ("--family gem", "no family matches 'gem'; choose from gemm, gemm_mid"),
         ("--family gemm --name decode-m1", "no name matches 'decode-m1'; choose from square-1024"),
         ("--workloads absent.json", "cannot read absent.json"),
         ("--workloads a.json --json a.json", "names the same file"),

@@ -1,6 +1,7 @@
 #include "cuda/conv/gradient_product.h"
 
 #include "cuda/conv/sums.h"
+#include "cuda/conv/unfolding_costs.h"
 #include "cuda/conv/windows.h"
 #include "cuda/gemm/cost.h"
 #include "ops/broadcast.h"

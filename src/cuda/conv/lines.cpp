@@ -1,5 +1,6 @@
 #include "cuda/conv/lines.h"
 
+#include "cuda/conv/unfolding_costs.h"
 #include "cuda/conv/windows.h"
 #include "cuda/gemm/cost.h"
 

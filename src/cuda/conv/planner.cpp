@@ -9,6 +9,7 @@
 #include "cuda/conv/placing.h"
 #include "cuda/conv/stem.h"
 #include "cuda/conv/unfolded.h"
+#include "cuda/conv/unfolding_costs.h"
 #include "cuda/conv/windows.h"
 #include "cuda/gemm/cost.h"
 
