@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "cpu/conv_bands.h"
 #include "cpu/conv_few_filters.h"
 #include "cpu/conv_padding.h"
 #include "cpu/conv_products.h"
@@ -124,6 +125,7 @@ bool multiplies_zeros(const ConvProblem& problem, const Machine& machine) {
 }  // namespace
 
 void add_convolution(Passes& passes, const ConvProblem& problem, const Machine& machine) {
+  if (add_bands(passes, problem, machine)) return;
   if (has_few_filters(problem)) return add_few_filters(passes, problem, machine, add_convolution);
   if (multiplies_zeros(problem, machine)) return add_depthwise(passes, problem, machine);
   const std::vector<PhaseSet> sets =
@@ -149,9 +151,12 @@ void add_convolution(Passes& passes, const ConvProblem& problem, const Machine& 
 }
 
 void convolve(const ConvProblem& problem, const Machine& machine) {
-  if (const auto product = as_plain_product(problem)) return gemm(*product, machine);
   Passes passes;
-  add_convolution(passes, problem, machine);
+  if (const auto product = as_plain_product(problem); !product) {
+    add_convolution(passes, problem, machine);
+  } else if (!add_bands(passes, problem, machine)) {
+    return gemm(*product, machine);
+  }
   passes.run();
 }
 

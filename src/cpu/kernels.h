@@ -171,6 +171,7 @@ inline constexpr int stream_k = 8;
 using MainLoop = void (*)(const Tile&, const Workspace&);
 
 struct AttentionKernels;
+struct BandKernels;
 struct CodingKernels;
 struct DepthwiseKernels;
 struct ExpertKernels;
@@ -193,6 +194,7 @@ struct Kernels {
   const ExpertKernels* experts = nullptr;
   /// For at most `strip_rows` rows, and one block along K that is not empty.
   void (*series_loop)(const Tile&, const Series&, const Workspace&) = nullptr;
+  const BandKernels* bands = nullptr;  ///< For AMX, and for float32 with AVX-512.
 };
 
 }  // namespace wootz::detail::cpu

@@ -14,12 +14,15 @@ namespace wootz::detail::cpu::WOOTZ_ISA {
 /// Owns the thread's tile registers for one task. Other libraries reshape them between tasks, and
 /// registers that are not released add 8 KB to every context switch.
 struct KernelScope {
-  static constexpr TileShapes squares{.palette = 1,
-                                      .reserved = {},
-                                      .row_bytes = {64, 64, 64, 64, 64, 64, 64, 64},
-                                      .rows = {16, 16, 16, 16, 16, 16, 16, 16}};
-
-  KernelScope() { configure_tiles(squares); }
+  /// A step multiplies `depth` words. Those of packed B are still `step_words` apart.
+  explicit KernelScope(Index depth = step_words) {
+    const auto words = static_cast<std::uint8_t>(depth);
+    const auto bytes = static_cast<std::uint16_t>(depth * sizeof(float));
+    configure_tiles({.palette = 1,
+                     .reserved = {},
+                     .row_bytes = {64, 64, 64, 64, bytes, bytes, 64, 64},
+                     .rows = {16, 16, 16, 16, 16, 16, words, words}});
+  }
   KernelScope(const KernelScope&) = delete;
   ~KernelScope() { release_tiles(); }
 };
@@ -89,7 +92,8 @@ struct AmxTile {
     // A tile load from L2 holds up the products, so B comes to L1 two steps ahead.
     constexpr Index step_size = step_words * tile_columns;
 #pragma GCC unroll 32
-    for (Index i = 0; i < step_size; i += line_words) __builtin_prefetch(b + 2 * step_size + i);
+    for (Index i = 0; i < step_size; i += IsWide ? lanes : tile_columns)
+      __builtin_prefetch(b + 2 * step_size + i);
   }
 };
 

@@ -11,6 +11,10 @@
 #include "cpu/isa/depthwise_gradient.h"
 #include "cpu/isa/expert_rows.h"
 #include "cpu/isa/fp8_coding.h"
+#ifdef WOOTZ_AVX512
+#include "cpu/isa/band_loop.h"
+#define WOOTZ_BANDS
+#endif
 #endif
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
@@ -48,6 +52,11 @@ constexpr ExpertKernels expert_kernels{.gate = gate_row,
                                        .copy = copy_row};
 #endif
 
+#ifdef WOOTZ_BANDS
+constexpr BandKernels band_kernels{.pack_filters = pack_band_filters,
+                                   .convolve_staged = convolve_staged_band};
+#endif
+
 // Constant, because no code of this object may run before the processor has been checked.
 extern constinit const Kernels kernels{.lanes = lanes,
                                        .word_depth = word_depth,
@@ -65,6 +74,10 @@ extern constinit const Kernels kernels{.lanes = lanes,
                                        .coding = &coding_kernels,
                                        .experts = &expert_kernels,
 #endif
-                                       .series_loop = series_loop};
+                                       .series_loop = series_loop,
+#ifdef WOOTZ_BANDS
+                                       .bands = &band_kernels
+#endif
+};
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

@@ -29,13 +29,13 @@ struct RegisterTile {
 
   /// Takes in one word along K.
   template <class B>
-  WOOTZ_INLINE void step(const float*& a, B& b) {
+  WOOTZ_INLINE void step(const float*& a, B& b, Index a_stride = packed_a_stride) {
     Floats vectors[Vectors];
     WOOTZ_UNROLL
     for (int v = 0; v < Vectors; ++v) vectors[v] = b.vector(v);
     WOOTZ_UNROLL
     for (int row = 0; row < Rows; ++row) {
-      const float* const word = a + row * packed_a_stride;
+      const float* const word = a + row * a_stride;
       WOOTZ_UNROLL
       for (int v = 0; v < Vectors; ++v) {
         Floats& sum = accumulators[row][v];
