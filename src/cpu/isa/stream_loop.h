@@ -24,7 +24,8 @@ struct LongBand {
   }
 };
 
-/// Rows of one kept block. They arrive fastest if each is read whole, by a wide register tile.
+/// Rows of one kept block, or the last few of B. They arrive fastest if each is read whole, by a
+/// wide register tile.
 template <class T>
 struct PatchBand {
   Index rows;
@@ -165,7 +166,13 @@ WOOTZ_INLINE void stream_block(const Tile& tile, const Block& b, Index k, KeptBl
     const auto [column, scale] = kept.blocks[block];
     const Index end = std::min(column + width, tile.n);
     const Index edge = std::min(end, whole_columns);
-    if (whole_k < k) {
+    // The last few rows are read in place too, unless they end in half a word.
+    if (whole_k < k && k % word_depth == 0) {
+      with_operand(b.at(whole_k, column), [&]<class T>(const T* data) {
+        stream_all_rows(space.a + words_in(whole_k), tile.m, data, b.row_stride, edge - column,
+                        scale, space.accumulators.at(0, column), PatchBand<T>{k - whole_k, data});
+      });
+    } else if (whole_k < k) {
       multiply_edge(b.at(0, column), {whole_k, k - whole_k, scale}, tile.m, edge - column,
                     space.accumulators.at(0, column), space);
     }
