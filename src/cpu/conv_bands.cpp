@@ -122,7 +122,7 @@ bool add_rows_in_place(Passes& passes, const ConvProblem& p, const Kernels& amx,
 struct BandCuts {
   const ConvProblem& p;
   Index bundle;      ///< The groups of a task.
-  double least_use;  ///< The share of the multiplied windows that may not be idle.
+  double least_use;  ///< The share of the multiplied windows that must be outputs.
   Index height = p.axes[1].output;
   Index width = p.axes[2].output;
 
@@ -170,7 +170,7 @@ bool suits_staging(const ConvProblem& p, const Kernels& kernels) {
   const ConvAxis& x = p.axes[2];
   const bool suits_product =
       p.channels % (2 * amx_side) == 0 &&
-      (x.output >= (is_padded(x) ? 8 : 4) * kernels.tile_rows || (p.groups == 1 && x.stride > 1));
+      (x.output >= (is_padded(x) ? 5 : 2) * kernels.tile_rows || (p.groups == 1 && x.stride > 1));
   return std::min(p.channels, p.filters) >= amx_side / 2 && !suits_product;
 }
 
