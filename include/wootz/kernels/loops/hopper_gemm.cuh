@@ -128,7 +128,7 @@ class HopperGemm {
       index = next_tile<!has_one_lane>(params, shared, count, index, round, producer == 0);
       if (index >= count) break;
       auto tile = scheduler.tile(index);
-      if (Scheduler::skips_tiles && tile.steps == 0) continue;
+      if (Scheduler::reads_tables && tile.steps == 0) continue;
       a.start(tile);
       b.start(tile);
       if (!waits_first && index == blockIdx.x) wait_for_operands();
@@ -179,14 +179,15 @@ class HopperGemm {
 
     typename Ring::Position position;
     const uint32 count = scheduler.tile_count();
-    uint32 index = blockIdx.x - gridDim.x;
-    for (uint32 round = 0;; ++round) {
-      index = next_tile<true>(params, shared, count, index, round, false);
-      if (index >= count) break;
+    const auto next = [&](uint32 index, uint32 round) {
+      return next_tile<true>(params, shared, count, index, round, false);
+    };
+    for (uint32 round = 0, index = next(blockIdx.x - gridDim.x, 0); index < count;
+         index = next(index, ++round)) {
       auto tile = scheduler.tile(index);
       // This shows the compiler that the warp agrees.
       if constexpr (Scheduler::reads_tables) tile.steps = __shfl_sync(~0U, tile.steps, 0);
-      if (Scheduler::skips_tiles && tile.steps == 0) {
+      if (Scheduler::reads_tables && tile.steps == 0) {
         if constexpr (!Config::claims_tiles) --round;
         continue;
       }
