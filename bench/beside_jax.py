@@ -2,6 +2,7 @@
 
 On a GPU the shapes are those of real layers, in bfloat16. On a CPU they are small, and only show
 that the script works. Each time is the host's for a queue of calls, so dispatch is part of it.
+XLA spends some time on each program, so calls are timed alone and as the layers of one program.
 """
 
 import os
@@ -9,7 +10,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from statistics import median
+from statistics import mean
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -25,8 +26,9 @@ from wootz._bench.timers import turns
 
 ON_GPU = jax.default_backend() == "gpu"
 DEVICE = "cuda" if ON_GPU else "cpu"
-ROUNDS, TURN_SECONDS = (24, 0.01) if ON_GPU else (1, 0.001)
+ROUNDS, TURN_SECONDS = (16, 0.015) if ON_GPU else (1, 0.001)
 TOLERANCE = 0.03  # A share of a result's norm.
+LAYERS = 8
 
 
 class Case(NamedTuple):
@@ -108,21 +110,26 @@ def cases() -> list[Case]:
     ]
 
 
-def from_torch(case: Case) -> Callable[[], Any]:
+def from_torch(case: Case, layers: list[list[torch.Tensor]]) -> Callable[[], Any]:
     if not case.differentiates:
-        return partial(case.ours, *case.tensors)
-    g, leaves = case.tensors[0], [x.detach().requires_grad_() for x in case.tensors[1:]]
-    return lambda: torch.autograd.grad(case.ours(*leaves), leaves, g)
+        return lambda: [case.ours(*tensors) for tensors in layers]
+    passes = [(g, [x.detach().requires_grad_() for x in rest]) for g, *rest in layers]
+    return lambda: [torch.autograd.grad(case.ours(*leaves), leaves, g) for g, leaves in passes]
 
 
-def jitted(function: Callable[..., Any], case: Case) -> Callable[[], Any]:
+def jitted(
+    function: Callable[..., Any], case: Case, layers: list[list[torch.Tensor]]
+) -> Callable[[], Any]:
     """Compiled and warm, on the memory of the tensors."""
 
     def both_passes(g: Any, *arrays: Any) -> Any:
         return jax.vjp(function, *arrays)[1](g)
 
-    arrays = map(jnp.from_dlpack, case.tensors)
-    call = partial(jax.jit(both_passes if case.differentiates else function), *arrays)
+    @jax.jit
+    def program(layers: list[list[Any]]) -> list[Any]:
+        return [(both_passes if case.differentiates else function)(*arrays) for arrays in layers]
+
+    call = partial(program, jax.tree.map(jnp.from_dlpack, layers))
     finished(call())
     return call
 
@@ -145,7 +152,13 @@ def seconds_per_call(call: Callable[[], Any], count: int) -> float:
 def microseconds(calls: dict[str, Callable[[], Any]]) -> dict[str, float]:
     counts = {name: int(TURN_SECONDS / seconds_per_call(x, 3)) + 1 for name, x in calls.items()}
     samples = [(name, seconds_per_call(calls[name], counts[name])) for name in turns(calls, ROUNDS)]
-    return {name: 1e6 * median(s for each, s in samples if each == name) for name in calls}
+    return {name: 1e6 * mean(s for each, s in samples if each == name) for name in calls}
+
+
+def compared(jit: Callable[[], Any], pytorch: Callable[[], Any], layers: int) -> str:
+    times = microseconds({"jit": jit, "torch": pytorch})
+    first, second = times["jit"] / layers, times["torch"] / layers
+    return f"{first:9.1f}{second:9.1f}{first / second:7.3f}"
 
 
 def largest_difference(calls: dict[str, Callable[[], Any]]) -> float:
@@ -159,13 +172,15 @@ def main() -> int:
     chosen = cases()
     finished(())
     with ThreadPoolExecutor(2 * len(chosen)) as pool:  # Compiling takes most of the time.
-        made = [[pool.submit(jitted, f, case) for f in (case.ours, case.peer)] for case in chosen]
+        made = [[pool.submit(jitted, f, x, [x.tensors]) for f in (x.ours, x.peer)] for x in chosen]
 
     print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}; microseconds for each call")
-    print(f"{'':48}{'jit':>9}{'PyTorch':>9}{'ratio':>7}{'peer':>9}")
+    print(f"{'':48}{'alone':25}in a program of {LAYERS}")
+    print(f"{'':48}" + f"{'jit':>9}{'PyTorch':>9}{'ratio':>7}" * 2 + f"{'peer':>9}")
     status = 0
     for case, (ours, peer) in zip(chosen, made, strict=True):
-        calls, note = {"jit": ours.result(), "torch": from_torch(case)}, case.peer_name
+        calls = {"jit": ours.result(), "torch": from_torch(case, [case.tensors])}
+        note = case.peer_name
         if (error := peer.exception()) is None:
             calls["peer"] = peer.result()
         else:
@@ -173,12 +188,12 @@ def main() -> int:
         if not (difference := largest_difference(calls)) < TOLERANCE:
             note, status = f"{note}; the results DIFFER by {difference:.2g}", 1
         # Apart from the peer, whose use of power would change the clock of whichever came next.
-        times = microseconds({name: calls.pop(name) for name in ("jit", "torch")})
-        times |= microseconds(calls)
-        print(
-            f"{case.name:48}{times['jit']:9.1f}{times['torch']:9.1f}"
-            f"{times['jit'] / times['torch']:7.3f}{times.get('peer', float('nan')):9.1f}  {note}"
-        )
+        alone = compared(calls.pop("jit"), calls.pop("torch"), 1)
+        layers = [[x.clone() for x in case.tensors] for _ in range(LAYERS)]
+        finished(())
+        together = compared(jitted(case.ours, case, layers), from_torch(case, layers), LAYERS)
+        peer_time = microseconds(calls).get("peer", float("nan"))
+        print(f"{case.name:48}{alone}{together}{peer_time:9.1f}  {note}")
     return status
 
 

@@ -67,7 +67,7 @@ struct CostModel {
   double split_cluster_memory_ratio = 0.641;
   double few_stages_stall_ratio = 0.76;
   double unshared_stall_ratio = 0.272;
-  double unshared_split_stall_ratio = 0.165;
+  double unshared_split_stall_ratio = 0.22;
   double cluster_launch = 0.253;
   double cluster_load_latency = 0.659;
   double hopper_load_latency = 0.856;
@@ -78,7 +78,7 @@ struct CostModel {
   double wgmma_operand_row = 9.62e-05;      ///< Read from shared memory. A wide tile reads fewer.
   double wgmma_narrow_products = 0.000516;  ///< More, for tiles of up to 128 columns.
   double wgmma_pieces_totals = 0.00513;
-  double hopper_least_step = 0.0737;
+  double hopper_least_step = 0.093;
   double tma_row = 0.00106;
   double l2_row = 0.00133;  ///< While all multiprocessors load.
   double multicast_row_ratio = 0.224;
