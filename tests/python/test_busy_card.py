@@ -88,6 +88,8 @@ def causal_attention():
     ],
 )
 def test_every_tile_is_done_whichever_blocks_start(case, monkeypatch):
+    if wootz._core.cuda_info()["devices"][0]["code_path"] != "hopper":
+        pytest.skip("the portable path has a block for each tile")
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
     call, expected = case()
     alone, beside = (torch.full_like(expected, torch.nan, dtype=torch.bfloat16) for _ in range(2))

@@ -334,7 +334,7 @@ TEST(a_wrong_part_gets_a_short_message_that_names_its_concept) {
   nvrtc_version_or_skip();
   const GemmProblem problem = sample("4096 4096 4096 NT 1 bf16 none");
   for (const GpuProperties& gpu : {h100, a100}) {
-    const std::string source = kernel_sources(problem, fastest_plan(problem, gpu), gpu).at(0).text;
+    const std::string source = kernel_sources(problem, fastest_plan(problem, gpu), gpu).back().text;
     const char* loader = gpu.hopper ? "HopperLoader" : "PortableLoader";
     for (const auto& [part, name] : {std::pair{"Scheduler", "TileScheduler"},
                                      {"LoaderA", loader},

@@ -29,7 +29,9 @@ std::set<std::string> sources_of_a_product(const std::string& card) {
   const DryRun dry_run(card_named(card));
   matmul(matrix(1), matrix(2), matrix(3));
   std::set<std::string> texts;
-  for (const KernelSource& kernel : dry_run.kernels()) texts.insert(kernel.text);
+  for (const KernelSource& kernel : dry_run.kernels()) {
+    if (!contains(kernel.text, "ClearCounter")) texts.insert(kernel.text);
+  }
   return texts;
 }
 
