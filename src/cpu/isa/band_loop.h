@@ -125,16 +125,6 @@ inline void stage_band(const BandLayout& layout, const Band& band, const WordEle
   }
 }
 
-/// The lanes of a bias from `filter` on.
-WOOTZ_INLINE Floats bias_at(const Block& bias, Index filter, Index filters) {
-  Floats addend = no_addend();
-  if (bias.data == nullptr) return addend;
-  with_elements(bias.at(0, filter), [&](const auto* data) {
-    addend = load_some(data, bias.column_stride, filters - filter);
-  });
-  return addend;
-}
-
 /// An epilogue that only adds a bias, in one pass.
 WOOTZ_INLINE void store_biased(const Block& out, const Floats* bias, Accumulators sums, Index rows,
                                Index filters) {

@@ -39,6 +39,16 @@ WOOTZ_INLINE void store_lanes(T* target, [[maybe_unused]] std::uint16_t mask, Fl
 /// The only one that keeps the sign of every zero.
 WOOTZ_INLINE Floats no_addend() { return broadcast(-0.0F); }
 
+/// The lanes of a bias from `column` on.
+WOOTZ_INLINE Floats bias_at(const Block& bias, Index column, Index columns) {
+  Floats addend = no_addend();
+  if (bias.data == nullptr) return addend;
+  with_elements(bias.at(0, column), [&](const auto* data) {
+    addend = load_some(data, bias.column_stride, columns - column);
+  });
+  return addend;
+}
+
 /// Where a row of register tiles goes. It moves right as they are stored.
 struct DirectResults {
   Block out = {};  ///< Null data if the tiles go to the accumulators.
@@ -83,13 +93,7 @@ class DirectTile {
                  activation == Activation::none &&
                  (c.data == nullptr || (c.row_stride == 0 && beta == 1.0F));
     for (Index column = 0; is_direct_ && column < tile.n; column += lanes) {
-      Floats addend = no_addend();
-      if (c.data != nullptr) {
-        with_elements(c.at(0, column), [&](const auto* data) {
-          addend = load_some(data, c.column_stride, tile.n - column);
-        });
-      }
-      store(bias_ + column, addend);
+      store(bias_ + column, bias_at(c, column, tile.n));
     }
   }
 
