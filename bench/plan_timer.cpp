@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "cuda/runtime/kernel.h"
 
@@ -149,8 +150,14 @@ std::vector<PlanTimer::Result> PlanTimer::measure(const SampleProblem& sample,
 }
 
 void* PlanTimer::allocate(std::size_t bytes, Device /*device*/, void* /*stream*/) {
-  if (bytes > block_bytes) throw DeviceError("a plan needs too much scratch memory");
-  return scratch_;
+  if (scratch_used_ + bytes > block_bytes)
+    throw DeviceError("a plan needs too much scratch memory");
+  ++scratch_blocks_;
+  return scratch_ + std::exchange(scratch_used_, scratch_used_ + round_up(bytes, 512));
+}
+
+void PlanTimer::release(void* /*block*/, Device /*device*/, void* /*stream*/) noexcept {
+  if (--scratch_blocks_ == 0) scratch_used_ = 0;
 }
 
 float PlanTimer::visit(const char* action, DType dtype, void* data, std::int64_t bytes) {

@@ -31,7 +31,7 @@ class PlanTimer : ScratchAllocator {
 
  private:
   void* allocate(std::size_t bytes, Device device, void* stream) override;
-  void release(void* /*block*/, Device /*device*/, void* /*stream*/) noexcept override {}
+  void release(void* /*block*/, Device /*device*/, void* /*stream*/) noexcept override;
 
   float visit(const char* action, DType dtype, void* data, std::int64_t bytes);
   double microseconds(const std::function<void()>& work);
@@ -44,6 +44,8 @@ class PlanTimer : ScratchAllocator {
   char* arrays_;
   char* expected_;
   char* scratch_;
+  std::size_t scratch_used_ = 0;
+  int scratch_blocks_ = 0;
 };
 
 }  // namespace wootz::bench
