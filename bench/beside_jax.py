@@ -1,8 +1,8 @@
 """Times jitted calls of Wootz, the same calls from PyTorch, and JAX's own operators.
 
 On a GPU the shapes are those of real layers, in bfloat16. On a CPU they are small, and only show
-that the script works. Each time is the host's for a queue of calls, so dispatch is part of it.
-XLA spends some time on each program, so calls are timed alone and as the layers of one program.
+that the script works. A call's time is what it adds to a queue of calls, with its dispatch. JAX
+takes long to start a queue and to report its end, so one call and its wait are timed apart.
 """
 
 import os
@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from statistics import mean
+from statistics import mean, median
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -26,9 +26,8 @@ from wootz._bench.timers import turns
 
 ON_GPU = jax.default_backend() == "gpu"
 DEVICE = "cuda" if ON_GPU else "cpu"
-ROUNDS, TURN_SECONDS = (16, 0.015) if ON_GPU else (1, 0.001)
+ROUNDS, TURN_SECONDS = (32, 0.015) if ON_GPU else (1, 0.001)
 TOLERANCE = 0.03  # A share of a result's norm.
-LAYERS = 8
 
 
 class Case(NamedTuple):
@@ -38,6 +37,11 @@ class Case(NamedTuple):
     peer: Callable[..., Any]
     tensors: list[torch.Tensor]
     differentiates: bool = False  # If so, the first tensor is the result's gradient.
+
+
+class Times(NamedTuple):
+    queued: float = float("nan")
+    alone: float = float("nan")
 
 
 def normal(*shape: int, scale: float = 1.0) -> torch.Tensor:
@@ -110,26 +114,22 @@ def cases() -> list[Case]:
     ]
 
 
-def from_torch(case: Case, layers: list[list[torch.Tensor]]) -> Callable[[], Any]:
+def from_torch(case: Case) -> Callable[[], Any]:
     if not case.differentiates:
-        return lambda: [case.ours(*tensors) for tensors in layers]
-    passes = [(g, [x.detach().requires_grad_() for x in rest]) for g, *rest in layers]
-    return lambda: [torch.autograd.grad(case.ours(*leaves), leaves, g) for g, leaves in passes]
+        return lambda: case.ours(*case.tensors)
+    g, *rest = case.tensors
+    leaves = [x.detach().requires_grad_() for x in rest]
+    return lambda: torch.autograd.grad(case.ours(*leaves), leaves, g)
 
 
-def jitted(
-    function: Callable[..., Any], case: Case, layers: list[list[torch.Tensor]]
-) -> Callable[[], Any]:
+def jitted(function: Callable[..., Any], case: Case) -> Callable[[], Any]:
     """Compiled and warm, on the memory of the tensors."""
 
     def both_passes(g: Any, *arrays: Any) -> Any:
         return jax.vjp(function, *arrays)[1](g)
 
-    @jax.jit
-    def program(layers: list[list[Any]]) -> list[Any]:
-        return [(both_passes if case.differentiates else function)(*arrays) for arrays in layers]
-
-    call = partial(program, jax.tree.map(jnp.from_dlpack, layers))
+    program = jax.jit(both_passes if case.differentiates else function)
+    call = partial(program, *map(jnp.from_dlpack, case.tensors))
     finished(call())
     return call
 
@@ -141,24 +141,26 @@ def finished(results: Any) -> list[Any]:
     return jax.tree.leaves(results)
 
 
-def seconds_per_call(call: Callable[[], Any], count: int) -> float:
+def queue_seconds(call: Callable[[], Any], count: int) -> float:
     start = perf_counter()
     for _ in range(count - 1):
         call()
     finished(call())
-    return (perf_counter() - start) / count
+    return perf_counter() - start
 
 
-def microseconds(calls: dict[str, Callable[[], Any]]) -> dict[str, float]:
-    counts = {name: int(TURN_SECONDS / seconds_per_call(x, 3)) + 1 for name, x in calls.items()}
-    samples = [(name, seconds_per_call(calls[name], counts[name])) for name in turns(calls, ROUNDS)]
-    return {name: 1e6 * mean(s for each, s in samples if each == name) for name in calls}
-
-
-def compared(jit: Callable[[], Any], pytorch: Callable[[], Any], layers: int) -> str:
-    times = microseconds({"jit": jit, "torch": pytorch})
-    first, second = times["jit"] / layers, times["torch"] / layers
-    return f"{first:9.1f}{second:9.1f}{first / second:7.3f}"
+def microseconds(calls: dict[str, Callable[[], Any]], rounds: int) -> dict[str, Times]:
+    counts = {name: int(3 * TURN_SECONDS / queue_seconds(x, 3)) + 1 for name, x in calls.items()}
+    single: dict[str, list[float]] = {name: [] for name in calls}
+    longer: dict[str, list[float]] = {name: [] for name in calls}
+    for name in turns(calls, rounds):
+        single[name].append(1e6 * queue_seconds(calls[name], 1))
+        longer[name].append(1e6 * queue_seconds(calls[name], 1 + counts[name]))
+    alone = {name: median(single[name]) for name in calls}
+    return {
+        name: Times((mean(longer[name]) - alone[name]) / counts[name], alone[name])
+        for name in calls
+    }
 
 
 def largest_difference(calls: dict[str, Callable[[], Any]]) -> float:
@@ -172,14 +174,16 @@ def main() -> int:
     chosen = cases()
     finished(())
     with ThreadPoolExecutor(2 * len(chosen)) as pool:  # Compiling takes most of the time.
-        made = [[pool.submit(jitted, f, x, [x.tensors]) for f in (x.ours, x.peer)] for x in chosen]
+        made = [[pool.submit(jitted, f, x) for f in (x.ours, x.peer)] for x in chosen]
 
     print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}; microseconds for each call")
-    print(f"{'':48}{'alone':25}in a program of {LAYERS}")
-    print(f"{'':48}" + f"{'jit':>9}{'PyTorch':>9}{'ratio':>7}" * 2 + f"{'peer':>9}")
+    print(f"{'':48}{'in a queue':>34}{'alone, with its wait':>27}")
+    print(
+        f"{'':48}{'jit':>9}{'PyTorch':>9}{'ratio':>7}{'peer':>9}{'jit':>9}{'PyTorch':>9}{'peer':>9}"
+    )
     status = 0
     for case, (ours, peer) in zip(chosen, made, strict=True):
-        calls = {"jit": ours.result(), "torch": from_torch(case, [case.tensors])}
+        calls = {"jit": ours.result(), "torch": from_torch(case)}
         note = case.peer_name
         if (error := peer.exception()) is None:
             calls["peer"] = peer.result()
@@ -188,12 +192,12 @@ def main() -> int:
         if not (difference := largest_difference(calls)) < TOLERANCE:
             note, status = f"{note}; the results DIFFER by {difference:.2g}", 1
         # Apart from the peer, whose use of power would change the clock of whichever came next.
-        alone = compared(calls.pop("jit"), calls.pop("torch"), 1)
-        layers = [[x.clone() for x in case.tensors] for _ in range(LAYERS)]
-        finished(())
-        together = compared(jitted(case.ours, case, layers), from_torch(case, layers), LAYERS)
-        peer_time = microseconds(calls).get("peer", float("nan"))
-        print(f"{case.name:48}{alone}{together}{peer_time:9.1f}  {note}")
+        stock = microseconds({"peer": calls.pop("peer")} if "peer" in calls else {}, 2)
+        jit, pytorch = microseconds(calls, ROUNDS).values()
+        other = stock.get("peer", Times())
+        queued = f"{jit.queued:9.1f}{pytorch.queued:9.1f}{jit.queued / pytorch.queued:7.3f}"
+        alone = f"{jit.alone:9.1f}{pytorch.alone:9.1f}{other.alone:9.1f}"
+        print(f"{case.name:48}{queued}{other.queued:9.1f}{alone}  {note}")
     return status
 
 
