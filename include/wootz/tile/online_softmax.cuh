@@ -10,8 +10,9 @@ WOOTZ_DEVICE float minus_infinity() { return __uint_as_float(0xff800000); }
 
 /// The softmax of rows whose scores arrive a block at a time. With `FoldsScale`, scores are yet to
 /// be multiplied by a positive `scale`, which then costs nothing, but they must stay far from
-/// float32's limits.
-template <int Rows, bool FoldsScale>
+/// float32's limits. With `Slack`, a row's largest score is raised only when a weight would reach
+/// 2^Slack, so that most blocks correct nothing.
+template <int Rows, bool FoldsScale, int Slack = 0>
 class OnlineSoftmax {
  public:
   WOOTZ_DEVICE explicit OnlineSoftmax(float scale = 1.0F) : factor_(scale * log2_e) {
@@ -32,6 +33,8 @@ class OnlineSoftmax {
     for (int i = 0; i < Rows / 8; ++i) {
       const float before = most_.values[i];
       most_.values[i] = fmaxf(before, FoldsScale ? base.values[i] * factor_ : base.values[i]);
+      if (Slack > 0 && most_.values[i] - before < Slack / (FoldsScale ? 1.0F : log2_e))
+        most_.values[i] = before;
       // A row that has seen nothing yet must get weights of 0, not NaN.
       base.values[i] = most_.values[i] == minus_infinity() ? 0.0F : most_.values[i];
       corrections.values[i] = ptx::exp2((before - base.values[i]) * (FoldsScale ? 1.0F : log2_e));

@@ -2,9 +2,9 @@
 #include "wootz/tile/online_softmax.cuh"
 
 /// Takes the rows of `a` in `Steps` blocks. `out` gets their softmax, and `b` its log-sum-exp.
-template <int Rows, int Columns, int Steps, bool FoldsScale>
+template <int Rows, int Columns, int Steps, bool FoldsScale, int Slack = 0>
 WOOTZ_DEVICE void softmax(const Arguments& arguments) {
-  OnlineSoftmax<Rows, FoldsScale> online(FoldsScale ? 0.5F : 1.0F);
+  OnlineSoftmax<Rows, FoldsScale, Slack> online(FoldsScale ? 0.5F : 1.0F);
   MMATile<float, Rows, Columns* Steps> weights = {};
   const auto all = read_registers<float, Rows, Columns * Steps>(arguments.a);
 #pragma unroll
@@ -25,3 +25,5 @@ WOOTZ_DEVICE void softmax(const Arguments& arguments) {
 
 KERNEL(softmax, 16, 24, 3, true)
 KERNEL(softmax, 32, 8, 4, false)
+KERNEL(softmax, 16, 8, 9, true, 1)
+KERNEL(softmax, 16, 8, 9, false, 3)

@@ -35,7 +35,10 @@ class HopperAttention {
   using Scores = tile::MMATile<float, warp_rows, Config::keys>;
   using Weights = tile::MMATile<T, 16, Config::keys>;
   using Accumulators = tile::MMATile<float, 16, Config::value_depth>;
-  using Softmax = tile::OnlineSoftmax<warp_rows, !Config::scales_first>;
+  /// With narrow heads the softmax sets the pace. Batch invariance has blocks of 64 keys, and needs
+  /// every kernel to round alike.
+  static constexpr int slack = warpgroups > 2 && Config::keys > 64 ? 3 : 0;
+  using Softmax = tile::OnlineSoftmax<warp_rows, !Config::scales_first, slack>;
   using Results = AttentionResults<Config, tile::MMATile<float, warp_rows, Config::value_depth>>;
 
   struct RelayedStep {
@@ -217,8 +220,8 @@ class HopperAttention {
 
   WOOTZ_DEVICE static void correct(Accumulators& accumulators,
                                    const tile::RowValues<warp_rows>& factors) {
-    if constexpr (Config::shares_stages) {
-      // Blocks are so short that most bring no new maximum.
+    if constexpr (Config::shares_stages || slack > 0) {
+      // Most blocks bring no new maximum, if they are short or it has slack.
       const bool are_ones = factors.values[0] == 1.0F && factors.values[warp_rows / 8 - 1] == 1.0F;
       if (__all_sync(~0U, are_ones)) return;
     }

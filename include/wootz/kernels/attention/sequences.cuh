@@ -7,13 +7,10 @@
 
 namespace wootz::kernels {
 
-WOOTZ_DEVICE int64 read_integer(const IntegerArray& array, int batch, int column = 0) {
-  const uint64 bits = read_bits(array.data, array.bytes, array.offset(batch, 0, 0, column));
-  return integer_of(bits, array.bytes, array.is_signed);
-}
-
 WOOTZ_DEVICE int read_clipped(const IntegerArray& array, int batch, int most) {
-  return static_cast<int>(min(max(read_integer(array, batch), int64{0}), int64{most}));
+  const uint64 bits = read_bits(array.data, array.bytes, array.offset(batch, 0, 0, 0));
+  const int64 value = integer_of(bits, array.bytes, array.is_signed);
+  return static_cast<int>(min(max(value, int64{0}), int64{most}));
 }
 
 // Whole warps call these. The shuffles tell the compiler that all lanes have one value.
