@@ -97,7 +97,7 @@ class LoadedPlan {
   /// For any problem with the same outline.
   void launch(const auto& problem, const Context& context) const {
     const DeviceScope scope(device_.index);
-    Queue queue(device_, gpu_properties(device_.index), context, kernels_.data());
+    Queue queue(device_, gpu_properties(device_.index), context, kernels_);
     enqueue(problem, plan_, queue);
   }
 

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <forward_list>
+#include <optional>
+#include <span>
 
 #include "cuda/planning/kernel_text.h"
 #include "cuda/runtime/scratch.h"
+#include "wootz/error.h"
 
 namespace wootz::detail::cuda {
 
@@ -12,11 +15,13 @@ namespace wootz::detail::cuda {
 class Queue {
  public:
   Queue(Device device, const GpuProperties& gpu, const Context& context,
-        const Kernel* loaded = nullptr)
+        std::optional<std::span<const Kernel>> loaded = {})
       : gpu(gpu), device(device), context(context), loaded_(loaded) {}
 
   Kernel next_kernel(const auto& describe, const Block& block) {
-    return loaded_ != nullptr ? *loaded_++ : Kernel::load(device.index, describe().source(block));
+    if (!loaded_) return Kernel::load(device.index, describe().source(block));
+    if (launched_ == loaded_->size()) throw DeviceError("a call has more launches than its plan");
+    return (*loaded_)[launched_++];
   }
 
   LaunchShape shape(const Block& block, std::int64_t blocks, unsigned cluster_blocks = 1) const {
@@ -43,7 +48,8 @@ class Queue {
   const Context& context;
 
  private:
-  const Kernel* loaded_;
+  std::optional<std::span<const Kernel>> loaded_;
+  std::size_t launched_ = 0;
   std::forward_list<Scratch> scratch_;
   std::size_t scratch_bytes_ = 0;
 };
