@@ -70,6 +70,16 @@ WOOTZ_DEVICE void send(float2* to, float x, float y, Barrier& landed, uint32 blo
       : "memory");
 }
 
+/// The same for four floats.
+WOOTZ_DEVICE void send(float4* to, float4 values, Barrier& landed, uint32 block_rank) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+      " [%0], {%1, %2, %3, %4}, [%5];" ::"r"(twin_address(to, block_rank)),
+      "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w),
+      "r"(twin_address(&landed, block_rank))
+      : "memory");
+}
+
 /// The same for one word.
 WOOTZ_DEVICE void send(uint32* to, uint32 word, Barrier& landed, uint32 block_rank) {
   asm volatile(

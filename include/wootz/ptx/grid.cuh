@@ -23,6 +23,12 @@ WOOTZ_DEVICE void let_next_grid_start() {
   if constexpr (is_hopper) asm volatile("griddepcontrol.launch_dependents;");
 }
 
+WOOTZ_DEVICE uint32 cluster_blocks() {
+  uint32 blocks;
+  asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(blocks));
+  return blocks;
+}
+
 /// Every thread of the cluster calls this. It orders no memory: fence first.
 WOOTZ_DEVICE void sync_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed.aligned;\n barrier.cluster.wait.aligned;" ::

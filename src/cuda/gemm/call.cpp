@@ -105,15 +105,18 @@ kernels::EpilogueParams GemmCall::epilogue() const {
 bool GemmCall::wants_counter() const {
   const double rounds =
       real(most_tiles) / setup_.gpu.multiprocessors / setup_.block.resident_blocks;
-  return setup_.plan.loop == Loop::hopper &&
+  return setup_.plan.loop == Loop::hopper && setup_.plan.cluster_splits == 1 &&
          is_worth_a_counter(rounds, least_hopper_microseconds(setup_));
 }
 
 LaunchShape GemmCall::loop_shape(const Kernel& kernel) const {
+  if (const int splits = setup_.plan.cluster_splits; splits > 1)
+    return queue_.shape(setup_.block, most_tiles * splits, splits);
   LaunchShape shape = queue_.shape(setup_.block, most_tiles, setup_.plan.cluster.blocks());
   if (setup_.plan.loop != Loop::hopper) return shape;
   const unsigned clusters = shape.blocks / shape.cluster_blocks;
-  const unsigned running = std::min<unsigned>(clusters, kernel.resident_clusters(shape));
+  // If none fits, the launch says why.
+  const unsigned running = std::clamp<unsigned>(kernel.resident_clusters(shape), 1, clusters);
   // The fewest clusters that need no more rounds: the idle ones leave power to the others.
   shape.blocks =
       (setup_.needs.reads_tables ? running : even_part(clusters, running)) * shape.cluster_blocks;

@@ -22,6 +22,8 @@ double repack_microseconds(const GemmSetup& setup, const Operand& operand, const
                  std::ceil(tiles / setup.gpu.multiprocessors) * tile);
 }
 
+int products_of_step(const GemmPlan& plan) { return plan.pairs_pieces ? 6 : 1; }
+
 class LoopEstimate {
  public:
   LoopEstimate(const GemmSetup& setup, const CostModel& model) : setup_(setup), model_(model) {}
@@ -45,7 +47,7 @@ class LoopEstimate {
   }
 
   double hopper() const {
-    const double loop = steps_ * hopper_step();
+    const double loop = steps_ * products_of_step(plan_) * hopper_step() + cluster_sum();
     const double epilogue = hopper_epilogue();
     // The time from one tile's start to the next one's.
     double period = model_.hopper_tile + loop + epilogue;
@@ -55,8 +57,10 @@ class LoopEstimate {
       period =
           model_.hopper_tile + std::max(loop + epilogue * model_.deferred_store_ratio, epilogue);
     }
-    const double start = (is_cluster_ ? model_.cluster_launch : 0) +
+    const double start = (is_cluster_ || is_cluster_split_ ? model_.cluster_launch : 0) +
+                         doublings_ * model_.large_cluster_launch +
                          (tile_.rows + tile_.columns) * model_.first_stage_row;
+    if (is_cluster_split_) period += start;
     // Memory serves fewer and longer runs better.
     const double open_rows =
         setup_.streams(larger_) ? larger_.extent / 128.0 / sharers(larger_) : 1;
@@ -110,7 +114,7 @@ class LoopEstimate {
     return &operand == &setup_.a ? plan_.cluster.columns() : plan_.cluster.rows();
   }
 
-  /// The rows that one block asks for in a step, weighted by how many lines and sectors they touch.
+  /// The rows that one block gets in a step, weighted by how many lines and sectors they touch.
   double tma_rows(const Operand& operand, std::int64_t extent) const {
     const Stack stored = as_stored(operand.stored);
     const bool is_cut = !operand.k_major && &operand == &setup_.b && tile_.has_part_panel();
@@ -118,25 +122,38 @@ class LoopEstimate {
                           (stored.aligned_rows(128) && !is_cut ? 0 : model_.straddled_line_ratio) +
                           (stored.aligned_rows(32) ? 0 : model_.straddled_sector_ratio);
     return weight * padded(filled(extent, operand.extent), operand.k_major ? 1 : 64) *
-           (sharers(operand) > 1 ? model_.multicast_row_ratio : 1) *
            (setup_.work.across ? model_.across_row_ratio : 1);
   }
 
   double hopper_step() const {
-    const double rows = tma_rows(setup_.a, problem_.m) + tma_rows(setup_.b, problem_.n);
-    const double products =
-        thousands_ * (1 - (1 - active_share_) * model_.idle_clock_ratio) *
-        (tile_.warps() > 8 ? model_.third_warpgroup_ratio : 1) *
-        (model_.wgmma_products + (plan_.makes_pieces() ? model_.wgmma_pieces_totals : 0) +
-         (tile_.columns <= 128 ? model_.wgmma_narrow_products : 0));
+    const auto rows = [&](double multicast_power) {
+      const auto own = [&](const Operand& operand, std::int64_t extent) {
+        return tma_rows(operand, extent) / std::pow(sharers(operand), multicast_power);
+      };
+      return (own(setup_.a, problem_.m) + own(setup_.b, problem_.n)) / (plan_.pairs_pieces ? 2 : 1);
+    };
+    const double totals = plan_.pairs_pieces     ? model_.wgmma_paired_totals
+                          : plan_.makes_pieces() ? model_.wgmma_pieces_totals
+                                                 : 0;
+    const double products = thousands_ * (1 - (1 - active_share_) * model_.idle_clock_ratio) *
+                            (tile_.warps() > 8 ? model_.third_warpgroup_ratio : 1) *
+                            (model_.wgmma_products + totals +
+                             (tile_.columns <= 128 ? model_.wgmma_narrow_products : 0));
     const double operands = tile_.rows / 64.0 * (64 + tile_.columns) * model_.wgmma_operand_row;
-    const double latency =
-        model_.hopper_load_latency + (is_cluster_ ? model_.cluster_load_latency : 0);
+    const double latency = model_.hopper_load_latency +
+                           (is_cluster_ ? model_.cluster_load_latency : 0) +
+                           doublings_ * model_.large_cluster_load_latency;
     const double own_loads = tile_.rows * setup_.needs.a_row_microseconds +
                              tile_.columns * setup_.needs.b_row_microseconds;
     return longest(model_.hopper_step_overlap, products, operands, model_.hopper_least_step,
-                   latency / (setup_.stages - 1), own_loads > 0 ? own_loads : rows * model_.tma_row,
-                   rows * active_share_ * model_.l2_row);
+                   latency / (setup_.stages - 1),
+                   own_loads > 0 ? own_loads : rows(model_.multicast_tma_power) * model_.tma_row,
+                   rows(model_.multicast_l2_power) * active_share_ * model_.l2_row);
+  }
+
+  double cluster_sum() const {
+    const double sent = thousands_ * (1 - 1.0 / plan_.cluster_splits);
+    return is_cluster_split_ ? model_.cluster_sum_wait + sent * model_.cluster_sum_sent : 0;
   }
 
   double hopper_epilogue() const {
@@ -161,9 +178,11 @@ class LoopEstimate {
     // Blocks that each fetch the same tile all wait for it. A multicast fetches it once.
     const std::int64_t readers =
         &larger_ == &setup_.a ? setup_.work.cluster_columns() : setup_.work.cluster_rows();
-    if (readers == 1 || sharers(larger_) > 1 || needs.reads_tables || needs.a_access) return time;
-    const double ratio =
-        plan_.splits > 1 ? model_.unshared_split_stall_ratio : model_.unshared_stall_ratio;
+    if (readers == 1 || needs.reads_tables || needs.a_access) return time;
+    const double ratio = sharers(larger_) > 1 ? model_.partly_shared_stall_ratio / sharers(larger_)
+                         : is_cluster_split_  ? model_.cluster_split_stall_ratio
+                         : plan_.splits > 1   ? model_.unshared_split_stall_ratio
+                                              : model_.unshared_stall_ratio;
     return time + ratio * transfer(setup_, std::abs(a_bytes - setup_.b.stored.bytes()));
   }
 
@@ -174,11 +193,14 @@ class LoopEstimate {
   const TileShape& tile_ = plan_.tile;
   const Operand& larger_ = setup_.a.stored.bytes() > setup_.b.stored.bytes() ? setup_.a : setup_.b;
   bool is_cluster_ = plan_.cluster.blocks() > 1;
+  double doublings_ = std::max<int>(plan_.cluster.bits(), 1) - 1;  ///< Of a cluster of two.
+  bool is_cluster_split_ = plan_.cluster_splits > 1;
   bool is_activated_ = plan_.splits == 1 && problem_.activation > Activation::relu;
   double thousands_ = tile_.rows * tile_.columns / 1e3;  ///< Of a tile's accumulators.
-  double steps_ = ceil_div(setup_.work.k_steps, plan_.splits);
-  double rounds_ = std::ceil(real(setup_.work.tiles()) / setup_.gpu.multiprocessors);
-  double active_share_ = real(setup_.work.tiles()) / rounds_ / setup_.gpu.multiprocessors;
+  double steps_ = ceil_div(setup_.work.k_steps, plan_.splits* plan_.cluster_splits);
+  double blocks_ = real(setup_.work.tiles() * plan_.cluster_splits);
+  double rounds_ = std::ceil(blocks_ / usable_multiprocessors(plan_, setup_.gpu));
+  double active_share_ = blocks_ / rounds_ / setup_.gpu.multiprocessors;
   double memory_ = memory_microseconds(setup_);
 };
 
@@ -199,7 +221,8 @@ double memory_microseconds(const GemmSetup& setup) {
 double least_hopper_microseconds(const GemmSetup& setup) {
   const TileShape& tile = setup.plan.tile;
   const double steps = real(setup.work.tiles()) * setup.work.k_steps / setup.plan.splits;
-  const double step = tile.rows * tile.columns / 1e3 * CostModel{}.wgmma_products;
+  const double step =
+      products_of_step(setup.plan) * tile.rows * tile.columns / 1e3 * CostModel{}.wgmma_products;
   return std::max(memory_microseconds(setup), steps * step / setup.gpu.multiprocessors);
 }
 

@@ -126,9 +126,17 @@ bool has_adjacent_rows(const GemmProblem& problem) {
 
 bool fills_cluster(const GemmPlan& plan, const GemmProblem& problem) {
   const auto& [tile, cluster] = std::pair(plan.tile, plan.cluster);
+  // A block's share of a tile is whole swizzled groups of rows.
+  if (tile.columns % (8 * cluster.rows()) != 0) return cluster.blocks() == 1;
   return cluster.blocks() == 1 || (plan.loop == Loop::hopper && tile.columns >= 64 &&
                                    problem.m > tile.rows * (cluster.rows() - 1) &&
                                    problem.n > tile.columns * (cluster.columns() - 1));
+}
+
+int usable_multiprocessors(const GemmPlan& plan, const GpuProperties& gpu) {
+  if (plan.cluster_splits * plan.cluster.blocks() <= 2) return gpu.multiprocessors;
+  // That is the driver's answer for an H100 or an H200. Other cards get a cautious share.
+  return gpu.multiprocessors == 132 ? 120 : gpu.multiprocessors * 3 / 4;
 }
 
 std::vector<int> split_counts(std::int64_t blocks, std::int64_t steps, int blocks_per_sm,
@@ -161,6 +169,7 @@ std::string to_string(const GemmPlan& plan, const char* own_loop) {
   if (tile.pingpong) text += " pingpong";
   if (plan.cluster.blocks() > 1)
     text += " cluster=" + by(plan.cluster.rows(), plan.cluster.columns());
+  if (plan.cluster_splits > 1) text += " cluster_splits=" + std::to_string(plan.cluster_splits);
   if (plan.splits > 1) text += " splits=" + std::to_string(plan.splits);
   if (plan.transposed) text += " transposed";
   if (plan.repack_a) text += " repack_a";

@@ -41,6 +41,9 @@ struct GemmPlan {
   /// along the columns.
   bool b_in_registers = false;
   bool pads_b = false;  ///< Hopper loads whole panels of a B that is not K-major, for any tile.
+  /// Two or four blocks of a cluster may share out the K of a tile, and add up their sums at once.
+  int cluster_splits = 1;
+  bool pairs_pieces = false;  ///< Hopper loads each piece once, and a step is a whole K block.
 
   bool makes_pieces() const { return arithmetic == Arithmetic::pieces; }
   bool has_bytes() const { return arithmetic >= Arithmetic::bytes; }
@@ -91,12 +94,20 @@ bool has_adjacent_rows(const GemmProblem& problem);
 /// Whether the plan has no cluster, or one that its loop allows and the problem can fill.
 bool fills_cluster(const GemmPlan& plan, const GemmProblem& problem);
 
+/// A cluster lies within one group of multiprocessors, and those of over two blocks leave some
+/// over.
+int usable_multiprocessors(const GemmPlan& plan, const GpuProperties& gpu);
+
 /// The numbers of splits worth trying for `blocks` blocks, each of which has `steps` to do.
 std::vector<int> split_counts(std::int64_t blocks, std::int64_t steps, int blocks_per_sm,
                               const GpuProperties& gpu);
 
 /// The cluster shapes worth trying.
 inline constexpr std::array<kernels::ClusterShape, 3> cluster_shapes{{{0, 0}, {1, 0}, {0, 1}}};
+
+/// These spare L2 more, which binds small tiles, and pay where they fit one round.
+inline constexpr std::array<kernels::ClusterShape, 5> large_cluster_shapes{
+    {{1, 1}, {2, 0}, {0, 2}, {2, 1}, {1, 2}}};
 
 /// A tiled loop's K stays below this, since its step counter is 32-bit.
 inline constexpr std::int64_t depth_limit = std::int64_t{1} << 33;

@@ -49,7 +49,7 @@ GemmSetup::GemmSetup(const GemmProblem& problem, const GemmStacks& arrays, const
           .matrices = problem.batch_count(),
           .tile_rows = a.extent,
           .tile_columns = plan.tile.columns,
-          .k_steps = plan.makes_pieces() ? 6 * k_blocks : k_blocks,
+          .k_steps = plan.makes_pieces() && !plan.pairs_pieces ? 6 * k_blocks : k_blocks,
           .splits = plan.splits,
           .band = needs.band_elements / (across ? plan.tile.columns : plan.tile.rows),
           .cluster = plan.cluster,
@@ -122,7 +122,7 @@ Addend GemmSetup::choose_addend() const {
   if (c.array.row_stride == 0 && !is_listed) return Addend::bias;
   // Wider values would take too many of the ring's stages.
   if (plan.loop == Loop::hopper && is_half(c.dtype) && plan.tile.columns % 64 == 0 &&
-      c.fits_tensor_map() && !is_listed && !plan.b_in_registers) {
+      c.fits_tensor_map() && !is_listed && !plan.b_in_registers && plan.cluster_splits == 1) {
     return Addend::ring;
   }
   const bool pairs = c.columns % 2 == 0 && c.aligned_rows(2 * size_of(c.dtype));
@@ -142,7 +142,7 @@ void GemmSetup::choose_store() {
   tma_store = (may_use_tma && has_lines) || turned_store;
   deferred_store = has_lines && is_half(out.dtype) && !plan.tile.pingpong &&
                    plan.tile.warps() <= 8 && !plan.makes_pieces() && !needs.has_own_step &&
-                   !needs.own_store_ratio &&
+                   !needs.own_store_ratio && plan.cluster_splits == 1 &&
                    (plan.splits > 1 || problem.activation <= Activation::relu);
   aligned_store = has_vectors(out) && (tma_store ? out.fits_tensor_map() : out.aligned_rows(16));
 }

@@ -85,6 +85,7 @@ struct GemmSetup {
   int store_buffers = 1;
   bool deferred_store = false;
   bool aligned_store = false;
+  bool loads_apart = false;  ///< An operator with Hopper's usual parts may give each loader a warp.
   int stages = 0;
   Block block = {};
   kernels::DenseWork work = {};

@@ -52,9 +52,16 @@ Part usual_mma(const GemmPlan& plan) {
           "tile/warpgroup_mma.cuh"};
 }
 
+Part usual_scheduler(const GemmPlan& plan) {
+  if (plan.cluster_splits > 1) return {"ClusterSplitScheduler", "kernels/loops/cluster_split.cuh"};
+  if (plan.pairs_pieces) return {"PieceScheduler", "kernels/loops/split_float.cuh"};
+  return {"DenseScheduler", "kernels/loops/scheduler.h"};
+}
+
 Part usual_step(const GemmPlan& plan) {
   if (plan.b_in_registers)
     return {"RegisterStep<MMA, FloatReader>", "kernels/loops/register_step.cuh"};
+  if (plan.pairs_pieces) return {"PiecePairStep<MMA>", "kernels/loops/split_float.cuh"};
   if (plan.makes_pieces()) return {"SplitFloatStep<MMA>", "kernels/loops/split_float.cuh"};
   return {"PlainStep<MMA>", "kernels/loops/plain_step.cuh"};
 }
@@ -72,7 +79,7 @@ bool interleaves(const GemmSetup& setup) {
 
 LoopParts::LoopParts(const GemmSetup& setup)
     : mma(usual_mma(setup.plan)),
-      scheduler{"DenseScheduler", "kernels/loops/scheduler.h"},
+      scheduler(usual_scheduler(setup.plan)),
       loader_a(usual_loader(setup, setup.a, 'a')),
       loader_b(usual_loader(setup, setup.b, 'b')),
       k_step(usual_step(setup.plan)),
@@ -88,6 +95,7 @@ KernelText loop_text(const GemmSetup& setup, const LoopParts& parts, bool claims
   if (is_hopper) {
     text.constant("pingpong", plan.tile.pingpong)
         .constant("claims_tiles", claims_tiles)
+        .constant("loads_apart", setup.loads_apart)
         .constant("resident_blocks", setup.block.resident_blocks)
         .constant("producer_registers",
                   setup.needs.producer_registers.value_or(plan.tile.warps() > 8 ? 32 : 40));

@@ -10,6 +10,7 @@ namespace {
 /// Beside Hopper's usual tiles. With a few hundred rows or one or two rounds of tiles, the one that
 /// fits best wastes up to a third less of the card.
 constexpr std::array fitting_tiles{
+    TileShape{.rows = 256, .columns = 112, .warp_rows = 8},
     TileShape{.rows = 192, .columns = 192, .warp_rows = 12},
     TileShape{.rows = 192, .columns = 96, .warp_rows = 12},
     TileShape{.rows = 192, .columns = 64, .warp_rows = 12},
@@ -43,6 +44,15 @@ void fit_outer(GemmSetup& setup) {
   setup.work.band = std::numeric_limits<int>::max();
 }
 
+/// Whether one warp would issue a step's boxes more slowly than the tile multiplies them. Two start
+/// a little later, so they pay only where L2 does not set the pace.
+bool outruns_one_warp(const GemmSetup& setup) {
+  const GemmPlan& plan = setup.plan;
+  if (plan.loop != Loop::hopper || plan.tile.rows * plan.tile.columns > 128 * 80) return false;
+  return plan.tile.rows + plan.tile.columns <= 128 || plan.cluster.blocks() > 2 ||
+         !setup.a.k_major || !setup.b.k_major;
+}
+
 class MatmulCandidates {
  public:
   MatmulCandidates(const GemmProblem& problem, const GpuProperties& gpu) : gpu_(gpu) {
@@ -60,6 +70,7 @@ class MatmulCandidates {
         for (const Loop loop : {Loop::portable, Loop::hopper}) {
           plan.loop = loop;
           plan.arithmetic = arithmetic;
+          plan.pairs_pieces = loop == Loop::hopper && plan.makes_pieces();
           add_tiles(turned, plan, tiles_of(loop), stores_rows);
         }
         if (arithmetic == Arithmetic::half && is_worth_fitting(problem))
@@ -148,6 +159,29 @@ class MatmulCandidates {
       add_splits(plan, split_counts(work.tiles(), setup.splittable_steps(),
                                     plan.loop == Loop::hopper ? 1 : 4, gpu_));
     }
+    if (plan.loop != Loop::hopper || plan.makes_pieces() || !is_worth_fitting(problem)) return;
+    for (const kernels::ClusterShape cluster : large_cluster_shapes) {
+      plan.cluster = cluster;
+      if (fills_cluster(plan, problem)) add_one_round(setup, plan);
+    }
+    if (plan.b_in_registers || plan.tile.pingpong) return;
+    plan.cluster = {};
+    for (const int blocks : {2, 4}) {
+      plan.cluster_splits = blocks;
+      add_one_round(setup, plan);
+    }
+  }
+
+  /// The plan as it is, and with the most splits, if its blocks can all run at once.
+  void add_one_round(const GemmSetup& setup, MatmulPlan plan) {
+    kernels::DenseWork work = setup.work;
+    work.cluster = plan.cluster;
+    const std::int64_t room =
+        usable_multiprocessors(plan, gpu_) / plan.cluster_splits / work.tiles();
+    const int splits = static_cast<int>(
+        std::min<std::int64_t>(room, setup.splittable_steps() / plan.cluster_splits / 4));
+    if (plan.cluster_splits > 1 ? splits == 0 : room == 0) return;
+    add_splits(plan, splits > 1 ? std::vector{1, splits} : std::vector{1});
   }
 
   void add_splits(MatmulPlan plan, const std::vector<int>& counts) {
@@ -172,6 +206,7 @@ GemmSetup setup_of(const GemmProblem& problem, const MatmulPlan& plan, const Gpu
   const GemmProblem turned = oriented(problem, plan);
   GemmSetup setup(turned, GemmStacks(turned), plan, gpu);
   if (plan.thread_columns > 0) fit_outer(setup);
+  setup.loads_apart = outruns_one_warp(setup);
   return setup;
 }
 

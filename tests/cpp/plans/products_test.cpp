@@ -28,6 +28,17 @@ TEST(tiles_that_fit_a_few_hundred_rows) {
   check_product(with_c(dense_case({203, 424, 3200}, bfloat16, "NN"), {bfloat16, {424}}, {}));
 }
 
+TEST(deep_products_in_large_clusters) {
+  const GemmCase call = dense_case({264, 280, 3656}, float16, "NT");
+  check_product(with_c(call, call.out, {.alpha = 0.5F, .beta = 2, .activation = Activation::silu}));
+}
+
+TEST(deep_tf32_in_large_clusters) {
+  GemmCase call = dense_case({136, 264, 3780, {2}}, float32, "NN");
+  call.options.precision = Precision::tf32;
+  check_product(call);
+}
+
 TEST(odd_sizes_and_addresses) {
   GemmCase call = dense_case({131, 267, 261}, bfloat16, "NT");
   call.a.guard = call.out.guard = 67;
@@ -76,6 +87,7 @@ TEST(small_arrays_end_their_allocations) {
 
 TEST(float32_and_tf32) {
   check_product(dense_case({133, 139, 261}, float32, "NN"));
+  check_product(dense_case({72, 136, 136, {140}}, float32, "NT"));
   const GemmCase call = dense_case({136, 264, 200}, float32, "NT");
   check_product(with_c(call, call.out, {.precision = Precision::tf32}));
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "wootz/kernels/loops/cluster_split.cuh"
 #include "wootz/kernels/loops/parts.cuh"
 #include "wootz/kernels/loops/tile_queue.cuh"
 #include "wootz/ptx/grid.cuh"
@@ -15,7 +16,7 @@ namespace wootz::kernels {
 /// `Config` names the parts (Scheduler, LoaderA, LoaderB, KStep, Epilogue) the `stages` and the
 /// `resident_blocks` of a multiprocessor. With `pingpong`, two warpgroups take tiles in turn, so
 /// that one's epilogue runs beside the other's products. Blocks take fixed turns, unless each
-/// `claims_tiles` from a TileQueue.
+/// `claims_tiles` from a TileQueue, or has just one share of a ClusterSplitScheduler.
 template <HopperParts Config>
 class HopperGemm {
   using Scheduler = typename Config::Scheduler;
@@ -31,6 +32,7 @@ class HopperGemm {
   static constexpr bool copies_a = LoaderA::threads > 1;
   static constexpr bool copies_b = LoaderB::threads > 1;
   static_assert(copies_a || !copies_b);
+  static constexpr bool splits_in_cluster = is_same<Scheduler, ClusterSplitScheduler>;
   static constexpr int consumers = Config::pingpong ? 2 : 1;
   static constexpr int consumer_warps = consumers * MMA::warps;
   // Where an even share of the registers is too few, the consumers get what the producers can
@@ -47,11 +49,15 @@ class HopperGemm {
     typename LoaderB::Stage b;
   };
 
-  // One thread takes longer to issue a small stage than the stage takes to land. Several delay the
-  // first stage, since their loads mingle.
+  // One thread takes longer to issue a small stage than the stage takes to land. Then each operand
+  // has a warp, if the Config `loads_apart`. Or several take turns, but that delays the first
+  // stage, since their loads mingle.
+  static constexpr int sides = Config::loads_apart ? 2 : 1;
   static constexpr bool takes_turns =
-      (sizeof(Stage) < 20'000 || LoaderA::issues_slowly || LoaderB::issues_slowly) && !copies_a;
+      (sizeof(Stage) < 20'000 || LoaderA::issues_slowly || LoaderB::issues_slowly) && !copies_a &&
+      sides == 1;
   static constexpr int producers = !takes_turns ? 1 : Config::stages < 4 ? Config::stages : 4;
+  static_assert(sides == 1 || !copies_a);
   static constexpr bool has_one_lane = !copies_a && !Scheduler::needs_whole_warp;
   static constexpr int releasers = KStep::releases_early ? MMA::warps : MMA::warps / 4;
 
@@ -65,6 +71,7 @@ class HopperGemm {
     Ring ring;
     ptx::Barrier turn[consumers];
     Choose<Config::claims_tiles, TileQueue<Config::stages>, char> tiles;
+    Choose<splits_in_cluster, ClusterSum<MMA>, char> cluster_sum;
   };
 
   WOOTZ_DEVICE static void run(const Params& params) {
@@ -72,18 +79,19 @@ class HopperGemm {
     const uint32 warp = ptx::warp_index();
     const uint32 cluster_blocks = params.scheduler.cluster().blocks();
     if (warp == 0 && ptx::elect_one()) {
-      shared.ring.init(releasers * cluster_blocks, 1 + 128 * (copies_a + copies_b));
+      shared.ring.init(releasers * cluster_blocks, sides + 128 * (copies_a + copies_b));
       for (ptx::Barrier& turn : shared.turn) turn.init(MMA::warps);
       if constexpr (Config::claims_tiles) shared.tiles.init();
+      if constexpr (splits_in_cluster) shared.cluster_sum.init();
       ptx::fence_barrier_init();
     }
     __syncthreads();
-    if (cluster_blocks > 1) ptx::sync_cluster();
+    if (splits_in_cluster || cluster_blocks > 1) ptx::sync_cluster();
 
     if (warp >= consumer_warps) {
       if constexpr (moves_registers) ptx::shrink_registers<Config::producer_registers>();
       const uint32 producer = warp - consumer_warps;
-      if (copies_a || (producer < producers && (!has_one_lane || ptx::elect_one())))
+      if (copies_a || (producer < producers * sides && (!has_one_lane || ptx::elect_one())))
         produce(params, shared, producer);
     } else {
       if constexpr (moves_registers) ptx::grow_registers<consumer_registers>();
@@ -109,6 +117,14 @@ class HopperGemm {
     }
   }
 
+  template <class Loader>
+  WOOTZ_DEVICE static void load_alone(const Loader& loader, typename Loader::Stage& stage,
+                                      int k_block, ptx::Barrier& landed) {
+    static_assert(has_one_lane);
+    landed.arrive_expecting(loader.bytes(k_block));
+    loader.load(stage, k_block, landed);
+  }
+
   WOOTZ_DEVICE static void produce(const Params& params, Shared& shared, uint32 producer) {
     const auto& scheduler = params.scheduler;
     LoaderA a(params.a, scheduler.cluster());
@@ -128,7 +144,7 @@ class HopperGemm {
       index = next_tile<!has_one_lane>(params, shared, count, index, round, producer == 0);
       if (index >= count) break;
       auto tile = scheduler.tile(index);
-      if (Scheduler::reads_tables && tile.steps == 0) continue;
+      if (Scheduler::skips_tiles && tile.steps == 0) continue;
       a.start(tile);
       b.start(tile);
       if (!waits_first && index == blockIdx.x) wait_for_operands();
@@ -140,7 +156,10 @@ class HopperGemm {
         const auto b_block = KStep::b_block(k);
         ptx::Barrier& landed = shared.ring.full[position.stage];
         shared.ring.wait_empty(position);
-        if (has_one_lane || ((!copies_a || producer == 0) && ptx::elect_one())) {
+        if constexpr (sides > 1) {
+          producer == 0 ? load_alone(a, stage.a, a_block, landed)
+                        : load_alone(b, stage.b, b_block, landed);
+        } else if (has_one_lane || ((!copies_a || producer == 0) && ptx::elect_one())) {
           landed.arrive_expecting(a.bytes(a_block) + b.bytes(b_block));
           if constexpr (!copies_a) a.load(stage.a, a_block, landed);
           if constexpr (!copies_b) b.load(stage.b, b_block, landed);
@@ -151,8 +170,10 @@ class HopperGemm {
       step -= tile.steps;
       if constexpr (Addend::stages > 0) {
         for (; step < Addend::stages; step += position.template advance_among<producers>()) {
-          Addend::load(params.epilogue, tile, step, &shared.stages[position.stage],
-                       shared.ring.acquire(position, Addend::bytes(step)));
+          const bool loads = sides == 1 || producer == 0;
+          ptx::Barrier& landed = shared.ring.acquire(position, loads ? Addend::bytes(step) : 0);
+          if (loads)
+            Addend::load(params.epilogue, tile, step, &shared.stages[position.stage], landed);
         }
         step -= Addend::stages;
       }
@@ -167,27 +188,27 @@ class HopperGemm {
     const uint32 consumer = warp / MMA::warps;
     const MMA mma(warp % MMA::warps);
     Epilogue epilogue(params.epilogue, scheduler, mma, shared.staging[warp]);
-    // In each warpgroup, the first lane of warp `w` tells block `w` of the cluster.
-    const bool releases = ptx::lane_index() == 0 &&
-                          (KStep::releases_early || warp % 4 < scheduler.cluster().blocks());
+    // Each block of the cluster is told by one lane of each releasing warp or warpgroup.
+    const uint32 told =
+        KStep::releases_early ? ptx::lane_index() : 4 * ptx::lane_index() + warp % 4;
+    const bool releases = told < scheduler.cluster().blocks();
     const auto release = [&](uint32 stage) {
       if constexpr (KStep::releases_early) __syncwarp();
       if (releases)
-        Scheduler::has_clusters ? shared.ring.release(stage, warp % 4) : shared.ring.release(stage);
+        Scheduler::has_clusters ? shared.ring.release(stage, told) : shared.ring.release(stage);
     };
     ptx::wait_for_prior_grids();
 
     typename Ring::Position position;
     const uint32 count = scheduler.tile_count();
-    const auto next = [&](uint32 index, uint32 round) {
-      return next_tile<true>(params, shared, count, index, round, false);
-    };
-    for (uint32 round = 0, index = next(blockIdx.x - gridDim.x, 0); index < count;
-         index = next(index, ++round)) {
+    uint32 index = blockIdx.x - gridDim.x;
+    for (uint32 round = 0;; ++round) {
+      index = next_tile<true>(params, shared, count, index, round, false);
+      if (index >= count) break;
       auto tile = scheduler.tile(index);
       // This shows the compiler that the warp agrees.
       if constexpr (Scheduler::reads_tables) tile.steps = __shfl_sync(~0U, tile.steps, 0);
-      if (Scheduler::reads_tables && tile.steps == 0) {
+      if (Scheduler::skips_tiles && tile.steps == 0) {
         if constexpr (!Config::claims_tiles) --round;
         continue;
       }
@@ -238,6 +259,10 @@ class HopperGemm {
 
       auto& accumulators = k_step.finish();
       if (!KStep::finishes_stages) release(previous);
+      if constexpr (splits_in_cluster) {
+        static_assert(ClusterSum<MMA>::inbox_bytes <= sizeof(shared.stages) && Addend::stages == 0);
+        if (!shared.cluster_sum.add_up(accumulators, shared.stages, warp)) return;
+      }
       epilogue.add(accumulators);
       if constexpr (Addend::stages > 0) ptx::sync_warpgroup(warp / 4);
 #pragma unroll

@@ -43,8 +43,19 @@ WOOTZ_DEVICE void store_pieces(Value value, bfloat16* row, int64 k) {
   for (int piece = 0; piece < 3; ++piece) pieces[piece].store_global(to + 64 * piece);
 }
 
-/// A K step over operands whose every K block is stored as three blocks of pieces. Tensor cores
-/// truncate as they add, which biases long sums, so each product is added to the total by an FMA.
+/// Tensor cores truncate as they add, which biases long sums. So each short product starts from
+/// zero, and is added to the total by an FMA.
+template <class MMA, class Accumulators>
+WOOTZ_DEVICE void add_product(const MMA& mma, Accumulators& product, float scale,
+                              Accumulators& total) {
+  mma.template wait<0>(product);
+  Accumulators::for_each_block([&](int i, int j) {
+    total.pairs[i][j].x = fmaf(product.pairs[i][j].x, scale, total.pairs[i][j].x);
+    total.pairs[i][j].y = fmaf(product.pairs[i][j].y, scale, total.pairs[i][j].y);
+  });
+}
+
+/// A K step over operands whose every K block is stored as three blocks of pieces.
 template <class MMA>
 class SplitFloatStep : public StepDefaults {
  public:
@@ -70,11 +81,7 @@ class SplitFloatStep : public StepDefaults {
       return (0x100700 >> 8 * digit(digits, k_first_ + step)) & 0xff;
     };
     const float scale = __uint_as_float((127 - factor(0x001102) - factor(0x010120)) << 23);
-    mma_.template wait<0>(product);
-    Accumulators::for_each_block([&](int i, int j) {
-      total_.pairs[i][j].x = fmaf(product.pairs[i][j].x, scale, total_.pairs[i][j].x);
-      total_.pairs[i][j].y = fmaf(product.pairs[i][j].y, scale, total_.pairs[i][j].y);
-    });
+    add_product(mma_, product, scale, total_);
   }
 
   WOOTZ_DEVICE Accumulators& finish() { return total_; }
@@ -86,6 +93,56 @@ class SplitFloatStep : public StepDefaults {
 
   MMA mma_;
   int k_first_;
+  Accumulators total_;
+};
+
+/// Counts K blocks, so that no split cuts one, and gives the loop three steps for each.
+struct PieceScheduler : DenseScheduler {
+  WOOTZ_DEVICE Tile tile(uint32 index) const {
+    Tile blocks = DenseScheduler::tile(index);
+    blocks.k_first *= 3;
+    blocks.steps *= 3;
+    return blocks;
+  }
+};
+
+/// As SplitFloatStep with half its loads, for Hopper's ring, which keeps a stage through the next
+/// step. The low, the high and the middle pieces come in turn. The last two each meet themselves
+/// and the pieces before them.
+template <class MMA>
+class PiecePairStep : public StepDefaults {
+ public:
+  using Product = MMA;
+  using Accumulators = typename MMA::Accumulators;
+
+  WOOTZ_DEVICE static int a_block(uint32 step) { return step % 3 == 0 ? step + 2 : step - 1; }
+  WOOTZ_DEVICE static int b_block(uint32 step) { return a_block(step); }
+
+  WOOTZ_DEVICE PiecePairStep(const MMA& mma, const Tile& /*tile*/) : mma_(mma) {
+    total_.fill(0.0F);
+  }
+
+  WOOTZ_DEVICE void multiply(const typename MMA::A& a, const typename MMA::B& b, uint32 step,
+                             int /*depth*/, int /*columns*/) {
+    if (step % 3 != 0) {
+      const bool is_high = step % 3 == 1;
+      Accumulators product;
+      mma_.multiply(product, *a_before_, b, false);
+      mma_.multiply(product, a, *b_before_, true);
+      add_product(mma_, product, is_high ? 0x1p-16F : 0x1p-7F, total_);
+      mma_.multiply(product, a, b, false);
+      add_product(mma_, product, is_high ? 1.0F : 0x1p-14F, total_);
+    }
+    a_before_ = &a;
+    b_before_ = &b;
+  }
+
+  WOOTZ_DEVICE Accumulators& finish() { return total_; }
+
+ private:
+  MMA mma_;
+  const typename MMA::A* a_before_ = nullptr;
+  const typename MMA::B* b_before_ = nullptr;
   Accumulators total_;
 };
 
