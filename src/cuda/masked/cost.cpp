@@ -17,9 +17,9 @@ double any_of(double chance, double count) { return 1 - std::pow(1 - chance, cou
 
 class MaskedEstimate {
  public:
-  MaskedEstimate(const MaskedProblem& problem, const GemmSetup& setup)
+  MaskedEstimate(const MaskedProblem& problem, const MaskedPlan& plan, const GemmSetup& setup)
       : setup_(setup),
-        plan_(setup.plan),
+        plan_(plan),
         tile_(plan_.tile),
         block_(problem.block_size),
         a_(density(problem.a_mask)),
@@ -70,13 +70,16 @@ class MaskedEstimate {
                                                          setup_.block.resident_blocks));
   }
 
-  /// The limit is what a multiprocessor can take from L2, about 40 bytes a cycle. Joining kept
-  /// blocks into full tiles would load nearly as much, and multicast does not lower it.
+  /// The limit is what L2 can send, about 70 KB a microsecond to each multiprocessor. Joining kept
+  /// blocks into full tiles would load nearly as much.
   double hopper(double memory) const {
-    const double kilobytes =
-        steps_ * (tile_.rows * needs_a(64) + tile_.columns * needs_b(64)) * 0.128;
-    const double steps =
-        live_steps() * 0.2 + steps_ * a_ * b_ * out_ * thousand_accumulators() * 0.02;
+    const double a_rows = tile_.rows * needs_a(64) / plan_.cluster.columns();
+    const double kilobytes = steps_ * (a_rows + tile_.columns * needs_b(64)) * 0.128;
+    // A warpgroup multiplies all its 64 rows if it needs any.
+    const double kept = any_of(a_, blocks_in(64)) * b_ * out_;
+    // Whole rows of small cells pass through registers, and the products wait for that.
+    const double product = plan_.has_whole_rows && plan_.cell < 64 ? 0.025 : 0.02;
+    const double steps = live_steps() * 0.2 + steps_ * kept * thousand_accumulators() * product;
     return 3 + longest(overlap, memory, blocks_ * (1 + std::max(steps, kilobytes / 70)));
   }
 
@@ -100,7 +103,7 @@ class MaskedEstimate {
   }
 
   const GemmSetup& setup_;
-  const GemmPlan& plan_;
+  const MaskedPlan& plan_;
   const TileShape& tile_;
   double block_;
   double a_, b_, out_;  ///< The masks' densities.
@@ -113,7 +116,7 @@ class MaskedEstimate {
 double estimate_microseconds(const MaskedProblem& problem, const MaskedPlan& plan,
                              const GpuProperties& gpu) {
   const MaskedProblem turned = oriented(problem, plan);
-  return MaskedEstimate(turned, setup_of(turned, plan, gpu)).total();
+  return MaskedEstimate(turned, plan, setup_of(turned, plan, gpu)).total();
 }
 
 }  // namespace wootz::detail::cuda

@@ -8,9 +8,12 @@
 namespace wootz::detail::cuda {
 namespace {
 
-/// For a MaskedTmaLoader, whose slices are square.
-kernels::MappedOperand sliced(const Operand& operand) {
-  return {encode_tensor_map(tiled(as_stored(operand.stored), 64)), {}, operand.stored.rows, false};
+/// For a MaskedTmaLoader, whose slices are square. Each of `sharers` blocks loads a part of each.
+kernels::MappedOperand sliced(const Operand& operand, int sharers = 1) {
+  return {encode_tensor_map(tiled(as_stored(operand.stored), 64 / sharers)),
+          {},
+          operand.stored.rows,
+          false};
 }
 
 void enqueue_loop(const MaskedProblem& problem, const MaskedPlan& plan, GemmSetup& setup,
@@ -28,19 +31,23 @@ void enqueue_loop(const MaskedProblem& problem, const MaskedPlan& plan, GemmSetu
 
   const auto exchange = [&](LoopParts& parts) {
     const std::string cells = join("Cells<TileA, TileB, ", plan.cell, ">");
-    parts.scheduler = {join("MaskedScheduler<", cells, ">"), "kernels/masked/masked_scheduler.cuh"};
-    parts.k_step = {join("MaskedStep<MMA, ", cells, ", ", plan.scales_a, ", ", plan.scales_b, ">"),
+    parts.scheduler = {join("MaskedScheduler<", cells, ", ", plan.has_whole_rows, ">"),
+                       "kernels/masked/masked_scheduler.cuh"};
+    parts.k_step = {join("MaskedStep<MMA, ", cells, ", ", plan.scales_a, ", ", plan.scales_b, ", ",
+                         plan.has_whole_rows, ">"),
                     "kernels/masked/masked_step.cuh"};
     if (plan.loop != Loop::hopper) return;
     const char* header = "kernels/masked/masked_tma_loader.cuh";
     parts.loader_a = {join("MaskedTmaLoader<TileA, tile::Side::a, ", cells, ">"), header};
+    if (plan.has_whole_rows) return;
     parts.loader_b = {join("MaskedTmaLoader<TileB, tile::Side::b, ", cells, ">"), header};
   };
   const kernels::MaskedSchedule schedule{call.scheduler(), a.table, b.table, out.table,
                                          tables.batch()};
   call.claimed_tiles = scan.claimed_tiles;
   if (plan.loop != Loop::hopper) return call.launch_loop(exchange, schedule);
-  call.launch_loop(exchange, schedule, sliced(setup.a), sliced(setup.b));
+  call.launch_loop(exchange, schedule, sliced(setup.a, static_cast<int>(plan.cluster.columns())),
+                   plan.has_whole_rows ? call.mapped(setup.b) : sliced(setup.b));
 }
 
 void enqueue_gemv(const MaskedProblem& problem, GemmSetup& setup, Queue& queue) {

@@ -50,6 +50,7 @@ class MaskedCandidates {
         add_gemms(
             problem,
             {{.loop = loop, .arithmetic = arithmetic, .transposed = has_adjacent_rows(gemm)}});
+        if (loop == Loop::hopper) add_whole_rows(problem);
       }
     }
   }
@@ -103,7 +104,6 @@ class MaskedCandidates {
 
   void add_gemms(const MaskedProblem& given, MaskedPlan plan) {
     const MaskedProblem problem = oriented(given, plan);
-    const GemmStacks stacks(problem.gemm);
     plan.cell = std::min(problem.block_size, 64);
     plan.scales_a = has_factors(problem.a_mask);
     plan.scales_b = has_factors(problem.b_mask);
@@ -111,13 +111,34 @@ class MaskedCandidates {
     for (const TileShape& tile :
          is_hopper ? std::span<const TileShape>(masked_hopper_tiles) : masked_portable_tiles) {
       plan.tile = tile;
-      if (!suits_cells(plan) || !choose_repacking(plan, stacks, false)) continue;
-      const GemmSetup setup = setup_of(problem, plan, gpu_);
-      if (setup.fits() && setup.reads_operands() && setup.work.tiles() <= grid_limit &&
-          MaskTables(problem, plan.tile, plan.depth(problem.gemm.a.dtype), plan.cell).fit()) {
-        plans.push_back(plan);
-      }
+      if (suits_cells(plan) && is_possible(problem, plan)) plans.push_back(plan);
     }
+  }
+
+  /// If one operand has the only mask, and that is boolean, it can be A.
+  void add_whole_rows(const MaskedProblem& given) {
+    MaskedPlan plan{{.loop = Loop::hopper,
+                     .arithmetic = Arithmetic::half,
+                     .transposed = given.a_mask.data == nullptr,
+                     .tile = masked_hopper_tiles[0],
+                     .cluster = {0, 1}}};
+    const MaskedProblem problem = oriented(given, plan);
+    if (problem.b_mask.data != nullptr || problem.out_mask.data != nullptr ||
+        has_factors(problem.a_mask) || !fills_cluster(plan, problem.gemm))
+      return;
+    plan.cell = std::min(problem.block_size, 64);
+    plan.has_whole_rows = true;
+    if (!is_possible(problem, plan)) return;
+    if (!has_adjacent_rows(problem.gemm) || setup_of(problem, plan, gpu_).turned_store)
+      plans.push_back(plan);
+  }
+
+  /// It marks the operands that need a copy.
+  bool is_possible(const MaskedProblem& problem, MaskedPlan& plan) const {
+    if (!choose_repacking(plan, GemmStacks(problem.gemm), false)) return false;
+    const GemmSetup setup = setup_of(problem, plan, gpu_);
+    return setup.fits() && setup.reads_operands() && setup.work.tiles() <= grid_limit &&
+           MaskTables(problem, plan.tile, plan.depth(problem.gemm.a.dtype), plan.cell).fit();
   }
 
   const GpuProperties& gpu_;
@@ -127,16 +148,20 @@ class MaskedCandidates {
 
 std::string to_string(const MaskedPlan& plan) {
   return to_string(plan, "gemv") + (plan.cell > 0 ? join(" cell=", plan.cell) : "") +
-         (plan.scales() ? " scaled" : "");
+         (plan.scales() ? " scaled" : "") + (plan.has_whole_rows ? " whole rows" : "");
 }
 
 GemmSetup setup_of(const MaskedProblem& problem, const MaskedPlan& plan, const GpuProperties& gpu) {
   PartNeeds needs{
       .reads_tables = true, .has_own_step = true, .doubles_accumulators = plan.scales()};
-  // Tiles drift apart along K, so a band's rows of A must stay in L2 as a whole.
+  // Tiles drift apart along K, so a band of the operand without a mask must stay in L2 as a whole.
   if (plan.loop != Loop::own) needs.band_elements /= 2;
   GemmSetup setup(problem.gemm, GemmStacks(problem.gemm), plan, gpu, needs);
   if (plan.loop == Loop::own) fit_gemv(setup);
+  if (plan.has_whole_rows) {
+    setup.work.across = true;
+    setup.work.band = needs.band_elements / (plan.tile.columns << plan.cluster.column_bits);
+  }
   return setup;
 }
 

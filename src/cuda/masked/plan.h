@@ -11,6 +11,8 @@ struct MaskedPlan : GemmPlan {
   int cell = 0;  ///< The size of the squares that a main loop keeps or drops.
   bool scales_a = false;
   bool scales_b = false;
+  /// Only A has a mask, so products are as wide as the tile, and a row of tiles has the same steps.
+  bool has_whole_rows = false;
 
   bool scales() const { return scales_a || scales_b; }
 };

@@ -18,6 +18,12 @@ TEST(masked_one_operand) {
   check_masked(dense_case({200, 776, 264}, bfloat16, "NT"), 128, {.lhs = MaskKind{0.6}});
 }
 
+TEST(masked_whole_rows) {
+  check_masked(dense_case({520, 328, 456}, bfloat16, "NT"), 32, {.rhs = MaskKind{0.5}});
+  check_masked(dense_case({136, 267, 261}, float16, "TN"), 32, {.lhs = MaskKind{0.3}});
+  check_masked(dense_case({264, 136, 136, {80}}, bfloat16, "NN"), 64, {.rhs = MaskKind{0.2}});
+}
+
 TEST(masked_blocks_of_32_in_both_orders) {
   const MaskKinds kinds{MaskKind{0.6}, MaskKind{0.6}, MaskKind{0.6}};
   check_masked(dense_case({168, 328, 232}, bfloat16, "NT"), 32, kinds);

@@ -99,13 +99,16 @@ class MaskedTile : public Tile {
   int passed_ = 0;
 };
 
-template <class Cell>
+/// The tiles of a cluster must need the same cells.
+template <class Cell, bool HasClusters>
 struct MaskedScheduler : MaskedSchedule {
   static constexpr bool reads_tables = true;
-  static constexpr bool has_clusters = false;
+  static constexpr bool has_clusters = HasClusters;
   static constexpr bool needs_whole_warp = true;
 
-  WOOTZ_DEVICE ClusterShape cluster() const { return {}; }
+  WOOTZ_DEVICE ClusterShape cluster() const {
+    return HasClusters ? DenseScheduler::cluster() : ClusterShape{};
+  }
 
   WOOTZ_DEVICE MaskedTile<Cell> tile(uint32 index) const {
     return {*this, DenseScheduler::tile(index)};

@@ -19,7 +19,9 @@ struct LiveBlock {
 /// and multiplies them by just the needed cells of B. If an operand's cells have factors, each
 /// cell's product is made apart, and then added with its factor in float32. Scaling the operand
 /// instead could overflow float16.
-template <class MMA, class Cell, bool ScalesA, bool ScalesB>
+///
+/// With `WholeRows`, only A has a mask, so a warp multiplies all its columns or none.
+template <class MMA, class Cell, bool ScalesA, bool ScalesB, bool WholeRows>
 class MaskedStep : public StepDefaults {
   static constexpr bool scales = ScalesA || ScalesB;
 
@@ -68,7 +70,7 @@ class MaskedStep : public StepDefaults {
 #pragma unroll
       for (int layer = 0; layer < Cell::layers; ++layer) {
         rows[layer].template load<tile::Side::a>(a, mma_.row(), layer * Cell::depth);
-        if (!scales && group_cells > 1 && (live_ >> 16 >> layer & 1) == 0) rows[layer] = {};
+        if constexpr (!scales && group_cells > 1) keep_if(live_ >> 16 >> layer & 1, rows[layer]);
       }
       if constexpr (scales) {
         add_scaled(rows, mma_.columns_of(b));
@@ -96,7 +98,7 @@ class MaskedStep : public StepDefaults {
 
  private:
   /// A part is what a warp has of one cell of the result.
-  static constexpr int parts = ceil_div(Accumulators::columns, Cell::size);
+  static constexpr int parts = WholeRows ? 1 : ceil_div(Accumulators::columns, Cell::size);
   static constexpr int width = Accumulators::columns / parts;
   /// The rows of cells that the warps of one instruction span.
   static constexpr int group_cells = ceil_div(MMA::group_rows, Cell::size);
@@ -106,6 +108,12 @@ class MaskedStep : public StepDefaults {
 
   WOOTZ_DEVICE int row_cell() const { return mma_.row() / Cell::size; }
   WOOTZ_DEVICE int column_cell() const { return mma_.column() / Cell::size; }
+
+  /// The pins keep the compiler from clearing rows later, in registers that a product still reads.
+  WOOTZ_DEVICE static void keep_if(bool is_kept, Rows& rows) {
+    if (!is_kept) rows = {};
+    Rows::for_each_block([&](int i, int j) { ptx::pin_register(rows.pairs[i][j].bits); });
+  }
 
   /// From what a step needs, a bit for each part of each layer that this warp's group multiplies,
   /// and from bit 16 one for each layer in which its own rows count.
