@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from torch.utils._pytree import tree_leaves
 
 import wootz.torch
 from quantized_reference import codes_of, words_of
+from wootz._torch.quantized.layers import install
+from wootz._torch.quantized.packed import Format, Packed
 
 ROOT = Path(__file__).parents[1] / "checkpoints"
 NAMES = sorted(path.parent.name for path in ROOT.glob("*/config.json"))
@@ -111,6 +114,34 @@ def test_shards(tmp_path):
     (tmp_path / "part0.safetensors").unlink()
     with pytest.raises(ValueError, match=r"it has no part0\.safetensors"):
         load(tmp_path)
+
+
+@pytest.mark.parametrize("shard", ["1GB", "20KB"])
+def test_a_variant_has_files_of_its_own(tmp_path, shard):
+    model = load(ROOT / "awq")
+    model.save_pretrained(tmp_path, max_shard_size=shard)
+    model.model.norm.weight.data *= -1
+    model.save_pretrained(tmp_path, max_shard_size=shard, variant="other")
+    assert_close(logits(load(tmp_path, variant="other")), logits(model))
+    assert_close(logits(load(tmp_path)), -logits(model))
+    with pytest.raises(ValueError, match=r"it has no model\.absent\.safetensors"):
+        load(tmp_path, variant="absent")
+
+
+def test_an_adapter_beside_the_weights_is_not_dropped_in_silence(edited):
+    folder = edited("awq")
+    save_file({}, folder / "adapter_model.safetensors")
+    with pytest.warns(UserWarning, match="holds an adapter, which is not applied") as caught:
+        load(folder)
+    assert __file__ in [each.filename for each in caught]
+
+
+def test_an_embedding_in_another_order(device):
+    table, order = torch.randn(96, 64), torch.randperm(64)
+    packed = replace(Packed.of(table[:, order], Format(32, 8)), order=order)
+    layer, ids = torch.nn.Embedding(96, 64), torch.tensor([[5, 0, 95]])
+    install(layer, "weight", packed)
+    assert_close(layer.to(device)(ids.to(device)).cpu(), table[ids], atol=0.03, rtol=0)
 
 
 def rows_of_down_proj(folder, device):

@@ -85,6 +85,20 @@ def test_it_is_saved_and_loaded_again(tmp_path, kind):
     assert torch.equal(logits(wootz.torch.from_pretrained(tmp_path)), logits(loaded))
 
 
+@pytest.mark.parametrize("mode", ["affine", "fp8"])
+def test_weights_that_are_not_at_hand_are_not_saved(tmp_path, mode):
+    model = wootz.torch.quantize(build("mixtral"), mode=mode)
+    state = {key: x for key, x in model.state_dict().items() if "1.self_attn.q_proj.s" not in key}
+    with pytest.raises(ValueError, match=r"state_dict lacks .*1\.self_attn\.q_proj\.scales"):
+        model.save_pretrained(tmp_path, state_dict=state)
+    pytest.importorskip("accelerate").cpu_offload(
+        model.model.layers[1], torch.device("cpu"), offload_buffers=True
+    )
+    with pytest.raises(ValueError, match=r"layers\.1\..* is offloaded"):
+        model.save_pretrained(tmp_path)
+    assert list(tmp_path.iterdir()) == []
+
+
 @pytest.mark.parametrize("source", ["llama", "qwen3_moe", "mixtral", "gpt_oss", "awq"])
 def test_mlx_lm_reads_what_is_saved(tmp_path, source):
     mx, mlx_lm = pytest.importorskip("mlx.core"), pytest.importorskip("mlx_lm")

@@ -17,4 +17,4 @@ def register() -> None:
     ExpertsInterface.register("wootz", experts.experts)
     support.check_models_as_they_load()
     batching.adapt()
-    saving.save_quantized_models()
+    saving.wrap_save_pretrained()

@@ -7,12 +7,16 @@ from typing import Any
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
-from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
+from transformers.utils import ADAPTER_SAFE_WEIGHTS_NAME
 from transformers.utils.hub import cached_file
 
 
 def _find(name: str, file: str, hub_options: dict[str, Any]) -> str | None:
     return cached_file(name, file, _raise_exceptions_for_missing_entries=False, **hub_options)
+
+
+def has_adapter(name: str, hub_options: dict[str, Any]) -> bool:
+    return _find(name, ADAPTER_SAFE_WEIGHTS_NAME, hub_options) is not None
 
 
 def read_json(name: str, file: str, hub_options: dict[str, Any]) -> dict[str, Any] | None:
@@ -29,13 +33,15 @@ def read_json(name: str, file: str, hub_options: dict[str, Any]) -> dict[str, An
     return values
 
 
-def read_tensors(name: str, hub_options: dict[str, Any]) -> dict[str, Tensor]:
-    homes = _homes(name, hub_options)
+def read_tensors(name: str, hub_options: dict[str, Any], variant: str | None) -> dict[str, Tensor]:
+    infix = "" if variant is None else f".{variant}"
+    whole, index = f"model{infix}.safetensors", f"model.safetensors.index{infix}.json"
+    homes = {} if _find(name, whole, hub_options) else _homes(name, index, hub_options)
     tensors: dict[str, Tensor] = {}
-    for file in sorted(set(homes.values())) or [SAFE_WEIGHTS_NAME]:
+    for file in sorted(set(homes.values())) or [whole]:
         path = _find(name, file, hub_options)
         if path is None:
-            asker = f", which {SAFE_WEIGHTS_INDEX_NAME} lists" if homes else ""
+            asker = f", which {index} lists" if homes else ""
             raise ValueError(f"it has no {file or repr(file)}{asker}")
         # Of two tensors with one name, the index tells which is in use.
         tensors |= {
@@ -57,13 +63,12 @@ def _read_shard(path: str, file: str) -> dict[str, Tensor]:
         raise ValueError(f"{file} is damaged: {error}") from None
 
 
-def _homes(name: str, hub_options: dict[str, Any]) -> dict[str, str]:
+def _homes(name: str, file: str, hub_options: dict[str, Any]) -> dict[str, str]:
     """The file of each tensor, if there are several files."""
-    is_whole = _find(name, SAFE_WEIGHTS_NAME, hub_options) is not None
-    index = None if is_whole else read_json(name, SAFE_WEIGHTS_INDEX_NAME, hub_options)
+    index = read_json(name, file, hub_options)
     if index is None:
         return {}
     homes = index.get("weight_map")
     if not homes or not isinstance(homes, dict) or {*map(type, homes.values())} != {str}:
-        raise ValueError(f"{SAFE_WEIGHTS_INDEX_NAME} needs a weight_map from tensors to files")
+        raise ValueError(f"{file} needs a weight_map from tensors to files")
     return homes

@@ -19,6 +19,10 @@ class Fp8Format(NamedTuple):
     block: Block = (SCALE_BLOCK, SCALE_BLOCK)  # Along N and K.
     quantizes_activations: bool | None = None  # None is where that is faster.
 
+    @property
+    def has_row_scales(self) -> bool:
+        return self.block[0] == 1
+
     def __str__(self) -> str:
         rows, columns = self.block
         return f"fp8 in blocks of {rows or 'N'} x {columns or 'K'}"

@@ -83,14 +83,15 @@ class QuantizedEmbedding(QuantizedWeights, nn.Embedding):
 
     def forward(self, input: Tensor) -> Any:
         held, ids = self._buffers, input.reshape(-1)
-        values = wootz.dequantize(
+        rows = Packed(
+            self.format,
             embedding(ids, held["weight"]),
             embedding(ids, held["scales"]),
             None if held["biases"] is None else embedding(ids, held["biases"]),
-            *self.format,
             held["global_scale"],
-            self.dtype,
-        ).view(*input.shape, self.embedding_dim)
+            held["order"],
+        )
+        values = rows.values(self.dtype).view(*input.shape, self.embedding_dim)
         return values if self.factor == 1 else values * values.new_full((), self.factor)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
@@ -132,7 +133,7 @@ class ExpertWeights(QuantizedWeights):
             return None  # It must be called: a hook may have to fetch the weights.
         own = {role: held["weight"], role + "_scales": held["scales"]}
         if isinstance(format, fp8.Fp8Format):
-            if format.block[0] == 1 and trains:
+            if format.has_row_scales and trains:
                 return None  # Its backward pass would repeat the forward one.
             own[role] = own[role].view(torch.float8_e4m3fn)
             quantizes = not trains and fp8.quantizes(x, own[role], format, ids)
@@ -163,10 +164,8 @@ def is_experts(module: nn.Module) -> bool:
 
 def _is_conv1d(module: nn.Module) -> bool:
     """GPT-2's linear layer, whose weight is `(K, N)`."""
-    return (type(module).__module__, type(module).__name__) == (
-        "transformers.pytorch_utils",
-        "Conv1D",
-    )
+    kind = type(module)
+    return (kind.__module__, kind.__name__) == ("transformers.pytorch_utils", "Conv1D")
 
 
 def _is_embedding(module: nn.Module) -> bool:

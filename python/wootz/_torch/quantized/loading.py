@@ -1,5 +1,6 @@
 """`wootz.torch.from_pretrained`. transformers builds the model, and puts it on its devices."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -87,7 +88,13 @@ def _load(name: str, options: dict[str, Any]) -> Any:
     config = configs.model_config(name, hub, options)
     reader = reader_for(_take_settings(config))
     architecture = configs.architecture_of(config)
-    tensors = files.read_tensors(name, hub)
+    tensors = files.read_tensors(name, hub, options.pop("variant", None))
+    if files.has_adapter(name, hub):  # transformers' own from_pretrained would apply it.
+        warnings.warn(
+            f"from_pretrained: {name} also holds an adapter, which is not applied; "
+            "call model.load_adapter for it",
+            stacklevel=4,
+        )
     if "generation_config" not in options:
         options["generation_config"] = configs.generation_config(name, hub)
     ties = []

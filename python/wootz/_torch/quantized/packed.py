@@ -80,7 +80,8 @@ def _can_join(parts: Sequence[Packed], interleaves: bool) -> bool:
         return a is b if a is None or b is None else torch.equal(a, b)
 
     first = parts[0]
-    if isinstance(first.format, Fp8Format) and (rows := first.format.block[0]) != 1:
+    if isinstance(first.format, Fp8Format) and not first.format.has_row_scales:
+        rows = first.format.block[0]
         are_whole_blocks = rows is not None and first.weight.shape[-2] % rows == 0
         if interleaves or not are_whole_blocks:
             return False

@@ -20,24 +20,23 @@ from transformers.core_model_loading import (
 
 from wootz._torch.quantized import layers
 from wootz._torch.quantized.fp8 import Fp8Format
+from wootz._torch.quantized.layers import QuantizedWeights
 from wootz._torch.quantized.packed import Format, Packed, halves
 from wootz._torch.quantized.saving_fp8 import as_fp8
 
-_Piece = tuple[
-    str, Format | Fp8Format, dict[str, Tensor]
-]  # A layer of the file, with its tensors by suffix.
+# A layer of the file, with its tensors by suffix.
+_Piece = tuple[str, Format | Fp8Format, dict[str, Tensor]]
 
 
-def save_quantized_models() -> None:
+def wrap_save_pretrained() -> None:
     """Nothing changes for other models, or for adapters."""
     save = PreTrainedModel.save_pretrained
     signature = inspect.signature(save)
 
     @wraps(save)
     def save_pretrained(model: Any, *arguments: Any, **keywords: Any) -> Any:
-        formats = {
-            type(x.format) for x in model.modules() if isinstance(x, layers.QuantizedWeights)
-        }
+        held = {path: x for path, x in model.named_modules() if isinstance(x, QuantizedWeights)}
+        formats = {type(x.format) for x in held.values()}
         if not formats or getattr(model, "_hf_peft_config_loaded", False):
             return save(model, *arguments, **keywords)
         if len(formats) > 1:
@@ -47,6 +46,7 @@ def save_quantized_models() -> None:
             )
         call = signature.bind(model, *arguments, **keywords)
         state, config = call.arguments.get("state_dict") or model.state_dict(), model.config
+        _require_values(held, state)
         if formats == {Fp8Format}:
             written = copy.deepcopy(config)
             tensors, written.quantization_config = as_fp8(model, state, _names_in_files(model))
@@ -61,6 +61,20 @@ def save_quantized_models() -> None:
             model.config = config
 
     PreTrainedModel.save_pretrained = save_pretrained  # type: ignore[assignment]
+
+
+def _require_values(held: dict[str, QuantizedWeights], state: dict[str, Tensor]) -> None:
+    """transformers would fetch an offloaded tensor itself, and write it unconverted."""
+    for path, layer in held.items():
+        for key, _ in layer.named_buffers(path):
+            if key not in state:
+                raise ValueError(
+                    f"save_pretrained: state_dict lacks {key}; pass all of the model's"
+                )
+            if state[key].is_meta:
+                raise ValueError(
+                    f"save_pretrained: {key} is offloaded; load the model on the CPU or on GPUs"
+                )
 
 
 def _names_in_files(model: Any) -> Callable[[str], str]:

@@ -48,7 +48,7 @@ def _refuse(path: str, reason: str) -> NoReturn:
 
 def _take(state: dict[str, Tensor], path: str, module: Any) -> tuple[Tensor, Tensor]:
     """Copies on the host, since tied layers are each written."""
-    if module.format.block[0] == 1:
+    if module.format.has_row_scales:
         _refuse(path, "has scales for each row")
     codes, scales = (state.pop(f"{path}.{x}").to("cpu", copy=True) for x in ("weight", "scales"))
     return codes, scales.expand(scale_counts(codes.shape, _BLOCK)).contiguous()
