@@ -42,6 +42,14 @@ def _ends_with_stock_pytorch():
         sys.modules["wootz.torch"].disable()
 
 
+@pytest.fixture
+def _hopper():
+    from wootz import _core
+
+    if _core.cuda_info()["devices"][0]["code_path"] != "hopper":
+        pytest.skip("needs the Hopper path")
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     """Runs a test on every back end."""

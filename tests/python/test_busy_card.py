@@ -10,7 +10,8 @@ from torch.nn import functional
 
 import wootz
 
-pytestmark = pytest.mark.gpu
+# The portable path has a block for each tile.
+pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("_hopper")]
 
 
 def normal(*shape, dtype=torch.bfloat16):
@@ -88,8 +89,6 @@ def causal_attention():
     ],
 )
 def test_every_tile_is_done_whichever_blocks_start(case, monkeypatch):
-    if wootz._core.cuda_info()["devices"][0]["code_path"] != "hopper":
-        pytest.skip("the portable path has a block for each tile")
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
     call, expected = case()
     alone, beside = (torch.full_like(expected, torch.nan, dtype=torch.bfloat16) for _ in range(2))

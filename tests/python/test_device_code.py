@@ -38,11 +38,6 @@ def example(monkeypatch):
     return lambda name: runpy.run_path(str(EXAMPLES / f"{name}.py"))
 
 
-def require_hopper():
-    if wootz._core.cuda_info()["devices"][0]["code_path"] != "hopper":
-        pytest.skip("needs the Hopper path")
-
-
 @pytest.mark.gpu
 def test_an_epilogue_reads_every_float8_value():
     codes = torch.arange(256, dtype=torch.uint8).view(torch.float8_e4m3fn)
@@ -118,8 +113,8 @@ def test_a_kernel_runs_on_strided_arrays():
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("_hopper")
 def test_the_tutorial_kernels_take_ragged_sizes(example):
-    require_hopper()
     rng = np.random.default_rng(0)
     x, w = (Guarded("cuda", Spec(s, "bfloat16"), rng) for s in [(2300, 136), (2, 2120, 136)])
     result = example("gemm")["gemm"](x.array, w.array[0])
@@ -131,8 +126,8 @@ def test_the_tutorial_kernels_take_ragged_sizes(example):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["gemm", "swiglu", "alibi"])
+@pytest.mark.usefixtures("_hopper")
 def test_the_examples_agree_with_their_peers(example, name):
-    require_hopper()
     assert example(name)["main"]() == 0
 
 

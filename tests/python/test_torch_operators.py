@@ -216,6 +216,16 @@ def test_tensors_without_data():
             wootz.matmul(a, a)
 
 
+def test_bad_options_are_named_without_data_too():
+    x = torch.empty(1, 4, 4, 8, device="meta")
+    with pytest.raises(TypeError, match=r"attention: window is 5; pass \(left, right\)"):
+        wootz.scaled_dot_product_attention(x, x, x, window=5)
+    with pytest.raises(TypeError, match=r"quantize_fp8: block is 128; pass \(rows, columns\)"):
+        wootz.quantize_fp8(x, 128)
+    with pytest.raises(ValueError, match="stride must be 1 or more"):
+        wootz.conv2d(x, x, stride=(1, 0))
+
+
 def test_bad_arguments_are_named_with_gradients_too():
     a = randn(4, 4, requires_grad=True)
     with pytest.raises(TypeError, match="matmul: b has type float64"):

@@ -4,8 +4,7 @@ import argparse
 
 import wootz
 from wootz import _core
-
-_DTYPES = {"bf16": "bfloat16", "f16": "float16", "f32": "float32"}
+from wootz._bench import DTYPES
 
 
 def add_parser(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +18,7 @@ def add_parser(parser: argparse.ArgumentParser) -> None:
     add("--max-tokens", type=int, required=True, metavar="N", help="the longest sequence")
     add("--max-batch", type=int, default=1, metavar="N", help="the most sequences (default: 1)")
     add("--card", help=f"{', '.join(_core.card_names())} (default: this machine's)")
-    add("--dtype", choices=list(_DTYPES), help="default: that of the model's config")
+    add("--dtype", choices=list(DTYPES), help="default: that of the model's config")
     add("--static-cache", action="store_true", help="for a StaticCache of --max-tokens")
     add(
         "--step-tokens",
@@ -36,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
         card=args.card,
         max_tokens=args.max_tokens,
         max_batch=args.max_batch,
-        dtype=_DTYPES.get(args.dtype),
+        dtype=DTYPES.get(args.dtype),
         static_cache=args.static_cache,
         step_tokens=args.step_tokens,
         jobs=args.jobs,

@@ -22,6 +22,10 @@ def saved_results(arguments: Arguments, results: Sequence[Array]) -> Arguments:
     return {"output": results[0]} if _shows_its_slope(arguments) else {}
 
 
+def results_without_gradients(arguments: Arguments, results: Sequence[Array]) -> Sequence[Array]:
+    return results[1:] if "return_projections" in arguments else ()
+
+
 def unread_operands(arguments: Arguments, wanted: set[str]) -> set[str]:
     """A product or a convolution is linear in each of its factors, and in what is added."""
     is_computed_again = arguments.get("activation") is not None and not _shows_its_slope(arguments)

@@ -5,10 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wootz import _core
 from wootz._gradients.attention import DIFFERENTIABLE, check_caches
 from wootz._gradients.framework import Gradients, Needs
-from wootz._torch.plain_backward import is_plain_backward
+from wootz._torch.backward_kernels import fill, is_plain_backward, schema
 from wootz._torch.schemas import to_schema, unpassed
 
 _TYPES = {
@@ -24,9 +23,7 @@ _TYPES = {
     "deterministic": "bool?",
     "precision": "str",
 }
-SCHEMA = (
-    f"_attention_backward({', '.join(f'{x} {name}' for name, x in _TYPES.items())}) -> Tensor[]"
-)
+SCHEMA = schema("_attention_backward", _TYPES)
 
 
 def empty(*values: Any) -> list[Tensor]:
@@ -38,21 +35,15 @@ def empty(*values: Any) -> list[Tensor]:
 def run(*values: Any) -> list[Tensor]:
     given = dict(zip(_TYPES, values, strict=True))
     check_caches(given, torch.float8_e4m3fn)
-    found = empty(*values)
-    unfilled = iter(found)
-    for name, is_wanted in zip(DIFFERENTIABLE, given.pop("wanted"), strict=True):
-        given["d_" + name] = next(unfilled) if is_wanted else None
-    given["window"], given["stream"] = (given.pop("window_left"), given.pop("window_right")), None
+    given["window"] = given.pop("window_left"), given.pop("window_right")
     if (number := given.pop("seed_number")) is not None:
         given["seed"] = number
     if given["deterministic"] is None:
         given["deterministic"] = torch.are_deterministic_algorithms_enabled()
-    with torch.no_grad():
-        # A sum's gradient is one broadcast value, which the fast kernels cannot read in place.
-        if 0 in given["d_output"].stride() or given["d_output"].stride(-1) != 1:
-            given["d_output"] = given["d_output"].contiguous()
-        _core.call("attention_backward", given)
-    return found
+    # A sum's gradient is one broadcast value, which the fast kernels cannot read in place.
+    if 0 in given["d_output"].stride() or given["d_output"].stride(-1) != 1:
+        given["d_output"] = given["d_output"].contiguous()
+    return fill("attention_backward", given, DIFFERENTIABLE, empty(*values))
 
 
 def gradients(op: str, needs: Needs, arguments: dict[str, Any]) -> Gradients:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from wootz._gradients.framework import Gradients
-from wootz._gradients.saving import saved_results, unread_operands
+from wootz._gradients.saving import results_without_gradients, saved_results, unread_operands
 from wootz._torch.framework import PYTORCH
 
 
@@ -27,10 +27,9 @@ class _Unsaved(NamedTuple):
 def save(ctx: Any, arguments: dict[str, Any], result: Any) -> None:
     """Takes over `arguments`, which are in the order of the call's inputs."""
     results = result if isinstance(result, tuple) else (result,)
-    if "return_lse" in arguments or "return_projections" in arguments:
+    if len(results) > 1:
         ctx.set_materialize_grads(False)
-    if "return_projections" in arguments:
-        ctx.mark_non_differentiable(results[1])
+        ctx.mark_non_differentiable(*results_without_gradients(arguments, results))
     unread = unread_operands(arguments, set(compress(arguments, ctx.needs_input_grad)))
     arguments |= saved_results(arguments, results)
     saved = {}
@@ -53,9 +52,10 @@ def differentiate(
     }
     arguments.update(zip(ctx.saved_names, ctx.saved_tensors, strict=True))
     needs = dict(zip(arguments, ctx.needs_input_grad, strict=False))
-    if all(each is None for each in g):
+    given = [each for each in g if each is not None]
+    if not given:
         return (None,) * len(needs)
-    device = (arguments["output"] if g[0] is None else g[0]).device.type
+    device = given[0].device.type
     is_cast = torch._C._is_any_autocast_enabled() and device != "meta"
     with torch.autocast(device, enabled=False) if is_cast else nullcontext():
         found = rule(PYTORCH, lambda name: needs.get(name, False), *g, **arguments)

@@ -7,11 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wootz import _core
 from wootz._declaration import listed
 from wootz._gradients.conv import DIFFERENTIABLE
 from wootz._gradients.framework import Gradients, Needs
-from wootz._torch.plain_backward import is_plain_backward
+from wootz._torch.backward_kernels import fill, is_plain_backward, schema
 from wootz._torch.schemas import padding_sides
 
 _GEOMETRY = "stride", "padding_low", "padding_high", "kernel_dilation", "input_dilation"
@@ -28,7 +27,7 @@ _TYPES = {
     "activation": "str?",
     "precision": "str",
 }
-SCHEMA = f"_conv_backward({', '.join(f'{x} {name}' for name, x in _TYPES.items())}) -> Tensor[]"
+SCHEMA = schema("_conv_backward", _TYPES)
 
 
 def empty(*values: Any) -> list[Tensor]:
@@ -42,14 +41,8 @@ def empty(*values: Any) -> list[Tensor]:
 def run(*values: Any) -> list[Tensor]:
     given = dict(zip(_TYPES, values, strict=True))
     del given["d_input_strides"], given["d_weight_strides"]
-    found = empty(*values)
-    unfilled = iter(found)
-    for name, is_wanted in zip(DIFFERENTIABLE, given.pop("wanted"), strict=True):
-        given["d_" + name] = next(unfilled) if is_wanted else None
-    given["padding"], given["stream"] = (given.pop("padding_low"), given.pop("padding_high")), None
-    with torch.no_grad():
-        _core.call("conv_general_backward", given)
-    return found
+    given["padding"] = given.pop("padding_low"), given.pop("padding_high")
+    return fill("conv_general_backward", given, DIFFERENTIABLE, empty(*values))
 
 
 def _dense_strides(x: Tensor) -> Sequence[int]:

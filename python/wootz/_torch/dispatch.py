@@ -9,11 +9,11 @@ from torch import Tensor
 from wootz import _core
 from wootz._arrays import dtype_name
 from wootz._declaration import DECLARATIONS, listed
+from wootz._torch.dtypes import FLOATS, FLOATS_BY_NAME
 from wootz._torch.eager import only_the_extension_takes
 from wootz._torch.operators import ops
 from wootz._torch.schemas import Arguments, to_schema
 
-_DTYPES = {name: getattr(torch, name) for name in _core.operand_types}
 _DTYPE_ARGUMENTS = {name: each.named("DType") for name, each in DECLARATIONS.items()}
 _SAVING_FLAGS = {name: each.saving_flag for name, each in DECLARATIONS.items()}
 _OPERATORS = {name: getattr(ops, name).default for name in DECLARATIONS}
@@ -56,9 +56,9 @@ def _check(name: str, given: Arguments) -> None:
 
 
 def _parse_dtype(argument: str, dtype: Any) -> Any:
-    if dtype is None or dtype in _DTYPES.values():
+    if dtype is None or dtype in FLOATS:
         return dtype
     name = dtype_name(dtype)
-    if name not in _DTYPES:
+    if name not in FLOATS_BY_NAME:
         raise TypeError(f"{argument} is {dtype!r}; use float32, float16 or bfloat16")
-    return _DTYPES[name]
+    return FLOATS_BY_NAME[name]

@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wootz import _core
 from wootz._expert_layer import CODING, TRAINED
 from wootz._gradients.framework import Gradients, Needs
-from wootz._torch.plain_backward import is_plain_backward
+from wootz._torch.backward_kernels import fill, is_plain_backward, schema
 
 _TYPES = {
     **dict.fromkeys(TRAINED[:4], "Tensor"),
@@ -22,7 +21,7 @@ _TYPES = {
     **dict.fromkeys(("sharpness", "value_offset"), "float"),
     **dict.fromkeys(("mode", "precision"), "str"),
 }
-SCHEMA = f"_expert_backward({', '.join(f'{x} {name}' for name, x in _TYPES.items())}) -> Tensor[]"
+SCHEMA = schema("_expert_backward", _TYPES)
 
 
 def empty(*values: Any) -> list[Tensor]:
@@ -30,17 +29,8 @@ def empty(*values: Any) -> list[Tensor]:
 
 
 def run(*values: Any) -> list[Tensor]:
-    given: dict[str, Any] = dict(zip(_TYPES, values, strict=True)) | {
-        "quantize_activations": False,
-        "stream": None,
-    }
-    found = empty(*values)
-    unfilled = iter(found)
-    for name, is_wanted in zip(TRAINED, given.pop("wanted"), strict=True):
-        given["d_" + name] = next(unfilled) if is_wanted else None
-    with torch.no_grad():
-        _core.call("expert_layer_backward", given)
-    return found
+    given = dict(zip(_TYPES, values, strict=True), quantize_activations=False)
+    return fill("expert_layer_backward", given, TRAINED, empty(*values))
 
 
 def gradients(needs: Needs, given: dict[str, Any]) -> Gradients:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from wootz import _core
-from wootz._torch.plain_backward import is_plain_backward
+from wootz._torch.backward_kernels import is_plain_backward
 
 SCHEMA = (
     "_gather_mm_weight_gradient(Tensor a, Tensor d_output, Tensor? lhs_indices, "

@@ -20,6 +20,7 @@ from wootz._torch import (
     merge_gradients,
     shapes,
 )
+from wootz._torch.dtypes import FLOATS
 from wootz._torch.schemas import from_schema, schema
 
 ops = torch.ops.wootz
@@ -66,8 +67,7 @@ def _run(name: str, **given: Any) -> Any:
 
 
 def autocast_operand(x: Any, device: str) -> Any:
-    is_eligible = x is not None and x.dtype in (torch.float32, torch.float16, torch.bfloat16)
-    return x.to(torch.get_autocast_dtype(device)) if is_eligible else x
+    return x.to(torch.get_autocast_dtype(device)) if x is not None and x.dtype in FLOATS else x
 
 
 def _autocast(op: Any, device: str, cast: Sequence[int], *arguments: Any) -> Any:

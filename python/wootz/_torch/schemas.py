@@ -91,6 +91,9 @@ def to_schema(name: str, arguments: Arguments) -> Arguments:
                 sides: list[Any] = [None, None]
             else:
                 sides = padding_sides(value) if kind == "Padding" else listed(value)
+            if len(sides) != 2:
+                first, second = (side[1:] for side in _SIDES[kind])
+                raise TypeError(f"{name}: {argument} is {value!r}; pass ({first}, {second})")
             given[argument + _SIDES[kind][0]], given[argument + _SIDES[kind][1]] = sides
         elif kind in _NUMBER_TYPES:
             is_number = isinstance(value, _NUMBER_CLASSES[kind])

@@ -143,6 +143,8 @@ def _per_axis(input: Tensor, weight: Tensor, *options: Sequence[int]) -> "zip[tu
 def conv_general(input: Tensor, weight: Tensor, out_dtype: Any, **given: Any) -> Tensor:
     geometry = "stride", "padding_low", "padding_high", "kernel_dilation", "input_dilation"
     axes = _per_axis(input, weight, *(given[name] for name in geometry))
+    for step in given["stride"]:
+        torch._check_value(step > 0, lambda: "stride must be 1 or more")
     extents = [
         (span(samples, sample_gap) + low + high - span(taps, tap_gap)) // step + 1
         for samples, taps, step, low, high, tap_gap, sample_gap in axes

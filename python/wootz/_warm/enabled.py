@@ -12,16 +12,15 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import wootz
-from wootz import _core
+from wootz._torch.dtypes import FLOATS
 
-_DTYPES = [getattr(torch, name) for name in _core.operand_types]
 _LARGEST_HEAD = 576
 _attention = functional.scaled_dot_product_attention
 
 
 def _are_taken(*tensors: Tensor) -> bool:
     dtype = tensors[0].dtype
-    return dtype in _DTYPES and all(x.is_meta and x.dtype == dtype and x.numel() for x in tensors)
+    return dtype in FLOATS and all(x.is_meta and x.dtype == dtype and x.numel() for x in tensors)
 
 
 def _precision(x: Tensor, family: str) -> Literal["float32", "tf32"]:
@@ -73,7 +72,7 @@ class _Restating(TorchDispatchMode):
             wootz.matmul(*args[:2], out=out, precision=_precision(args[0], "matmul"))
         elif name.rstrip("_") in ("addmm", "addmv", "baddbmm") and _are_taken(*args[:3]):
             wootz.addmm(*args[:3], **scales, out=out, precision=_precision(args[0], "matmul"))
-        elif name == "_scaled_mm" and out.dtype in _DTYPES:
+        elif name == "_scaled_mm" and out.dtype in FLOATS:
             _scaled_product(out, *args)
         elif name == "convolution" and _are_taken(*args[:2]):
             out = _in_cudnns_format(out, *args[:2])

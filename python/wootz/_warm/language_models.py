@@ -10,11 +10,10 @@ import torch
 import transformers
 
 import wootz.torch
-from wootz import _core
+from wootz._torch.dtypes import FLOATS_BY_NAME
 from wootz._torch.hugging_face.support import is_refused, with_our_experts
 from wootz._torch.quantized.loading import is_quantized
 
-_DTYPES = {name: getattr(torch, name) for name in _core.operand_types}
 _CACHE_NAMES = "cache", "cache_params", "past_key_values"  # It varies with the model and version.
 
 
@@ -30,7 +29,7 @@ def from_config(name: str, dtype: str | None) -> Any:
             f"hub gives: {cause}"
         ) from error
     stored = str(config.dtype or torch.float32).removeprefix("torch.")
-    if (dtype or stored) not in _DTYPES:
+    if (dtype or stored) not in FLOATS_BY_NAME:
         raise ValueError(f"warm: the type is {dtype or stored}; use float32, float16 or bfloat16")
     attention = None if is_refused(config) else "wootz"
     if is_quantized(config):
@@ -43,10 +42,12 @@ def from_config(name: str, dtype: str | None) -> Any:
         architecture = getattr(transformers, (config.architectures or [""])[0], None)
         build = getattr(architecture, "_from_config", transformers.AutoModelForCausalLM.from_config)
         with torch.device("meta"):
-            model = build(config, dtype=_DTYPES[dtype or stored], attn_implementation=attention)
+            model = build(
+                config, dtype=FLOATS_BY_NAME[dtype or stored], attn_implementation=attention
+            )
     except Exception as error:
         raise ValueError(f"warm: the config.json of {name!r} gives no model: {error}") from error
-    return with_our_experts(model)
+    return with_our_experts(model.eval())
 
 
 def runs(model: Any, max_tokens: int, static_cache: bool) -> list[Callable[[int, int], None]]:

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor
-from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 import wootz
 from wootz._bench.jobs.tasks import Decoding, Results, Step, Task
+from wootz._torch.hugging_face.batching import PREFIX
 
 _CHECKED_REQUESTS = 4
 
@@ -68,10 +68,8 @@ class InvariantDecoding(Decoding):
 
 def serve_requests(model: Any, inputs: dict[str, Tensor]) -> Task:
     new_tokens = max(inputs["input_ids"].shape[1] // 16, 2)
-    has_prefix = "paged|sdpa" in ALL_ATTENTION_FUNCTIONS
     ours = ContinuousBatching(copy.deepcopy(model), inputs, "wootz", new_tokens)
-    stock = "paged|sdpa" if has_prefix else "sdpa"
-    return ContinuousBatching(model, inputs, stock, new_tokens, on_wootz=ours)
+    return ContinuousBatching(model, inputs, PREFIX + "sdpa", new_tokens, on_wootz=ours)
 
 
 def decode(kind: type[Decoding], model: Any, inputs: dict[str, Tensor]) -> Task:

@@ -15,14 +15,6 @@ from wootz._torch.hugging_face.support import takes_short_masks
 _logger: Any = logging.get_logger("transformers.wootz")
 
 
-def _check(others: dict[str, Any]) -> None:
-    if others.get("output_attentions"):
-        _logger.warning_once(
-            "`wootz` attention returns no weights for `output_attentions=True`; "
-            'use attn_implementation="eager" to get them.'
-        )
-
-
 class _Visible(NamedTuple):
     mask: Tensor | None
     window: tuple[int | None, int] | None = None
@@ -82,7 +74,11 @@ def attention(
     **others: Any,
 ) -> tuple[Tensor, None]:
     """Returns `(B, Lq, Hq, Dv)`, and no weights."""
-    _check(others)
+    if others.get("output_attentions"):
+        _logger.warning_once(
+            "`wootz` attention returns no weights for `output_attentions=True`; "
+            'use attn_implementation="eager" to get them.'
+        )
     sinks = sinks if s_aux is None else s_aux
     if "write_index" in others:
         if not batching.adapt():

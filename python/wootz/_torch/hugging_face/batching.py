@@ -14,8 +14,9 @@ from transformers import AttentionInterface
 from wootz._invariance import batch_invariant, is_batch_invariant
 from wootz._torch.hugging_face import paged
 
-# Where it has this prefix, transformers makes no mask, and passes the cache on to attention.
-_NAME = "paged|wootz" if "paged|sdpa" in AttentionInterface() else "wootz"
+# For a name with this prefix, older versions make no mask, and pass the cache on to attention.
+PREFIX = "paged|" if "paged|sdpa" in AttentionInterface() else ""
+_NAME = PREFIX + "wootz"
 
 
 def _is_ours(config: Any) -> bool:
@@ -96,10 +97,8 @@ def _part(name: str) -> Any:
 def adapt() -> bool:
     """False for a version of transformers that lacks these parts. It still serves for all else."""
     try:
-        manager, settings = (
-            _part("continuous_api").ContinuousBatchingManager,
-            _part("initialization"),
-        )
+        manager = _part("continuous_api").ContinuousBatchingManager
+        settings = _part("initialization")
         _keep_our_attention(manager)
         _pass_on_invariance(manager)
         _wait_for_cleared_inputs(manager)
@@ -109,7 +108,7 @@ def adapt() -> bool:
         if not hasattr(settings, check):
             check = "ensure_decode_fast_path_is_available"
         _answer_for_ours(settings, check, None)
-        if _NAME == "wootz":
+        if not PREFIX:
             _leave_keys_in_their_pages(_part("cache").PagedAttentionCache)
     except (ImportError, AttributeError):
         return False

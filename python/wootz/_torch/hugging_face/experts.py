@@ -26,8 +26,9 @@ def _layer_options(
     options = gate_options(module)
     if options is None or getattr(module, "has_post_expert_norm", False):
         return None
-    arrays = x, shares, *module.parameters()
-    trains = torch.is_grad_enabled() and any(each.requires_grad for each in arrays)
+    trains = torch.is_grad_enabled() and (
+        x.requires_grad or any(each.requires_grad for each in (shares, *module.parameters()))
+    )
     for role, name in ("up", first), ("down", "down_proj"):
         weights = getattr(module, name)
         if hasattr(weights, "layer_options"):  # They are quantized.

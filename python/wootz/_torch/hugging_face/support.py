@@ -98,7 +98,7 @@ def is_refused(config: PreTrainedConfig) -> bool:
 def with_our_experts(model: Any) -> Any:
     if model._can_set_experts_implementation():
         model.set_experts_implementation("wootz")
-    return model.eval()
+    return model
 
 
 def _implementation_for(model: PreTrainedModel) -> str:

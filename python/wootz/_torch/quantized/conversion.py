@@ -11,11 +11,10 @@ from torch import Tensor, nn
 
 import wootz
 from wootz._quantized import MODES
+from wootz._torch.dtypes import FLOATS
 from wootz._torch.quantized import layers
 from wootz._torch.quantized.fp8 import Fp8Format
 from wootz._torch.quantized.packed import Format, Packed, fuse
-
-_DTYPES = torch.float32, torch.float16, torch.bfloat16
 
 
 class _Use(NamedTuple):
@@ -110,7 +109,7 @@ def _other_tables(model: Any) -> set[nn.Module]:
 
 def _check(use: _Use) -> None:
     weight, name = use.rows, f"{use.path}.{use.name}".lstrip(".")
-    if weight.dtype not in _DTYPES or type(weight.detach()) is not Tensor:
+    if weight.dtype not in FLOATS or type(weight.detach()) is not Tensor:
         raise TypeError(
             f"quantize: {name} is a {type(weight).__name__} of {weight.dtype}; it must be an "
             "ordinary tensor of float32, float16 or bfloat16"

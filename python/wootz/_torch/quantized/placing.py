@@ -10,10 +10,11 @@ from torch import Tensor
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
 
+from wootz._torch.dtypes import FLOATS
 from wootz._torch.quantized import layers, packed
 from wootz._torch.quantized.fp8 import Fp8Format
 from wootz._torch.quantized.packed import Packed
-from wootz._torch.quantized.readers.reader import FLOATS, Layer, Reader, Shape, require_shape
+from wootz._torch.quantized.readers.reader import Layer, Reader, Shape, require_shape
 
 # Quantizers give experts these names whatever the model's own are, one by one or stacked.
 _EXPERTS = re.compile(r"(.*)\.(?:switch_mlp|experts)(?:\.(\d+))?\.(gate_up|gate|up|down)_proj")

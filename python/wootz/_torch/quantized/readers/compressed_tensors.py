@@ -6,12 +6,12 @@ import torch
 
 from wootz._quantized import MODES
 from wootz._scaled_mm import scale_counts
+from wootz._torch.dtypes import FLOATS
 from wootz._torch.quantized.fp8 import Fp8Format
 from wootz._torch.quantized.packed import Format, Packed
 from wootz._torch.quantized.readers.bit_streams import unpack
 from wootz._torch.quantized.readers.fp8 import take_fp8
 from wootz._torch.quantized.readers.reader import (
-    FLOATS,
     Layer,
     Reader,
     Settings,

@@ -3,9 +3,10 @@
 import torch
 
 from wootz._scaled_mm import scale_counts
+from wootz._torch.dtypes import FLOATS
 from wootz._torch.quantized.fp8 import Fp8Format
 from wootz._torch.quantized.packed import Packed
-from wootz._torch.quantized.readers.reader import FLOATS, Layer, Reader, Settings, Shape
+from wootz._torch.quantized.readers.reader import Layer, Reader, Settings, Shape
 
 _TENSOR, _ROWS = Fp8Format((None, None)), Fp8Format((1, None))
 

@@ -3,10 +3,10 @@
 from torch import Tensor
 
 from wootz._quantized import MODES
+from wootz._torch.dtypes import FLOATS
 from wootz._torch.quantized.packed import Packed
 from wootz._torch.quantized.readers.bit_streams import pack, unpack
 from wootz._torch.quantized.readers.reader import (
-    FLOATS,
     Layer,
     Reader,
     Settings,

@@ -3,9 +3,9 @@
 import torch
 
 from wootz._quantized import MODES
+from wootz._torch.dtypes import FLOATS
 from wootz._torch.quantized.packed import Format, Packed
 from wootz._torch.quantized.readers.reader import (
-    FLOATS,
     Layer,
     Reader,
     Settings,

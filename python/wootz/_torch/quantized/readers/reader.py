@@ -10,7 +10,6 @@ from torch import Tensor
 from wootz._torch.quantized.packed import Packed
 
 Shape = tuple[int, ...]
-FLOATS = torch.float32, torch.float16, torch.bfloat16
 _Scheme = TypeVar("_Scheme")
 
 
