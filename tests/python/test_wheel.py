@@ -79,6 +79,12 @@ def test_the_extension_looks_for_libraries_only_in_its_package(home):
     assert output_of("patchelf", "--print-rpath", extension, env=TOOLS) == "$ORIGIN/lib\n"
 
 
+def test_the_openmp_runtime_comes_with_its_licence(home):
+    [notice] = home.glob("lib/*/site-packages/wootz/lib/libgomp.txt")
+    assert "END OF TERMS AND CONDITIONS" in notice.read_text()
+    assert "No Weakening of GCC Copyleft" in notice.read_text()
+
+
 @pytest.mark.parametrize(("first", "second"), [("torch", "wootz"), ("wootz", "torch")])
 def test_the_first_import_brings_the_only_openmp_runtime(home, first, second):
     program = f"{BORROW_PYTORCH}import {first}, {second}{PRINT_OPENMP_RUNTIMES}"
