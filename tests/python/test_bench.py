@@ -489,12 +489,12 @@ def test_summaries_use_the_best_peer():
     workload = Matmul(m=1, n=1, k=1)
     results = [
         Result(workload, {"wootz": 1, "good": 8, "poor": 50}, {}),
-        Result(workload, {"wootz": 2, "good": 1}, {}),
+        Result(Matmul(m=1, n=1, k=1, name="slow"), {"wootz": 2, "good": 1}, {}),
         Result(workload, {"good": 1}, {"wootz": "wrong"}),
         Result(workload, {"wootz": 1}, {}),
     ]
-    means = report.family_means(results, by_dtype=False)
-    assert means == {"custom": {"rows": 2, "mean": pytest.approx(2), "worst": 0.5}}
+    _, line = report.describe_families(report.family_summaries(results, by_dtype=False))
+    assert line.split() == ["custom", "2", "2.00", "4.25", "0.50", "slow"]
     assert math.isclose(report.share_on_target(results), 1 / 3)
     assert report.worst_rows(results) == [results[2], results[1], results[0]]
 

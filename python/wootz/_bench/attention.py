@@ -10,7 +10,8 @@ import numpy as np
 import wootz
 from wootz._bench import BenchError, attention_peers
 from wootz._bench.libraries import Array, Library, Shape
-from wootz._bench.matmul import SKINNY, shrink, spread
+from wootz._bench.sampling import spread
+from wootz._bench.shrinking import SKINNY, shrink
 from wootz._bench.training import ATTENTION_PASSES, attention_sample, with_backward
 from wootz._bench.workload import Call, Check, Inputs, Workload
 
@@ -33,14 +34,24 @@ class Arrays(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attention(Workload):
-    op: str = "attention"
+class AttentionSizes(Workload):
     b: int
     hq: int
     hkv: int
     lq: int
     lk: int
     d: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_sizes("b", "hq", "hkv", "lq", "lk", "d")
+        if self.hq % self.hkv:
+            raise BenchError(f"hq must be a multiple of hkv, {self.hkv}, not {self.hq}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attention(AttentionSizes):
+    op: str = "attention"
     dv: int | None = None
     causal: bool = False
     window: int | None = None
@@ -52,13 +63,10 @@ class Attention(Workload):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_sizes("b", "hq", "hkv", "lq", "lk", "d")
         optional = ("dv", "window", "documents", "page_size")
         self.require_sizes(*(name for name in optional if getattr(self, name) is not None))
         for flag in ("causal", "bias", "uneven", "backward"):
             self.require_choice(flag, (False, True))
-        if self.hq % self.hkv:
-            raise BenchError(f"hq must be a multiple of hkv, {self.hkv}, not {self.hq}")
         if self.page_size and self.lk % self.page_size:
             raise BenchError(f"lk must be a multiple of page_size, {self.page_size}, not {self.lk}")
         if self.is_causal and self.lq > self.lk:

@@ -11,7 +11,7 @@ import numpy as np
 import wootz
 from wootz._bench import BenchError
 from wootz._bench.libraries import Array, Library, Shape
-from wootz._bench.matmul import is_close, spread
+from wootz._bench.sampling import is_close, spread
 from wootz._bench.training import CONV_PASSES, gradients_of
 from wootz._bench.workload import Call, Check, Inputs, Workload
 

@@ -12,7 +12,7 @@ import numpy as np
 import wootz
 from wootz._bench.experts import Projection
 from wootz._bench.libraries import Array, Library, Shape
-from wootz._bench.matmul import TOLERANCE, spread
+from wootz._bench.sampling import TOLERANCE, spread
 from wootz._bench.training import gradients_of
 from wootz._bench.workload import Call, Check, Inputs, Workload
 
@@ -33,7 +33,7 @@ class ExpertLayer(Workload):
         super().__post_init__()
         self.require_sizes("hidden", "intermediate")
         self.require_choice("backward", (False, True))
-        self.products.require_sizes("tokens")
+        _ = self.products  # It checks the other fields.
 
     @cached_property
     def products(self) -> Projection:

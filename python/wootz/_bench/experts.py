@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,7 +12,8 @@ import numpy as np
 import wootz
 from wootz._bench import BenchError
 from wootz._bench.libraries import Array, Library, Shape
-from wootz._bench.matmul import SKINNY, is_close, shrink, spread
+from wootz._bench.sampling import is_close, spread
+from wootz._bench.shrinking import shrunk
 from wootz._bench.workload import Call, Check, Inputs, Workload
 
 
@@ -64,13 +65,7 @@ class Routed(Workload):
 
     def scaled(self, flops: float) -> "Routed":
         """Shrinks the large sizes by one factor. Reading a byte takes as long as 8 operations."""
-        sizes = self.tokens, self.n, self.k
-        smaller, factor = self, 1.0
-        while max(smaller.flops, 8 * smaller.bytes_held) > flops and factor * max(sizes) > SKINNY:
-            factor *= 0.99
-            tokens, n, k = (shrink(size, factor) for size in sizes)
-            smaller = replace(self, tokens=tokens, n=n, k=k)
-        return smaller
+        return shrunk(self, ("tokens", "n", "k"), lambda x: max(x.flops, 8 * x.bytes_held) > flops)
 
     def peers(self, library: Library) -> dict[str, Call]:
         if library.device == "cpu":

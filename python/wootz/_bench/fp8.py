@@ -14,7 +14,8 @@ import wootz
 from wootz._bench import fp8_peers
 from wootz._bench.experts import Projection
 from wootz._bench.libraries import Array, Library, Shape
-from wootz._bench.matmul import Matmul, spread
+from wootz._bench.matmul import Matmul
+from wootz._bench.sampling import spread
 from wootz._bench.workload import Call, Check, Inputs, Prepared, Workload
 from wootz._declaration import Block
 from wootz._scaled_mm import SCALE_BLOCK, scale_counts

@@ -9,7 +9,9 @@ import numpy as np
 import wootz
 from wootz._bench import BenchError, sparse_peers
 from wootz._bench.libraries import Array, Library, Shape
-from wootz._bench.matmul import SKINNY, Matmul, is_close, shrink, spread
+from wootz._bench.matmul import Matmul
+from wootz._bench.sampling import is_close, spread
+from wootz._bench.shrinking import shrunk
 from wootz._bench.workload import Call, Check, Inputs
 
 MASKS = ("out", "lhs", "rhs")  # In the order of block_masked_mm's arguments.
@@ -112,16 +114,9 @@ class Masked(Matmul):
 
     def scaled(self, flops: float) -> "Masked":
         """Dense peers get twice the time. Reading a byte takes as long as 16 operations."""
-        sizes = self.m, self.n, self.k
-        smaller, factor = self, 1.0
-        while (
-            max(smaller.m * smaller.n * smaller.k, 8 * smaller.bytes_held) > flops
-            and factor * max(sizes) > SKINNY
-        ):
-            factor *= 0.99
-            m, n, k = (shrink(size, factor) for size in sizes)
-            smaller = replace(self, m=m, n=n, k=k)
-        return smaller
+        return shrunk(
+            self, ("m", "n", "k"), lambda x: max(x.m * x.n * x.k, 8 * x.bytes_held) > flops
+        )
 
     def all_inputs(self, library: Library, new_array: Callable[[Shape, str], Array]) -> Inputs:
         def elements(blocks: Array, shape: Shape) -> Array:

@@ -10,13 +10,12 @@ import numpy as np
 
 import wootz
 from wootz._bench.libraries import Array, Library, Shape
+from wootz._bench.sampling import is_close, spread
+from wootz._bench.shrinking import shrunk
 from wootz._bench.workload import Call, Check, Inputs, Workload
 
 LAYOUTS = ("NN", "NT", "TN", "TT")
 ALPHA, BETA = 0.5, 2.0  # Of the axpby epilogue.
-# Relative to a typical result. It lets peers round partial sums, and it catches TF32.
-TOLERANCE = {"bf16": 2**-5, "f16": 2**-8, "f32": 2**-13}
-SKINNY = 128  # Scaling leaves sizes up to this alone.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,12 +64,7 @@ class Matmul(Workload):
     def scaled(self, flops: float) -> "Matmul":
         """Drops batch entries first, then shrinks the large sizes by one common factor."""
         batch = min(self.batch, max(2, int(self.batch * flops / self.flops)))
-        smaller, factor = replace(self, batch=batch), 1.0
-        while smaller.flops > flops and factor * max(self.m, self.n, self.k) > SKINNY:
-            factor *= 0.99
-            m, n, k = (shrink(size, factor) for size in (self.m, self.n, self.k))
-            smaller = replace(smaller, m=m, n=n, k=k)
-        return smaller
+        return shrunk(replace(self, batch=batch), ("m", "n", "k"), lambda x: x.flops > flops)
 
     def make_inputs(self, new_array: Callable[[Shape, str], Array]) -> Inputs:
         a = self.new_matrix(new_array, self.m, self.k, self.layout[0])
@@ -196,22 +190,7 @@ def in_tf32(torch: Any, call: Call, *inputs: Array) -> Array:
         torch.set_float32_matmul_precision("highest")
 
 
-def is_close(sample: Array, expected: Array, k: int, dtype: str) -> bool:
-    """For sums of `k` products of normal values."""
-    return bool((abs(sample - expected) <= TOLERANCE[dtype] * (abs(expected) + math.sqrt(k))).all())
-
-
-def shrink(size: int, factor: float) -> int:
-    """Keeps the remainder by 64, so that an aligned size stays aligned and an odd one odd."""
-    return min(size, max(SKINNY, int(size * factor) // 64 * 64) + size % 64)
-
-
 def pad(size: int) -> int:
     """Tensor cores need rows of 16 bytes, and large products do better with 128."""
     multiple = 64 if size >= 1024 else 8
     return size if size % 8 == 0 else -(-size // multiple) * multiple
-
-
-def spread(size: int) -> list[int]:
-    """Up to 24 indices along an axis, with both its ends."""
-    return sorted({step * (size - 1) // 23 for step in range(24)})

@@ -142,8 +142,8 @@ def run_workloads(workloads: Sequence[Workload], machine: Machine, args: Namespa
         with tqdm.external_write_mode():
             print(table.row(results[-1]), flush=True)
 
-    means = report.family_means(results, by_dtype=machine.device == "cpu")
-    summary: dict[str, Any] = {"ceilings": asdict(ceilings), "families": means}
+    families = report.family_summaries(results, by_dtype=machine.device == "cpu")
+    summary: dict[str, Any] = {"ceilings": asdict(ceilings), "families": families}
     if args.sweep:
         print("\nWorst rows", *map(table.row, report.worst_rows(results)), sep="\n")
         share = summary["share_on_target"] = report.share_on_target(results)
@@ -151,7 +151,7 @@ def run_workloads(workloads: Sequence[Workload], machine: Machine, args: Namespa
     if machine.device == "gpu":
         variants = summary["kernel_variants"] = _core.cuda_info()["loaded_kernels"]
         print(f"\nKernel variants compiled or loaded: {variants}")
-    print("", *report.describe_means(means), sep="\n")
+    print("", *report.describe_families(families), sep="\n")
 
     rows = [report.json_row(result, ceilings) for result in results]
     write_json(args, machine, summary | {"rows": rows})

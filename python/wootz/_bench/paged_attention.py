@@ -1,28 +1,22 @@
 """Causal attention over a server's cache, beside peers that get it contiguous and unquantized."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from importlib import import_module
 
 import wootz
 from wootz._bench import BenchError
-from wootz._bench.attention import Arrays, Attention
+from wootz._bench.attention import Arrays, Attention, AttentionSizes
 from wootz._bench.libraries import Array, Library, Shape
-from wootz._bench.workload import Call, Check, Inputs, Workload
+from wootz._bench.workload import Call, Check, Inputs
 
 CACHE_SCALE = 0.125
 
 
 @dataclass(frozen=True, kw_only=True)
-class PagedAttention(Workload):
+class PagedAttention(AttentionSizes):
     op: str = "paged_attention"
-    b: int
-    hq: int
-    hkv: int
-    lq: int
-    lk: int
-    d: int
     page: int
     cache: str | None = None
     latent: int | None = None  # The values are this many first columns of the keys.
@@ -31,13 +25,13 @@ class PagedAttention(Workload):
         super().__post_init__()
         self.require_sizes("page", *(["latent"] if self.latent is not None else []))
         self.require_choice("cache", (None, "fp8"))
-        self.paged.require_sizes("d")
+        _ = self.paged  # It checks the other fields.
         if self.latent and (self.latent > self.d or self.lq > 1):
             raise BenchError(f"latent must be at most d, {self.d}, and needs an lq of 1")
 
     @cached_property
     def paged(self) -> Attention:
-        sizes = {name: getattr(self, name) for name in ("b", "hq", "hkv", "lq", "lk", "d", "dtype")}
+        sizes = {each.name: getattr(self, each.name) for each in fields(AttentionSizes)}
         return Attention(**sizes, dv=self.latent, causal=True, page_size=self.page)
 
     @cached_property

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 
 from wootz._bench import BenchError, catalogue
@@ -66,23 +66,33 @@ class Table:
         )
 
 
-def family_means(results: Sequence[Result], by_dtype: bool) -> dict[str, dict[str, float]]:
-    ratios = defaultdict(list)
+def family_summaries(results: Sequence[Result], by_dtype: bool) -> dict[str, dict[str, Any]]:
+    """Of the rows that have a ratio."""
+    families = defaultdict(list)
     for result in results:
         if result.ratio:
             suffix = f" {result.workload.dtype}" if by_dtype else ""
-            ratios[result.workload.family + suffix].append(result.ratio)
+            families[result.workload.family + suffix].append((result.ratio, result.workload.name))
+    return {family: _summary(rows) for family, rows in families.items()}
+
+
+def _summary(rows: Sequence[tuple[float, str]]) -> dict[str, Any]:
+    ratios, (worst, name) = [ratio for ratio, _ in rows], min(rows)
     return {
-        family: {"rows": len(values), "mean": geometric_mean(values), "worst": min(values)}
-        for family, values in ratios.items()
+        "rows": len(rows),
+        "mean": geometric_mean(ratios),
+        "median": median(ratios),
+        "worst": worst,
+        "worst_row": name,
     }
 
 
-def describe_means(means: dict[str, dict[str, float]]) -> Iterator[str]:
-    width = max(map(len, ["family", *means]))
-    yield f"{'family':<{width}}  rows  geometric mean  worst"
-    for family, row in means.items():
-        yield f"{family:<{width}}  {row['rows']:>4}  {row['mean']:>14.2f}  {row['worst']:>5.2f}"
+def describe_families(summaries: dict[str, dict[str, Any]]) -> Iterator[str]:
+    width = max(map(len, ["family", *summaries]))
+    yield f"{'family':<{width}}  rows  geometric mean  median  worst"
+    figures = "{rows:>4}  {mean:>14.2f}  {median:>6.2f}  {worst:>5.2f}  {worst_row}"
+    for family, summary in summaries.items():
+        yield f"{family:<{width}}  {figures.format_map(summary)}"
 
 
 def share_on_target(results: Sequence[Result]) -> float:

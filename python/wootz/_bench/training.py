@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from wootz._bench.libraries import Array, tensor_of
-from wootz._bench.matmul import TOLERANCE
+from wootz._bench.sampling import TOLERANCE
 from wootz._bench.workload import Call
 
 # The work of both, in forward passes.

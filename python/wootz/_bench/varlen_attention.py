@@ -9,7 +9,7 @@ import numpy as np
 import wootz
 from wootz._bench import BenchError, attention_peers
 from wootz._bench.libraries import Array, Library, Shape
-from wootz._bench.matmul import spread
+from wootz._bench.sampling import spread
 from wootz._bench.training import ATTENTION_PASSES, attention_sample, with_backward
 from wootz._bench.workload import Call, Check, Inputs, Workload
 

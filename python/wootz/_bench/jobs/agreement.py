@@ -47,9 +47,8 @@ def compare(task: Task, ours: Results, stock: Results, precision: str) -> tuple[
     worst = max(suspects, key=differences.__getitem__)
     if stock[worst].isnan().any():
         return torch.inf, f"{worst} has NaN in stock PyTorch, so it cannot be checked"
-    return differences[
-        worst
-    ], f"{worst} differs from stock's by {differences[worst]:.2g} of its norm"
+    share = differences[worst]
+    return share, f"{worst} differs from stock's by {share:.2g} of its norm"
 
 
 def beyond_rounding(task: Task, names: list[str], ours: Results, stock: Results) -> list[str]:
