@@ -7,7 +7,6 @@ from typing import Any
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
-from transformers.utils import ADAPTER_SAFE_WEIGHTS_NAME
 from transformers.utils.hub import cached_file
 
 
@@ -16,7 +15,7 @@ def _find(name: str, file: str, hub_options: dict[str, Any]) -> str | None:
 
 
 def has_adapter(name: str, hub_options: dict[str, Any]) -> bool:
-    return _find(name, ADAPTER_SAFE_WEIGHTS_NAME, hub_options) is not None
+    return _find(name, "adapter_model.safetensors", hub_options) is not None
 
 
 def read_json(name: str, file: str, hub_options: dict[str, Any]) -> dict[str, Any] | None:
