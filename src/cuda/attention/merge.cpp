@@ -115,8 +115,8 @@ void StackedParts::merge_listed(const kernels::MergePart& parts, const kernels::
 
 void merge_attention(const MergeProblem& problem, const Context& context) {
   const int device = problem.device.index;
-  Queue queue(problem.device, gpu_properties(device), context);
   const DeviceScope scope(device);
+  Queue queue(problem.device, gpu_properties(device), context);
   if (row_warps(problem) > grid_limit) {
     throw ValueError(
         "merge_attention: on a GPU, the result must have under 2^31 rows; split the call");

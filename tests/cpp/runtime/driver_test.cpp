@@ -12,6 +12,7 @@
 #include "fake_driver.h"
 #include "probe_kernels.h"
 #include "sandbox.h"
+#include "wootz/attention.h"
 
 using namespace wootz;
 using namespace wootz::test;
@@ -164,6 +165,23 @@ TEST(scratch_comes_from_one_pool_in_stream_order) {
   check_contains(calls,
                  "calls: push 0x2;pool 1;keep 1073741824;alloc 100 on 0x5;free on 0x5;"
                  "alloc 1099511627776 on 0x5;alloc 200 on 0x5;free on 0x5;pop;.");
+}
+
+TEST(a_merge_frees_its_scratch_in_the_context_of_its_device) {
+  const Sandbox box;
+  skip_without_nvrtc();
+  const std::string calls = with_fake_driver([](FakeDriver&) {
+    const auto array = [](std::uintptr_t slot, DType dtype, const Dims& shape) {
+      return View{reinterpret_cast<void*>(slot << 20), dtype, shape, {}, Device::cuda(1)};
+    };
+    const Dims rows{1, 1, 1, 8};
+    const View lse = array(1, DType::float32, {1, 1, 1});
+    // Parts of two types meet in scratch memory.
+    const AttentionPart parts[] = {{array(2, DType::float32, rows), lse},
+                                   {array(3, DType::float16, rows), lse}};
+    merge_attention(parts, array(4, DType::float32, rows));
+  });
+  check_contains(calls, "free on 0;pop;.");
 }
 
 TEST(scratch_prefers_the_callers_allocator) {

@@ -124,8 +124,8 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 }
 CUresult cuModuleUnload(CUmodule) { return record_unsafe("unload"); }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
-  return std::strcmp(name, "add") == 0 ? give(function, handle<CUfunction>(1))
-                                       : CUDA_ERROR_NOT_FOUND;
+  return std::strcmp(name, "absent") == 0 ? CUDA_ERROR_NOT_FOUND
+                                          : give(function, handle<CUfunction>(1));
 }
 CUresult cuFuncGetAttribute(int* bytes, CUfunction_attribute, CUfunction) {
   return give(bytes, 16);
