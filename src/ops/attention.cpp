@@ -12,7 +12,7 @@ void check_results(const Checks& checks, const ConstView& out, const std::option
   checks.output(out, shape, input);
   if (!lse) return;
   check_lse_type(checks, {"lse", *lse});
-  check_shape(checks, {"lse", *lse}, lse_shape(shape), "a value for each query");
+  checks.shape({"lse", *lse}, lse_shape(shape), "a value for each query");
   checks.output(*lse, lse->shape, input, "lse");
   checks.apart(out, {"lse", *lse});
 }
@@ -40,17 +40,17 @@ std::string part_name(const char* sequence, std::size_t index) {
 Dims check_parts(const Checks& checks, std::span<const AttentionPart> parts) {
   if (parts.empty()) checks.fail("there are no parts; pass at least one output and its lse");
   const Argument first{"outputs[0]", parts[0].output};
-  check_axes(checks, first, 4, "(B, H, Lq, Dv)");
+  checks.axes(first, 4, "(B, H, Lq, Dv)");
   for (std::size_t i = 0; i < parts.size(); ++i) {
     const std::string names[] = {part_name("outputs", i), part_name("lses", i)};
     const Argument output{names[0].c_str(), parts[i].output};
     const Argument lse{names[1].c_str(), parts[i].lse};
     check_lse_type(checks, lse);
     checks.float_arrays({first, output, lse});
-    check_shape(checks, output, first.view.shape, "that of outputs[0]");
-    check_shape(checks, lse, lse_shape(first.view.shape), "a value for each query");
+    checks.shape(output, first.view.shape, "that of outputs[0]");
+    checks.shape(lse, lse_shape(first.view.shape), "a value for each query");
   }
-  if (first.view.shape[3] == 0) refuse_shape(checks, first, "its head size (axis 3) must not be 0");
+  if (first.view.shape[3] == 0) checks.refuse_shape(first, "its head size (axis 3) must not be 0");
   return first.view.shape;
 }
 

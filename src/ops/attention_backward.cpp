@@ -26,8 +26,7 @@ std::vector<Argument> check_forward_results(const AttentionInputs& inputs, const
     const bool is_lse = i >= 2;
     if (is_lse) check_lse_type(inputs.checks, given[i]);
     inputs.checks.float_arrays({q, given[i]});
-    check_shape(inputs.checks, given[i], is_lse ? lse_shape(shape) : shape,
-                "as the forward call's");
+    inputs.checks.shape(given[i], is_lse ? lse_shape(shape) : shape, "as the forward call's");
   }
   return given;
 }
@@ -44,18 +43,16 @@ std::optional<AttentionBackwardProblem> attention_backward_problem(
   if (!is_operand(k.dtype) || !is_operand(v.dtype)) {
     checks.fail("an 8-bit cache has no gradient; pass k and v in float32, float16 or bfloat16");
   }
-  const std::vector<Argument> given = check_forward_results(inputs, {"q", q}, results);
-
-  std::vector<std::pair<const char*, ConstView>> written;
+  TakenMemory memory(checks, check_forward_results(inputs, {"q", q}, results));
+  bool writes_any = false;
   const auto gradient = [&](const char* name, const std::optional<View>& view,
                             const ConstView& input, HeadAxes axes) -> Heads {
     if (!view) return {};
     checks.output(*view, input.shape, {"q", q}, name);
     inputs.check_apart(*view, name);
-    for (const Argument& array : given) checks.apart(*view, array, name);
-    for (const auto& [other, array] : written) checks.apart(*view, {other, array}, name);
+    memory.take({name, *view});
     if (element_count(input.shape) == 0) return {};
-    written.emplace_back(name, *view);
+    writes_any = true;
     return as_heads(*view, axes);
   };
   const HeadAxes rows = inputs.row_axes();
@@ -70,7 +67,7 @@ std::optional<AttentionBackwardProblem> attention_backward_problem(
       .d_sinks =
           gradient("d_sinks", gradients.sinks, options.sinks.value_or(q), {&Heads::head_stride}),
       .deterministic = gradients.deterministic};
-  if (written.empty()) return std::nullopt;
+  if (!writes_any) return std::nullopt;
   problem.forward.out = as_heads(results.out, rows);
   problem.forward.lse = as_heads(results.lse, lse_axes);
   return problem;

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "ops/broadcast.h"
-#include "ops/product.h"
 
 namespace wootz::detail {
 namespace {
@@ -39,20 +38,6 @@ Heads as_heads(const ConstView& view, HeadAxes axes) {
   return heads;
 }
 
-void refuse_shape(const Checks& checks, const Argument& array, const std::string& advice) {
-  checks.fail(array.name + (" has shape " + to_string(array.view.shape)) + "; " + advice);
-}
-
-void check_axes(const Checks& checks, const Argument& array, int rank, const char* axes) {
-  if (array.view.shape.size() == rank) return;
-  refuse_shape(checks, array, "it needs " + std::to_string(rank) + " axes, " + axes);
-}
-
-void check_shape(const Checks& checks, const Argument& array, const Dims& shape, const char* why) {
-  if (array.view.shape == shape) return;
-  refuse_shape(checks, array, "it must have shape " + to_string(shape) + ", " + why);
-}
-
 void check_lse_type(const Checks& checks, const Argument& lse) {
   if (lse.view.dtype == DType::float32) return;
   checks.fail<TypeError>(lse.name + (" has type " + std::string(to_string(lse.view.dtype))) +
@@ -80,7 +65,7 @@ AttentionInputs::AttentionInputs(const ConstView& q, const ConstView& k, const C
   if (options.sinks) {
     const Argument sinks{"sinks", *options.sinks};
     checks.float_arrays({q_, sinks});
-    check_shape(checks, sinks, {q.shape[1]}, "a logit for each head of q");
+    checks.shape(sinks, {q.shape[1]}, "a logit for each head of q");
   }
   check_numbers();
   check_dropout();
@@ -95,13 +80,13 @@ void AttentionInputs::check_operands() const {
   }
   const bool is_packed = offsets_ != nullptr;
   const bool is_paged = options_.page_table.has_value();
-  check_axes(checks, q_, is_packed ? 3 : 4, is_packed ? "(total_q, Hq, D)" : "(B, Hq, Lq, D)");
+  checks.axes(q_, is_packed ? 3 : 4, is_packed ? "(total_q, Hq, D)" : "(B, Hq, Lq, D)");
   if (is_packed && !is_paged) {
-    check_axes(checks, k_, 3, "(total_k, Hkv, D)");
-    check_axes(checks, v_, 3, "(total_k, Hkv, Dv)");
+    checks.axes(k_, 3, "(total_k, Hkv, D)");
+    checks.axes(v_, 3, "(total_k, Hkv, Dv)");
   } else {
-    check_axes(checks, k_, 4, is_paged ? "(pages, Hkv, page_size, D)" : "(B, Hkv, Lk, D)");
-    check_axes(checks, v_, 4, is_paged ? "(pages, Hkv, page_size, Dv)" : "(B, Hkv, Lk, Dv)");
+    checks.axes(k_, 4, is_paged ? "(pages, Hkv, page_size, D)" : "(B, Hkv, Lk, D)");
+    checks.axes(v_, 4, is_paged ? "(pages, Hkv, page_size, Dv)" : "(B, Hkv, Lk, Dv)");
   }
   const auto require = [&](bool holds, const Argument& x, const Argument& y, const char* rule) {
     if (!holds) checks.fail(describe_shapes(x, y) + "; " + rule);
@@ -120,15 +105,13 @@ void AttentionInputs::check_operands() const {
       keys.size() == 3 ? "their first two axes must match" : "their first three axes must match");
   for (const Argument& array : {q_, v_}) {
     if (head_size(array.view) >= 1 && head_size(array.view) <= largest_head) continue;
-    refuse_shape(checks, array,
-                 "its head size (axis " + std::to_string(size_axis(array.view)) +
-                     ") must be from 1 to " + std::to_string(largest_head));
+    checks.refuse_shape(array, "its head size (axis " + std::to_string(size_axis(array.view)) +
+                                   ") must be from 1 to " + std::to_string(largest_head));
   }
   for (const Argument& array : {q_, k_}) {
     if (length_of(array.view) < length_limit) continue;
-    refuse_shape(
-        checks, array,
-        "its length (axis " + std::to_string(length_axis(array.view)) + ") must be below 2^30");
+    checks.refuse_shape(array, "its length (axis " + std::to_string(length_axis(array.view)) +
+                                   ") must be below 2^30");
   }
 }
 
@@ -137,13 +120,13 @@ void AttentionInputs::check_offsets() const {
   checks.integer_array(queries, q_);
   const Dims& shape = queries.view.shape;
   if (shape.size() != 1 || shape[0] < 1 || shape[0] >= length_limit) {
-    refuse_shape(checks, queries, "it must have shape (B + 1,), for under 2^30 sequences");
+    checks.refuse_shape(queries, "it must have shape (B + 1,), for under 2^30 sequences");
   }
   if (offsets_->kv) {
     const Argument keys{"kv_offsets", *offsets_->kv};
     if (options_.page_table) checks.fail("kv_offsets and page_table both place keys; pass one");
     checks.integer_array(keys, q_);
-    check_shape(checks, keys, shape, "that of q_offsets");
+    checks.shape(keys, shape, "that of q_offsets");
   }
   if (options_.kv_lengths && !options_.page_table) {
     checks.fail("kv_lengths needs page_table; for packed keys, pass kv_offsets");
@@ -156,15 +139,15 @@ void AttentionInputs::check_cache() const {
   if (options_.kv_lengths) {
     const Argument lengths{"kv_lengths", *options_.kv_lengths};
     checks.integer_array(lengths, q_);
-    check_shape(checks, lengths, {sequences()}, "a length for each sequence");
+    checks.shape(lengths, {sequences()}, "a length for each sequence");
   }
   if (!options_.page_table) return;
   if (!options_.kv_lengths) checks.fail("page_table needs kv_lengths; pass each sequence's length");
   const Argument table{"page_table", *options_.page_table};
   checks.integer_array(table, q_);
-  check_axes(checks, table, 2, "(B, max_pages)");
+  checks.axes(table, 2, "(B, max_pages)");
   const std::int64_t max_pages = table.view.shape[1];
-  check_shape(checks, table, {sequences(), max_pages}, "a row for each sequence");
+  checks.shape(table, {sequences(), max_pages}, "a row for each sequence");
   if (length_of(k_.view) > 0 && max_pages > (length_limit - 1) / length_of(k_.view)) {
     checks.fail(describe_shapes(table, k_) +
                 "; the capacity, max_pages * page_size, must be below 2^30");
@@ -187,7 +170,7 @@ void AttentionInputs::check_scale(const char* name, const CacheScale& scale,
   checks.any_array(factors, q_);
   const Dims heads{cache.view.shape[1]};
   if (broadcast_shapes(factors.view.shape, heads) == heads) return;
-  refuse_shape(checks, factors, "it must broadcast to (Hkv,), which is " + to_string(heads));
+  checks.refuse_shape(factors, "it must broadcast to (Hkv,), which is " + to_string(heads));
 }
 
 void AttentionInputs::check_mask() const {
@@ -199,7 +182,7 @@ void AttentionInputs::check_mask() const {
   const Dims& queries = q_.view.shape;
   const Dims scores{queries[0], queries[1], queries[2], capacity()};
   if (broadcast_shapes(mask.view.shape, scores) == scores) return;
-  refuse_shape(checks, mask, "it must broadcast to (B, Hq, Lq, Lk), which is " + to_string(scores));
+  checks.refuse_shape(mask, "it must broadcast to (B, Hq, Lq, Lk), which is " + to_string(scores));
 }
 
 void AttentionInputs::check_numbers() const {
@@ -226,7 +209,7 @@ void AttentionInputs::check_dropout() const {
   const Argument seed{"seed", *options_.seed_array};
   checks.type(seed, seed.view.dtype == DType::int64, "int64");
   checks.any_array(seed, q_);
-  if (element_count(seed.view.shape) != 1) refuse_shape(checks, seed, "it must have one element");
+  if (element_count(seed.view.shape) != 1) checks.refuse_shape(seed, "it must have one element");
 }
 
 std::int64_t AttentionInputs::sequences() const {

@@ -22,10 +22,6 @@ Heads as_heads(const std::optional<AnyView>& view, HeadAxes axes = batched_axes)
   return view ? as_heads(*view, axes) : Heads{};
 }
 
-[[noreturn]] void refuse_shape(const Checks& checks, const Argument& array,
-                               const std::string& advice);
-void check_axes(const Checks& checks, const Argument& array, int rank, const char* axes);
-void check_shape(const Checks& checks, const Argument& array, const Dims& shape, const char* why);
 void check_lse_type(const Checks& checks, const Argument& lse);
 
 /// Of a result, which is batched or packed.

@@ -9,6 +9,28 @@ namespace wootz::detail {
 
 using std::string;
 
+string describe_shape(const Argument& array) {
+  return array.name + (" has shape " + to_string(array.view.shape));
+}
+
+string describe_shapes(const Argument& first, const Argument& second) {
+  return describe_shape(first) + " and " + describe_shape(second);
+}
+
+void Checks::refuse_shape(const Argument& array, const string& advice) const {
+  fail(describe_shape(array) + "; " + advice);
+}
+
+void Checks::axes(const Argument& array, int rank, const char* names) const {
+  if (array.view.shape.size() == rank) return;
+  refuse_shape(array, "it needs " + std::to_string(rank) + " axes, " + names);
+}
+
+void Checks::shape(const Argument& array, const Dims& wanted, const char* why) const {
+  if (array.view.shape == wanted) return;
+  refuse_shape(array, "it must have shape " + to_string(wanted) + ", " + why);
+}
+
 void Checks::type(const Argument& array, bool is_taken, std::string_view taken) const {
   if (is_taken) return;
   fail<TypeError>(string(array.name) + " has type " + to_string(array.view.dtype) +
@@ -50,8 +72,7 @@ void Checks::output(const ConstView& out, const Dims& shape, const Argument& inp
 
 void Checks::any_output(const ConstView& out, const Dims& shape, const char* name) const {
   if (out.shape != shape) {
-    fail(string(name) + " has shape " + to_string(out.shape) + ", but the result has shape " +
-         to_string(shape));
+    fail(describe_shape({name, out}) + ", but the result has shape " + to_string(shape));
   }
   if (overlaps_itself(out)) {
     fail(string(name) + ", with shape " + to_string(out.shape) + " and strides " +
@@ -91,16 +112,16 @@ void Checks::option(Precision precision) const {
 void Checks::well_formed(const Argument& array) const {
   const auto& [name, view] = array;
   if (std::any_of(view.shape.begin(), view.shape.end(), [](auto extent) { return extent < 0; })) {
-    fail(string(name) + " has shape " + to_string(view.shape) + "; extents must not be negative");
+    refuse_shape(array, "extents must not be negative");
   }
   if (!view.strides.empty() && view.strides.size() != view.shape.size()) {
-    fail(string(name) + " has shape " + to_string(view.shape) + " and strides " +
-         to_string(view.strides) + "; give one stride per axis, or none for row-major");
+    fail(describe_shape(array) + " and strides " + to_string(view.strides) +
+         "; give one stride per axis, or none for row-major");
   }
   size(name, view.shape);
   if (element_count(view.shape) == 0) return;
   if (view.data == nullptr) {
-    fail(string(name) + " has shape " + to_string(view.shape) + " but a null data pointer");
+    fail(describe_shape(array) + " but a null data pointer");
   }
   if (reinterpret_cast<std::uintptr_t>(view.data) % size_of(view.dtype) != 0) {
     fail(string(name) + " is not aligned to its " + std::to_string(size_of(view.dtype)) +
@@ -113,8 +134,8 @@ void Checks::well_formed(const Argument& array) const {
     span += std::abs(static_cast<double>(strides[axis])) * static_cast<double>(view.shape[axis]);
   }
   if (span > 0x1p57) {
-    fail(string(name) + " has shape " + to_string(view.shape) + " and strides " +
-         to_string(strides) + ", which span more than the limit of 2^57 elements");
+    fail(describe_shape(array) + " and strides " + to_string(strides) +
+         ", which span more than the limit of 2^57 elements");
   }
 }
 
@@ -122,6 +143,15 @@ void Checks::same_device(const Argument& first, const Argument& other) const {
   if (other.view.device == first.view.device) return;
   fail(string(first.name) + " is on " + to_string(first.view.device) + " but " + other.name +
        " is on " + to_string(other.view.device) + "; move them to one device");
+}
+
+TakenMemory::TakenMemory(const Checks& checks, std::span<const Argument> inputs) : checks_(checks) {
+  for (const Argument& input : inputs) taken_.emplace_back(input.name, input.view);
+}
+
+void TakenMemory::take(const Argument& output) {
+  for (const auto& [name, view] : taken_) checks_.apart(output.view, {name, view}, output.name);
+  taken_.emplace_back(output.name, output.view);
 }
 
 }  // namespace wootz::detail

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <initializer_list>
+#include <span>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "wootz/activation.h"
 #include "wootz/error.h"
@@ -15,6 +18,11 @@ struct Argument {
   const ConstView& view;
 };
 
+/// "a has shape (2, 3)"
+std::string describe_shape(const Argument& array);
+/// "a has shape (2, 3) and b has shape (3, 4)"
+std::string describe_shapes(const Argument& first, const Argument& second);
+
 /// The rules that hold for every operator. Each message starts with the operator's name.
 class Checks {
  public:
@@ -24,6 +32,14 @@ class Checks {
   [[noreturn]] void fail(const std::string& message) const {
     throw Kind(op_ + (": " + message));
   }
+
+  [[noreturn]] void refuse_shape(const Argument& array, const std::string& advice) const;
+
+  /// An array of `rank` axes, which `names` spells out.
+  void axes(const Argument& array, int rank, const char* names) const;
+
+  /// An array of exactly that shape, for the reason `why`.
+  void shape(const Argument& array, const Dims& wanted, const char* why) const;
 
   /// A type that `is_taken`. `taken` names those that are.
   void type(const Argument& array, bool is_taken, std::string_view taken) const;
@@ -61,6 +77,19 @@ class Checks {
   void same_device(const Argument& first, const Argument& other) const;
 
   const char* op_;
+};
+
+/// For a call with several outputs: the arrays that the next one must not overlap.
+class TakenMemory {
+ public:
+  TakenMemory(const Checks& checks, std::span<const Argument> inputs);
+
+  /// Checks that `output` overlaps no input and no earlier output.
+  void take(const Argument& output);
+
+ private:
+  Checks checks_;
+  std::vector<std::pair<const char*, ConstView>> taken_;
 };
 
 }  // namespace wootz::detail

@@ -1,7 +1,5 @@
 #include "ops/conv.h"
 
-#include "ops/product.h"
-
 namespace wootz {
 namespace detail {
 namespace {
@@ -115,8 +113,8 @@ class ConvChecks {
   void check_bias(const ConstView& bias) const {
     checks_.float_arrays({{"input", input_}, {"bias", bias}});
     if (const Dims shape{weight_.shape[0]}; bias.shape != shape) {
-      checks_.fail("bias has shape " + to_string(bias.shape) + "; it must be " + to_string(shape) +
-                   ", a value for each filter");
+      checks_.refuse_shape({"bias", bias},
+                           "it must be " + to_string(shape) + ", a value for each filter");
     }
   }
 

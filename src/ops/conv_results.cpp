@@ -78,32 +78,27 @@ std::optional<ConvBackwardProblem> conv_backward_problem(const ConvCall& call,
   const Argument input{"input", call.input};
   checks.float_arrays({input, {"d_out", d_out}});
   if (d_out.shape != call.shape) {
-    checks.fail("d_out has shape " + to_string(d_out.shape) + "; it must be " +
-                to_string(call.shape) + ", as the forward call's result");
+    checks.refuse_shape({"d_out", d_out},
+                        "it must be " + to_string(call.shape) + ", as the forward call's result");
   }
-  std::vector<std::pair<const char*, ConstView>> written;
-  const auto is_written = [&](const char* name, const std::optional<View>& view,
-                              const Dims& shape) {
-    if (!view) return false;
-    checks.output(*view, shape, input, name);
-    check_apart_from_inputs(call, *view, name);
-    checks.apart(*view, {"d_out", d_out}, name);
-    for (const auto& [other, array] : written) checks.apart(*view, {other, array}, name);
+  TakenMemory memory(checks, std::array{Argument{"d_out", d_out}});
+  bool writes_any = false;
+  const auto is_written = [&](const char* name, const View& view, const Dims& shape) {
+    checks.output(view, shape, input, name);
+    check_apart_from_inputs(call, view, name);
+    memory.take({name, view});
     if (element_count(shape) == 0) return false;
-    written.emplace_back(name, *view);
+    writes_any = true;
     return true;
   };
   ConvBackwardProblem problem{problem_of(call, d_out)};
-  if (is_written("d_input", gradients.input, call.input.shape)) {
-    problem.d_input = strided(written.back().second);
-  }
-  if (is_written("d_weight", gradients.weight, call.weight.shape)) {
-    problem.d_weight = strided(written.back().second, call.options.flip);
-  }
-  if (is_written("d_bias", gradients.bias, {call.weight.shape[0]})) {
-    problem.d_bias = by_filter(written.back().second);
-  }
-  if (written.empty()) return std::nullopt;
+  if (gradients.input && is_written("d_input", *gradients.input, call.input.shape))
+    problem.d_input = strided(*gradients.input);
+  if (gradients.weight && is_written("d_weight", *gradients.weight, call.weight.shape))
+    problem.d_weight = strided(*gradients.weight, call.options.flip);
+  if (gradients.bias && is_written("d_bias", *gradients.bias, {call.weight.shape[0]}))
+    problem.d_bias = by_filter(*gradients.bias);
+  if (!writes_any) return std::nullopt;
   return problem;
 }
 

@@ -21,10 +21,6 @@ constexpr ProjectionNames up_names{"up", "up_bias", "up_scales", "up_offsets", "
 constexpr ProjectionNames down_names{"down", "down_bias", "down_scales", "down_offsets",
                                      "down_global_scale"};
 
-std::string shape_of(const Argument& array) {
-  return array.name + (" has shape " + to_string(array.view.shape));
-}
-
 void check_gate(const Checks& checks, const Gate& gate) {
   checks.option(gate.activation);
   if (gate.layout < GateLayout::halves || gate.layout > GateLayout::none) {
@@ -54,7 +50,7 @@ TokenRoutes check_routes(const Checks& checks, const ExpertInputs& inputs,
   if (shares.view.shape != ids.view.shape)
     checks.fail(describe_shapes(ids, shares) + "; they must be equal");
   if (element_count(ids.view.shape) >= std::int64_t{1} << 30)
-    checks.fail(shape_of(ids) + ", and the limit is 2^30 elements; split the tokens");
+    checks.fail(describe_shape(ids) + ", and the limit is 2^30 elements; split the tokens");
   check_gate(checks, options.gate);
   checks.option(options.precision);
   const Dims& stack = inputs.up.w.shape;
@@ -76,7 +72,7 @@ class ProjectionCheck {
                  "float32, float16 or bfloat16, or pass its scales");
     checks_.any_array(w_, x_);
     if (w_.view.shape.size() != 3)
-      checks_.fail(shape_of(w_) + "; it must be (experts, outputs, inputs)");
+      checks_.refuse_shape(w_, "it must be (experts, outputs, inputs)");
     if (w_.view.shape[0] != call_.routes.experts)
       checks_.fail(describe_shapes({"up", call_.inputs.up.w}, w_) + "; the experts must agree");
     Projection result{weights_,
@@ -102,7 +98,7 @@ class ProjectionCheck {
   }
 
   [[noreturn]] void refuse_inputs() const {
-    checks_.fail(shape_of(w_) + ", which does not fit the " + std::to_string(inputs_) +
+    checks_.fail(describe_shape(w_) + ", which does not fit the " + std::to_string(inputs_) +
                  " columns of " + source_ +
                  "; it must be (experts, outputs, inputs), and may be a transposed view");
   }
@@ -116,7 +112,7 @@ class ProjectionCheck {
     if (words == 0 || words > inputs_ || inputs_ >= 1 << 30 || 32 * words % inputs_ != 0)
       refuse_inputs();
     if (groups <= 0 || inputs_ % groups != 0) {
-      checks_.fail(shape_of({names_.scales, scales}) + ", which does not divide " +
+      checks_.fail(describe_shape({names_.scales, scales}) + ", which does not divide " +
                    std::to_string(inputs_) + " inputs into equal groups");
     }
     quantization.bits = static_cast<int>(32 * words / inputs_);
@@ -162,8 +158,8 @@ class ProjectionCheck {
 std::int64_t gated_width(const ExpertCall& call) {
   if (call.options.gate.layout >= GateLayout::same) return call.up.outputs;
   if (call.up.outputs % 2 != 0) {
-    call.checks.fail(shape_of({"up", call.inputs.up.w}) +
-                     "; with a value for each gate, its outputs must be even");
+    call.checks.refuse_shape({"up", call.inputs.up.w},
+                             "with a value for each gate, its outputs must be even");
   }
   return call.up.outputs / 2;
 }
@@ -214,16 +210,16 @@ void ExpertCall::check_backward(const ConstView& projections, const ConstView& d
   check_projections(projections);
   checks.float_arrays({x, {"d_out", d_out}});
   if (d_out.shape != shape())
-    checks.fail(shape_of({"d_out", d_out}) + ", but the result has shape " + to_string(shape()));
+    checks.fail(describe_shape({"d_out", d_out}) + ", but the result has shape " +
+                to_string(shape()));
   if (has_scales_for_rows(up) || has_scales_for_rows(down)) {
     checks.fail(
         "8-bit weights with scales for each row have no backward pass; use scales for the tensor "
-        "or "
-        "for blocks of 128 x 128, or scaled_mm");
+        "or for blocks of 128 x 128, or scaled_mm");
   }
 
-  std::vector<std::pair<const char*, ConstView>> earlier{{"projections", projections},
-                                                         {"d_out", d_out}};
+  TakenMemory memory(checks,
+                     std::array{Argument{"projections", projections}, Argument{"d_out", d_out}});
   const auto check = [&](const char* name, const std::optional<View>& wanted,
                          const std::optional<ConstView>& of) {
     if (!wanted) return;
@@ -233,14 +229,14 @@ void ExpertCall::check_backward(const ConstView& projections, const ConstView& d
     const ConstView gradient = *wanted;
     checks.output(gradient, of->shape, x, name);
     check_apart({name, gradient});
-    for (const auto& [other, view] : earlier) checks.apart(gradient, {other, view}, name);
-    earlier.emplace_back(name, gradient);
+    memory.take({name, gradient});
   };
   check("d_up", gradients.d_up, inputs.up.w);
   check("d_down", gradients.d_down, inputs.down.w);
   check("d_up_bias", gradients.d_up_bias, inputs.up.bias);
   check("d_down_bias", gradients.d_down_bias, inputs.down.bias);
-  if (earlier.size() > 2) check_gradient_groups(checks, inputs.x.device, routes.experts);
+  if (gradients.d_up || gradients.d_down || gradients.d_up_bias || gradients.d_down_bias)
+    check_gradient_groups(checks, inputs.x.device, routes.experts);
   check("d_x", gradients.d_x, inputs.x);
   check("d_shares", gradients.d_shares, inputs.shares);
 }

@@ -26,8 +26,8 @@ Product check_segmented(const Checks& checks, const ConstView& a, const ConstVie
     checks.fail(describe_shapes({"a", a}, {"b", b}) + "; they must be (M, K) and (K, N)");
   }
   if (segments.shape.empty() || segments.shape[segments.shape.size() - 1] != 2) {
-    checks.fail("segments has shape " + to_string(segments.shape) +
-                "; it must be (..., 2), with a begin and an end for each result");
+    checks.refuse_shape({"segments", segments},
+                        "it must be (..., 2), with a begin and an end for each result");
   }
   Product product = check_matrices(checks, a, b);
   product.batch = batch_axes(segments.shape, 1);

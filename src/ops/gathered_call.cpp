@@ -7,7 +7,7 @@ namespace {
 
 std::string describe_index_shape(const PickedOperand& operand) {
   if (operand.indices != nullptr) {
-    return operand.indices_name + (" has shape " + to_string(operand.indices->shape));
+    return describe_shape({operand.indices_name, *operand.indices});
   }
   return operand.name + (" has batch shape " + to_string(operand.batch())) + " and no " +
          operand.indices_name;

@@ -23,11 +23,6 @@ Dims batch_axes(const Dims& dims, int matrix_rank) {
   return Dims(std::span(dims.begin(), std::max(dims.size() - matrix_rank, 0)));
 }
 
-std::string describe_shapes(const Argument& first, const Argument& second) {
-  return first.name + (" has shape " + to_string(first.view.shape)) + " and " + second.name +
-         " has shape " + to_string(second.view.shape);
-}
-
 Product check_matrices(const Checks& checks, const ConstView& a, const ConstView& b) {
   for (const Argument& operand : {Argument{"a", a}, Argument{"b", b}}) {
     if (operand.view.shape.empty()) {

@@ -25,9 +25,6 @@ Matrices as_matrices(const ConstView& view, int batch_rank, bool has_rows, bool 
 /// A shape or its strides, without the axes of the matrices.
 Dims batch_axes(const Dims& dims, int matrix_rank = 2);
 
-/// "a has shape (2, 3) and b has shape (3, 4)"
-std::string describe_shapes(const Argument& first, const Argument& second);
-
 /// Checks that the matrices of `a` and `b` can be multiplied. The batch is left empty.
 Product check_matrices(const Checks& checks, const ConstView& a, const ConstView& b);
 

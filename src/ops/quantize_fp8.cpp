@@ -9,9 +9,7 @@ Dims quantize_fp8_shape(const ConstView& x, const QuantizeFp8Options& options) {
   const detail::Checks checks("quantize_fp8");
   checks.float_arrays({{"x", x}});
   Dims shape = x.shape;
-  if (shape.size() < 2) {
-    checks.fail("x has shape " + to_string(shape) + "; it needs at least two axes");
-  }
+  if (shape.size() < 2) checks.refuse_shape({"x", x}, "it needs at least two axes");
   int axis = shape.size() - 2;
   for (const auto& block : {options.block_rows, options.block_columns}) {
     if (block && *block != 1 && *block != detail::scale_block) {

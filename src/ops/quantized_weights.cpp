@@ -118,12 +118,12 @@ Dims CodingRules::check_weights(const ConstQuantizedView& weights, const Argumen
 void CodingRules::check_results(const ConstView& w, const ConstQuantizedView& out) const {
   const QuantizedArrays<Dims> shapes = check_plain(w);
   check_types(out, {"w", w});
-  std::vector<Argument> others{{"w", w}};
-  if (factors() != nullptr) others.push_back({"global_scale", *factors()});
+  std::vector<Argument> inputs{{"w", w}};
+  if (factors() != nullptr) inputs.push_back({"global_scale", *factors()});
+  TakenMemory memory(checks_, inputs);
   const auto check = [&](const char* name, const ConstView& result, const Dims& shape) {
     checks_.any_output(result, shape, name);
-    for (const Argument& other : others) checks_.apart(result, other, name);
-    others.push_back({name, result});
+    memory.take({name, result});
   };
   check("out.w", out.w, shapes.w);
   check("out.scales", out.scales, shapes.scales);
@@ -169,8 +169,7 @@ std::string CodingRules::describe() const {
 }
 
 void CodingRules::check_rank(const ConstView& w) const {
-  if (w.shape.size() >= 2) return;
-  checks_.fail("w has shape " + to_string(w.shape) + "; it needs at least two axes");
+  if (w.shape.size() < 2) checks_.refuse_shape({"w", w}, "it needs at least two axes");
 }
 
 void CodingRules::check_types(const ConstQuantizedView& weights, const Argument& input) const {
