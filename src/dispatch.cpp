@@ -39,7 +39,7 @@ void run(std::optional<detail::GemmProblem>&& problem, const Context& context) {
 void run(std::optional<detail::GatherProblem> problem, const Context& context) {
   if (!problem) return;
   problem->gemm.batch_invariant = detail::is_batch_invariant(context);
-  if (!problem->a && !problem->b && !problem->c) {
+  if (!problem->is_gathered()) {
     detail::fold_batch_axes(problem->gemm);
     run(problem->gemm, context);
   } else if (on_cpu(problem->gemm)) {

@@ -12,6 +12,7 @@
 #include "ops/gather_mm.h"
 #include "ops/invariance.h"
 #include "ops/matmul.h"
+#include "ops/scaled_operand.h"
 #include "wootz/scaled_mm.h"
 
 namespace wootz {
@@ -48,7 +49,7 @@ class Workspace {
   /// A (T, top_k, 1, columns) with aligned rows, whose data comes with `allocate`.
   void add(View& view, std::int64_t columns, std::int64_t least_pitch = 0) {
     const TokenRoutes& routes = call_.routes;
-    const std::int64_t pitch = cpu::round_up(std::max(columns, least_pitch), 8);
+    const std::int64_t pitch = round_up(std::max(columns, least_pitch), 8);
     view = {nullptr,
             call_.dtype,
             {routes.tokens, routes.top_k, 1, columns},
@@ -73,7 +74,7 @@ class Workspace {
  private:
   void reserve(View& view, std::int64_t elements) {
     views_.emplace_back(&view, bytes_);
-    bytes_ += cpu::round_up(std::max<std::int64_t>(elements, 1) * size_of(view.dtype), 256);
+    bytes_ += round_up(std::max<std::int64_t>(elements, 1) * size_of(view.dtype), 256);
   }
 
   const ExpertCall& call_;
@@ -216,7 +217,7 @@ class ForwardPass : ExpertPass {
     codes.is_used = call_.options.quantizes_activations && projection.kind == Projection::Kind::fp8;
     if (!codes.is_used) return;
     Dims blocks = rows.shape;
-    blocks[3] = cpu::ceil_div(blocks[3], scale_block);
+    blocks[3] = blocks_in(blocks[3]);
     workspace_.add(codes.codes, DType::float8_e4m3fn, rows.shape);
     workspace_.add(codes.scales, DType::float32, blocks);
   }

@@ -2,6 +2,7 @@
 
 #include "ops/broadcast.h"
 #include "ops/product.h"
+#include "wootz/ptx/types.h"
 
 namespace wootz {
 namespace detail {
@@ -21,10 +22,9 @@ struct Mask {
                   " axes, and the limit is " + std::to_string(max_rank) +
                   "; merge some batch axes");
     }
-    const auto blocks = [=](std::int64_t extent) { return (extent + block_size - 1) / block_size; };
     Dims shape = batch;
-    if (has_rows) shape.push_back(blocks(rows));
-    if (has_columns) shape.push_back(blocks(columns));
+    if (has_rows) shape.push_back(ceil_div<std::int64_t>(rows, block_size));
+    if (has_columns) shape.push_back(ceil_div<std::int64_t>(columns, block_size));
     const Dims given = view.value_or(ConstView{}).shape;
     if (broadcast_shapes(given, shape) == shape) return;
     checks.fail(name + (" has shape " + to_string(given)) + "; it must broadcast to " +

@@ -5,7 +5,6 @@
 
 #include "ops/broadcast.h"
 #include "ops/gather_mm.h"
-#include "ops/product.h"
 #include "wootz/scaled_mm.h"
 
 namespace wootz {
@@ -266,19 +265,6 @@ void ExpertCall::check_apart(const Argument& output) const {
     apart(names->offsets, weights->offsets);
     apart(names->global_scale, weights->global_scale);
   }
-}
-
-Matrices as_rows(const std::optional<ConstView>& view) {
-  return view ? as_matrices(*view, 0, true, true) : Matrices{};
-}
-
-ConstView transposed(ConstView view) {
-  const int rank = view.shape.size();
-  if (rank < 2) return view;
-  view.strides = strides_of(view);
-  std::swap(view.shape[rank - 1], view.shape[rank - 2]);
-  std::swap(view.strides[rank - 1], view.strides[rank - 2]);
-  return view;
 }
 
 }  // namespace detail

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ops/checks.h"
 #include "ops/expert_problem.h"
+#include "ops/product.h"
 #include "wootz/expert_layer.h"
 
 namespace wootz::detail {
@@ -40,11 +40,5 @@ class ExpertCall {
   void check_projections(const ConstView& projections) const;
   void check_apart(const Argument& output) const;
 };
-
-/// A view of two axes, or null data without one.
-Matrices as_rows(const std::optional<ConstView>& view);
-
-/// The same elements, with the last two axes exchanged.
-ConstView transposed(ConstView view);
 
 }  // namespace wootz::detail

@@ -34,6 +34,7 @@ struct GatherProblem {
   std::optional<Selection> b;
   std::optional<Selection> c;  ///< May be there without a `gemm.c`, if beta is 0.
 
+  bool is_gathered() const { return a || b || c; }
   bool operator==(const GatherProblem&) const = default;
 };
 

@@ -8,7 +8,7 @@ namespace wootz::detail {
 /// A mask's rows and columns count the blocks of its array. An absent one has null data and batch
 /// strides of 0.
 struct MaskedProblem {
-  GemmProblem gemm;  ///< No batch axis is folded into its rows or columns.
+  GemmProblem gemm;  ///< Its batch is folded into its rows only if B alone is masked, and shared.
   int block_size = 64;
   Matrices a_mask = {};
   Matrices b_mask = {};

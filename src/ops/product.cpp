@@ -12,6 +12,19 @@ Matrices as_matrices(const ConstView& view, int batch_rank, bool has_rows, bool 
           Dims(std::span(strides.begin(), batch_rank))};
 }
 
+Matrices as_rows(const std::optional<ConstView>& view) {
+  return view ? as_matrices(*view, 0, true, true) : Matrices{};
+}
+
+ConstView transposed(ConstView view) {
+  const int rank = view.shape.size();
+  if (rank < 2) return view;
+  view.strides = strides_of(view);
+  std::swap(view.shape[rank - 1], view.shape[rank - 2]);
+  std::swap(view.strides[rank - 1], view.strides[rank - 2]);
+  return view;
+}
+
 Dims Product::shape() const {
   Dims result = batch;
   if (has_rows) result.push_back(m);

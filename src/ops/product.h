@@ -2,6 +2,8 @@
 
 // What the operators that multiply matrices have in common.
 
+#include <optional>
+
 #include "ops/checks.h"
 #include "ops/gemm_problem.h"
 #include "wootz/matmul.h"
@@ -21,6 +23,12 @@ struct Product {
 
 /// An array broadcast to a batch of matrices. An axis that they lack gets a stride of 0.
 Matrices as_matrices(const ConstView& view, int batch_rank, bool has_rows, bool has_columns);
+
+/// A view of two axes, or null data without one.
+Matrices as_rows(const std::optional<ConstView>& view);
+
+/// The same elements, with the last two axes exchanged.
+ConstView transposed(ConstView view);
 
 /// A shape or its strides, without the axes of the matrices.
 Dims batch_axes(const Dims& dims, int matrix_rank = 2);

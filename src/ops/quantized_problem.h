@@ -43,7 +43,7 @@ struct QuantizedProblem {
   CodedMatrices weights = {};
   bool packs_k = true;  ///< The weights are n x k, and otherwise k x n.
 
-  bool is_gathered() const { return product.a || product.b || product.c; }
+  bool is_gathered() const { return product.is_gathered(); }
   bool operator==(const QuantizedProblem&) const = default;
 };
 

@@ -16,7 +16,7 @@ struct ScaledProblem {
   CodedMatrices a = {};
   CodedMatrices b = {};
 
-  bool is_gathered() const { return product.a || product.b || product.c; }
+  bool is_gathered() const { return product.is_gathered(); }
   bool operator==(const ScaledProblem&) const = default;
 };
 
