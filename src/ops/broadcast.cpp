@@ -47,4 +47,10 @@ void join_axes(Dims& shape, std::initializer_list<Dims*> arrays) {
   }
 }
 
+std::optional<std::int64_t> even_stride(Dims shape, Dims strides) {
+  join_axes(shape, {&strides});
+  if (shape.size() > 1) return std::nullopt;
+  return shape.empty() ? 0 : strides[0];
+}
+
 }  // namespace wootz::detail

@@ -19,4 +19,7 @@ Dims broadcast_strides(const Dims& strides, int rank);
 /// Elements keep their row-major positions. Null strides are skipped.
 void join_axes(Dims& shape, std::initializer_list<Dims*> arrays);
 
+/// The stride that leads through all elements in row-major order, if one does. 0 for one element.
+std::optional<std::int64_t> even_stride(Dims shape, Dims strides);
+
 }  // namespace wootz::detail

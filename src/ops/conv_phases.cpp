@@ -36,7 +36,7 @@ struct Part {
   int64_t out_offset = 0;
 };
 
-Part part_of(const ConvAxis& whole, int64_t first, int64_t step, int64_t outputs) {
+Part spaced_outputs(const ConvAxis& whole, int64_t first, int64_t step, int64_t outputs) {
   return {.axis = {.input = whole.input,
                    .output = outputs,
                    .taps = 0,
@@ -45,7 +45,7 @@ Part part_of(const ConvAxis& whole, int64_t first, int64_t step, int64_t outputs
           .out_offset = first * whole.out_stride};
 }
 
-Part without_taps(const ConvAxis& whole) { return part_of(whole, 0, 1, whole.output); }
+Part without_taps(const ConvAxis& whole) { return spaced_outputs(whole, 0, 1, whole.output); }
 
 class AxisCutter {
  public:
@@ -81,7 +81,7 @@ class AxisCutter {
   }
 
   Part every_period(int64_t first) const {
-    Part part = part_of(whole_, first, period_, count_below(whole_.output, first, period_));
+    Part part = spaced_outputs(whole_, first, period_, count_below(whole_.output, first, period_));
     ConvAxis& axis = part.axis;
     const int64_t tap = first_tap(first);
     axis.taps = count_below(whole_.taps, tap, tap_step_);
@@ -99,7 +99,7 @@ class AxisCutter {
   void for_each_gap(const std::vector<int64_t>& firsts, const auto& visit) const {
     int64_t next = 0;
     const auto visit_up_to = [&](int64_t end) {
-      if (next < end) visit(part_of(whole_, next, 1, end - next));
+      if (next < end) visit(spaced_outputs(whole_, next, 1, end - next));
       next = end + 1;
     };
     for (int64_t lap = 0; lap < whole_.output; lap += period_) {

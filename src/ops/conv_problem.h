@@ -22,6 +22,9 @@ struct ConvAxis {
   std::int64_t weight_stride = 0;  ///< Flipping negates it.
   std::int64_t out_stride = 0;
 
+  /// From a window's first position to its last. Always inlined, for the CPU's objects of each
+  /// instruction set.
+  [[gnu::always_inline]] std::int64_t reach() const { return (taps - 1) * dilation; }
   bool operator==(const ConvAxis&) const = default;
 };
 
@@ -86,7 +89,7 @@ struct ConvBackwardProblem {
 
 /// The last position that any window reads. It may lie in the padding.
 inline std::int64_t last_sample(const ConvAxis& axis) {
-  return axis.origin + (axis.output - 1) * axis.stride + (axis.taps - 1) * axis.dilation;
+  return axis.origin + (axis.output - 1) * axis.stride + axis.reach();
 }
 
 inline bool is_padded(const ConvAxis& axis) {

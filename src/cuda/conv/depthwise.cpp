@@ -1,6 +1,6 @@
 #include "cuda/conv/depthwise.h"
 
-#include "cuda/conv/windows.h"
+#include "cuda/conv/depthwise_runs.h"
 #include "cuda/gemm/source.h"
 
 namespace wootz::detail::cuda {
@@ -43,13 +43,8 @@ std::vector<ConvPlan> depthwise_plans(const ConvProblem& problem, const GpuPrope
 }
 
 DepthwiseLoop::DepthwiseLoop(const ConvProblem& problem, const ConvPlan& plan)
-    : problem_(problem), walk_(plan.walk), run_(plan.run) {
+    : problem_(problem), walk_(plan.walk), run_(plan.run), width_(depthwise_width(problem)) {
   if (walk_ > 1) rows_ = problem.axes[1].taps;
-  if (problem.filters == 1 &&
-      has_whole_units(problem, problem.input, &ConvAxis::input_stride, problem.groups, 2) &&
-      has_whole_units(problem, problem.out, &ConvAxis::out_stride, problem.groups, 2)) {
-    width_ = 2;
-  }
   const ConvAxis& axis = problem.axes[2];
   if (takes_whole_rows(axis)) {
     taps_ = static_cast<int>(axis.taps);

@@ -32,7 +32,7 @@ class DepthwiseLoop {
   int walk_;
   // As the kernel's Config.
   int run_;
-  int width_ = 1;
+  int width_;
   std::int64_t rows_ = 1;
   int taps_ = 1;
   int stride_ = 1;

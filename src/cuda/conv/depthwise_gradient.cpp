@@ -2,21 +2,15 @@
 
 #include <bit>
 
+#include "cuda/conv/depthwise_runs.h"
 #include "cuda/conv/sums.h"
-#include "cuda/conv/windows.h"
 
 namespace wootz::detail::cuda {
 
 using std::int64_t;
 
 DepthwiseGradientLoop::DepthwiseGradientLoop(const ConvProblem& problem, int run)
-    : problem_(problem), run_(run) {
-  if (problem.filters == 1 &&
-      (!has_input() ||
-       has_whole_units(problem, problem.input, &ConvAxis::input_stride, problem.groups, 2)) &&
-      has_whole_units(problem, problem.out, &ConvAxis::out_stride, problem.groups, 2)) {
-    width_ = 2;
-  }
+    : problem_(problem), run_(run), width_(depthwise_width(problem, has_input())) {
   if (!is_planar(problem))
     lane_bits_ = std::min<int>(std::bit_width<uint64>(filters() / width_ - 1), 5);
   if (!takes_whole_rows(problem.axes[2])) return;

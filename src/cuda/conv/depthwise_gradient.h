@@ -32,7 +32,7 @@ class DepthwiseGradientLoop {
   int lane_bits_ = 0;
   // As the kernel's Config.
   int run_;
-  int width_ = 1;
+  int width_;
   int rows_ = 1;
   int taps_ = 1;
   int stride_ = 1;

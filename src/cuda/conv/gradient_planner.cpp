@@ -58,8 +58,7 @@ class WeightCandidates {
   void add_ways(WeightPlan plan) {
     for (const int joined : joinings(problem_)) {
       plan.joined = joined;
-      plan.piece_bytes =
-          plan.arithmetic == Arithmetic::half && joined * problem_.channels <= 4 ? 8 : 16;
+      plan.piece_bytes = piece_bytes_for(plan.arithmetic, joined * problem_.channels);
       add_tiles(plan);
     }
     if (!GradientProduct::is_plain(problem_)) return;

@@ -15,9 +15,8 @@ using std::int64_t;
 struct PixelAxes {
   explicit PixelAxes(const ConvProblem& problem)
       : shape(pixel_shape(problem)),
-        in_input{problem.input.outer_stride},
+        in_input(corner_strides(problem)),
         in_out(out_pixel_strides(problem)) {
-    for (const ConvAxis& axis : problem.axes) in_input.push_back(axis.stride * axis.input_stride);
     join_axes(shape, {&in_input, &in_out});
     while (shape.size() < 2) {
       shape = joined_dims({1}, shape);
@@ -87,8 +86,7 @@ void GradientProduct::pack(const WeightPlan& plan) {
 
 GemmProblem GradientProduct::plain_product() const {
   const PixelAxes pixels(problem_);
-  ConvArray input = problem_.input;
-  for (const ConvAxis& axis : problem_.axes) move(input, axis.origin * axis.input_stride);
+  const ConvArray input = first_corner(problem_);
   const ConvArray& out = problem_.out;
   return {.batch = {pixels.shape[0]},
           .m = problem_.filters,
@@ -124,11 +122,10 @@ GemmProblem GradientProduct::unfolded_product() const {
 bool GradientProduct::writes_weight(const WeightPlan& plan) const {
   if (plan.splits > 1 || plan.joined > 1 || tap_depth_ != given_.channels) return false;
   if (!plan.unfolds) return true;
-  Dims shape = joined_dims(along_axes(1, given_, &ConvAxis::taps), {given_.channels});
-  Dims strides =
+  const Dims shape = joined_dims(along_axes(1, given_, &ConvAxis::taps), {given_.channels});
+  const Dims strides =
       joined_dims(along_axes(0, given_, &ConvAxis::weight_stride), {given_.weight.channel_stride});
-  join_axes(shape, {&strides});
-  return shape.size() == 1 && strides[0] == 1 && given_.weight.channel_stride == 1;
+  return even_stride(shape, strides) == 1 && given_.weight.channel_stride == 1;
 }
 
 GemmSetup GradientProduct::setup(const WeightPlan& plan, const GpuProperties& gpu) const {

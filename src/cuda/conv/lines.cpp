@@ -16,15 +16,15 @@ Lines::Lines(const Packed& packed, const ConvPlan& plan)
   ConvAxis& axis = rows.axes[2];
   // With channels first, every line must start with a quad.
   const int unit = is_planar(rows) && axis.output % 4 == 0 ? 4 : 1;
-  axis.output = round_up(axis.output + (axis.taps - 1) * axis.dilation, unit);
+  axis.output = round_up(axis.output + axis.reach(), unit);
   axis.taps = axis.dilation = 1;
 }
 
 bool Lines::suit(const ConvProblem& problem) {
   const ConvAxis& axis = problem.axes[2];
-  const int64_t reach = (axis.taps - 1) * axis.dilation;
   return !problem.has_spacing() && axis.stride == 1 && axis.taps > 1 &&
-         reach <= kernels::line_reach && 4 * reach <= axis.output && problem.filters <= 64;
+         axis.reach() <= kernels::line_reach && 4 * axis.reach() <= axis.output &&
+         problem.filters <= 64;
 }
 
 void Lines::fit(GemmSetup& setup) const {

@@ -1,7 +1,6 @@
 #include "cuda/conv/packed.h"
 
 #include "cuda/conv/windows.h"
-#include "ops/broadcast.h"
 
 namespace wootz::detail::cuda {
 namespace {
@@ -14,19 +13,6 @@ ConvProblem unspaced(ConvProblem problem) {
 }
 
 }  // namespace
-
-std::optional<int> tap_stride(const ConvProblem& problem) {
-  Dims taps;
-  Dims strides;
-  for (const ConvAxis& axis : problem.axes) {
-    taps.push_back(axis.taps);
-    strides.push_back(axis.weight_stride);
-  }
-  join_axes(taps, {&strides});
-  if (taps.empty()) return 0;
-  if (taps.size() > 1 || std::abs(strides[0]) > 1 << 30) return std::nullopt;
-  return static_cast<int>(strides[0]);
-}
 
 bool can_turn_filters(const ConvProblem& problem) {
   const ConvArray& weight = problem.weight;

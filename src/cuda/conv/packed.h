@@ -36,7 +36,4 @@ struct Packed {
   bool reads_filters(const ConvPlan& plan, std::int64_t block) const;
 };
 
-/// From each tap of a filter to the next, if all are equally far apart.
-std::optional<int> tap_stride(const ConvProblem& problem);
-
 }  // namespace wootz::detail::cuda

@@ -37,13 +37,9 @@ ImagePacking ImagePacking::of_input(ConvProblem& problem, int64_t groups, Packed
     axis.input_stride *= std::exchange(axis.stride, 1);
     axis.input = axis.output;
   }
-  ImagePacking copy;
-  copy.from_ = problem.input;
-  copy.shape_ = along_axes(problem.batch, problem, &ConvAxis::input);
-  copy.strides_ = along_axes(problem.input.outer_stride, problem, &ConvAxis::input_stride);
-  copy.groups_ = groups;
-  copy.channels_ = problem.groups * problem.channels / groups;
-  copy.run_ = run;
+  ImagePacking copy(problem.input, along_axes(problem.batch, problem, &ConvAxis::input),
+                    along_axes(problem.input.outer_stride, problem, &ConvAxis::input_stride),
+                    groups, problem.groups * problem.channels / groups, run);
   // Broadcast axes stay so.
   for (int i = 0; i < 4; ++i) {
     if (copy.strides_[i] == 0) copy.shape_[i] = 1;
@@ -53,13 +49,8 @@ ImagePacking ImagePacking::of_input(ConvProblem& problem, int64_t groups, Packed
 }
 
 ImagePacking ImagePacking::of_out(ConvProblem& problem, int64_t groups, PackedRun run) {
-  ImagePacking copy;
-  copy.from_ = problem.out;
-  copy.shape_ = pixel_shape(problem);
-  copy.strides_ = out_pixel_strides(problem);
-  copy.groups_ = groups;
-  copy.channels_ = problem.groups * problem.filters / groups;
-  copy.run_ = run;
+  const ImagePacking copy(problem.out, pixel_shape(problem), out_pixel_strides(problem), groups,
+                          problem.groups * problem.filters / groups, run);
   copy.point_at_copy(problem, problem.out, &ConvAxis::out_stride);
   return copy;
 }

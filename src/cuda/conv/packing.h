@@ -30,6 +30,15 @@ class ImagePacking {
   void* launch(Queue& queue) const;
 
  private:
+  ImagePacking(const ConvArray& from, const Dims& shape, const Dims& strides, std::int64_t groups,
+               std::int64_t channels, PackedRun run)
+      : from_(from),
+        shape_(shape),
+        strides_(strides),
+        groups_(groups),
+        channels_(channels),
+        run_(run) {}
+
   Dims stored_strides() const;
   void point_at_copy(ConvProblem& problem, ConvArray& array, std::int64_t ConvAxis::*stride) const;
 

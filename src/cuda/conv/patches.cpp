@@ -29,7 +29,7 @@ Patches::Patches(const ConvProblem& problem, const ConvPlan& plan)
     const ConvAxis& axis = problem.axes[i];
     const int box = patching_.box[i + 1];
     grid_[i + 1] = ceil_div<int64_t>(axis.output, box);
-    extents_[i + 1] = (box - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1;
+    extents_[i + 1] = (box - 1) * axis.stride + axis.reach() + 1;
   }
 }
 

@@ -84,7 +84,7 @@ class ConvCandidates {
     plan.joined = joining(problem_, 8);
     const std::int64_t channels = plan.joined * problem_.channels;
     if (channels > 64) return;
-    plan.piece_bytes = channels <= 4 ? 8 : 16;
+    plan.piece_bytes = piece_bytes_for(plan.arithmetic, channels);
     plan.patching.groups = 1;
     plan.patching.gathers =
         channels <= 4 || (channels % 8 == 0 && !has_whole_units(problem_, problem_.input,
@@ -112,7 +112,7 @@ class ConvCandidates {
     const std::int64_t channels = plan.joined * problem_.channels;
     // These pad each tap to a whole K block.
     if ((loop == Loop::hopper || plan.makes_pieces()) && channels < 16) return;
-    plan.piece_bytes = plan.arithmetic == Arithmetic::half && channels <= 4 ? 8 : 16;
+    plan.piece_bytes = piece_bytes_for(plan.arithmetic, channels);
     const Packed packed(problem_, plan);
     if (loop == Loop::hopper && !im2col_layout(packed.problem)) return;
     plan.has_masks = loop == Loop::hopper || fits_masks(packed.problem);

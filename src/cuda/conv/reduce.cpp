@@ -61,15 +61,10 @@ std::optional<GemmProblem> as_product(const ConvProblem& problem) {
                    .precision = problem.precision};
   gemm.out.batch_strides = out_pixel_strides(problem);
   if (has_terms) {
-    ConvArray input = problem.input;
-    Dims strides{input.outer_stride};
-    for (const ConvAxis& axis : problem.axes) {
-      move(input, axis.origin * axis.input_stride);
-      strides.push_back(axis.output > 1 ? axis.stride * axis.input_stride : 0);
-    }
+    const ConvArray input = first_corner(problem);
     const ConvArray& weight = problem.weight;
     gemm.k = problem.channels;
-    gemm.a = {input.data, input.dtype, 0, input.channel_stride, strides};
+    gemm.a = {input.data, input.dtype, 0, input.channel_stride, corner_strides(problem)};
     gemm.b = {weight.data, weight.dtype, weight.channel_stride, weight.outer_stride, {0, 0, 0, 0}};
   }
   fold_batch_axes(gemm);

@@ -11,11 +11,26 @@ kernels::Radices radices(int64_t outer, int64_t middle, int64_t inner) {
 }
 
 std::optional<int64_t> pixel_stride(const ConvProblem& problem) {
-  Dims shape = pixel_shape(problem);
-  Dims strides = out_pixel_strides(problem);
-  join_axes(shape, {&strides});
-  if (shape.size() > 1) return std::nullopt;
-  return shape.empty() ? 0 : strides[0];
+  return even_stride(pixel_shape(problem), out_pixel_strides(problem));
+}
+
+std::optional<int64_t> tap_stride(const ConvProblem& problem) {
+  const auto stride = even_stride(along_axes(1, problem, &ConvAxis::taps),
+                                  along_axes(0, problem, &ConvAxis::weight_stride));
+  return stride && std::abs(*stride) <= 1 << 30 ? stride : std::nullopt;
+}
+
+ConvArray first_corner(const ConvProblem& problem) {
+  ConvArray input = problem.input;
+  for (const ConvAxis& axis : problem.axes) move(input, axis.origin * axis.input_stride);
+  return input;
+}
+
+Dims corner_strides(const ConvProblem& problem) {
+  Dims strides{problem.input.outer_stride};
+  for (const ConvAxis& axis : problem.axes)
+    strides.push_back(axis.output > 1 ? axis.stride * axis.input_stride : 0);
+  return strides;
 }
 
 int64_t samples_read(const ConvProblem& problem) {
@@ -139,7 +154,7 @@ std::optional<Im2colLayout> im2col_layout(const ConvProblem& problem) {
     const int64_t upper = axis.origin + (axis.output - 1) * axis.stride - (axis.input - 1);
     if (!set_axis(i, axis.input, axis.input_stride) || axis.stride > 8 ||
         std::min(axis.origin, upper) < -half_range || std::max(axis.origin, upper) >= half_range ||
-        (axis.taps - 1) * axis.dilation >= 2 * half_range) {
+        axis.reach() >= 2 * half_range) {
       return std::nullopt;
     }
     layout.lower[i] = static_cast<int>(axis.origin);

@@ -31,6 +31,14 @@ inline Dims out_pixel_strides(const ConvProblem& problem) {
 /// The distance between the result's pixels, if it is always the same.
 std::optional<std::int64_t> pixel_stride(const ConvProblem& problem);
 
+/// From each tap of a filter to the next, if that is always the same and fits in 32 bits.
+std::optional<std::int64_t> tap_stride(const ConvProblem& problem);
+
+/// The input from the first window's corner on, and the strides from pixel to pixel of such
+/// corners.
+ConvArray first_corner(const ConvProblem& problem);
+Dims corner_strides(const ConvProblem& problem);
+
 /// Whether the result has its channels first, or only one.
 inline bool is_planar(const ConvProblem& problem) {
   return std::abs(problem.out.channel_stride) != 1;
@@ -44,17 +52,9 @@ int joining(const ConvProblem& problem, int width);
 /// Those of the widths that are worth trying.
 std::vector<int> joinings(const ConvProblem& problem);
 
-/// Whether a depthwise kernel can load the samples of a run of outputs once for all taps.
-inline bool takes_whole_rows(const ConvAxis& axis) {
-  return axis.taps > axis.stride && axis.taps < 32 && axis.stride <= 8 && axis.dilation == 1 &&
-         std::abs(axis.input_stride) < 1 << 30;
-}
-
-/// Of a warp whose lanes have runs of `bytes` in rows of `row_bytes`: the blocks of `block_bytes`
-/// that one instruction touches. Unless its rows `follow` each other, they share no block.
-inline double blocks_touched(double bytes, double row_bytes, double block_bytes, bool follow) {
-  const double rows = follow ? 1 : 32 / std::min(std::ceil(row_bytes / bytes), 32.0);
-  return std::min(32 * bytes / block_bytes + rows, 32.0);
+/// The bytes that a portable loader copies at a time, for that many channels in a group.
+inline int piece_bytes_for(Arithmetic arithmetic, std::int64_t channels) {
+  return arithmetic == Arithmetic::half && channels <= 4 ? 8 : 16;
 }
 
 /// Whether the array's channels are contiguous, and `run` of them start and end at multiples of
