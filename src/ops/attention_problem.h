@@ -64,7 +64,9 @@ struct AttentionProblem {
   bool is_packed() const { return q_offsets.data != nullptr; }
   std::int64_t entries() const { return is_packed() ? 1 : batch; }
   std::int64_t group() const { return query_heads / (key_heads > 0 ? key_heads : 1); }
-  bool adds_mask() const { return mask.data != nullptr && mask.dtype != DType::boolean; }
+  bool is_paged() const { return page_table.data != nullptr; }
+  bool has_mask() const { return mask.data != nullptr; }
+  bool adds_mask() const { return has_mask() && mask.dtype != DType::boolean; }
   kernels::Visibility visibility(const kernels::Sequence& sequence) const {
     return {sequence.queries, sequence.keys, left, right};
   }

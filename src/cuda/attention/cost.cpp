@@ -105,8 +105,7 @@ double cluster_microseconds(const AttentionPlan& plan, const AttentionGrid& grid
 double serving_microseconds(const AttentionProblem& p, const AttentionPlan& plan,
                             const GpuProperties& gpu) {
   const AttentionGrid grid(p, plan, gpu);
-  const int mean =
-      p.page_table.data != nullptr ? static_cast<int>(p.keys / 2) : p.mean_sequence().keys;
+  const int mean = p.is_paged() ? static_cast<int>(p.keys / 2) : p.mean_sequence().keys;
   const auto steps_of = [&](std::int64_t keys) {
     return count_steps(p, plan, {.queries = 1, .keys = static_cast<int>(keys)}).most;
   };

@@ -136,7 +136,7 @@ class GradientCall {
                                  {head_array(scoring), head_array(values)},
                                  query_sums_};
     if (p_.query_heads == 0) loop.rules.queries = 0;  // The keys then meet nothing.
-    if (p_.mask.data != nullptr) {
+    if (p_.has_mask()) {
       loop.schedule.kinds = grid.kinds.classify(p_, queue_.scratch(grid.kinds.bytes()), queue_);
     }
     const auto describe = [&] { return gradient_loop_text(b_, plan_, pass, scoring, values); };

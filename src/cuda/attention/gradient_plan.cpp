@@ -55,10 +55,6 @@ class GradientCandidates {
     return passes;
   }
 
-  bool is_plain() const {
-    return p_.mask.data == nullptr && p_.scores.only_scales() && !p_.dropout.drops();
-  }
-
   int terms_bytes(const GradientPass& pass) const {
     const int arrays = 2 + (p_.adds_mask() ? 1 : 0) + (p_.dropout.drops() ? 1 : 0);
     return 32 + (pass.owns_keys ? 4 * arrays * pass.streamed : 0);
@@ -80,7 +76,7 @@ class GradientCandidates {
     const int sums =
         (pass.finds_scoring ? plan.depth : 0) + (pass.finds_values ? plan.value_depth : 0);
     const int registers = sums / 2 + (pass.finds_scoring ? streamed : streamed * 3 / 4);
-    if (registers > (is_plain() ? 192 : 176) || (!is_plain() && streamed > 64)) return false;
+    if (registers > (is_plain_ ? 192 : 176) || (!is_plain_ && streamed > 64)) return false;
     const int row_bytes = 2 * (round_up(plan.depth, 64) + round_up(plan.value_depth, 64));
     const int exchange_bytes = 4 * pass.rows * streamed + 4 * kernels::query_sum_floats;
     const int fixed = 128 + pass.rows * row_bytes + (pass.sums_queries ? exchange_bytes : 0);
@@ -92,7 +88,7 @@ class GradientCandidates {
 
   void add_hopper(GradientPlan plan) {
     // The kinds of a mask's blocks are for blocks that start with the array.
-    const bool moves_mask = p_.mask.data != nullptr && has_own_lengths(p_);
+    const bool moves_mask = p_.has_mask() && has_own_lengths(p_);
     if (std::max(p_.depth, p_.value_depth) > 256 || moves_mask || !tma_reads()) return;
     plan.depth = *std::ranges::lower_bound(hopper_head_sizes, p_.depth);
     plan.value_depth = *std::ranges::lower_bound(hopper_head_sizes, p_.value_depth);
@@ -137,7 +133,7 @@ class GradientCandidates {
     plan.passes = wanted_passes(true);
     for (GradientPass& pass : plan.passes) {
       const bool is_light = plan.width == 64 || !(pass.finds_scoring && pass.finds_values);
-      const int most = is_half(plan.element) && is_light && is_plain() ? 64 : 32;
+      const int most = is_half(plan.element) && is_light && is_plain_ ? 64 : 32;
       const auto fits = [&](int rows) {
         return fit_portable(plan, pass, rows, most) || fit_portable(plan, pass, rows, 32) ||
                fit_portable(plan, pass, rows, 16);
@@ -151,7 +147,7 @@ class GradientCandidates {
     GradientPass& pass = plan.passes[0];
     for (const int rows : {128, 64}) {
       // A warp's part of dQ is at least 32 by 16.
-      if ((is_plain() && fit_portable(plan, pass, rows, 64)) ||
+      if ((is_plain_ && fit_portable(plan, pass, rows, 64)) ||
           (rows <= plan.width && fit_portable(plan, pass, rows, 32))) {
         add_splits(plan);
       }
@@ -178,6 +174,7 @@ class GradientCandidates {
   const AttentionBackwardProblem& b_;
   const AttentionProblem& p_ = b_.forward;
   const GpuProperties& gpu_;
+  bool is_plain_ = has_plain_scores(p_);
 };
 
 }  // namespace
@@ -195,8 +192,7 @@ GradientSide::GradientSide(const AttentionBackwardProblem& problem, bool is_keys
 
 GradientGrid::GradientGrid(const AttentionBackwardProblem& problem, const GradientPlan& plan,
                            const GradientPass& pass)
-    : aligns_ends(plan.loop == Loop::hopper && has_own_lengths(problem.forward)),
-      kinds(problem.forward, pass.owns_keys ? ScoreTile{pass.streamed, pass.rows}
+    : kinds(problem.forward, pass.owns_keys ? ScoreTile{pass.streamed, pass.rows}
                                             : ScoreTile{pass.rows, pass.streamed}) {
   const AttentionProblem& p = problem.forward;
   const GradientSide own(problem, pass.owns_keys);
@@ -205,7 +201,7 @@ GradientGrid::GradientGrid(const AttentionBackwardProblem& problem, const Gradie
   column_parts = plan.loop == Loop::hopper ? 1 : ceil_div(columns, plan.width);
   units = p.entries() * own.heads * pass.splits * column_parts;
   // Tiles that end with a sequence need one more to reach the end of its array.
-  const bool overhangs = aligns_ends && pass.owns_keys && !p.is_packed();
+  const bool overhangs = plan.aligns_ends(p) && pass.owns_keys && !p.is_packed();
   row_tiles = most_tiles(p, own.rows, pass.rows) + (overhangs ? 1 : 0);
 }
 

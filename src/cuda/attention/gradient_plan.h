@@ -29,6 +29,10 @@ struct GradientPlan {
   int splits = 1;  ///< The most of any pass.
 
   Block block(const GradientPass& pass) const;
+  /// See kernels/attention/gradient_tile.cuh.
+  bool aligns_ends(const AttentionProblem& problem) const {
+    return loop == Loop::hopper && has_own_lengths(problem);
+  }
   /// In a block of the sums of dQ.
   int summed_queries() const { return depth > 64 ? 64 : 128; }
 };
@@ -48,7 +52,6 @@ struct GradientGrid {
   GradientGrid(const AttentionBackwardProblem& problem, const GradientPlan& plan,
                const GradientPass& pass);
 
-  bool aligns_ends;
   std::int64_t column_parts;
   std::int64_t units;
   std::int64_t row_tiles;

@@ -16,7 +16,7 @@ void add_gradient_rules(KernelText& text, const AttentionProblem& p, const Gradi
       .constant("streamed", pass.streamed)
       .constant("depth", plan.depth)
       .constant("value_depth", plan.value_depth)
-      .constant("has_mask", p.mask.data != nullptr)
+      .constant("has_mask", p.has_mask())
       .constant("adds_mask", p.adds_mask())
       .constant("only_scales", p.scores.only_scales())
       .constant("scales_first", scales_first(p, plan.element))
@@ -70,7 +70,7 @@ KernelText gradient_loop_text(const AttentionBackwardProblem& problem, const Gra
       .constant("sums_queries", pass.sums_queries)
       .constant("stages", pass.stages)
       .constant("is_packed", p.is_packed())
-      .constant("aligns_ends", GradientGrid(problem, plan, pass).aligns_ends)
+      .constant("aligns_ends", plan.aligns_ends(p))
       .constant("aligned", (!pass.finds_scoring || has_aligned_runs(scoring, p.depth, 4)) &&
                                (!pass.finds_values || has_aligned_runs(values, p.value_depth, 4)));
 }
@@ -84,7 +84,7 @@ KernelText round_query_sums_text(const AttentionBackwardProblem& problem,
       .constant("rows", plan.summed_queries())
       .constant("added_singly", plan.loop == Loop::portable)
       .constant("is_packed", p.is_packed())
-      .constant("aligns_ends", plan.loop == Loop::hopper && has_own_lengths(p))
+      .constant("aligns_ends", plan.aligns_ends(p))
       .constant("aligned", has_aligned_runs(problem.d_q, p.depth, 4));
 }
 

@@ -117,9 +117,8 @@ void enqueue(const AttentionProblem& p, const AttentionPlan& plan, Queue& queue)
   const StackedParts parts(
       {p.device, p.batch, p.query_heads, p.queries, p.value_depth, {}, p.out, p.lse}, plan.splits);
   const std::size_t part_bytes = plan.writes_parts() ? parts.bytes() : 0;
-  const bool has_mask = p.mask.data != nullptr;
-  std::byte* const scratch = queue.scratch(part_bytes + (has_mask ? grid.kinds.bytes() : 0));
-  if (has_mask) {
+  std::byte* const scratch = queue.scratch(part_bytes + (p.has_mask() ? grid.kinds.bytes() : 0));
+  if (p.has_mask()) {
     schedule.claimed_tiles = reinterpret_cast<uint32*>(scratch + part_bytes);
     schedule.kinds = grid.kinds.classify(p, scratch + part_bytes, queue);
   } else if (wants_counter(p, plan, grid, queue.gpu)) {

@@ -49,7 +49,7 @@ class AttentionCandidates {
     return problem_.queries * pack < (1 << 30) ? static_cast<int>(pack) : 1;
   }
 
-  bool names_keys() const { return problem_.mask.data != nullptr || problem_.score_mod != nullptr; }
+  bool names_keys() const { return problem_.has_mask() || problem_.score_mod != nullptr; }
 
   bool is_latent(DType element) const {
     return problem_.depth > 256 && problem_.values_in_keys && problem_.keys > 0 &&
@@ -120,8 +120,7 @@ class AttentionCandidates {
   }
 
   void add_hopper_tile(AttentionPlan plan, int rows, int keys) {
-    const bool is_plain =
-        !names_keys() && problem_.scores.only_scales() && !problem_.dropout.drops();
+    const bool is_plain = has_plain_scores(problem_);
     plan.rows = rows;
     plan.keys = keys;
     plan.warps = round_up(rows, 64) / 16;
@@ -168,9 +167,9 @@ class AttentionCandidates {
 
   /// Whether the scores need registers that the largest tiles do not have.
   bool has_extras() const {
-    return problem_.score_mod != nullptr || problem_.page_table.data != nullptr ||
-           !problem_.scores.only_scales() || problem_.adds_mask() || problem_.dropout.drops() ||
-           problem_.is_packed() || holds_codes(problem_.k) || holds_codes(problem_.v);
+    return problem_.score_mod != nullptr || problem_.is_paged() || !problem_.scores.only_scales() ||
+           problem_.adds_mask() || problem_.dropout.drops() || problem_.is_packed() ||
+           holds_codes(problem_.k) || holds_codes(problem_.v);
   }
 
   /// As on Hopper, each key is read once. Another number of sides would give other bits.
@@ -312,7 +311,7 @@ HeadsMap query_map(const AttentionProblem& p, const AttentionPlan& plan) {
 }
 
 HeadsMap cache_map(const AttentionProblem& p, const Heads& array, int columns, int block_keys) {
-  if (p.page_table.data == nullptr) {
+  if (!p.is_paged()) {
     return {array, {p.entries(), p.key_heads, p.keys, columns}, block_keys, has_own_lengths(p)};
   }
   // A box lies within a page, and its rows are then a power of two.
@@ -321,7 +320,7 @@ HeadsMap cache_map(const AttentionProblem& p, const Heads& array, int columns, i
 }
 
 bool is_uneven(const AttentionProblem& problem) {
-  return problem.mask.data != nullptr || has_own_lengths(problem) ||
+  return problem.has_mask() || has_own_lengths(problem) ||
          problem.visibility(problem.mean_sequence()).hides_any();
 }
 

@@ -64,10 +64,15 @@ HeadsMap query_map(const AttentionProblem& problem, const AttentionPlan& plan);
 HeadsMap cache_map(const AttentionProblem& problem, const Heads& array, int columns,
                    int block_keys);
 
+/// Whether scores are only scaled, which leaves the most registers to a tile.
+inline bool has_plain_scores(const AttentionProblem& problem) {
+  return !problem.has_mask() && problem.score_mod == nullptr && problem.scores.only_scales() &&
+         !problem.dropout.drops();
+}
+
 /// Whether packed sequences may have many more keys than queries, as a server's do.
 inline bool has_packed_cache(const AttentionProblem& problem) {
-  return problem.is_packed() &&
-         (problem.page_table.data != nullptr || problem.keys > problem.queries);
+  return problem.is_packed() && (problem.is_paged() || problem.keys > problem.queries);
 }
 
 /// How many blocks of the plan the card runs at once, roughly.

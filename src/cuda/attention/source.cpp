@@ -28,7 +28,6 @@ bool scales_first(const AttentionProblem& problem, DType element) {
 KernelText loop_text(const AttentionProblem& problem, const AttentionPlan& plan) {
   const bool is_hopper = plan.loop == Loop::hopper;
   const bool only_parts = plan.writes_parts() && !problem.is_packed();
-  const bool has_mask = problem.mask.data != nullptr;
   KernelText text(is_hopper
                       ? Part{"HopperAttention", "kernels/attention/hopper_attention.cuh"}
                       : Part{"PortableAttention", "kernels/attention/portable_attention.cuh"});
@@ -36,8 +35,7 @@ KernelText loop_text(const AttentionProblem& problem, const AttentionPlan& plan)
   return text.user_code(score_source(problem.score_mod))
       .type("Element", plan.element)
       .type("V", problem.v.dtype)
-      .type("PageEntry",
-            problem.page_table.data == nullptr ? DType::int32 : problem.page_table.dtype)
+      .type("PageEntry", problem.is_paged() ? problem.page_table.dtype : DType::int32)
       .type("Mask", mask_type(problem.mask))
       .type("Out", only_parts ? DType::float32 : problem.out.dtype)
       .type("Sink", problem.sinks.data == nullptr ? "void" : spell(problem.sinks.dtype))
@@ -54,11 +52,11 @@ KernelText loop_text(const AttentionProblem& problem, const AttentionPlan& plan)
       .constant("shifts_tail", is_hopper && !plan.copies && has_own_lengths(problem))
       .constant("widens", plan.widens)
       .constant("scales_keys", problem.k_scales.data != nullptr)
-      .constant("has_mask", has_mask)
-      .constant("mask_pairs", has_mask && has_aligned_runs(problem.mask, problem.keys, 2))
+      .constant("has_mask", problem.has_mask())
+      .constant("mask_pairs", problem.has_mask() && has_aligned_runs(problem.mask, problem.keys, 2))
       .constant("has_spare_registers",
                 plan.accumulators_per_thread() <= 160 && is_half(plan.element))
-      .constant("is_paged", problem.page_table.data != nullptr)
+      .constant("is_paged", problem.is_paged())
       .constant("only_scales", problem.scores.only_scales())
       .constant("scales_first", scales_first(problem, plan.element))
       .constant("drops", problem.dropout.drops())
