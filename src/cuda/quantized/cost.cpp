@@ -40,16 +40,15 @@ double estimate_microseconds(const QuantizedProblem& problem, const QuantizedPla
   const GemmSetup setup = setup_of(problem, arrays_of(problem), plan, gpu);
   if (plan.loop == Loop::own) return gemv_microseconds(problem, setup);
   const TileShape& tile = plan.tile;
-  const bool is_grouped = plan.schedule == Schedule::grouped;
   const double step = 0.09 + tile.columns * setup.a.depth / 1e3 *
                                  longest(1.7, decoding(problem, tile), multiplying(plan, gpu));
   const double loop = step * ceil_div(setup.work.k_steps, plan.splits);
   // What a tile takes if no other block fills its gaps.
   const double latency = loop * (tile.warps() < 8 ? 1.42 : 1) +
-                         0.0585 * tile.rows * tile.columns / 1e3 + (is_grouped ? 0.5 : 0);
+                         0.0585 * tile.rows * tile.columns / 1e3 + (plan.is_grouped() ? 0.5 : 0);
   // The host does not know the number of grouped tiles.
   const auto turns = [&](double tiles, double spare) {
-    return is_grouped ? std::max(1.0, tiles + spare) : std::ceil(tiles);
+    return plan.is_grouped() ? std::max(1.0, tiles + spare) : std::ceil(tiles);
   };
   const double rounds = turns(real(setup.work.tiles()) / gpu.multiprocessors, 0.5);
   const int resident = gpu.blocks_fitting(setup.block.shared_bytes, setup.block.resident_blocks);

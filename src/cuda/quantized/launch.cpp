@@ -51,11 +51,8 @@ void dequantize(const CodingProblem& problem, const Context& context) {
 }
 
 void quantized_matmul(const QuantizedProblem& problem, const Context& context) {
-  const GatherProblem& product = problem.product;
-  // With no matrix to pick, the indices alone decide the result.
-  if (element_count(problem.weights.batch) == 0) return gather_mm(product, context);
   if (pays_to_decode_first(problem)) return decode_and_multiply(problem, context);
-  run_planned(problem, product.gemm.device, context);
+  run_planned(problem, problem.product.gemm.device, context);
 }
 
 void quantize_fp8(const Fp8Problem& problem, const Context& context) {

@@ -95,28 +95,21 @@ class QuantizedCandidates {
       return false;
     }
     if (plan.loop == Loop::hopper && !hopper_reads(plan, setup)) return false;
-    return plan.schedule ? can_schedule(problem_.product, setup, *plan.schedule)
-                         : setup.work.tiles() <= grid_limit;
+    return can_count_tiles(problem_.product, plan, setup);
   }
 
   bool hopper_reads(const QuantizedPlan& plan, const GemmSetup& setup) const {
-    const auto maps = [](const Stack& stack) {
-      return stack.row_major() && stack.fits_tensor_map();
-    };
-    const GatherProblem& product = problem_.product;
-    const auto is_empty = [](const auto& selection) {
-      return selection && selection->count() == 0;
-    };
+    const std::optional<Selection>& rows = problem_.product.a;
+    if (rows && rows->count() == 0) return false;
     const bool reads_a =
-        plan.schedule == Schedule::grouped ? setup.a.access == Access::aligned : maps(arrays_.a);
-    return reads_a && arrays_.b.dtype == DType::uint32 && !is_empty(product.a) &&
-           !is_empty(product.b) &&
-           (problem_.packs_k ? maps(arrays_.b)
-                             : !arrays_.b.row_major() && maps(arrays_.b.transposed()));
+        plan.is_grouped() ? setup.a.access == Access::aligned : is_mapped(arrays_.a);
+    return reads_a && arrays_.b.dtype == DType::uint32 &&
+           (problem_.packs_k ? is_mapped(arrays_.b)
+                             : !arrays_.b.row_major() && is_mapped(arrays_.b.transposed()));
   }
 
   void add_splits(QuantizedPlan plan, const GemmSetup& setup) {
-    const int steps = plan.schedule == Schedule::grouped ? 0 : setup.splittable_steps();
+    const int steps = plan.splittable_steps(setup);
     for (const int count :
          split_counts(setup.work.tiles(), steps, plan.tile.resident_blocks, gpu_)) {
       plan.splits = count;
@@ -131,21 +124,17 @@ class QuantizedCandidates {
 
 int producer_registers(const QuantizedPlan& plan) {
   if (plan.tile.resident_blocks > 1 && plan.tile.warps() > 4) return 48;
-  return plan.tile.accumulators_per_thread() < 128 || plan.schedule == Schedule::grouped ? 56 : 40;
+  return plan.tile.accumulators_per_thread() < 128 || plan.is_grouped() ? 56 : 40;
 }
 
 }  // namespace
-
-std::string to_string(const QuantizedPlan& plan) {
-  return join(plan.schedule ? to_string(*plan.schedule) : "dense", " ", to_string(plan, "gemv"));
-}
 
 GemmStacks arrays_of(const QuantizedProblem& problem) {
   const GatherProblem& product = problem.product;
   GemmStacks arrays = arrays_of(product);
   const Stack words = words_of(problem.weights);
   arrays.b = problem.packs_k ? words : words.transposed();
-  arrays.b.steps = product.b ? product.b->strides : product.gemm.b.batch_strides;
+  arrays.b.steps = position_steps(product.gemm.b, product.b);
   return arrays;
 }
 
@@ -155,8 +144,7 @@ GemmSetup setup_of(const QuantizedProblem& problem, const GemmStacks& arrays,
                         .b_packing = Packing{problem.weights.bits, problem.packs_k},
                         .producer_registers = producer_registers(plan),
                         .has_own_step = true};
-  if (plan.schedule) return routed_setup(problem.product, arrays, plan, *plan.schedule, gpu, needs);
-  return {problem.product.gemm, arrays, plan, gpu, needs};
+  return coded_setup(problem.product, arrays, plan, gpu, needs);
 }
 
 std::vector<QuantizedPlan> candidate_plans(const QuantizedProblem& problem,

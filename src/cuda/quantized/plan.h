@@ -1,16 +1,12 @@
 #pragma once
 
-#include "cuda/routing/routes.h"
+#include "cuda/quantized/coded_plan.h"
 #include "ops/quantized_problem.h"
 
 namespace wootz::detail::cuda {
 
 /// A main loop whose K step decodes B, or with Loop::own kernels::CodedGemv. It repacks nothing.
-struct QuantizedPlan : GemmPlan {
-  std::optional<Schedule> schedule = {};  ///< Of a gathered product.
-};
-
-std::string to_string(const QuantizedPlan& plan);
+using QuantizedPlan = CodedPlan;
 
 /// Its `b` is the words, but steps through the positions of their matrices.
 GemmStacks arrays_of(const QuantizedProblem& problem);

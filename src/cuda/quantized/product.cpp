@@ -2,7 +2,6 @@
 
 #include "cuda/quantized/coded.h"
 #include "cuda/quantized/plan.h"
-#include "cuda/routing/routed_call.h"
 
 namespace wootz::detail::cuda {
 namespace {
@@ -30,8 +29,8 @@ void exchange_decoding(const QuantizedProblem& problem, const GemmSetup& setup, 
   parts.k_step = {join("DecodingFloatStep<MMA, ", format, ">"), header};
 }
 
-void launch_gemv(const QuantizedProblem& problem, const GemmSetup& setup, const GemmCall& call,
-                 Queue& queue) {
+void launch_gemv(const QuantizedProblem& problem, GemmSetup& setup, Queue& queue) {
+  const GemmCall call(setup, queue);
   const GemmProblem& gemm = setup.problem;
   const TileShape& tile = setup.plan.tile;
   const kernels::CodedGemvParams params{
@@ -59,20 +58,14 @@ void launch_gemv(const QuantizedProblem& problem, const GemmSetup& setup, const 
 void enqueue(const QuantizedProblem& problem, const QuantizedPlan& plan, Queue& queue) {
   const GemmStacks arrays = arrays_of(problem);
   GemmSetup setup = setup_of(problem, arrays, plan, queue.gpu);
+  if (plan.loop == Loop::own) return launch_gemv(problem, setup, queue);
   const auto exchange = [&](LoopParts& parts) { exchange_decoding(problem, setup, parts); };
   const auto with_weights = [&]<class Scheduler>(const Scheduler& scheduler,
                                                  auto... /*listed_rows*/) {
     return kernels::CodedScheduler<Scheduler>{
         scheduler, coded_arrays(problem.weights, words_of(problem.weights))};
   };
-  if (plan.schedule) {
-    const Routes routes{problem.product};
-    return RoutedCall(routes, arrays, setup, *plan.schedule, queue).launch(exchange, with_weights);
-  }
-  GemmCall call(setup, queue);
-  if (plan.loop == Loop::own) return launch_gemv(problem, setup, call, queue);
-  call.launch_loop(exchange, with_weights(call.scheduler()));
-  call.sum_parts();
+  launch_coded(problem.product, arrays, setup, plan, queue, exchange, with_weights);
 }
 
 }  // namespace wootz::detail::cuda

@@ -4,7 +4,6 @@
 
 #include "cuda/gemm/cost.h"
 #include "cuda/quantized/coded.h"
-#include "cuda/routing/routed_call.h"
 #include "wootz/error.h"
 
 namespace wootz::detail::cuda {
@@ -27,8 +26,8 @@ GemmStacks coded_stacks(const ScaledProblem& problem) {
   GemmStacks arrays = arrays_of(product);
   arrays.a = bytes_of(problem.a);
   arrays.b = bytes_of(problem.b);
-  arrays.a.steps = product.a ? product.a->strides : product.gemm.a.batch_strides;
-  arrays.b.steps = product.b ? product.b->strides : product.gemm.b.batch_strides;
+  arrays.a.steps = position_steps(product.gemm.a, product.a);
+  arrays.b.steps = position_steps(product.gemm.b, product.b);
   return arrays;
 }
 
@@ -37,8 +36,7 @@ GemmSetup scaled_setup(const ScaledProblem& problem, const GemmStacks& arrays,
   const PartNeeds needs{.producer_registers = plan.tile.rows == 256 ? 24 : 40,
                         .has_own_step = true,
                         .doubles_accumulators = true};
-  if (plan.schedule) return routed_setup(problem.product, arrays, plan, *plan.schedule, gpu, needs);
-  return {problem.product.gemm, arrays, plan, gpu, needs};
+  return coded_setup(problem.product, arrays, plan, gpu, needs);
 }
 
 /// Whether a matrix's position is also its place in units of the batch stride.
@@ -92,7 +90,7 @@ class ScaledCandidates {
     for (const TileShape& tile : tiles) {
       if ((tile.rows > 128 || tile.columns > 128) && column_scaling(problem_.b) == "each_step")
         continue;  // Registers.
-      if (tile.rows > 128 && plan.schedule == Schedule::grouped) continue;
+      if (tile.rows > 128 && plan.is_grouped()) continue;
       plan.tile = tile;
       plan.repack_a = plan.repack_b = false;
       add_grids(plan);
@@ -111,26 +109,21 @@ class ScaledCandidates {
     return plan.repack_a || plan.repack_b;
   }
 
-  static bool is_mapped(const Stack& stack) { return stack.row_major() && stack.fits_tensor_map(); }
-
   void add_grids(ScaledPlan plan) {
-    const bool is_grouped = plan.schedule == Schedule::grouped;
     for (const kernels::ClusterShape cluster : cluster_shapes) {
       plan.cluster = cluster;
       plan.splits = 1;
       const GemmSetup setup = scaled_setup(problem_, arrays_, plan, gpu_);
       const bool reads_a =
-          is_grouped ? setup.a.access == Access::aligned : is_mapped(setup.a.stored);
+          plan.is_grouped() ? setup.a.access == Access::aligned : is_mapped(setup.a.stored);
       const bool is_read = plan.loop != Loop::hopper || (reads_a && is_mapped(setup.b.stored));
-      const bool is_counted = plan.schedule ? can_schedule(problem_.product, setup, *plan.schedule)
-                                            : setup.work.tiles() <= grid_limit;
+      const bool is_counted = can_count_tiles(problem_.product, plan, setup);
       const bool is_too_tall = plan.tile.rows > 64 && setup.problem.m <= 64;
       if (!is_read || !is_counted || is_too_tall || !setup.fits() ||
           !fills_cluster(plan, setup.problem))
         continue;
-      for (const int count :
-           split_counts(setup.work.tiles(), is_grouped ? 0 : setup.splittable_steps(),
-                        plan.loop == Loop::hopper ? 1 : 4, gpu_)) {
+      for (const int count : split_counts(setup.work.tiles(), plan.splittable_steps(setup),
+                                          plan.loop == Loop::hopper ? 1 : 4, gpu_)) {
         plan.splits = count;
         plans.push_back(plan);
       }
@@ -163,8 +156,8 @@ void exchange_scaling(const ScaledProblem& problem, const ScaledPlan& plan, Loop
                                 ? "MMA"
                                 : join("tile::WarpgroupMMA<", piece_tile(64), ", ",
                                        piece_tile(std::min(plan.tile.columns, 128)), ", 1>");
-  parts.scheduler.type = join("ScaledScheduler<kernels::", parts.scheduler.type, ", ",
-                              plan.schedule == Schedule::grouped, ">");
+  parts.scheduler.type =
+      join("ScaledScheduler<kernels::", parts.scheduler.type, ", ", plan.is_grouped(), ">");
   parts.k_step = {
       join("ScaledStep<MMA, ", piece, ", ", spell(problem.a.scales.dtype), ", ",
            spell(problem.b.scales.dtype), ", ColumnScaling::", column_scaling(problem.b), ">"),
@@ -172,10 +165,6 @@ void exchange_scaling(const ScaledProblem& problem, const ScaledPlan& plan, Loop
 }
 
 }  // namespace
-
-std::string to_string(const ScaledPlan& plan) {
-  return join(plan.schedule ? to_string(*plan.schedule) : "dense", " ", to_string(plan, ""));
-}
 
 std::vector<ScaledPlan> candidate_plans(const ScaledProblem& problem, const GpuProperties& gpu) {
   std::vector<ScaledPlan> plans;
@@ -215,14 +204,7 @@ void enqueue(const ScaledProblem& problem, const ScaledPlan& plan, Queue& queue)
          bits(problem.a), bits(problem.b)},
         listed_rows};
   };
-  if (plan.schedule) {
-    const Routes routes{problem.product};
-    return RoutedCall(routes, arrays, setup, *plan.schedule, queue).launch(exchange, with_scales);
-  }
-  GemmCall call(setup, queue);
-  call.repack_operands();
-  call.launch_loop(exchange, with_scales(call.scheduler()));
-  call.sum_parts();
+  launch_coded(problem.product, arrays, setup, plan, queue, exchange, with_scales);
 }
 
 }  // namespace wootz::detail::cuda

@@ -1,16 +1,12 @@
 #pragma once
 
-#include "cuda/routing/routes.h"
+#include "cuda/quantized/coded_plan.h"
 #include "ops/scaled_problem.h"
 
 namespace wootz::detail::cuda {
 
 /// A main loop over two 8-bit operands.
-struct ScaledPlan : GemmPlan {
-  std::optional<Schedule> schedule = {};  ///< Of a gathered product.
-};
-
-std::string to_string(const ScaledPlan& plan);
+using ScaledPlan = CodedPlan;
 
 std::vector<ScaledPlan> candidate_plans(const ScaledProblem& problem, const GpuProperties& gpu);
 double estimate_microseconds(const ScaledProblem& problem, const ScaledPlan& plan,
