@@ -13,6 +13,7 @@
 #include "ops/invariance.h"
 #include "ops/matmul.h"
 #include "ops/scaled_operand.h"
+#include "wootz/ptx/types.h"
 #include "wootz/scaled_mm.h"
 
 namespace wootz {

@@ -6,15 +6,13 @@
 
 namespace wootz::detail::cuda {
 
-/// The channels of a thread: two if they are an aligned pair in `out` and, if it `reads_input`, in
-/// that.
+/// The channels of a thread: two where the arrays have them in aligned pairs.
 inline int depthwise_width(const ConvProblem& problem, bool reads_input = true) {
   const auto has_pairs = [&](const ConvArray& array, std::int64_t ConvAxis::*stride) {
     return has_whole_units(problem, array, stride, problem.groups, 2);
   };
-  const bool reads_pairs = !reads_input || has_pairs(problem.input, &ConvAxis::input_stride);
-  return problem.filters == 1 && reads_pairs && has_pairs(problem.out, &ConvAxis::out_stride) ? 2
-                                                                                              : 1;
+  if (problem.filters != 1 || !has_pairs(problem.out, &ConvAxis::out_stride)) return 1;
+  return !reads_input || has_pairs(problem.input, &ConvAxis::input_stride) ? 2 : 1;
 }
 
 /// Whether a depthwise kernel can load the samples of a run of outputs once for all taps.
