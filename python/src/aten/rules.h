@@ -46,10 +46,6 @@ struct ScaledProduct : Product {
 struct Convolution : Setting {
   int axes;
   std::int64_t pixels;  ///< Of the input, over the whole batch.
-  std::int64_t channels;
-  std::int64_t filters;
-  std::int64_t groups;
-  std::int64_t taps;
   std::int64_t stride;  ///< The largest of any axis.
   bool transposed;
   bool channels_last;
