@@ -43,7 +43,8 @@ Traits tiled_traits(const std::string& kernel, const GemmSetup& setup, Coverage 
   for (const std::string& trait :
        {tile, arithmetic, layout, addend, numbered("element", setup.a.element),
         numbered("a_access", setup.a.access), numbered("b_access", setup.b.access),
-        numbered("turned", setup.turned_store)}) {
+        numbered("turned", setup.turned_store), numbered("apart", setup.loads_apart),
+        numbered("cluster_splits", setup.plan.cluster_splits > 1)}) {
     traits.insert(kernel + trait);
   }
   if (coverage == Coverage::each || setup.gpu.hopper != (setup.plan.loop == Loop::hopper)) {
@@ -57,6 +58,7 @@ Traits tiled_traits(const std::string& kernel, const GemmSetup& setup, Coverage 
     // These have few registers to spare, so whether they spill depends on every choice.
     const bool is_large = shape.accumulators_per_thread() >= 128;
     if (is_large && setup.a.k_major) traits.insert(kernel + tile + layout + addend);
+    if (is_large) traits.insert(kernel + tile + numbered("split", setup.plan.cluster_splits > 1));
   }
   return traits;
 }
@@ -136,7 +138,8 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::MaskedProbl
       Traits traits{loop.name};
       if (coverage == Coverage::pairs && gpu.hopper == (plan.loop == Loop::hopper)) {
         const std::string tile = to_string(GemmPlan{.loop = plan.loop, .tile = plan.tile}, "gemv");
-        const std::string step = numbered("cell", plan.cell) + numbered("scales", plan.scales());
+        const std::string step = numbered("cell", plan.cell) + numbered("scales", plan.scales()) +
+                                 numbered("whole", plan.has_whole_rows);
         traits.insert(
             {tile, loop.name + step, loop.name + numbered("arithmetic", plan.arithmetic)});
         if (plan.tile.accumulators_per_thread() >= 128) traits.insert(tile + step);

@@ -28,7 +28,7 @@ DenseWork random_work(Random& random) {
   work.k_steps = between(1, 9);
   work.splits = random.one_in(2) ? 1 : between(1, work.k_steps);
   work.band = between(1, 8);
-  work.cluster = random.pick<ClusterShape>({{0, 0}, {1, 0}, {0, 1}, {1, 1}, {2, 0}});
+  work.cluster = random.pick<ClusterShape>({{0, 0}, {1, 0}, {0, 1}, {1, 1}, {2, 0}, {1, 2}});
   work.across = random.one_in(2);
   return work;
 }

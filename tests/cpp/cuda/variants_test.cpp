@@ -32,7 +32,8 @@ int nvrtc_version_or_skip() {
 /// Where several give a trait, the first is compiled.
 std::vector<GemmProblem> sample_problems() {
   std::vector<GemmProblem> problems;
-  for (const std::string sizes : {"4096 4096 4096 ", "4096 16 4096 ", "4096 4096 32 "}) {
+  for (const std::string sizes :
+       {"4096 4096 4096 ", "4096 16 4096 ", "4096 4096 32 ", "384 1024 4096 "}) {
     for (const char* layout : {"NT", "NN", "TN", "TT"}) {
       for (const char* kind : {" 1 bf16 bias_gelu", " 1 bf16 axpby", " 1 bf16 none", " 1 f16 none",
                                " 1 f32 none", " 1 tf32 none"}) {
