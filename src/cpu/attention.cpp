@@ -112,11 +112,11 @@ class AttentionRun {
             .mask_stride = p_.mask.column_stride,
             .rows = &rows_[state * rows_stride_],
             .q = q + head * q_words_,
-            .q_round_stride = plan_.tile_rows * packed_a_stride,
+            .q_round_stride = stored_rows_ * a_stride_,
             .k = k,
             .v = k + k_words_,
             .block_keys = plan_.block_keys,
-            .scores = {scores, packed_a_stride},
+            .scores = {scores, a_stride_},
             .accumulators = {accumulators, accumulators_stride_}};
   }
 
@@ -266,19 +266,21 @@ class AttentionRun {
   const AttentionPlan& plan_;
   const Kernels& kernels_;
   const Index group_ = p_.group();
+  const Index a_stride_ = kernels_.attention->a_stride;
+  const Index stored_rows_ =
+      plan_.reads_in_place ? plan_.tile_rows : rows_with_room(plan_.tile_rows);
 
-  const Index q_words_ =
-      ceil_div(words(p_.depth), max_block_words) * plan_.tile_rows * packed_a_stride;
-  const Index accumulators_stride_ = round_up(p_.value_depth, line_words);
+  const Index q_words_ = ceil_div(words(p_.depth), max_block_words) * stored_rows_ * a_stride_;
+  const Index accumulators_stride_ = sums_stride(p_.value_depth);
   /// While a split is merged, this is the spare row.
   const Index k_words_ =
       std::max(packed_words(kernels_, p_.depth, plan_.block_keys), accumulators_stride_);
   const Index v_words_ = packed_words(kernels_, plan_.block_keys, p_.value_depth);
   const Index gathered_words_ = gathered_words(p_.depth) + gathered_words(p_.value_depth);
-  const Index scores_words_ = plan_.step_rows * packed_a_stride;
+  const Index scores_words_ = plan_.step_rows * a_stride_;
   const Index worker_words_ = plan_.task_heads * q_words_ + k_words_ + v_words_ +
                               plan_.step_heads * scores_words_ + gathered_words_;
-  const Index state_words_ = plan_.tile_rows * accumulators_stride_;
+  const Index state_words_ = stored_rows_ * accumulators_stride_;
   const Index states_ = (plan_.workers + plan_.slots) * plan_.task_heads;
   float* const memory_ = scratch(plan_.workers * worker_words_ + states_ * state_words_);
 

@@ -165,7 +165,7 @@ class GradientRun {
   const AttentionBackwardProblem& b_ = strips_.problem;
   const AttentionProblem& p_ = b_.forward;
   const Kernels& kernels_ = strips_.kernels;
-  const Index d_q_stride_ = round_up(p_.depth, line_words);
+  const Index d_q_stride_ = sums_stride(p_.depth);
   const Index slot_stride_ = d_q_stride_ + round_up(p_.value_depth, line_words);
   std::vector<GradientTask> tasks_;
   Index most_strips_ = 0;

@@ -120,6 +120,7 @@ struct GradientStep {
 };
 
 struct AttentionKernels {
+  Index a_stride;  ///< Of packed A.
   void (*pack_query)(const QueryTile&, Index row, const Block& q);
   /// Copies rows of 8-bit codes to `memory` as the kernels' own elements, `widened_depth` apart.
   void (*widen_codes)(CacheRows&, Index count, Index depth, float* memory);
@@ -128,7 +129,8 @@ struct AttentionKernels {
   /// For up to `tile_rows` rows of one head, after `pack_keys`.
   void (*attend_packed)(const QueryTile*, const AttentionStep&);
   /// For contiguous keys and values, whose pages start a multiple of `stream_k` into the block.
-  void (*attend_in_place)(const QueryTile*, const AttentionStep&);
+  /// AMX has none.
+  void (*attend_in_place)(const QueryTile*, const AttentionStep&) = nullptr;
 
   float (*dot)(const Block& x, const Block& y, Index columns);
   void (*pack_key_tile)(const KeyTile&, const Block& k, const Block& v, Index keys);

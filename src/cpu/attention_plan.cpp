@@ -24,13 +24,17 @@ Index choose_block_keys(const AttentionProblem& p, const Kernels& kernels, const
   return std::clamp<Index>(std::bit_floor(fitting), 64, max_block_keys);
 }
 
-/// Equal tiles, which are smaller if some threads would get none.
-Index choose_tile_rows(const AttentionProblem& p, const Kernels& kernels, int threads) {
+/// Those that share a key head in the longest sequence.
+Index most_rows(const AttentionProblem& p) {
   Index queries = p.is_packed() ? 1 : p.queries;
   for (Index batch = 0; p.is_packed() && batch < p.batch; ++batch) {
     queries = std::max<Index>(queries, sequence_of(p, batch).queries);
   }
-  const Index rows = queries * p.group();
+  return queries * p.group();
+}
+
+/// Equal tiles, which are smaller if some threads would get none.
+Index choose_tile_rows(const AttentionProblem& p, Index rows, const Kernels& kernels, int threads) {
   const Index wanted = threads == 1 ? 1 : ceil_div(Index{2} * threads, p.entries() * p.key_heads);
   const Index tiles =
       std::max(ceil_div(rows, most_tile_rows), std::min(wanted, ceil_div(rows, 2 * strip_rows)));
@@ -115,18 +119,21 @@ void split_keys(AttentionPlan& plan, double cost) {
 
 }  // namespace
 
-const Kernels* attention_kernels_for(const AttentionProblem& p, const Machine& machine) {
+const Kernels* attention_kernels_for(const AttentionProblem& p, const Machine& machine,
+                                     bool packs_keys) {
   const auto fits = [](const Heads& x) { return x.dtype == DType::bfloat16 || holds_codes(x); };
-  const bool is_bfloat16 = fits(p.q) && fits(p.k) && fits(p.v);
-  const Kernels* const pairs = machine.isa.bfloat16_kernels;
-  return is_bfloat16 && machine.has_fast_bfloat16 && pairs != nullptr ? pairs : machine.isa.kernels;
+  const DType dtype = fits(p.q) && fits(p.k) && fits(p.v) ? DType::bfloat16 : DType::float32;
+  const Kernels* const amx = machine.amx_for(dtype, dtype);
+  return packs_keys && amx != nullptr ? amx : &machine.kernels_for(dtype, dtype);
 }
 
 AttentionPlan plan_attention(const AttentionProblem& problem, const Machine& machine) {
-  AttentionPlan plan{attention_kernels_for(problem, machine)};
-  plan.tile_rows = choose_tile_rows(problem, *plan.kernels, machine.threads);
-  plan.reads_in_place = plan.tile_rows <= most_rows_in_place && problem.k.column_stride == 1 &&
+  AttentionPlan plan;
+  const Index rows = most_rows(problem);
+  plan.reads_in_place = rows <= most_rows_in_place && problem.k.column_stride == 1 &&
                         problem.v.column_stride == 1 && !problem.batch_invariant;
+  plan.kernels = attention_kernels_for(problem, machine, !plan.reads_in_place);
+  plan.tile_rows = choose_tile_rows(problem, rows, *plan.kernels, machine.threads);
   plan.step_rows = plan.reads_in_place ? plan.tile_rows : plan.kernels->tile_rows;
   plan.block_keys = choose_block_keys(problem, *plan.kernels, machine);
   plan.tasks = whole_tasks(problem, plan.tile_rows);

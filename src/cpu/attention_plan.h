@@ -46,7 +46,15 @@ inline Index packed_words(const Kernels& kernels, Index k, Index columns) {
   return ceil_div(columns, kernels.tile_columns) * (words * kernels.tile_columns + line_words);
 }
 
-const Kernels* attention_kernels_for(const AttentionProblem& problem, const Machine& machine);
+/// AMX reads and writes whole squares.
+inline Index rows_with_room(Index rows) { return round_up(rows, line_words); }
+
+/// An odd number of cache lines spreads the rows of a register tile over the sets of L1.
+inline Index sums_stride(Index columns) { return round_up(columns, line_words) | line_words; }
+
+/// AMX takes bfloat16 keys if they are packed.
+const Kernels* attention_kernels_for(const AttentionProblem& problem, const Machine& machine,
+                                     bool packs_keys);
 
 AttentionPlan plan_attention(const AttentionProblem& problem, const Machine& machine);
 

@@ -30,7 +30,7 @@ int gradient_workers(const AttentionProblem& p, const Machine& machine) {
 GradientStrips::GradientStrips(const AttentionBackwardProblem& problem, const Machine& machine)
     : problem(problem),
       kernels(problem.d_out.dtype == problem.forward.q.dtype
-                  ? *attention_kernels_for(problem.forward, machine)
+                  ? *attention_kernels_for(problem.forward, machine, /*packs_keys=*/true)
                   : *machine.isa.kernels),
       block_keys(gradient_block_keys(problem.forward, machine)),
       workers(gradient_workers(problem.forward, machine)),
@@ -83,7 +83,8 @@ float GradientStrips::sink_gradient(Index head) const {
 
 template <class Take>
 KeyTile GradientStrips::lay_out(Take take) const {
-  const Index sums_stride = block_keys + line_words;
+  const Index a_stride = kernels.attention->a_stride;
+  const Index stride = sums_stride(block_keys);
   return {.forward = {.depth = p_.depth,
                       .value_depth = p_.value_depth,
                       .options = p_.scores,
@@ -92,18 +93,18 @@ KeyTile GradientStrips::lay_out(Take take) const {
                       .mask_dtype = p_.mask.dtype,
                       .mask_stride = p_.mask.column_stride,
                       .rows = nullptr,
-                      .q = take(strip_rows * packed_a_stride),
+                      .q = take(strip_rows * a_stride),
                       .q_round_stride = 0,
                       .k = take(packed_words(kernels, p_.depth, block_keys)),
                       .v = take(packed_words(kernels, p_.value_depth, block_keys)),
                       .block_keys = block_keys,
-                      .scores = {take(gradient_rows * packed_a_stride), packed_a_stride},
+                      .scores = {take(gradient_rows * a_stride), a_stride},
                       .accumulators = {}},
           .upright_k = take(packed_words(kernels, block_keys, p_.depth)),
           .packed_scores = take(packed_words(kernels, gradient_rows, block_keys)),
-          .d_scores = {take(gradient_rows * packed_a_stride), packed_a_stride},
-          .d_k = {take(p_.depth * sums_stride), sums_stride},
-          .d_v = {take(p_.value_depth * sums_stride), sums_stride}};
+          .d_scores = {take(gradient_rows * a_stride), a_stride},
+          .d_k = {take(rows_with_room(p_.depth) * stride), stride},
+          .d_v = {take(rows_with_room(p_.value_depth) * stride), stride}};
 }
 
 Index GradientStrips::tile_words() const {

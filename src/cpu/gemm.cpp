@@ -1,6 +1,7 @@
 #include "cpu/gemm.h"
 
 #include "cpu/scratch.h"
+#include "cpu/shared_tiles.h"
 #include "cpu/threads.h"
 #include "cpu/tiled_product.h"
 #include "cpu/tiny_products.h"
@@ -12,9 +13,14 @@ void run(const GemmProblem& problem, const Plan& plan, const CodedOperand* coded
   const TiledProduct product(problem, plan, nullptr, coded);
   const Index partial_words = product.partial_words();
   float* const memory = scratch(partial_words + plan.workers * plan.workspace.words());
-  parallel_for(product.tasks(), plan.workers, [&](Index task, int worker) {
-    product.multiply(task, memory, plan.workspace.at(memory + partial_words, worker));
-  });
+  float* const workspaces = memory + partial_words;
+  if (coded == nullptr && may_share_tiles(plan)) {
+    multiply_shared_tiles(product, plan, memory, workspaces);
+  } else {
+    parallel_for(product.tasks(), plan.workers, [&](Index task, int worker) {
+      product.multiply(task, memory, plan.workspace.at(workspaces, worker));
+    });
+  }
   product.join(memory);
 }
 

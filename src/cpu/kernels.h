@@ -152,6 +152,10 @@ struct Workspace {
   float* b = nullptr;
   Accumulators accumulators = {};
   Index block_words = 0;  ///< How far along K one round of packing goes.
+  /// The packed loop takes only the blocks that start in this part of K. The accumulators hold the
+  /// earlier ones.
+  Index first_k = 0;
+  Index end_k = INT64_MAX;
 };
 
 /// A transposition moves up to this many rows at a time: whole vectors and whole register tiles.
@@ -176,7 +180,7 @@ struct CodingKernels;
 struct DepthwiseKernels;
 struct ExpertKernels;
 
-/// All that one instruction set's object exports. AMX has the packed loop and its epilogue.
+/// All that one instruction set's object exports. AMX has only what packs its operands.
 struct Kernels {
   Index lanes;         ///< Words in a vector.
   Index word_depth;    ///< Elements in a word.

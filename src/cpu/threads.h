@@ -13,9 +13,11 @@ namespace wootz::detail::cpu {
 int thread_count();
 
 /// Calls `body(task, worker)` for each task below `tasks`, with `worker` below `workers`.
-/// Any worker may get any `chunk` tasks in a row. `body` must not throw.
-template <class Body>
-void parallel_for(Index tasks, int workers, Index chunk, const Body& body) {
+/// Any worker may get any `chunk` tasks in a row. `body` must not throw. One of several workers
+/// calls `when_done()` when it finds no more.
+template <class Body, class WhenDone>
+void parallel_for(Index tasks, int workers, Index chunk, const Body& body,
+                  const WhenDone& when_done) {
   if (workers == 1) {
     for (Index task = 0; task < tasks; ++task) body(task, 0);
     return;
@@ -29,7 +31,13 @@ void parallel_for(Index tasks, int workers, Index chunk, const Body& body) {
     for (Index first = worker * chunk; first < tasks; first = fixed + next.fetch_add(chunk)) {
       for (Index task = first; task < std::min(first + chunk, tasks); ++task) body(task, worker);
     }
+    when_done();
   }
+}
+
+template <class Body>
+void parallel_for(Index tasks, int workers, Index chunk, const Body& body) {
+  parallel_for(tasks, workers, chunk, body, [] {});
 }
 
 /// For tasks of about equal length.

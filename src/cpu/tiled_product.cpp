@@ -25,10 +25,17 @@ void TiledProduct::multiply(const TilePlace& place, float* partial, const Worksp
   if (coded_ != nullptr) decode(*coded_, plan_.transposes);
   if (coded_ != nullptr && coded_->lhs != nullptr) decode(*coded_->lhs, !plan_.transposes);
   if (scheduler_.parts() > 1) {
-    tile.epilogue = {.out = {sums_at(partial, place).data, DType::float32, stride_, 1}};
+    tile.epilogue = partial_epilogue(partial, place);
     if (conv) conv->rows = conv->columns = nullptr;
   }
   plan_.main_loop(tile, space);
+}
+
+Tile TiledProduct::plain_tile(Index task, float* partial) const {
+  const TilePlace place = scheduler_.place(task);
+  Tile tile = scheduler_.tile(place);
+  if (scheduler_.parts() > 1) tile.epilogue = partial_epilogue(partial, place);
+  return tile;
 }
 
 void TiledProduct::join(float* partial) const {
@@ -59,6 +66,10 @@ void TiledProduct::join(float* partial) const {
 Accumulators TiledProduct::sums_at(float* partial, const TilePlace& place) const {
   const Index matrix = place.batch_index * scheduler_.parts() + place.part;
   return Accumulators{partial, stride_}.at(matrix * problem_.m + place.row, place.column);
+}
+
+Epilogue TiledProduct::partial_epilogue(float* partial, const TilePlace& place) const {
+  return {.out = {sums_at(partial, place).data, DType::float32, stride_, 1}};
 }
 
 void TiledProduct::attach(ConvTile& conv, Tile& tile, const TilePlace& place) const {

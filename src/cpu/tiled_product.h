@@ -43,12 +43,16 @@ class TiledProduct {
 
   void multiply(Index task, float* partial, const Workspace& space) const;
 
+  /// A task of a product with neither windows nor codes.
+  Tile plain_tile(Index task, float* partial) const;
+
   /// Follows all tasks. Parts are added in a fixed order, whichever thread came first.
   void join(float* partial) const;
 
  private:
   void multiply(const TilePlace& place, float* partial, const Workspace& space) const;
   Accumulators sums_at(float* partial, const TilePlace& place) const;
+  Epilogue partial_epilogue(float* partial, const TilePlace& place) const;
   void attach(ConvTile& conv, Tile& tile, const TilePlace& place) const;
 
   const GemmProblem& problem_;

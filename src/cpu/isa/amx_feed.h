@@ -22,7 +22,6 @@ class Feed {
         space_(space),
         biased_(tile, is_last_block() && has_plain_columns() &&
                           tile.row_stack.matrices == nullptr && tile.epilogue.c.data != nullptr) {
-    for (Index step = 0; step < steps_; ++step) even_offsets_[step] = step * step_words;
     if (windows_ == nullptr) return;
     each_window_span(
         *windows_, tile.conv->first_k + first_k, k, [&](const WindowSpan& span, Index done) {
@@ -48,7 +47,7 @@ class Feed {
     if (next_row < tile_.m) list_memory_of(next_row, list);
     AmxProduct product{.a = packed,
                        .a_stride = packed_a_stride,
-                       .a_offsets = even_offsets_,
+                       .a_offsets = even_steps.offsets,
                        .b = b_,
                        .steps = steps_,
                        .accumulators = accumulators,
@@ -155,7 +154,6 @@ class Feed {
   DirectTile biased_;
   const Windows* windows_ = windows_of_whole_steps(tile_);
   Index steps_ = ceil_div(k_, step_elements);
-  Index even_offsets_[most_steps];
   Index window_offsets_[most_steps];
 };
 

@@ -27,6 +27,17 @@ struct KernelScope {
   ~KernelScope() { release_tiles(); }
 };
 
+/// Where each step lies in a row of packed A.
+struct EvenSteps {
+  Index offsets[max_amx_block_words / step_words];
+
+  consteval EvenSteps() : offsets{} {
+    for (Index word = 0; word < max_amx_block_words; word += step_words)
+      offsets[word / step_words] = word;
+  }
+};
+inline constexpr EvenSteps even_steps;
+
 /// One block along K of a row of register tiles. Rows, columns and words are read, and accumulators
 /// are written, in whole squares.
 struct AmxProduct {

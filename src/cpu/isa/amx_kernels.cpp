@@ -1,10 +1,22 @@
-// AMX has only the packed loop and the bands. The other loops wait for memory or are too small to
-// fill its tiles.
+// AMX has only the packed loop, the bands and attention on packed keys. The other loops wait for
+// memory or are too small to fill its tiles.
 
 #include "cpu/isa/amx_row_terms.h"
+#include "cpu/isa/attention_gradients.h"
+#include "cpu/isa/attention_steps.h"
 #include "cpu/isa/packed_loop.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
+
+constexpr AttentionKernels attention_kernels{.a_stride = packed_a_stride,
+                                             .pack_query = pack_query,
+                                             .widen_codes = widen_codes,
+                                             .pack_keys = pack_keys,
+                                             .attend_packed = attend_packed,
+                                             .dot = dot_of_rows,
+                                             .pack_key_tile = pack_key_tile,
+                                             .add_gradients = add_gradients,
+                                             .add_mask_gradients = add_mask_gradients};
 
 constexpr BandKernels band_kernels{.pack_filters = pack_band_filters,
                                    .convolve_staged = convolve_staged_band,
@@ -18,6 +30,7 @@ extern constinit const Kernels kernels{.lanes = lanes,
                                        .packed_loop = packed_loop,
                                        .finish = finish,
                                        .finish_rows = finish_rows,
+                                       .attention = &attention_kernels,
                                        .bands = &band_kernels};
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

@@ -4,7 +4,7 @@
 // dQ += dS K, dK^T += Q^T dS and dV^T += dO^T P.
 
 #include "cpu/isa/online_softmax.h"
-#include "cpu/isa/pack.h"
+#include "cpu/isa/row_product.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
@@ -30,10 +30,11 @@ WOOTZ_INLINE PackedB packed_at(float* memory, Index k, Index word = 0, Index col
 
 inline void pack_key_tile(const KeyTile& tile, const Block& k, const Block& v, Index keys) {
   const QueryTile& forward = tile.forward;
-  pack_b(k.transposed(), forward.depth, keys, packed_at(forward.k, forward.depth));
-  pack_b(v.transposed(), forward.value_depth, keys, packed_at(forward.v, forward.value_depth));
+  pack_whole_steps(k.transposed(), forward.depth, keys, packed_at(forward.k, forward.depth));
+  pack_whole_steps(v.transposed(), forward.value_depth, keys,
+                   packed_at(forward.v, forward.value_depth));
   if (tile.upright_k == nullptr) return;
-  pack_b(k, keys, forward.depth, packed_at(tile.upright_k, forward.block_keys));
+  pack_whole_steps(k, keys, forward.depth, packed_at(tile.upright_k, forward.block_keys));
 }
 
 struct ProductSize {
@@ -42,11 +43,9 @@ struct ProductSize {
 
 inline void multiply_packed(const float* a, PackedB b, ProductSize size, Accumulators sums,
                             bool adds) {
-  const Lookahead idle = Lookahead::idle(a);
   for (Index row = 0; row < size.rows; row += tile_rows) {
-    PanelProduct product{
-        a + row * packed_a_stride, b, words_in(size.k), sums.at(row, 0), adds, {idle}, idle};
-    multiply(product, std::min<Index>(tile_rows, size.rows - row), size.columns);
+    RowProduct(a + row * packed_a_stride, b, words_in(size.k), sums.at(row, 0), adds)
+        .multiply_next(std::min<Index>(tile_rows, size.rows - row), size.columns);
   }
 }
 
@@ -54,9 +53,9 @@ inline void multiply_packed(const float* a, PackedB b, ProductSize size, Accumul
 inline void pack_and_multiply(const Block& a, float* room, PackedB b, ProductSize size,
                               Accumulators sums, bool adds) {
   constexpr Index round = max_block_words * word_depth;
-  for (Index row = 0; row < size.rows; row += strip_rows) {
+  for (Index row = 0; row < size.rows; row += tiled_strip_rows) {
     for (Index first = 0; first < size.k; first += round) {
-      const ProductSize part{std::min(strip_rows, size.rows - row), size.columns,
+      const ProductSize part{std::min(tiled_strip_rows, size.rows - row), size.columns,
                              std::min(round, size.k - first)};
       pack_a(a.at(row, first), part.rows, part.k, room);
       multiply_packed(room, {b.at(words_in(first), 0), b.panel_stride}, part, sums.at(row, 0),
@@ -105,6 +104,7 @@ WOOTZ_INLINE void each_score_gradient(const KeyTile& tile, const GradientStep& s
 }
 
 inline void add_gradients(const KeyTile& tile, const GradientStep& step) {
+  [[maybe_unused]] const KernelScope scope;
   const QueryTile& forward = tile.forward;
   const Range keys = whole_panels(step);
   const Index skipped = keys.begin - step.block_begin;
@@ -116,6 +116,8 @@ inline void add_gradients(const KeyTile& tile, const GradientStep& step) {
                         store_in_words(d_scores.at(row, 0).data, key, d_score * slope);
                       });
   if (step.d_q.data != nullptr) {
+    for (Index row = 0; row < step.rows; ++row)
+      pad_stored_row(d_scores.at(row, 0).data, keys.size());
     multiply_packed(d_scores.data, packed_at(tile.upright_k, forward.block_keys, words_in(skipped)),
                     {step.rows, forward.depth, keys.size()}, step.d_q, true);
   }
@@ -124,7 +126,7 @@ inline void add_gradients(const KeyTile& tile, const GradientStep& step) {
     if (sums.data == nullptr) return;
     constexpr DType dtype = word_depth == 2 ? DType::bfloat16 : DType::float32;
     const PackedB b = packed_at(tile.packed_scores, gradient_rows);
-    pack_b({words.data, dtype, words.stride * word_depth, 1}, step.rows, keys.size(), b);
+    pack_whole_steps({words.data, dtype, words.stride * word_depth, 1}, step.rows, keys.size(), b);
     pack_and_multiply(a.transposed(), forward.q, b, {depth, keys.size(), step.rows},
                       sums.at(0, skipped), true);
   };
@@ -133,6 +135,7 @@ inline void add_gradients(const KeyTile& tile, const GradientStep& step) {
 }
 
 inline void add_mask_gradients(const KeyTile& tile, const GradientStep& step, Accumulators sums) {
+  [[maybe_unused]] const KernelScope scope;
   const Range keys = whole_panels(step);
   sums = sums.at(0, keys.begin - step.block_begin);
   each_score_gradient(tile, step, keys, [=](Index row, Index key, Floats, Floats d_score, Floats) {

@@ -4,17 +4,11 @@
 // values, and the next block's keys. Each class here runs ahead of that: it gives a Lookahead for
 // `dot_columns` keys, and a band for `stream_k` values.
 
-#include "cpu/attention_kernels.h"
+#include "cpu/isa/attention_steps.h"
 #include "cpu/isa/dot_loop.h"
 #include "cpu/isa/stream_loop.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
-
-WOOTZ_INLINE void prefetch_rows(const CacheRows& cache, Range keys, Index depth, Index head = 0) {
-  for (Index key = keys.begin; key < keys.end; ++key) {
-    prefetch_to_l2(cache.from(key, head).data, depth * cache.layout.element_bytes());
-  }
-}
 
 /// Fetches in the order of the reads, which is faster than fetching values beside keys.
 class OneStream {

@@ -1,5 +1,5 @@
 #include "cpu/isa/attention_gradients.h"
-#include "cpu/isa/attention_steps.h"
+#include "cpu/isa/attention_in_place.h"
 #include "cpu/isa/depthwise_in_place.h"
 #include "cpu/isa/depthwise_loop.h"
 #include "cpu/isa/dot_loop.h"
@@ -19,7 +19,8 @@
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
-constexpr AttentionKernels attention_kernels{.pack_query = pack_query,
+constexpr AttentionKernels attention_kernels{.a_stride = packed_a_stride,
+                                             .pack_query = pack_query,
                                              .widen_codes = widen_codes,
                                              .pack_keys = pack_keys,
                                              .attend_packed = attend_packed,

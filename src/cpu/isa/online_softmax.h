@@ -4,7 +4,7 @@
 
 #include "cpu/attention_kernels.h"
 #include "cpu/isa/epilogue.h"
-#include "cpu/isa/words.h"
+#include "cpu/isa/row_product.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
@@ -135,6 +135,7 @@ WOOTZ_INLINE float make_weights(float* scores, Index count, float shift, const S
     store_in_words(scores, key, kept(weights, key));
     sum += weights;
   }
+  pad_stored_row(scores, count);
   return sum_of_lanes(sum);
 }
 

@@ -83,7 +83,8 @@ inline void packed_loop(const Tile& tile, const Workspace& space) {
   const Index block_k = space.block_words * word_depth;
   const PackedB b = PackedB::in(space.b, space.block_words);
   // Runs once even if K is 0, for the epilogue.
-  for (Index first_k = 0; first_k == 0 || first_k < tile.k; first_k += block_k) {
+  const Index end_k = std::min(tile.k, space.end_k);
+  for (Index first_k = space.first_k; first_k == 0 || first_k < end_k; first_k += block_k) {
     const Index k = std::min(block_k, tile.k - first_k);
     if (word_depth == 1 && tile.conv != nullptr && tile.conv->broadcasts_a) {
       sum_block(tile, first_k, k, b, space);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "check.h"
+#include "cpu/attention_plan.h"
 #include "cpu/conv.h"
 #include "cpu/gemm.h"
 #include "cpu/plan.h"
@@ -58,6 +59,26 @@ TEST(amx_takes_the_windows_of_a_few_filters) {
                                     .b = {nullptr, DType::bfloat16, 1, 900},
                                     .out = {nullptr, DType::bfloat16, 3, 1}};
   CHECK(plan_packed(problem, {.a = true}, machine, 16, true).kernels == &planned_amx);
+}
+
+TEST(amx_takes_bfloat16_attention_that_packs_its_keys) {
+  const Machine machine{{"amx", &planned_vectors, nullptr, &planned_amx}, false, 2 << 20, 16};
+  const auto kernels_for = [&](int queries, DType dtype, bool batch_invariant = false) {
+    detail::AttentionProblem problem{.batch = 2,
+                                     .query_heads = 4,
+                                     .key_heads = 4,
+                                     .queries = queries,
+                                     .keys = 900,
+                                     .depth = 64,
+                                     .value_depth = 64};
+    problem.q = problem.k = problem.v = {.dtype = dtype, .column_stride = 1};
+    problem.batch_invariant = batch_invariant;
+    return plan_attention(problem, machine).kernels;
+  };
+  CHECK(kernels_for(300, DType::bfloat16) == &planned_amx);
+  CHECK(kernels_for(300, DType::float16) == &planned_vectors);
+  CHECK(kernels_for(1, DType::bfloat16) == &planned_vectors);
+  CHECK(kernels_for(1, DType::bfloat16, true) == &planned_amx);
 }
 
 Machine machine_with_amx() {
