@@ -7,6 +7,7 @@
 
 #include "convert.h"
 #include "dlpack.h"
+#include "numpy_library.h"
 #include "torch_library.h"
 #include "wootz/error.h"
 
@@ -23,6 +24,7 @@ auto& known_libraries() {
 std::shared_ptr<const Library> find_library(nb::handle array, Name name) {
   const nb::object adapter = package_function("wootz._arrays", "library_of")(array, name.text());
   std::shared_ptr<const Library> library = torch_library(adapter, array);
+  if (!library) library = numpy_library(adapter);
   if (!library) library = std::make_shared<Library>(adapter);
   return known_libraries().emplace(adapter.ptr(), library).first->second;
 }
