@@ -11,8 +11,8 @@ namespace wootz::detail::cpu {
 
 inline constexpr float minus_infinity = -__builtin_inff();
 
-/// The scores of a block of keys become one row of packed A.
-inline constexpr Index max_block_keys = max_block_words;
+/// The scores of a block of keys become one row of packed A, which is longest for AMX.
+inline constexpr Index max_block_keys = max_amx_block_words;
 
 /// Half open.
 struct Range {

@@ -10,8 +10,11 @@ namespace {
 
 /// More rows pay for packing the keys.
 constexpr Index most_rows_in_place = 16;
+constexpr Index most_rows_in_place_with_amx = 8;
 /// With this many rows, packing the keys takes under 2% of the time.
 constexpr Index most_tile_rows = 20 * strip_rows;
+/// AMX would wait for the sums of a tile that does not stay in L2 beside its longer blocks.
+constexpr Index most_amx_tile_rows = 256;
 /// Reading a key takes about as long as multiplying it by this many rows.
 constexpr Index rows_per_read = 6;
 /// The last tasks are split until they are this fraction of a thread's work.
@@ -21,7 +24,8 @@ constexpr int finest_tasks_per_thread = 32;
 Index choose_block_keys(const AttentionProblem& p, const Kernels& kernels, const Machine& machine) {
   const Index key_bytes = ceil_div(p.depth + p.value_depth, kernels.word_depth) * sizeof(float);
   const auto fitting = static_cast<std::uint64_t>(machine.l2_bytes / 2 / key_bytes);
-  return std::clamp<Index>(std::bit_floor(fitting), 64, max_block_keys);
+  const Index most = &kernels == machine.isa.amx_kernels ? max_block_keys : max_block_words;
+  return std::clamp<Index>(std::bit_floor(fitting), 64, most);
 }
 
 /// Those that share a key head in the longest sequence.
@@ -34,10 +38,13 @@ Index most_rows(const AttentionProblem& p) {
 }
 
 /// Equal tiles, which are smaller if some threads would get none.
-Index choose_tile_rows(const AttentionProblem& p, Index rows, const Kernels& kernels, int threads) {
+Index choose_tile_rows(const AttentionProblem& p, Index rows, const Kernels& kernels,
+                       const Machine& machine) {
+  const int threads = machine.threads;
+  const Index most = &kernels == machine.isa.amx_kernels ? most_amx_tile_rows : most_tile_rows;
   const Index wanted = threads == 1 ? 1 : ceil_div(Index{2} * threads, p.entries() * p.key_heads);
   const Index tiles =
-      std::max(ceil_div(rows, most_tile_rows), std::min(wanted, ceil_div(rows, 2 * strip_rows)));
+      std::max(ceil_div(rows, most), std::min(wanted, ceil_div(rows, 2 * strip_rows)));
   return std::min(rows, round_up(ceil_div(rows, tiles), kernels.tile_rows));
 }
 
@@ -130,10 +137,12 @@ const Kernels* attention_kernels_for(const AttentionProblem& p, const Machine& m
 AttentionPlan plan_attention(const AttentionProblem& problem, const Machine& machine) {
   AttentionPlan plan;
   const Index rows = most_rows(problem);
-  plan.reads_in_place = rows <= most_rows_in_place && problem.k.column_stride == 1 &&
-                        problem.v.column_stride == 1 && !problem.batch_invariant;
+  const bool has_amx = attention_kernels_for(problem, machine, true) == machine.isa.amx_kernels;
+  plan.reads_in_place = rows <= (has_amx ? most_rows_in_place_with_amx : most_rows_in_place) &&
+                        problem.k.column_stride == 1 && problem.v.column_stride == 1 &&
+                        !problem.batch_invariant;
   plan.kernels = attention_kernels_for(problem, machine, !plan.reads_in_place);
-  plan.tile_rows = choose_tile_rows(problem, rows, *plan.kernels, machine.threads);
+  plan.tile_rows = choose_tile_rows(problem, rows, *plan.kernels, machine);
   plan.step_rows = plan.reads_in_place ? plan.tile_rows : plan.kernels->tile_rows;
   plan.block_keys = choose_block_keys(problem, *plan.kernels, machine);
   plan.tasks = whole_tasks(problem, plan.tile_rows);

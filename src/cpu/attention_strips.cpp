@@ -14,7 +14,7 @@ namespace {
 Index gradient_block_keys(const AttentionProblem& p, const Machine& machine) {
   const Index key_bytes = (3 * p.depth + 2 * p.value_depth + 3 * gradient_rows) * sizeof(float);
   const auto fitting = static_cast<std::uint64_t>(machine.l2_bytes * 3 / 4 / key_bytes);
-  return std::clamp<Index>(std::bit_floor(fitting), 64, max_block_keys);
+  return std::clamp<Index>(std::bit_floor(fitting), 64, max_block_words);
 }
 
 int gradient_workers(const AttentionProblem& p, const Machine& machine) {

@@ -27,7 +27,7 @@ void run(const GemmProblem& problem, const Plan& plan, const CodedOperand* coded
 }  // namespace
 
 void gemm(const GemmProblem& problem, const Machine& machine) {
-  if (has_tiny_matrices(problem)) return multiply_tiny_matrices(problem, machine);
+  if (has_tiny_matrices(problem, machine)) return multiply_tiny_matrices(problem, machine);
   const Plan plan = plan_gemm(problem, machine);
   if (plan.transposes) return run(problem.transposed(), plan);
   run(problem, plan);

@@ -18,6 +18,13 @@ using Index = std::int64_t;
 inline constexpr Index line_bytes = 64;
 inline constexpr Index line_words = line_bytes / sizeof(float);
 
+/// Whether a matrix is better read along an axis with `stride` than along the other.
+[[gnu::always_inline]] constexpr bool is_nearer(Index stride, Index other_stride) {
+  if (stride == 1 || other_stride == 1) return other_stride != 1;
+  return stride != 0 &&
+         (stride < 0 ? -stride : stride) < (other_stride < 0 ? -other_stride : other_stride);
+}
+
 /// The corner of a matrix. Strides count elements.
 struct Block {
   void* data = nullptr;
@@ -173,6 +180,7 @@ inline constexpr Index max_amx_block_words = 512;
 inline constexpr int stream_k = 8;
 
 using MainLoop = void (*)(const Tile&, const Workspace&);
+using SeriesLoop = void (*)(const Tile&, const Series&, const Workspace&);
 
 struct AttentionKernels;
 struct BandKernels;
@@ -197,8 +205,11 @@ struct Kernels {
   const CodingKernels* coding = nullptr;
   const ExpertKernels* experts = nullptr;
   /// For at most `strip_rows` rows, and one block along K that is not empty.
-  void (*series_loop)(const Tile&, const Series&, const Workspace&) = nullptr;
+  SeriesLoop series_loop = nullptr;
   const BandKernels* bands = nullptr;  ///< For AMX, and for float32 with AVX-512.
+  /// Each part of its workspace holds a vector for each element of a matrix, and a square more.
+  /// Only for float32 words.
+  SeriesLoop lanes_loop = nullptr;
 };
 
 }  // namespace wootz::detail::cpu

@@ -12,6 +12,8 @@ constexpr double staging_cycles = 4;
 constexpr double decode_cycles = 1;  ///< For a vector of codes.
 /// What short runs, and the way through L1, add to a vector of words outside the dot loop.
 constexpr double decoded_line_cycles = 3;
+constexpr double scattered_out_cycles = 50;
+constexpr Index page_bytes = 4096;
 constexpr double barrier_cycles = 4000;
 constexpr double least_cycles_per_worker = 8000;
 /// Beside this, a wider search for tiles takes no time.
@@ -103,6 +105,16 @@ class Planner {
     return planner;
   }
 
+  /// For a plain product. A large result that is stored across its rows is written a few cache
+  /// lines to a page, and each waits for memory.
+  Planner storing_to_memory() const {
+    Planner planner = *this;
+    const bool is_scattered =
+        p_.out.row_stride == 1 && p_.out.column_stride * size_of(p_.out.dtype) >= page_bytes;
+    if (is_scattered && p_.m * p_.n > l2_words_) planner.out_cycles_ = scattered_out_cycles;
+    return planner;
+  }
+
   /// Whether B is read once, in place.
   bool is_skinny() const { return loop_ != Loop::packed; }
 
@@ -178,7 +190,9 @@ class Planner {
   Loop choose_loop() const {
     if (is_amx_ || p_.m > p_.n || p_.batch_invariant) return Loop::packed;
     // Each horizontal sum of the dot loop needs a run along K that pays for it.
-    if (p_.b.row_stride == 1 && p_.m <= 12 && words(p_.k) >= 4 * p_.m) return Loop::dot;
+    const bool lies_along_k =
+        p_.b.row_stride != 0 && !is_nearer(p_.b.column_stride, p_.b.row_stride);
+    if (lies_along_k && p_.m <= 12 && words(p_.k) >= 4 * p_.m) return Loop::dot;
     if (p_.b.column_stride == 1 && p_.m <= 24 && p_.n >= kernels_.tile_columns) return Loop::stream;
     return Loop::packed;
   }
@@ -203,18 +217,18 @@ class Planner {
   double move_cycles(Index stride, Index other_stride, MoveCycles cycles) const {
     const auto [plain, transposed] = cycles;
     if (stride == 1) return plain;
-    return other_stride == 1 ? transposed : transposed + 2.0 * kernels_.lanes;
+    if (other_stride == 1) return transposed;
+    return (is_nearer(other_stride, stride) ? transposed : plain) + 1.0 * kernels_.lanes;
   }
 
   double tile_cycles(const Extents& tile) const {
     const double m = tile.m;
     const double k = in_grains(words(tile.k));
     const double n_vectors = ceil_div(tile.n, kernels_.lanes);
-    const double out_cycles = move_cycles(p_.out.column_stride, p_.out.row_stride, unit_.out);
     const double row_starts = loop_ == Loop::stream ? tile.k * row_start_cycles : 0;
     return unit_.task_cycles + row_starts + m * k / kernels_.lanes * a_cycles_ +
-           n_vectors *
-               (in_grains(tile.m) * k * unit_.multiply_add_cycles + k * b_cycles_ + m * out_cycles);
+           n_vectors * (in_grains(tile.m) * k * unit_.multiply_add_cycles + k * b_cycles_ +
+                        m * out_cycles_);
   }
 
   double total_cycles(const Extents& tile, Index workers) const {
@@ -237,6 +251,7 @@ class Planner {
   Loop loop_ = choose_loop();
   double a_cycles_ = move_cycles(p_.a.column_stride, p_.a.row_stride, unit_.a);
   double b_cycles_ = move_cycles(p_.b.column_stride, p_.b.row_stride, unit_.b);
+  double out_cycles_ = move_cycles(p_.out.column_stride, p_.out.row_stride, unit_.out);
   // Tiles, and blocks along K, are whole multiples of these.
   Index k_unit_ = line_words * kernels_.word_depth;
   Index n_unit_ = kernels_.tile_columns;
@@ -265,8 +280,8 @@ const Kernels& choose_kernels(const GemmProblem& problem, const Machine& machine
 Plan plan_gemm(const GemmProblem& problem, const Machine& machine) {
   const Kernels& kernels = choose_kernels(problem, machine);
   const GemmProblem transposed = problem.transposed();
-  const Planner straight(problem, kernels, machine);
-  const Planner swapped(transposed, kernels, machine);
+  const Planner straight = Planner(problem, kernels, machine).storing_to_memory();
+  const Planner swapped = Planner(transposed, kernels, machine).storing_to_memory();
 
   const auto plan_for = [&](int workers) {
     const Candidate first =

@@ -1,6 +1,6 @@
 #pragma once
 
-// A few rows of A times a B that is contiguous along K. Vectors run along K, so B is read in place,
+// A few rows of A times a B that lies along K. Vectors run along K, so B is read in place,
 // a few columns at a time from end to end, or block by block under a mask.
 
 #include "cpu/isa/dot_coded.h"
@@ -180,6 +180,33 @@ inline void dot_groups(const Tile& tile, const CodedBlock& b, Index k, const Wor
                      });
 }
 
+/// Adds the product of packed A and a span of columns that have gaps, which pass through L1.
+template <class T>
+void dot_spaced(const Tile& tile, const T* b, Index k, const Workspace& space) {
+  constexpr Index piece = 512;
+  alignas(line_bytes) float staged[dot_columns][piece / word_depth];
+  const Index stride = tile.b.row_stride;
+  for (Index column = 0; column < tile.n; column += dot_columns) {
+    const Index columns = std::min<Index>(dot_columns, tile.n - column);
+    for (Index first = 0; first < k; first += piece) {
+      const Index count = std::min(piece, k - first);
+      for (Index i = 0; i < columns; ++i) {
+        const T* const source = b + (column + i) * tile.b.column_stride + first * stride;
+        for (Index done = 0; done < count; done += lanes * word_depth) {
+          prefetch_spaced(source + dot_columns * tile.b.column_stride + done * stride, stride,
+                          lanes * word_depth);
+          store(staged[i] + words_in(done),
+                load_some_words(source + done * stride, stride, count - done));
+        }
+      }
+      const Workspace part{space.a + words_in(first), nullptr, space.accumulators.at(0, column),
+                           space.block_words};
+      dot_block(tile.m, columns, reinterpret_cast<const WordElement*>(staged), piece, count, part,
+                [&](Index) { return Lookahead::idle(space.a); });
+    }
+  }
+}
+
 /// Packs all rows of a tile for `dot_block`.
 WOOTZ_INLINE void pack_dot_rows(const Tile& tile, Index first_k, Index k, const Workspace& space) {
   const Index a_stride = space.block_words + line_words;
@@ -204,6 +231,14 @@ inline void dot_loop(const Tile& tile, const Workspace& space) {
     pack_dot_rows(tile, first_k, k, space);
     if (tile.coded_b != nullptr) {
       dot_groups(tile, tile.coded_b->at(0, first_k), k, space);
+      continue;
+    }
+    if (tile.b.row_stride != 1) {
+      each_span(tile, first_k, k, [&](const Span& span, Index word) {
+        const Workspace part{space.a + word, nullptr, space.accumulators, space.block_words};
+        with_operand(tile.b.at(span.first, 0),
+                     [&](const auto* data) { dot_spaced(tile, data, span.length, part); });
+      });
       continue;
     }
     if (tile.mask.along_k != nullptr) {

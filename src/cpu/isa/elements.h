@@ -133,6 +133,39 @@ WOOTZ_INLINE Floats load_few(const T* source, Index count) {
 }
 #endif
 
+/// An element's bits.
+template <class T>
+using BitsOf = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint16_t>;
+
+/// From an element in the low bits of each lane.
+template <class T>
+WOOTZ_INLINE Floats from_bits(Bits bits) {
+  if constexpr (std::is_same_v<T, Float16>) return from_float16(narrow(bits));
+  return as_floats(bits << (32 - 8 * sizeof(T)));
+}
+
+/// A vector of elements that lie `stride` apart. Nothing else is read.
+template <class T, int... Lane>
+WOOTZ_INLINE Floats load_spaced(const T* source, Index stride,
+                                std::integer_sequence<int, Lane...> /*lanes*/) {
+#ifdef WOOTZ_AVX512
+  if (stride == 2) {
+    if constexpr (sizeof(T) == 2) {
+      return from_bits<T>(Bits(_mm512_maskz_loadu_epi16(0x55555555, source)));
+    } else {
+      return __builtin_shufflevector(Floats(_mm512_maskz_loadu_ps(0x5555, source)),
+                                     Floats(_mm512_maskz_loadu_ps(0x5555, source + lanes)),
+                                     (2 * Lane)...);
+    }
+  }
+#endif
+  if constexpr (sizeof(T) == 4) {
+    return Floats{source[Lane * stride]...};
+  } else {
+    return from_bits<T>(widen(Halves{static_cast<std::uint16_t>(source[Lane * stride])...}));
+  }
+}
+
 /// The first `count` lanes from elements `stride` apart, and zeros. Nothing else is read.
 template <class T>
 [[gnu::noinline]] Floats load_some(const T* source, Index stride, Index count) {
@@ -140,19 +173,15 @@ template <class T>
 #ifdef WOOTZ_AVX512
   if (stride == 1 && count > 0) return load_few(source, count);
 #endif
+  if (stride == 0 && count >= lanes) return from_bits<T>(Bits{} + load_bytes<BitsOf<T>>(source));
+  if (count >= lanes) return load_spaced(source, stride, each_lane);
   // Built in a register: a vector load would have to wait for the stores of its elements.
-  using Element = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint16_t>;
   Bits bits{};
   Bits distance = lane_numbers(each_lane);
-  if (stride == 0 && count >= lanes) {
-    bits += load_bytes<Element>(source);
-  } else {
-    for (Index lane = 0; lane < count && lane < lanes; ++lane, distance -= 1) {
-      bits = distance == 0 ? Bits{} + load_bytes<Element>(source + lane * stride) : bits;
-    }
+  for (Index lane = 0; lane < count; ++lane, distance -= 1) {
+    bits = distance == 0 ? Bits{} + load_bytes<BitsOf<T>>(source + lane * stride) : bits;
   }
-  if constexpr (std::is_same_v<T, Float16>) return from_float16(narrow(bits));
-  return as_floats(bits << (32 - 8 * sizeof(T)));
+  return from_bits<T>(bits);
 }
 
 #ifndef WOOTZ_AVX512

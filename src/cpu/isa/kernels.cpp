@@ -11,6 +11,7 @@
 #include "cpu/isa/depthwise_gradient.h"
 #include "cpu/isa/expert_rows.h"
 #include "cpu/isa/fp8_coding.h"
+#include "cpu/isa/lanes_loop.h"
 #ifdef WOOTZ_AVX512
 #include "cpu/isa/band_loop.h"
 #define WOOTZ_BANDS
@@ -59,25 +60,29 @@ constexpr BandKernels band_kernels{.pack_filters = pack_band_filters,
 #endif
 
 // Constant, because no code of this object may run before the processor has been checked.
-extern constinit const Kernels kernels{.lanes = lanes,
-                                       .word_depth = word_depth,
-                                       .tile_rows = tile_rows,
-                                       .tile_columns = tile_columns,
-                                       .packed_loop = packed_loop,
-                                       .dot_loop = dot_loop,
-                                       .stream_loop = stream_loop,
-                                       .finish = finish,
-                                       .finish_rows = finish_rows,
-                                       .apply_slopes = apply_slopes,
-                                       .attention = &attention_kernels,
-                                       .depthwise = &depthwise_kernels,
+extern constinit const Kernels kernels{
+    .lanes = lanes,
+    .word_depth = word_depth,
+    .tile_rows = tile_rows,
+    .tile_columns = tile_columns,
+    .packed_loop = packed_loop,
+    .dot_loop = dot_loop,
+    .stream_loop = stream_loop,
+    .finish = finish,
+    .finish_rows = finish_rows,
+    .apply_slopes = apply_slopes,
+    .attention = &attention_kernels,
+    .depthwise = &depthwise_kernels,
 #ifndef WOOTZ_BFLOAT16_PAIRS
-                                       .coding = &coding_kernels,
-                                       .experts = &expert_kernels,
+    .coding = &coding_kernels,
+    .experts = &expert_kernels,
 #endif
-                                       .series_loop = series_loop,
+    .series_loop = series_loop,
 #ifdef WOOTZ_BANDS
-                                       .bands = &band_kernels
+    .bands = &band_kernels,
+#endif
+#ifndef WOOTZ_BFLOAT16_PAIRS
+    .lanes_loop = lanes_loop,
 #endif
 };
 

@@ -12,6 +12,16 @@
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
+/// Fetches `count` elements if there are gaps between them. The hardware finds them too late.
+template <class T>
+WOOTZ_INLINE void prefetch_spaced(const T* first, Index stride, Index count) {
+  const Index bytes = (stride < 0 ? -stride : stride) * Index{sizeof(T)};
+  if (stride == 0 || stride == 1) return;
+  // The elements of a cache line, rounded down to a power of two.
+  const Index step = std::max<Index>(line_bytes >> (64 - __builtin_clzll(bytes - 1)), 1);
+  for (Index i = 0; i < count; i += step) prefetch_to_l2(first + i * stride);
+}
+
 /// Reads an `outer` x `k` block in vectors that run along K.
 template <class T>
 struct AlongK {
@@ -27,17 +37,20 @@ struct AlongK {
   WOOTZ_INLINE Floats full(Index line, Index word) const { return load_words(at(line, word)); }
   WOOTZ_INLINE Floats part(Index line, Index word) const {
     const Index first = word * word_depth;
-    return load_some_words(at(line, 0) + first * k_stride, k_stride, k - first);
+    const T* const source = at(line, 0) + first * k_stride;
+    prefetch_spaced(source + lanes * outer_stride, k_stride, lanes * word_depth);
+    return load_some_words(source, k_stride, k - first);
   }
 };
 
-/// Reads an `outer` x `k` block, contiguous along `outer`, in vectors that run across K.
+/// Reads an `outer` x `k` block in vectors that run across K.
 template <class T>
 struct AcrossK {
   const T* data;
   Index k_stride, length, k;
+  Index outer_stride = 1;
   Index lines = words_in(k);
-  Index whole = length / lanes * lanes;
+  Index whole = outer_stride == 1 ? length / lanes * lanes : 0;
 
   WOOTZ_INLINE const T* at(Index word, Index outer) const {
     return data + word * word_depth * k_stride + outer;
@@ -53,7 +66,10 @@ struct AcrossK {
   WOOTZ_INLINE Floats part(Index word, Index outer) const {
     return make_words([&](int i) {
       const Index count = std::min<Index>(length - outer, lanes);
-      return has(word, i) ? load_few(at(word, outer) + i * k_stride, count) : Floats{};
+      if (!has(word, i)) return Floats{};
+      const T* const source = at(word, 0) + i * k_stride + outer * outer_stride;
+      prefetch_spaced(source + 4 * k_stride, outer_stride, lanes);
+      return outer_stride == 1 ? load_few(source, count) : load_some(source, outer_stride, count);
     });
   }
 };
@@ -120,7 +136,7 @@ void transpose_lines(const Reader reader, const Target target) {
 
 /// Whether an `outer` x `k` block is better read across K.
 WOOTZ_INLINE bool reads_across_k(const Block& block) {
-  return block.row_stride == 1 && block.column_stride != 1;
+  return is_nearer(block.row_stride, block.column_stride);
 }
 
 /// Packs rows of A, `stride` words apart, without transposing.
@@ -137,7 +153,7 @@ inline void pack_rows(const Block& a, Index rows, Index k, float* packed, Index 
 inline void pack_a(const Block& a, Index rows, Index k, float* packed) {
   if (!reads_across_k(a)) return pack_rows(a, rows, k, packed, packed_a_stride);
   with_operand(a, [&]<class T>(const T* data) {
-    transpose_lines(AcrossK<T>{data, a.column_stride, rows, k},
+    transpose_lines(AcrossK<T>{data, a.column_stride, rows, k, a.row_stride},
                     [=](Index row, Index word) { return packed + row * packed_a_stride + word; });
   });
 }
@@ -146,7 +162,7 @@ inline void pack_b(const Block& b, Index k, Index columns, PackedB packed) {
   const auto target = [=](Index word, Index column) { return packed.at(word, column); };
   with_operand(b, [&]<class T>(const T* data) {
     if (reads_across_k(b.transposed())) {
-      copy_lines<true>(AcrossK<T>{data, b.row_stride, columns, k}, target);
+      copy_lines<true>(AcrossK<T>{data, b.row_stride, columns, k, b.column_stride}, target);
     } else {
       transpose_lines(AlongK<T>{data, b.column_stride, b.row_stride, columns, k}, target);
     }

@@ -107,6 +107,12 @@ WOOTZ_INLINE Floats load_some_words(const T* source, Index stride, Index count) 
     const Index missing = count < 2 * lanes ? 2 * lanes - count : 0;
     return Floats(_mm512_maskz_loadu_epi16(~std::uint32_t{0} >> missing, source));
   }
+  if (count >= 2 * lanes) {
+    const Floats low = load_some(source, stride, lanes);
+    const Floats high = load_some(source + lanes * stride, stride, lanes);
+    const Bits upper_halves = lane_numbers(each_lane) * 0x00040004 + 0x00030001;
+    return Floats(_mm512_permutex2var_epi16(__m512i(low), __m512i(upper_halves), __m512i(high)));
+  }
 #endif
   return make_words([&](int i) {
     return load_some(source + i * stride, word_depth * stride, words_in(count - i));

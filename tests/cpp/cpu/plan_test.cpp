@@ -77,6 +77,12 @@ TEST(a_large_result_is_not_split_along_k) {
   }
 }
 
+TEST(a_large_result_is_stored_along_its_rows) {
+  for (const GemmSize& size : {GemmSize{4000, 3000, 700}, {3000, 5000, 500}}) {
+    CHECK(!plan_gemm(problem_of(size, "NT"), machine_with(16)).transposes);
+  }
+}
+
 void use_bfloat16(GemmCase& call) { call.a.dtype = call.b.dtype = DType::bfloat16; }
 void use_bfloat16(ConvCase& call) { call.weight_dtype = call.dtype = DType::bfloat16; }
 void use_bfloat16(auto& call) { use_bfloat16(call.gemm); }
