@@ -17,8 +17,6 @@ constexpr Index amx_side = 16;
 
 bool is_amx(const Kernels& kernels) { return kernels.word_depth == 2; }
 
-Index window_reach(const ConvAxis& axis) { return (axis.taps - 1) * axis.dilation; }
-
 /// For windows whose `words` lie in contiguous lines of `line` words.
 BandLayout band_layout(const ConvProblem& p, Index words, Index line, Index columns,
                        const Kernels& kernels) {
@@ -84,7 +82,7 @@ bool add_rows_in_place(Passes& passes, const ConvProblem& p, const Kernels& amx,
   const ConvAxis& x = p.axes[2];
   const Index columns = x.taps * p.filters;
   if (p.groups > 1 || p.filters > most_row_filters || columns > most_row_terms || x.stride > 1 ||
-      x.input < amx_side || window_reach(x) > std::min(x.output, most_row_samples / 4) ||
+      x.input < amx_side || x.reach() > std::min(x.output, most_row_samples / 4) ||
       x.input_stride % 2 != 0 || y.input_stride % 2 != 0) {
     return false;
   }
@@ -99,7 +97,7 @@ bool add_rows_in_place(Passes& passes, const ConvProblem& p, const Kernels& amx,
       {{z.taps, y.taps, p.channels}, {z.weight_stride, y.weight_stride, p.weight.channel_stride}},
       {{x.taps, p.filters}, {x.weight_stride, p.weight.outer_stride}}, machine);
   const int workers = band_workers(p, layout, columns, amx, machine);
-  const Index widest = std::min(most_row_samples - window_reach(x),
+  const Index widest = std::min(most_row_samples - x.reach(),
                                 round_up(ceil_div(p.pixels(), workers), amx.tile_rows));
   const Index pieces = ceil_div(x.output, widest);
   const Index width = ceil_div(x.output, pieces);
@@ -126,8 +124,8 @@ struct BandCuts {
   Index height = p.axes[1].output;
   Index width = p.axes[2].output;
 
-  Index pitch() const { return width + window_reach(p.axes[2]) / p.axes[2].stride; }
-  Index phase_rows() const { return height + window_reach(p.axes[1]) / p.axes[1].stride; }
+  Index pitch() const { return width + p.axes[2].reach() / p.axes[2].stride; }
+  Index phase_rows() const { return height + p.axes[1].reach() / p.axes[1].stride; }
   double samples() const {
     return 1.0 * p.axes[0].taps * p.axes[1].stride * phase_rows() * pitch() * p.axes[2].stride;
   }

@@ -25,7 +25,7 @@ Index term_bytes(const ConvProblem& p) {
 /// Halves the problem until its terms take at most `bytes`, or the halves would share many samples.
 void cut_for_cache(const ConvProblem& p, Index bytes, std::vector<ConvProblem>& parts) {
   const auto is_long = [](const ConvAxis& axis) {
-    return axis.output > 1 && axis.output >= 16 * (axis.taps - 1) * axis.dilation;
+    return axis.output > 1 && axis.output >= 16 * axis.reach();
   };
   const int axis = std::ranges::find_if(p.axes, is_long) - p.axes.begin();
   if (term_bytes(p) <= bytes || (p.batch == 1 && axis == 3)) return parts.push_back(p);

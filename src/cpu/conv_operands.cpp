@@ -52,16 +52,7 @@ Windows windows_of(const ConvProblem& problem, bool along_pixels) {
 
 }  // namespace
 
-std::optional<Index> Axes::stride() const {
-  Index innermost = 0;
-  Index count = 1;
-  for (int i = shape.size() - 1; i >= 0; count *= shape[i--]) {
-    if (shape[i] == 1) continue;
-    if (count == 1) innermost = strides[i];
-    if (strides[i] != innermost * count) return std::nullopt;
-  }
-  return innermost;
-}
+std::optional<Index> Axes::stride() const { return even_stride(shape, strides); }
 
 Nest nest_of(Axes axes) {
   join_axes(axes.shape, {&axes.strides});

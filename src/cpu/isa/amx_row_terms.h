@@ -85,7 +85,7 @@ inline void convolve_row_in_place(const BandLayout& layout, const Band& band) {
     for (Index i = first * terms.stride; i < end * terms.stride; i += lanes)
       store(memory + i, Floats{});
   };
-  const Index samples = band.width + (x.taps - 1) * x.dilation;
+  const Index samples = band.width + x.reach();
   const Index left = x.origin + band.first[2];
   const Index begin = clamped(-left, 0, samples);
   const Index end = clamped(x.input - left, begin, samples);

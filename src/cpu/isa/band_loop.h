@@ -45,7 +45,7 @@ struct BandReach {
 
   WOOTZ_INLINE BandReach(const ConvAxis& axis, Index first, Index outputs)
       : start(axis.origin + first * axis.stride),
-        count((outputs - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1),
+        count((outputs - 1) * axis.stride + axis.reach() + 1),
         begin(clamped(-start, 0, count)),
         end(clamped(axis.input - start, begin, count)) {}
 };

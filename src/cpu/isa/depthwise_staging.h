@@ -115,8 +115,7 @@ void stage(const DepthwiseLayout& layout, const DepthwiseTile& tile, const T* in
   Index ends[3];  // Of the samples that the tile reads.
   for (int i = 0; i < 3; ++i) {
     starts[i] = axes[i].origin + tile.first[i] * axes[i].stride;
-    const Index last =
-        starts[i] + (tile.outputs[i] - 1) * axes[i].stride + (axes[i].taps - 1) * axes[i].dilation;
+    const Index last = starts[i] + (tile.outputs[i] - 1) * axes[i].stride + axes[i].reach();
     ends[i] = clamped((last >> (axes[i].spacing - 1)) + 1, 0, axes[i].input);
   }
   const auto sample_of = [&](int i, Index slot) {

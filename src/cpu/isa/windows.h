@@ -19,7 +19,7 @@ WOOTZ_INLINE bool is_inside(const ConvAxis& axis, Index position) {
 
 /// Whether all taps of a window that starts there meet a sample.
 WOOTZ_INLINE bool holds_window(const ConvAxis& axis, Index start) {
-  return start >= 0 && start + (axis.taps - 1) * axis.dilation < axis.input;
+  return start >= 0 && start + axis.reach() < axis.input;
 }
 
 /// An output pixel, which can step on to the next.
