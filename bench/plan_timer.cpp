@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cuda/runtime/kernel.h"
+#include "wootz/ptx/types.h"
 
 namespace wootz::bench {
 namespace {

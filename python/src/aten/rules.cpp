@@ -170,8 +170,10 @@ constexpr Rule<Attention> cpu_attention_calls[] = {
      }},
     {"slower: a backward pass in float32 on a few keys",
      [](const Attention& a) { return a.is_backward && is_float32(a) && a.keys < 64; }},
-    {"slower: bfloat16 beside AMX",
-     [](const Attention& a) { return uses_amx(a) && !is_long_backward(a); }},
+    {"slower: bfloat16 beside AMX, on a few keys or with one query for each head of keys",
+     [](const Attention& a) {
+       return uses_amx(a) && !a.is_backward && (a.queries == 1 ? !a.shares_keys : a.keys < 192);
+     }},
     {"slower: float32 with a few queries for each head of keys",
      [](const Attention& a) {
        return is_float32(a) &&

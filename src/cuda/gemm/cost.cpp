@@ -137,6 +137,7 @@ class LoopEstimate {
                                                  : 0;
     const double products = thousands_ * (1 - (1 - active_share_) * model_.idle_clock_ratio) *
                             (tile_.warps() > 8 ? model_.third_warpgroup_ratio : 1) *
+                            (1 + doublings_ * model_.large_cluster_products_ratio) *
                             (model_.wgmma_products + totals +
                              (tile_.columns <= 128 ? model_.wgmma_narrow_products : 0));
     const double operands = tile_.rows / 64.0 * (64 + tile_.columns) * model_.wgmma_operand_row;
@@ -183,7 +184,8 @@ class LoopEstimate {
                          : is_cluster_split_  ? model_.cluster_split_stall_ratio
                          : plan_.splits > 1   ? model_.unshared_split_stall_ratio
                                               : model_.unshared_stall_ratio;
-    return time + ratio * transfer(setup_, std::abs(a_bytes - setup_.b.stored.bytes()));
+    const double few = readers == 2 ? model_.two_readers_stall_ratio : 1;
+    return time + few * ratio * transfer(setup_, std::abs(a_bytes - setup_.b.stored.bytes()));
   }
 
   const GemmSetup& setup_;

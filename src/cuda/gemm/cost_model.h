@@ -11,15 +11,15 @@ struct CostModel {
   double unoverlapped_launch = 0.453;  ///< More, where a kernel cannot start before the last ends.
   /// How nearly the longest of several concurrent times hides the others. 1 would add them.
   double overlap = 2.19;
-  double hopper_overlap = 14.5;
-  double hopper_step_overlap = 8.11;
+  double hopper_overlap = 16.1;
+  double hopper_step_overlap = 8.72;
 
   // The helper kernels.
   double repack_tile = 0.733;
   double repack_strided_tile = 1.44;
   double repack_pieces_tile = 0.653;
   double million_summed_outputs = 6.33;
-  double million_turned_outputs = 12;  ///< More, if they are stored along columns.
+  double million_turned_outputs = 14.1;  ///< More, if they are stored along columns.
 
   // Dot products. Work is a warp's.
   double dots_memory_ratio = 1.05;
@@ -60,49 +60,51 @@ struct CostModel {
   double portable_latency_ratio = 1.5;
 
   // Hopper's loop. Loads count rows of 128 bytes, and stores a warp's pieces of 16 such rows.
-  double hopper_memory_ratio = 0.76;
-  double open_rows_memory_ratio = 0.376;  ///< More, for each 128 rows that a block streams at once.
-  double idle_memory_ratio = 0.121;  ///< More, for the share of multiprocessors without a block.
-  double unclustered_memory_ratio = 0.0509;
-  double split_cluster_memory_ratio = 0.18;
+  double hopper_memory_ratio = 0.768;
+  double open_rows_memory_ratio = 0.372;  ///< More, for each 128 rows that a block streams at once.
+  double idle_memory_ratio = 0.19;  ///< More, for the share of multiprocessors without a block.
+  double unclustered_memory_ratio = 0.0427;
+  double split_cluster_memory_ratio = 0.133;
   double few_stages_stall_ratio = 0.76;
-  double unshared_stall_ratio = 0.218;
-  double unshared_split_stall_ratio = 0.153;
-  double partly_shared_stall_ratio = 0.125;
-  double cluster_split_stall_ratio = 0.32;
-  double cluster_sum_wait = 0.368;
-  double cluster_sum_sent = 0.134;  ///< For a thousand accumulators.
-  double cluster_launch = 0.319;
-  double cluster_load_latency = 0.536;
-  double large_cluster_launch = 0.0659;  ///< More, for each doubling from two blocks on.
-  double large_cluster_load_latency = 0.0553;
-  double hopper_load_latency = 0.639;
-  double first_stage_row = 0.00205;
-  double wgmma_products = 0.0195;
-  double idle_clock_ratio = 0.0707;  ///< Less, for the power that idle multiprocessors leave.
-  double third_warpgroup_ratio = 1.07;
-  double wgmma_operand_row = 9.62e-05;     ///< Read from shared memory. A wide tile reads fewer.
-  double wgmma_narrow_products = 0.00043;  ///< More, for tiles of up to 128 columns.
+  double unshared_stall_ratio = 0.312;
+  double unshared_split_stall_ratio = 0.129;
+  double partly_shared_stall_ratio = 0.146;
+  double cluster_split_stall_ratio = 0.285;
+  double two_readers_stall_ratio = 0.689;
+  double cluster_sum_wait = 0.353;
+  double cluster_sum_sent = 0.221;  ///< For a thousand accumulators.
+  double cluster_launch = 0.272;
+  double cluster_load_latency = 0.401;
+  double large_cluster_launch = 0.0531;  ///< More, for each doubling from two blocks on.
+  double large_cluster_load_latency = 0.0511;
+  double hopper_load_latency = 0.45;
+  double first_stage_row = 0.00214;
+  double wgmma_products = 0.019;
+  double idle_clock_ratio = 0.0582;  ///< Less, for the power that idle multiprocessors leave.
+  double third_warpgroup_ratio = 1.31;
+  double large_cluster_products_ratio = 0.02;  ///< More, for each doubling: all keep in step.
+  double wgmma_operand_row = 9.62e-05;    ///< Read from shared memory. A wide tile reads fewer.
+  double wgmma_narrow_products = 0.0003;  ///< More, for tiles of up to 128 columns.
   double wgmma_pieces_totals = 0.00513;
-  double wgmma_paired_totals = 0.00171;
-  double hopper_least_step = 0.0779;
-  double tma_row = 0.00129;
-  double l2_row = 0.00154;             ///< While all multiprocessors load.
-  double multicast_tma_power = 0.646;  ///< Rows count for a power of their sharers less.
-  double multicast_l2_power = 0.569;
-  double across_row_ratio = 1.01;
-  double straddled_line_ratio = 0.433;
-  double straddled_sector_ratio = 0.55;
-  double hopper_tile = 1.03;
-  double last_store_memory_ratio = 0.158;  ///< Of the last round's results, which nothing hides.
-  double hopper_piece = 0.34;
-  double hopper_unaligned_piece = 0.669;
-  double hopper_transposed_piece = 2.51;
-  double hopper_turned_piece = 0.315;
-  double hopper_part_piece = 0.52;
-  double hopper_activation_piece = 0.207;
-  double second_warpgroup_store_ratio = 1.13;  ///< Two hide each other's waits.
-  double deferred_store_ratio = 0.43;    ///< The share of a deferred store that is not hidden.
+  double wgmma_paired_totals = 0.00199;
+  double hopper_least_step = 0.0875;
+  double tma_row = 0.00142;
+  double l2_row = 0.00143;             ///< While all multiprocessors load.
+  double multicast_tma_power = 0.543;  ///< Rows count for a power of their sharers less.
+  double multicast_l2_power = 0.475;
+  double across_row_ratio = 1.05;
+  double straddled_line_ratio = 0.314;
+  double straddled_sector_ratio = 0.365;
+  double hopper_tile = 1.2;
+  double last_store_memory_ratio = 0.119;  ///< Of the last round's results, which nothing hides.
+  double hopper_piece = 0.285;
+  double hopper_unaligned_piece = 0.545;
+  double hopper_transposed_piece = 2.73;
+  double hopper_turned_piece = 0.258;
+  double hopper_part_piece = 0.377;
+  double hopper_activation_piece = 0.211;
+  double second_warpgroup_store_ratio = 1.28;  ///< Two hide each other's waits.
+  double deferred_store_ratio = 0.413;   ///< The share of a deferred store that is not hidden.
   double pingpong_store_ratio = 0.0297;  ///< The same where two warpgroups take turns.
 };
 
