@@ -6,6 +6,7 @@
 
 #include "cpu/attention.h"
 #include "cpu/attention_mask_gradient.h"
+#include "cpu/attention_plan.h"
 #include "cpu/scratch.h"
 #include "cpu/threads.h"
 

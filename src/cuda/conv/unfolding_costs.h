@@ -1,19 +1,23 @@
 #pragma once
 
-#include "cuda/gemm/cost_model.h"
+#include "cuda/gemm/parts_costs.h"
 
 namespace wootz::detail::cuda {
 
-/// TMA's unfolding sets the pace of a step, so large tiles gain more than in plain products.
-inline constexpr CostModel unfolding_costs{.hopper_step_overlap = 4.08,
-                                           .million_turned_outputs = 0,
-                                           .unshared_split_stall_ratio = 0,
-                                           .wgmma_products = 0.0157,
-                                           .idle_clock_ratio = 0,
-                                           .third_warpgroup_ratio = 1,
-                                           .hopper_least_step = 0.152,
-                                           .tma_row = 0.000783,
-                                           .l2_row = 0.00158,
-                                           .hopper_part_piece = 1.27};
+/// TMA's unfolding sets the pace of a step, so large tiles gain more than in other products.
+inline constexpr CostModel unfolding_costs = [] {
+  CostModel model = parts_costs;
+  model.hopper_step_overlap = 4.08;
+  model.million_turned_outputs = 0;
+  model.unshared_split_stall_ratio = 0;
+  model.wgmma_products = 0.0157;
+  model.idle_clock_ratio = 0;
+  model.third_warpgroup_ratio = 1;
+  model.hopper_least_step = 0.152;
+  model.tma_row = 0.000783;
+  model.l2_row = 0.00158;
+  model.hopper_part_piece = 1.27;
+  return model;
+}();
 
 }  // namespace wootz::detail::cuda

@@ -199,7 +199,7 @@ class LoopEstimate {
   bool is_cluster_split_ = plan_.cluster_splits > 1;
   bool is_activated_ = plan_.splits == 1 && problem_.activation > Activation::relu;
   double thousands_ = tile_.rows * tile_.columns / 1e3;  ///< Of a tile's accumulators.
-  double steps_ = ceil_div(setup_.work.k_steps, plan_.splits* plan_.cluster_splits);
+  double steps_ = ceil_div(setup_.work.k_steps, (plan_.splits * plan_.cluster_splits));
   double blocks_ = real(setup_.work.tiles() * plan_.cluster_splits);
   double rounds_ = std::ceil(blocks_ / usable_multiprocessors(plan_, setup_.gpu));
   double active_share_ = blocks_ / rounds_ / setup_.gpu.multiprocessors;
