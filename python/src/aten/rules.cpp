@@ -61,11 +61,6 @@ constexpr Rule<Product> gpu_products[] = {
      [](const Product& p) {
        return p.processor == other_gpu && (is_float32(p) || has_whole_lines(p));
      }},
-    {"slower: a deep product of about one wave of tiles",
-     [](const Product& p) {
-       return !is_float32(p) && has_whole_lines(p) && narrow_side(p) > 64 && p.k >= 1024 &&
-              results(p) >= mega / 2 && results(p) < 4 * mega && products(p) >= 2 * giga;
-     }},
     {"slower: TF32 with an operand that is not contiguous along K",
      [](const Product& p) {
        return is_tf32(p) && has_whole_lines(p) && (p.a_transposed || !p.b_transposed) &&
