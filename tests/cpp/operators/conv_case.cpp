@@ -290,7 +290,11 @@ bool PreparedConv::may_be_nan(Index position) const {
     const Index stride = call_.input_dilation[axis];
     reach.push_back(call_.taps[axis] % stride != 0 ? stride : 0);
   }
-  reach.push_back(depth > 1 && depth <= 32 ? call_.filters : 0);
+  // The depthwise loop keeps channels apart, but takes no spaced row with a single tap.
+  const int inner = call_.size.size() - 1;
+  const bool is_depthwise =
+      depth == 1 && (call_.input_dilation[inner] == 1 || call_.taps[inner] > 1);
+  reach.push_back(!is_depthwise && depth <= 32 ? call_.filters : 0);
   const Dims strides = row_major_strides(shape);
   std::vector<Index> near{0};
   for (int axis = 0; axis < shape.size(); ++axis) {
