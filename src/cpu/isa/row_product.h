@@ -89,9 +89,9 @@ WOOTZ_INLINE void pack_whole_steps(const Block& b, Index k, Index columns, Packe
 
 /// Pads a row of A to whole steps, after `store_in_words` has given it the vectors of `k` elements.
 WOOTZ_INLINE void pad_stored_row(float* words, Index k) {
-  for (Index first = round_up(k, lanes); step_words > 1 && first % (step_words * word_depth) != 0;
-       first += lanes) {
-    store_in_words(words, first, Floats{});
+  if constexpr (step_words > 1) {
+    for (Index first = round_up(k, lanes); first % (step_words * word_depth) != 0; first += lanes)
+      store_in_words(words, first, Floats{});
   }
 }
 
