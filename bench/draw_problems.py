@@ -62,6 +62,24 @@ def few_waves() -> Iterator[str]:
         yield f"{m} {n} {k} {generator.choice(['NT', 'NT', 'NN'])} 1 bf16 none"
 
 
+def pointwise_layers() -> Iterator[str]:
+    """Many pixels of few channels: the three passes with channels last, and two with them first."""
+    generator = random.Random(96)
+    for _ in range(400):
+        images, side = 2 ** generator.randint(3, 7), generator.choice([7, 8, 14, 20, 28, 56, 112])
+        most = min(256, 4096 // side) * 8
+        inputs, outputs = (8 * round(2 * (most / 16) ** generator.random()) for _ in range(2))
+        pixels = images * side**2
+        forms = [
+            f"{pixels} {outputs} {inputs} NT 1",
+            f"{pixels} {inputs} {outputs} NN 1",
+            f"{outputs} {inputs} {pixels} TN 1",
+            f"{outputs} {side**2} {inputs} NN {images}",
+            f"{inputs} {side**2} {outputs} TN {images}",
+        ]
+        yield f"{generator.choice(forms)} bf16 none"
+
+
 def main() -> None:
     for seed in (101, 111):
         print(*draw(300, seed, "bf16"), sep="\n")
@@ -70,7 +88,7 @@ def main() -> None:
         print(*draw(40, seed + 3, "bf16", least=100), sep="\n")
     print(*draw(600, 105, "f32"), *draw(25, 106, "f32", least=16, align=64), sep="\n")
     print(*draw(24, 107, "bf16", least=64, align=64, fused=True), *layers(), *deep(), sep="\n")
-    print(*large(), *few_waves(), sep="\n")
+    print(*large(), *few_waves(), *pointwise_layers(), sep="\n")
 
 
 if __name__ == "__main__":

@@ -75,6 +75,22 @@ def grouped_products(device: str) -> Iterator[Case]:
             yield grouped_product(splits_rows, groups, rows, n, k)
 
 
+def scaled_product(scales: str, m: int, n: int, k: int) -> Case:
+    def make(randn: Any) -> Any:
+        a, b = (randn(rows, k).to(torch.float8_e4m3fn) for rows in (m, n))
+        shapes = ((), ()) if scales == "tensors" else ((m, 1), (1, n))
+        factors = (randn(*shape).float().abs() for shape in shapes)
+        return partial(torch._scaled_mm, a, b.T, *factors, out_dtype=torch.bfloat16)
+
+    return Case({"scales": scales, "m": m, "n": n, "k": k}, 2 * m * n * k, make)
+
+
+def scaled_products(device: str) -> Iterator[Case]:
+    for scales, rows, (k, n) in itertools.product(("tensors", "rows"), ROWS, WIDTHS):
+        if device == "cuda" and min(k, n) >= 1024:
+            yield scaled_product(scales, rows, n, k)
+
+
 def attention(
     batch: int, heads: int, queries: int, keys: int, size: int, mask: str, backward: bool
 ) -> Case:
@@ -119,6 +135,7 @@ def attentions(device: str, backward: bool = False) -> Iterator[Case]:
 KINDS = {
     "product": products,
     "grouped": grouped_products,
+    "scaled": scaled_products,
     "convolution": partial(convolutions, directions=["forward"]),
     "convolution-backward": partial(convolutions, directions=["backward"]),
     "attention": attentions,

@@ -33,6 +33,7 @@ Reason first_of(const Rule<Problem> (&rules)[count], const Problem& problem) {
 bool on_gpu(const Setting& s) { return s.processor >= other_gpu; }
 bool is_float32(const Setting& s) { return s.dtype == DType::float32; }
 bool is_tf32(const Setting& s) { return s.precision == Precision::tf32; }
+bool uses_amx(const Setting& s) { return s.processor == amx && !is_float32(s); }
 bool has_many_threads(const Setting& s) { return s.threads > 4; }
 
 // Else PyTorch emulates the type, and is several times slower than Wootz at nearly everything.
@@ -55,23 +56,19 @@ bool has_whole_lines(const Product& p) {
   return lines * size_of(p.dtype) % 16 == 0;
 }
 
-// To leave a call costs 5 microseconds of host time, so the GPU's rules spare the smallest.
 constexpr Rule<Product> gpu_products[] = {
     {untimed,
      [](const Product& p) {
        return p.processor == other_gpu && (is_float32(p) || has_whole_lines(p));
-     }},
-    {"slower: TF32 with an operand that is not contiguous along K",
-     [](const Product& p) {
-       return is_tf32(p) && has_whole_lines(p) && (p.a_transposed || !p.b_transposed) &&
-              products(p) >= giga / 4;
      }},
 };
 
 constexpr Rule<Product> cpu_products[] = {
     {untimed, [](const Product& p) { return is_untimed_cpu(p); }},
     {"slower: a batch of small matrices",
-     [](const Product& p) { return p.batch > 1 && products(p) / p.batch < 4 * mega; }},
+     [](const Product& p) {
+       return p.batch > 1 && products(p) / p.batch < 4 * mega && !uses_amx(p);
+     }},
     {"slower: a tiny product",
      [](const Product& p) { return is_float32(p) && products(p) < 64 * kilo; }},
     {"slower: float32 beside MKL on Intel, but for a few rows on a large matrix",
@@ -87,8 +84,6 @@ constexpr Rule<Product> cpu_products[] = {
      [](const Product& p) {
        return p.processor == avx512_bf16 && !is_float32(p) && narrow_side(p) > 32;
      }},
-    {"slower: bfloat16 on many threads, but for a few rows",
-     [](const Product& p) { return !is_float32(p) && has_many_threads(p) && narrow_side(p) > 8; }},
 };
 
 // Only for bfloat16 on Hopper and later has PyTorch a kernel. Otherwise it loops over the groups.
@@ -103,10 +98,9 @@ constexpr Rule<GroupedProduct> grouped_products[] = {
      }},
     {"slower: large groups in TF32",
      [](const GroupedProduct& p) { return is_tf32(p) && 1.0 * p.m * p.n * p.k >= 8 * giga; }},
-    {"slower: groups along K that are short, or on a CPU",
+    {"slower: short groups along K",
      [](const GroupedProduct& p) {
-       return !p.splits_rows &&
-              (on_gpu(p) ? p.dtype == DType::bfloat16 && p.k < 512 : cpu_has_type(p));
+       return !p.splits_rows && on_gpu(p) && p.dtype == DType::bfloat16 && p.k < 512;
      }},
 };
 
@@ -125,8 +119,6 @@ std::int64_t output_pixels(const Convolution& c) {
 constexpr Rule<Convolution> gpu_convolutions[] = {
     {untimed, [](const Convolution& c) { return c.processor == other_gpu; }},
 };
-
-bool uses_amx(const Setting& s) { return s.processor == amx && !is_float32(s); }
 
 constexpr Rule<Convolution> cpu_convolutions[] = {
     {untimed, [](const Convolution& c) { return is_untimed_cpu(c); }},
