@@ -17,7 +17,7 @@ double decoding(const QuantizedProblem& problem, const TileShape& tile) {
   return (is_tuned ? 0.0132 : 0.028) + terms;
 }
 
-double multiplying(const QuantizedPlan& plan, const GpuProperties& gpu) {
+double multiplying(const CodedPlan& plan, const GpuProperties& gpu) {
   if (plan.loop == Loop::hopper) return 0.00024 * plan.tile.rows;
   return (plan.b_in_registers ? 0.00064 : 0.008) * plan.tile.rows / gpu.mma_speed();
 }
@@ -35,7 +35,7 @@ double gemv_microseconds(const QuantizedProblem& problem, const GemmSetup& setup
 
 }  // namespace
 
-double estimate_microseconds(const QuantizedProblem& problem, const QuantizedPlan& plan,
+double estimate_microseconds(const QuantizedProblem& problem, const CodedPlan& plan,
                              const GpuProperties& gpu) {
   const GemmSetup setup = setup_of(problem, arrays_of(problem), plan, gpu);
   if (plan.loop == Loop::own) return gemv_microseconds(problem, setup);

@@ -39,7 +39,7 @@ class QuantizedCandidates {
     for (const Schedule schedule : schedules_for({problem.product})) add_loops({{}, schedule});
   }
 
-  std::vector<QuantizedPlan> plans;
+  std::vector<CodedPlan> plans;
 
  private:
   void add_gemv() {
@@ -61,7 +61,7 @@ class QuantizedCandidates {
     }
   }
 
-  void add_loops(QuantizedPlan plan) {
+  void add_loops(CodedPlan plan) {
     const GemmProblem& gemm = problem_.product.gemm;
     plan.loop = Loop::portable;
     if (!is_half(gemm.a.dtype)) {
@@ -77,7 +77,7 @@ class QuantizedCandidates {
     if (gpu_.hopper) add_tiles(plan, hopper_tiles);
   }
 
-  void add_tiles(QuantizedPlan plan, std::span<const TileShape> tiles) {
+  void add_tiles(CodedPlan plan, std::span<const TileShape> tiles) {
     for (const TileShape& tile : tiles) {
       plan.tile = tile;
       const GemmSetup setup = setup_of(problem_, arrays_, plan, gpu_);
@@ -85,7 +85,7 @@ class QuantizedCandidates {
     }
   }
 
-  bool is_possible(const QuantizedPlan& plan, const GemmSetup& setup) const {
+  bool is_possible(const CodedPlan& plan, const GemmSetup& setup) const {
     const TileShape& tile = plan.tile;
     const bool has_whole_vectors = (problem_.packs_k ? setup.b.depth : setup.b.extent) % 4 == 0;
     // Wide warps share the scales of a row of K.
@@ -98,7 +98,7 @@ class QuantizedCandidates {
     return can_count_tiles(problem_.product, plan, setup);
   }
 
-  bool hopper_reads(const QuantizedPlan& plan, const GemmSetup& setup) const {
+  bool hopper_reads(const CodedPlan& plan, const GemmSetup& setup) const {
     const std::optional<Selection>& rows = problem_.product.a;
     if (rows && rows->count() == 0) return false;
     const bool reads_a =
@@ -108,7 +108,7 @@ class QuantizedCandidates {
                              : !arrays_.b.row_major() && is_mapped(arrays_.b.transposed()));
   }
 
-  void add_splits(QuantizedPlan plan, const GemmSetup& setup) {
+  void add_splits(CodedPlan plan, const GemmSetup& setup) {
     const int steps = plan.splittable_steps(setup);
     for (const int count :
          split_counts(setup.work.tiles(), steps, plan.tile.resident_blocks, gpu_)) {
@@ -122,7 +122,7 @@ class QuantizedCandidates {
   GemmStacks arrays_ = arrays_of(problem_);
 };
 
-int producer_registers(const QuantizedPlan& plan) {
+int producer_registers(const CodedPlan& plan) {
   if (plan.tile.resident_blocks > 1 && plan.tile.warps() > 4) return 48;
   return plan.tile.accumulators_per_thread() < 128 || plan.is_grouped() ? 56 : 40;
 }
@@ -138,8 +138,8 @@ GemmStacks arrays_of(const QuantizedProblem& problem) {
   return arrays;
 }
 
-GemmSetup setup_of(const QuantizedProblem& problem, const GemmStacks& arrays,
-                   const QuantizedPlan& plan, const GpuProperties& gpu) {
+GemmSetup setup_of(const QuantizedProblem& problem, const GemmStacks& arrays, const CodedPlan& plan,
+                   const GpuProperties& gpu) {
   const PartNeeds needs{.a_access = arrays.a.aligned_rows(16) ? Access::aligned : Access::elements,
                         .b_packing = Packing{problem.weights.bits, problem.packs_k},
                         .producer_registers = producer_registers(plan),
@@ -147,10 +147,9 @@ GemmSetup setup_of(const QuantizedProblem& problem, const GemmStacks& arrays,
   return coded_setup(problem.product, arrays, plan, gpu, needs);
 }
 
-std::vector<QuantizedPlan> candidate_plans(const QuantizedProblem& problem,
-                                           const GpuProperties& gpu) {
+std::vector<CodedPlan> candidate_plans(const QuantizedProblem& problem, const GpuProperties& gpu) {
   const GemmProblem& gemm = problem.product.gemm;
-  std::vector<QuantizedPlan> plans;
+  std::vector<CodedPlan> plans;
   if (std::max(gemm.n, gemm.k) < std::int64_t{1} << 31)
     plans = QuantizedCandidates(problem, gpu).plans;
   if (!plans.empty()) return plans;

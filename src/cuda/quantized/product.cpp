@@ -55,7 +55,7 @@ void launch_gemv(const QuantizedProblem& problem, GemmSetup& setup, Queue& queue
 
 }  // namespace
 
-void enqueue(const QuantizedProblem& problem, const QuantizedPlan& plan, Queue& queue) {
+void enqueue(const QuantizedProblem& problem, const CodedPlan& plan, Queue& queue) {
   const GemmStacks arrays = arrays_of(problem);
   GemmSetup setup = setup_of(problem, arrays, plan, queue.gpu);
   if (plan.loop == Loop::own) return launch_gemv(problem, setup, queue);

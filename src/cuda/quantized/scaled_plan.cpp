@@ -32,7 +32,7 @@ GemmStacks coded_stacks(const ScaledProblem& problem) {
 }
 
 GemmSetup scaled_setup(const ScaledProblem& problem, const GemmStacks& arrays,
-                       const ScaledPlan& plan, const GpuProperties& gpu) {
+                       const CodedPlan& plan, const GpuProperties& gpu) {
   const PartNeeds needs{.producer_registers = plan.tile.rows == 256 ? 24 : 40,
                         .has_own_step = true,
                         .doubles_accumulators = true};
@@ -72,10 +72,10 @@ class ScaledCandidates {
     }
   }
 
-  std::vector<ScaledPlan> plans;
+  std::vector<CodedPlan> plans;
 
  private:
-  void add_loops(ScaledPlan plan) {
+  void add_loops(CodedPlan plan) {
     plan.loop = Loop::portable;
     plan.arithmetic = Arithmetic::widened;
     add_tiles(plan, std::span(portable_scaled_tiles).subspan(1));  // The first would spill.
@@ -86,7 +86,7 @@ class ScaledCandidates {
     if (gpu_.hopper) add_tiles(plan, hopper_scaled_tiles);
   }
 
-  void add_tiles(ScaledPlan plan, std::span<const TileShape> tiles) {
+  void add_tiles(CodedPlan plan, std::span<const TileShape> tiles) {
     for (const TileShape& tile : tiles) {
       if ((tile.rows > 128 || tile.columns > 128) && column_scaling(problem_.b) == "each_step")
         continue;  // Registers.
@@ -99,7 +99,7 @@ class ScaledCandidates {
   }
 
   /// Marks the operands that are read slowly, unless a copy would be most of the work.
-  bool choose_copies(ScaledPlan& plan) const {
+  bool choose_copies(CodedPlan& plan) const {
     const auto is_worth = [&](const CodedMatrices& coded, const Stack& own, const Stack& other) {
       return !plan.schedule && !is_mapped(own) && lies_in_order(coded) && !own.repeats() &&
              (other.rows > 64 || 4 * own.bytes() <= other.bytes());
@@ -109,7 +109,7 @@ class ScaledCandidates {
     return plan.repack_a || plan.repack_b;
   }
 
-  void add_grids(ScaledPlan plan) {
+  void add_grids(CodedPlan plan) {
     for (const kernels::ClusterShape cluster : cluster_shapes) {
       plan.cluster = cluster;
       plan.splits = 1;
@@ -137,18 +137,18 @@ class ScaledCandidates {
 
 /// The instructions for 8 bits differ in their rounding. Which of them serves depends only on the
 /// layouts.
-void keep_one_arithmetic(const ScaledProblem& problem, std::vector<ScaledPlan>& plans) {
-  const auto is_wgmma = [&](const ScaledPlan& plan) {
+void keep_one_arithmetic(const ScaledProblem& problem, std::vector<CodedPlan>& plans) {
+  const auto is_wgmma = [&](const CodedPlan& plan) {
     return plan.loop == Loop::hopper && !plan.repack_a && !plan.repack_b &&
            problem.product.gemm.k % 16 == 0;
   };
   const bool has_wgmma = std::ranges::any_of(plans, is_wgmma);
-  std::erase_if(plans, [&](const ScaledPlan& plan) {
+  std::erase_if(plans, [&](const CodedPlan& plan) {
     return has_wgmma ? !is_wgmma(plan) : plan.arithmetic != Arithmetic::widened;
   });
 }
 
-void exchange_scaling(const ScaledProblem& problem, const ScaledPlan& plan, LoopParts& parts) {
+void exchange_scaling(const ScaledProblem& problem, const CodedPlan& plan, LoopParts& parts) {
   const auto piece_tile = [](int extent) {
     return join("tile::OperandTile<float8_e4m3fn, ", extent, ", tile::Major::k>");
   };
@@ -166,8 +166,8 @@ void exchange_scaling(const ScaledProblem& problem, const ScaledPlan& plan, Loop
 
 }  // namespace
 
-std::vector<ScaledPlan> candidate_plans(const ScaledProblem& problem, const GpuProperties& gpu) {
-  std::vector<ScaledPlan> plans;
+std::vector<CodedPlan> candidate_plans(const ScaledProblem& problem, const GpuProperties& gpu) {
+  std::vector<CodedPlan> plans;
   if (problem.product.gemm.k < depth_limit) plans = ScaledCandidates(problem, gpu).plans;
   if (problem.product.gemm.batch_invariant) keep_one_arithmetic(problem, plans);
   if (!plans.empty()) return plans;
@@ -176,7 +176,7 @@ std::vector<ScaledPlan> candidate_plans(const ScaledProblem& problem, const GpuP
       "tiles; split the call");
 }
 
-double estimate_microseconds(const ScaledProblem& problem, const ScaledPlan& plan,
+double estimate_microseconds(const ScaledProblem& problem, const CodedPlan& plan,
                              const GpuProperties& gpu) {
   return (plan.schedule ? routing_microseconds(*plan.schedule) : 0) +
          loop_microseconds(scaled_setup(problem, coded_stacks(problem), plan, gpu));
@@ -188,7 +188,7 @@ void outline(ScaledProblem& problem, Outline& outliner) {
   outline_coded(problem.b, outliner);
 }
 
-void enqueue(const ScaledProblem& problem, const ScaledPlan& plan, Queue& queue) {
+void enqueue(const ScaledProblem& problem, const CodedPlan& plan, Queue& queue) {
   const GemmStacks arrays = coded_stacks(problem);
   GemmSetup setup = scaled_setup(problem, arrays, plan, queue.gpu);
   const auto exchange = [&](LoopParts& parts) { exchange_scaling(problem, plan, parts); };

@@ -5,13 +5,11 @@
 
 namespace wootz::detail::cuda {
 
-/// A main loop over two 8-bit operands.
-using ScaledPlan = CodedPlan;
-
-std::vector<ScaledPlan> candidate_plans(const ScaledProblem& problem, const GpuProperties& gpu);
-double estimate_microseconds(const ScaledProblem& problem, const ScaledPlan& plan,
+/// Main loops over two 8-bit operands.
+std::vector<CodedPlan> candidate_plans(const ScaledProblem& problem, const GpuProperties& gpu);
+double estimate_microseconds(const ScaledProblem& problem, const CodedPlan& plan,
                              const GpuProperties& gpu);
 void outline(ScaledProblem& problem, Outline& outliner);
-void enqueue(const ScaledProblem& problem, const ScaledPlan& plan, Queue& queue);
+void enqueue(const ScaledProblem& problem, const CodedPlan& plan, Queue& queue);
 
 }  // namespace wootz::detail::cuda

@@ -282,7 +282,7 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::QuantizedPr
   std::vector<KernelVariant> variants;
   for (const detail::QuantizedProblem& problem : problems) {
     const std::string format = spell(problem.weights) + numbered("packs_k", problem.packs_k);
-    for (const QuantizedPlan& plan : candidate_plans(problem, gpu)) {
+    for (const CodedPlan& plan : candidate_plans(problem, gpu)) {
       if (plan.splits > 1) continue;
       const KernelSource loop = kernel_sources(problem, plan, gpu).back();
       Traits traits{loop.name + numbered("arithmetic", plan.arithmetic)};
@@ -309,7 +309,7 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::ScaledProbl
   std::vector<KernelVariant> variants;
   for (const detail::ScaledProblem& problem : problems) {
     const std::string sample = numbered("sample", &problem - problems.data());
-    for (const ScaledPlan& plan : candidate_plans(problem, gpu)) {
+    for (const CodedPlan& plan : candidate_plans(problem, gpu)) {
       if (plan.splits > 1) continue;
       const KernelSource loop = kernel_sources(problem, plan, gpu).back();
       Traits traits{loop.name + numbered("arithmetic", plan.arithmetic)};
