@@ -120,7 +120,9 @@ void enqueue(const AttentionProblem& p, const AttentionPlan& plan, Queue& queue)
   std::byte* const scratch = queue.scratch(part_bytes + (p.has_mask() ? grid.kinds.bytes() : 0));
   if (p.has_mask()) {
     schedule.claimed_tiles = reinterpret_cast<uint32*>(scratch + part_bytes);
-    schedule.kinds = grid.kinds.classify(p, scratch + part_bytes, queue);
+    const auto bits = p.adds_mask() ? kernels::HeadArray{} : grid.kinds.room_for_bits(p, queue);
+    schedule.kinds = grid.kinds.classify(p, scratch + part_bytes, queue, bits);
+    if (!p.adds_mask()) params.mask = bits;
   } else if (wants_counter(p, plan, grid, queue.gpu)) {
     schedule.claimed_tiles = cleared_counter(queue);
   }

@@ -53,7 +53,8 @@ KernelText loop_text(const AttentionProblem& problem, const AttentionPlan& plan)
       .constant("widens", plan.widens)
       .constant("scales_keys", problem.k_scales.data != nullptr)
       .constant("has_mask", problem.has_mask())
-      .constant("mask_pairs", problem.has_mask() && has_aligned_runs(problem.mask, problem.keys, 2))
+      .constant("mask_pairs",
+                problem.adds_mask() && has_aligned_runs(problem.mask, problem.keys, 2))
       .constant("has_spare_registers",
                 plan.accumulators_per_thread() <= 160 && is_half(plan.element))
       .constant("is_paged", problem.is_paged())

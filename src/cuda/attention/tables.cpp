@@ -1,5 +1,7 @@
 #include "cuda/attention/tables.h"
 
+#include <utility>
+
 namespace wootz::detail::cuda {
 namespace {
 
@@ -44,12 +46,13 @@ KindTable::KindTable(const AttentionProblem& problem, ScoreTile tile) : tile(til
 }
 
 kernels::HeadArray KindTable::classify(const AttentionProblem& problem, std::byte* memory,
-                                       Queue& queue) const {
+                                       Queue& queue, const kernels::HeadArray& bits) const {
   const auto [sequences, units, row_tiles, blocks] = extents;
   kernels::ClassifyParams params{
       .mask = head_array(problem.mask),
       .kinds = {memory + 4, sequences > 1 ? units * row_tiles * blocks : 0,
                 units > 1 ? row_tiles * blocks : 0, row_tiles > 1 ? blocks : 0, 1},
+      .bits = bits,
       .extents = {},
       .pack = divisor(tile.pack),
       .queries = static_cast<int>(problem.queries),
@@ -59,6 +62,21 @@ kernels::HeadArray KindTable::classify(const AttentionProblem& problem, std::byt
   queue.launch([&] { return classify_text(problem, tile); }, {kernels::classify_threads},
                count() / (kernels::classify_threads / 32) + 1, params);
   return params.kinds;
+}
+
+kernels::HeadArray KindTable::room_for_bits(const AttentionProblem& problem, Queue& queue) const {
+  const Heads& mask = problem.mask;
+  std::int64_t words = tile.keys / 32 * (mask.column_stride == 0 ? 1 : extents[3]);
+  const auto stride_of = [&](std::int64_t mask_stride, std::int64_t extent) {
+    return mask_stride == 0 ? 0 : std::exchange(words, words * extent);
+  };
+  kernels::HeadArray bits{};
+  bits.column_stride = mask.column_stride == 0 ? 0 : 1;
+  bits.row_stride = stride_of(mask.row_stride, problem.queries);
+  bits.head_stride = stride_of(mask.head_stride, problem.query_heads);
+  bits.batch_stride = stride_of(mask.batch_stride, problem.batch);
+  bits.data = queue.scratch(4 * words);
+  return bits;
 }
 
 const char* mask_type(const Heads& mask) {

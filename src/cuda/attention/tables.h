@@ -37,8 +37,11 @@ struct KindTable {
   std::size_t bytes() const { return 4 + count(); }
 
   /// Fills it, after a count of claimed tiles at the start of `memory`, which becomes 0.
-  kernels::HeadArray classify(const AttentionProblem& problem, std::byte* memory,
-                              Queue& queue) const;
+  kernels::HeadArray classify(const AttentionProblem& problem, std::byte* memory, Queue& queue,
+                              const kernels::HeadArray& bits = {}) const;
+
+  /// Scratch memory in which `classify` can leave a boolean mask as bits.
+  kernels::HeadArray room_for_bits(const AttentionProblem& problem, Queue& queue) const;
 
   ScoreTile tile;
   std::array<std::int64_t, 4> extents = {};  ///< 1 where the mask is broadcast, and 0 without one.

@@ -77,6 +77,16 @@ TEST(attention_masks_that_hide_whole_tiles) {
   }
 }
 
+TEST(attention_boolean_masks_of_every_alignment_and_broadcast) {
+  Random random(3);
+  const auto noise = [&](Index, Index) { return random.one_in(3) ? 0.0 : 1.0; };
+  for (const Index keys : {336, 331}) {
+    const Attention call({2, 6, 2, 75, keys, 128}, bfloat16);
+    for (const Dims& shape : {Dims{2, 6, 75, keys}, Dims{2, 1, 1, keys}, Dims{6, 75, 1}})
+      check_attention(Attention(call).with_mask({boolean, shape}, noise));
+  }
+}
+
 TEST(attention_bias_and_softcap) {
   Random random(2);
   const auto bias = [&](Index, Index key) { return key / 128 == 1 ? -INFINITY : random.real(); };

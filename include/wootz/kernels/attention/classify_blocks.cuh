@@ -36,44 +36,95 @@ class ClassifyBlocks {
       at[axis] = rest % extents[axis];
       rest /= extents[axis];
     }
-    const BlockKind kind = classify(params, at[0], at[1] * params.pack.value, at[2] * Config::rows,
-                                    at[3] * Config::keys);
+    const Block block(params, at);
+    bool shows = false;
+    bool changes = false;
+    block.read([&](const Run& run, int, int) { look_at(run, shows, changes); },
+               [&] {
+                 shows = __any_sync(~0U, shows);
+                 changes = __any_sync(~0U, changes);
+                 return shows && changes;
+               });
+    const BlockKind kind = !shows    ? BlockKind::hidden
+                           : changes ? BlockKind::partial
+                                     : BlockKind::whole;
     if (ptx::lane_index() == 0) *params.kinds.at<BlockKind>(at[0], at[1], at[2], at[3]) = kind;
+    if constexpr (sizeof(Mask) == 1) {
+      if (kind == BlockKind::partial && params.bits.data != nullptr) block.write_bits();
+    }
   }
 
  private:
-  WOOTZ_DEVICE static BlockKind classify(const Params& params, int sequence, int first_head,
-                                         uint32 row, int begin) {
-    const HeadArray& mask = params.mask;
-    const auto query_of = [&](uint32 tile_row) -> int { return params.pack.divide(tile_row); };
-    const int first = query_of(row);
-    const int last = min(query_of(row + Config::rows - 1), params.queries - 1);
-    const int runs = (mask.row_stride == 0 ? 1 : last + 1 - first) * row_runs;
-    const int heads = mask.head_stride == 0 ? 1 : params.pack.value;
-    const int last_column = min(params.keys - begin, Config::keys) - Config::run;
-    bool shows = false;
-    bool changes = false;
-    for (int head = 0; head < heads; ++head) {
-      const Mask* origin = mask.at<Mask>(sequence, first_head + head, first, begin);
+  class Block {
+   public:
+    WOOTZ_DEVICE Block(const Params& params, const int (&at)[4])
+        : params_(params),
+          sequence_(at[0]),
+          head_(at[1] * params.pack.value),
+          query_(query_of(at[2] * Config::rows)),
+          key_(at[3] * Config::keys) {
+      const int last = min(query_of((at[2] + 1U) * Config::rows - 1), params.queries - 1);
+      runs_ = (params.mask.row_stride == 0 ? 1 : last + 1 - query_) * row_runs;
+    }
+
+    /// Calls `use(run, head, index)` for one batch of runs after another, until it `has_enough`.
+    /// Lanes past the last row or key get a run again.
+    WOOTZ_DEVICE void read(auto use, auto has_enough) const {
+      const HeadArray& mask = params_.mask;
+      const int heads = mask.head_stride == 0 ? 1 : params_.pack.value;
+      const int last_column = min(params_.keys - key_, Config::keys) - Config::run;
+      for (int head = head_; head < head_ + heads; ++head) {
+        const Mask* origin = mask.at<Mask>(sequence_, head, query_, key_);
 #pragma unroll 1
-      for (int done = 0; done < runs; done += 32 * batch) {
-        Run loaded[batch];
+        for (int done = 0; done < runs_; done += 32 * batch) {
+          Run loaded[batch];
 #pragma unroll
-        for (int i = 0; i < batch; ++i) {
-          // Lanes past the end read a run again.
-          const int index = min(done + 32 * i + ptx::lane_index(), runs - 1);
-          const int column = min(index % row_runs * Config::run, last_column);
-          loaded[i] =
-              *reinterpret_cast<const Run*>(origin + mask.offset(0, 0, index / row_runs, column));
+          for (int i = 0; i < batch; ++i) {
+            const int index = min(done + 32 * i + ptx::lane_index(), runs_ - 1);
+            const int column = min(index % row_runs * Config::run, last_column);
+            loaded[i] =
+                *reinterpret_cast<const Run*>(origin + mask.offset(0, 0, index / row_runs, column));
+          }
+#pragma unroll
+          for (int i = 0; i < batch; ++i) use(loaded[i], head, done + 32 * i + ptx::lane_index());
+          if (has_enough()) return;
         }
-#pragma unroll
-        for (const Run& run : loaded) look_at(run, shows, changes);
-        shows = __any_sync(~0U, shows);
-        changes = __any_sync(~0U, changes);
-        if (shows && changes) return BlockKind::partial;
       }
     }
-    return shows ? BlockKind::whole : BlockKind::hidden;
+
+    WOOTZ_DEVICE void write_bits() const {
+      const auto write = [&](const Run& run, int head, int index) {
+        const uint32 bits = word_of_bits(run);
+        const int column = index % row_runs * Config::run;
+        if (index < runs_ && column % 32 == 0)
+          params_.bits.at<uint32>(sequence_, head, query_ + index / row_runs,
+                                  key_ / 32)[column / 32] = bits;
+      };
+      read(write, [] { return false; });
+    }
+
+   private:
+    WOOTZ_DEVICE int query_of(uint32 tile_row) const { return params_.pack.divide(tile_row); }
+
+    const Params& params_;
+    int sequence_, head_, query_, key_;
+    int runs_;
+  };
+
+  /// Of the 32 keys that start with this lane's run.
+  WOOTZ_DEVICE static uint32 word_of_bits(const Run& run) {
+    if constexpr (Config::run == 1) {
+      return __ballot_sync(~0U, run.values[0] != 0);
+    } else {
+      uint32 bits = 0;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const uint32 word = reinterpret_cast<const uint32*>(&run)[i];
+        const uint32 tops = (((word & 0x7f7f7f7f) + 0x7f7f7f7f) | word) & 0x80808080;
+        bits |= tops * 0x00204081 >> 28 << 4 * i;  // The product lines the four bits up.
+      }
+      return bits | __shfl_down_sync(~0U, bits, 1) << 16;
+    }
   }
 
   WOOTZ_DEVICE static void look_at(const Run& run, bool& shows, bool& changes) {

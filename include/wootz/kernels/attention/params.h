@@ -146,7 +146,7 @@ struct MergePart {
 struct AttentionParams {
   AttentionSchedule schedule;
   Paging paging;
-  HeadArray mask;
+  HeadArray mask;  ///< Or a boolean one's bits, as in ClassifyParams.
   HeadArray sinks;
   HeadArray out;
   HeadArray lse;
@@ -188,6 +188,9 @@ struct StridedAttentionParams {
 struct ClassifyParams {
   HeadArray mask;
   HeadArray kinds;
+  /// Unless it is null, it gets a boolean mask's partial blocks, as a word for each 32 keys. Its
+  /// rows are whole blocks, and it is broadcast as the mask is.
+  HeadArray bits;
   uint32 extents[4];  ///< Of `kinds`. All 0 without a mask.
   FastDivisor pack;
   int queries;

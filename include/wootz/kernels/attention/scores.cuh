@@ -2,6 +2,7 @@
 
 // From q.k to what the softmax takes. A hidden key's score becomes -inf, whatever it was.
 
+#include "wootz/kernels/attention/mask_readers.cuh"
 #include "wootz/kernels/attention/page_table.cuh"
 #include "wootz/kernels/attention/soft_cap.cuh"
 
@@ -10,13 +11,10 @@ namespace wootz::kernels {
 /// For one warp's scores.
 template <class Config, class Scores>
 class ScoreRules {
-  using Mask = typename Config::Mask;
-  using Two = Choose<sizeof(Mask) == 1, uint32, tile::Pair<Mask>>;
+  using Mask = Choose<sizeof(typename Config::Mask) == 1, MaskBits<Config, Scores>,
+                      MaskTerms<Config, Scores>>;
   static constexpr int blocks = Scores::columns / 8;
   static_assert(!(Config::has_mask && Config::shifts_tail));
-  /// Whether a block's mask fits in spare registers, so that it can load beside the product.
-  static constexpr bool loads_early =
-      Config::mask_pairs && sizeof(Mask) < 4 && Config::has_spare_registers;
 
  public:
   WOOTZ_DEVICE ScoreRules(const AttentionParams& params, const AttentionPlace& tile, int warp_row)
@@ -24,9 +22,8 @@ class ScoreRules {
 
   /// Call it before a block's product.
   WOOTZ_DEVICE void start(KeyBlock block) {
-    if constexpr (loads_early) {
-      if (block.is_partial)
-        read_mask(block.begin, [&](int i, int j, Two two) { mask_[i][j] = two; });
+    if constexpr (Config::has_mask) {
+      if (block.is_partial) mask_.start(params_, block.begin, mask_rows());
     }
   }
 
@@ -44,7 +41,7 @@ class ScoreRules {
     }
     if constexpr (!is_same<typename Config::Modifier, void>) modify(scores, block.begin);
     if constexpr (Config::has_mask) {
-      if (block.is_partial) apply_mask(scores, block.begin);
+      if (block.is_partial) mask_.apply(scores, params_, block.begin, mask_rows());
     }
     if (block.is_cut) apply_window(scores, block.begin);
     if (Config::is_paged && __any_sync(~0U, tile_.has_gaps)) hide_absent_pages(scores, block.begin);
@@ -81,6 +78,12 @@ class ScoreRules {
     const auto at =
         tile_.template locate<Config::packs>(schedule, first + 8 * i + tile::lane_row());
     return {min(at.query, visibility().queries - 1), at.head};
+  }
+
+  WOOTZ_DEVICE auto mask_rows() const {
+    return [this](int i) {
+      return params_.mask.at<typename Mask::Element>(tile_.batch, row(i).head, row(i).query);
+    };
   }
 
   /// Keys past the end count as the last, so that the user's loads stay inside their arrays.
@@ -149,64 +152,10 @@ class ScoreRules {
     }
   }
 
-  WOOTZ_DEVICE static void mask_scores(tile::Pair<float>& scores, Two two) {
-    if constexpr (is_same<Mask, unsigned char>) {
-      if ((two & 0xff) == 0) scores.x = tile::minus_infinity();
-      if ((two & 0xff00) == 0) scores.y = tile::minus_infinity();
-    } else {
-      scores = {scores.x + two.first(), scores.y + two.second()};
-    }
-  }
-
-  WOOTZ_DEVICE void apply_mask(Scores& scores, int begin) const {
-    if constexpr (loads_early) {
-      Scores::for_each_block([&](int i, int j) { mask_scores(scores.pairs[i][j], mask_[i][j]); });
-    } else {
-      read_mask(begin, [&](int i, int j, Two two) { mask_scores(scores.pairs[i][j], two); });
-    }
-  }
-
-  WOOTZ_DEVICE static Two join(Mask x, Mask y) {
-    if constexpr (sizeof(Mask) == 1) {
-      return x | y << 8;
-    } else if constexpr (sizeof(Mask) == 2) {
-      return {x.bits | uint32{y.bits} << 16};
-    } else {
-      return {x, y};
-    }
-  }
-
-  /// Calls `use(i, j, two)` for each of this lane's pairs.
-  template <class Use>
-  WOOTZ_DEVICE void read_mask(int begin, Use use) const {
-    const int key = begin + tile::lane_column();
-    int left = params_.schedule.keys - key;
-    ptx::pin_register(left);
-    const int64 stride = Config::mask_pairs ? 1 : params_.mask.column_stride;
-#pragma unroll
-    for (int i = 0; i < Scores::rows / 8; ++i) {
-      const Mask* from =
-          params_.mask.at<Mask>(tile_.batch, row(i).head, row(i).query) + key * stride;
-#pragma unroll
-      for (int j = 0; j < blocks; ++j, from += 8 * stride) {
-        // The compiler moves no load past this, so that it cannot fill the registers with them.
-        if (!loads_early && j % 8 == 0) __syncwarp();
-        Two two{};
-        if constexpr (Config::mask_pairs) {
-          if (8 * j < left)
-            two = *reinterpret_cast<const Choose<sizeof(Mask) == 1, uint16, Two>*>(from);
-        } else {
-          two = join(8 * j < left ? from[0] : Mask{}, 8 * j + 1 < left ? from[stride] : Mask{});
-        }
-        use(i, j, two);
-      }
-    }
-  }
-
   const AttentionParams& params_;
   const AttentionPlace& tile_;
   int warp_row_;
-  Two mask_[Scores::rows / 8][blocks];
+  Mask mask_;
 };
 
 }  // namespace wootz::kernels
