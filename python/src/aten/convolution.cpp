@@ -108,7 +108,7 @@ class Layer {
                             weight.shape[0] % options.groups == 0 &&
                             (!options.bias || options.bias->dtype == input.dtype),
                         odd_arguments)) {
-      request.require_speed(problem(setting, is_backward));
+      request.require_speed(Convolution{setting});
     }
   }
 
@@ -146,17 +146,6 @@ class Layer {
   }
 
  private:
-  Convolution problem(const Setting& setting, bool is_backward) const {
-    const std::int64_t channels = input.shape[1];
-    return {setting,
-            axes,
-            /*pixels=*/element_count(input.shape) / channels,
-            /*stride=*/*std::ranges::max_element(options.stride),
-            transposed,
-            /*channels_last=*/axes > 1 && channels > 1 && input.strides[1] == 1,
-            is_backward};
-  }
-
   Request& request_;
   std::size_t first_;
   std::optional<bool> channels_last_;

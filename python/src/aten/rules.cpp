@@ -110,25 +110,6 @@ constexpr Rule<ScaledProduct> scaled_products[] = {
      [](const ScaledProduct& p) { return p.scaling != Scaling::blocks && p.m > 128; }},
 };
 
-std::int64_t output_pixels(const Convolution& c) {
-  std::int64_t pixels = c.pixels;
-  for (int axis = 0; axis < c.axes; ++axis) pixels /= c.stride;
-  return pixels;
-}
-
-constexpr Rule<Convolution> gpu_convolutions[] = {
-    {untimed, [](const Convolution& c) { return c.processor == other_gpu; }},
-};
-
-constexpr Rule<Convolution> cpu_convolutions[] = {
-    {untimed, [](const Convolution& c) { return is_untimed_cpu(c); }},
-    {"slower: bfloat16 on many pixels, beside AMX",
-     [](const Convolution& c) {
-       return c.channels_last && uses_amx(c) && !c.is_backward && !c.transposed &&
-              output_pixels(c) >= 2048;
-     }},
-};
-
 double scores(const Attention& a) { return 1.0 * a.heads * a.queries * a.keys; }
 
 constexpr Rule<Attention> gpu_attention_calls[] = {
@@ -151,7 +132,7 @@ bool is_long_backward(const Attention& a) {
 
 constexpr Rule<Attention> cpu_attention_calls[] = {
     {untimed, [](const Attention& a) { return is_untimed_cpu(a); }},
-    {untimed,
+    {"slower: a short backward pass in float32 on Intel",
      [](const Attention& a) {
        return a.is_backward && is_float32(a) && a.is_intel && !is_long_backward(a);
      }},
@@ -168,8 +149,7 @@ constexpr Rule<Attention> cpu_attention_calls[] = {
      }},
     {"slower: float32 on many threads",
      [](const Attention& a) {
-       return is_float32(a) && has_many_threads(a) && a.queries > 1 && !is_long_backward(a) &&
-              scores(a) * a.head_size >= 32 * mega;
+       return is_float32(a) && has_many_threads(a) && a.queries > 1 && !is_long_backward(a);
      }},
 };
 
@@ -185,8 +165,7 @@ Reason why_slower(const GroupedProduct& p) { return first_of(grouped_products, p
 Reason why_slower(const ScaledProduct& p) { return first_of(scaled_products, p); }
 
 Reason why_slower(const Convolution& c) {
-  if (on_gpu(c)) return first_of(gpu_convolutions, c);
-  return cpu_has_type(c) || is_untimed_cpu(c) ? first_of(cpu_convolutions, c) : nullptr;
+  return c.processor == other_gpu || is_untimed_cpu(c) ? untimed : nullptr;
 }
 
 Reason why_slower(const Attention& a) {

@@ -43,14 +43,7 @@ struct ScaledProduct : Product {
   Scaling scaling;
 };
 
-struct Convolution : Setting {
-  int axes;
-  std::int64_t pixels;  ///< Of the input, over the whole batch.
-  std::int64_t stride;  ///< The largest of any axis.
-  bool transposed;
-  bool channels_last;
-  bool is_backward;
-};
+struct Convolution : Setting {};
 
 struct Attention : Setting {
   std::int64_t heads;  ///< Over the whole batch.
