@@ -3,8 +3,9 @@ add_executable(fit_costs EXCLUDE_FROM_ALL fit_costs.cpp)
 target_include_directories(fit_costs PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fit_costs PRIVATE wootz OpenMP::OpenMP_CXX)
 add_custom_target(refit_costs
-  COMMAND gzip -dc bench/h100_plan_times.gz
-          | $<TARGET_FILE:fit_costs> src/cuda/gemm/cost_model.h > ${PROJECT_BINARY_DIR}/choices.csv
+  COMMAND gzip -dc bench/plan_times.gz
+          | $<TARGET_FILE:fit_costs> src/cuda/matmul/fitted_costs.h
+          > ${PROJECT_BINARY_DIR}/choices.csv
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   DEPENDS fit_costs)
 

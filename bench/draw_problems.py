@@ -65,19 +65,19 @@ def few_waves() -> Iterator[str]:
 def pointwise_layers() -> Iterator[str]:
     """Many pixels of few channels: the three passes with channels last, and two with them first."""
     generator = random.Random(96)
-    for _ in range(400):
+    for _ in range(600):
         images, side = 2 ** generator.randint(3, 7), generator.choice([7, 8, 14, 20, 28, 56, 112])
         most = min(256, 4096 // side) * 8
         inputs, outputs = (8 * round(2 * (most / 16) ** generator.random()) for _ in range(2))
         pixels = images * side**2
         forms = [
-            f"{pixels} {outputs} {inputs} NT 1",
-            f"{pixels} {inputs} {outputs} NN 1",
-            f"{outputs} {inputs} {pixels} TN 1",
-            f"{outputs} {side**2} {inputs} NN {images}",
-            f"{inputs} {side**2} {outputs} TN {images}",
+            f"{pixels} {outputs} {inputs} NT 1 bf16 none",
+            f"{pixels} {inputs} {outputs} NN 1 bf16 none",
+            f"{outputs} {inputs} {pixels} TN 1 bf16 none",
+            f"{outputs} {side**2} {inputs} NN {images} bf16 none shared",
+            f"{inputs} {side**2} {outputs} TN {images} bf16 none shared",
         ]
-        yield f"{generator.choice(forms)} bf16 none"
+        yield generator.choice(forms)
 
 
 def main() -> None:

@@ -1,7 +1,6 @@
-// Fits the cost model to the output of time_plans on an H100, and shows how well it then chooses.
-// Usage: fit_costs src/cuda/gemm/cost_model.h [PASSES] < times
-// It starts from the present constants. With 0 passes it changes nothing. Lines that start with
-// "sm80 " were timed on the portable path.
+// Fits the cost model to the output of time_plans, and shows how well it then chooses.
+// Usage: fit_costs src/cuda/matmul/fitted_costs.h [PASSES] < times
+// It starts from the present constants. With 0 passes it changes nothing.
 
 #include <algorithm>
 #include <bit>
@@ -26,9 +25,11 @@ struct Case {
   Case(const std::string& line, const std::map<std::string, double>& times)
       : name(line), cublas(times.at("cublas")) {
     alignas(512) static char anywhere = 0;
-    gpu.hopper = !line.starts_with("sm80 ");
-    const detail::GemmProblem problem =
-        SampleProblem(gpu.hopper ? line : line.substr(5)).at(&anywhere);
+    std::string card, path, sizes;
+    std::getline(std::istringstream(line) >> card >> path, sizes);
+    gpu = card_named(card);
+    gpu.hopper = path == "sm90";
+    const detail::GemmProblem problem = SampleProblem(sizes).at(&anywhere);
     for (const MatmulPlan& plan : candidate_plans(problem, gpu)) {
       const auto time = times.find(to_string(plan));
       const Candidate candidate{plan, setup_of(problem, plan, gpu),
@@ -110,13 +111,13 @@ std::deque<Case> read_cases() {
 
 /// Scales one constant at a time, by a step that grows while it helps.
 Constants fit(const std::deque<Case>& cases, int passes) {
-  const auto start = std::bit_cast<Constants>(CostModel{});
+  const auto start = std::bit_cast<Constants>(fitted_costs);
   const auto loss = [&](const Constants& constants) {
     const auto model = std::bit_cast<CostModel>(constants);
     double sum = 0;
 #pragma omp parallel for reduction(+ : sum) schedule(dynamic, 16)
     for (const Case& each : cases) sum += each.loss(model);
-    // Other operators use the constants too, so each moves only as far as these times demand.
+    // Each constant moves only as far as these times demand, since few cases bear on some.
     double drift = 0;
     for (std::size_t i = 0; i < start.size(); ++i)
       drift += std::pow(std::log(constants[i] / start[i]), 2);
@@ -147,7 +148,7 @@ void rewrite(const char* path, const Constants& constants) {
   std::ostringstream text;
   text.precision(3);
   std::size_t count = 0;
-  const std::regex field("(  double \\w+ = )[^;]*(.*)");
+  const std::regex field("(    \\.\\w+ = )[^,]*(.*)");
   std::smatch match;
   for (std::string line; std::getline(file, line); text << '\n') {
     if (std::regex_match(line, match, field)) {
@@ -179,7 +180,7 @@ void run(const char* path, int passes) {
 }  // namespace wootz::bench
 
 int main(int argc, char** argv) try {
-  if (argc < 2) throw wootz::ValueError("usage: fit_costs cost_model.h [PASSES] < times");
+  if (argc < 2) throw wootz::ValueError("usage: fit_costs fitted_costs.h [PASSES] < times");
   wootz::bench::run(argv[1], argc > 2 ? std::stoi(argv[2]) : 30);
 } catch (const std::exception& error) {
   std::cerr << "fit_costs: " << error.what() << '\n';

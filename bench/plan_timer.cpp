@@ -80,8 +80,8 @@ PlanTimer::Contender PlanTimer::cublas(const SampleProblem& sample) const {
     check(cublasGemmStridedBatchedEx_64(
         cublas_, b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N, a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
         n, m, k, &one, problem.b.data, type, b_transposed ? k : n, n * k, problem.a.data, type,
-        a_transposed ? m : k, m * k, &zero, problem.out.data, type, n, m * n, sample.batch,
-        sample.type == "tf32" ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+        a_transposed ? m : k, sample.shares_a ? 0 : m * k, &zero, problem.out.data, type, n, m * n,
+        sample.batch, sample.type == "tf32" ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
         CUBLAS_GEMM_DEFAULT));
   };
 }

@@ -1,7 +1,7 @@
 // Times the candidate plans of each problem beside cuBLAS, for fit_costs.
 // Usage: time_plans [PATTERN [COUNT]] < problems > times
 // A problem is a line of sample_problem.h. Of the plans whose names match PATTERN, it takes the
-// COUNT that the cost model likes best, and prints "problem;plan;microseconds;error".
+// COUNT that the cost model likes best, and prints "card path problem;plan;microseconds;error".
 
 #include <algorithm>
 #include <iostream>
@@ -26,7 +26,9 @@ std::vector<MatmulPlan> choose_plans(const detail::GemmProblem& problem, const s
   std::ranges::stable_sort(ranked, {}, [](const auto& each) { return each.first; });
   std::vector<MatmulPlan> plans;
   for (const auto& [estimate, plan] : ranked) {
-    if (plans.size() < count && estimate < 4 * ranked[0].first) plans.push_back(plan);
+    // Tiles that the model wrongly dislikes must be timed too.
+    const auto alike = std::ranges::count(plans, plan.tile, &MatmulPlan::tile);
+    if (plans.size() < count && estimate < 4 * ranked[0].first && alike < 4) plans.push_back(plan);
   }
   return plans;
 }
@@ -39,7 +41,6 @@ void run(const std::regex& pattern, std::size_t count) {
   for (std::string line; std::getline(std::cin, line);) {
     plans.push_back(choose_plans(samples.emplace_back(line).at(&anywhere), pattern, count));
   }
-  PlanTimer timer;
 #pragma omp parallel for schedule(dynamic)
   for (std::size_t task = 0; task < 16 * samples.size(); ++task) {
     const std::size_t i = task % samples.size();
@@ -48,6 +49,8 @@ void run(const std::regex& pattern, std::size_t count) {
     }
   }
 
+  const GpuProperties& gpu = gpu_properties(0);
+  PlanTimer timer;
   for (std::size_t i = 0; i < samples.size(); ++i) {
     std::vector<std::string> names;
     std::vector<PlanTimer::Contender> contenders;
@@ -61,8 +64,8 @@ void run(const std::regex& pattern, std::size_t count) {
     contenders.push_back(timer.cublas(samples[i]));
     const auto results = timer.measure(samples[i], contenders);
     for (std::size_t j = 0; j < results.size(); ++j) {
-      std::cout << (gpu_properties(0).hopper ? "" : "sm80 ") << samples[i].line << ';' << names[j]
-                << ';' << results[j].microseconds << ';' << results[j].error << '\n';
+      std::cout << card_name(gpu) << (gpu.hopper ? " sm90 " : " sm80 ") << samples[i].line << ';'
+                << names[j] << ';' << results[j].microseconds << ';' << results[j].error << '\n';
     }
     std::cout.flush();
   }

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "cuda/gemm/parts_costs.h"
+#include "cuda/gemm/cost_model.h"
 
 namespace wootz::detail::cuda {
 
 /// TMA's unfolding sets the pace of a step, so large tiles gain more than in other products.
 inline constexpr CostModel unfolding_costs = [] {
-  CostModel model = parts_costs;
+  CostModel model;
   model.hopper_step_overlap = 4.08;
   model.million_turned_outputs = 0;
   model.unshared_split_stall_ratio = 0;

@@ -77,8 +77,8 @@ kernels::MappedOperand GemmCall::mapped(const Operand& operand) const {
     return encode_tensor_map(setup_.needs.cuts_k_anywhere ? sliding(layout, depth) : layout);
   };
   const auto edge = static_cast<int>(operand.k_major ? stored.rows % share : 0);
-  return {map(share), edge > 0 ? map(edge) : ptx::TensorMap{}, stored.rows,
-          setup_.streams(operand)};
+  return {map(share), edge > 0 ? map(edge) : ptx::TensorMap{}, stored.rows, setup_.streams(operand),
+          static_cast<uint32>(operand.is_held ? setup_.stages / setup_.work.k_steps : 0)};
 }
 
 kernels::StridedOperand GemmCall::strided(const Operand& operand) const {

@@ -47,7 +47,7 @@ class LoopEstimate {
   }
 
   double hopper() const {
-    const double loop = steps_ * products_of_step(plan_) * hopper_step() + cluster_sum();
+    const double loop = steps_ * lines_ * products_of_step(plan_) * hopper_step() + cluster_sum();
     const double epilogue = hopper_epilogue();
     // The time from one tile's start to the next one's.
     double period = model_.hopper_tile + loop + epilogue;
@@ -63,7 +63,10 @@ class LoopEstimate {
     if (is_cluster_split_) period += start;
     // Memory serves fewer and longer runs better.
     const double open_rows =
-        setup_.streams(larger_) ? larger_.extent / 128.0 / sharers(larger_) : 1;
+        setup_.streams(larger_)
+            ? larger_.extent / 128.0 / sharers(larger_) *
+                  (lines_ > 1 && larger_.k_major ? model_.deep_open_rows_ratio : 1)
+            : 1;
     const double memory_ratio = model_.hopper_memory_ratio +
                                 open_rows * model_.open_rows_memory_ratio +
                                 (1 - active_share_) * model_.idle_memory_ratio +
@@ -72,8 +75,11 @@ class LoopEstimate {
                                                     : 0);
     const double last_stores =
         transfer(setup_, setup_.out.bytes() / rounds_) * model_.last_store_memory_ratio;
-    return start + hopper_stalls() + epilogue + last_stores +
-           longest(model_.hopper_overlap, memory_ratio * memory_, (rounds_ - 1) * period + loop);
+    const double head_start = tile_.resident_blocks > 1 ? model_.half_block_head_start : 0;
+    return start - head_start + active_share_ * model_.busy_launch + hopper_stalls() + hot_loads() +
+           epilogue + last_stores +
+           longest(model_.hopper_overlap, memory_ratio * memory_, busiest_pair(),
+                   (rounds_ - 1) * period + loop);
   }
 
  private:
@@ -121,8 +127,35 @@ class LoopEstimate {
     const double weight = 1 +
                           (stored.aligned_rows(128) && !is_cut ? 0 : model_.straddled_line_ratio) +
                           (stored.aligned_rows(32) ? 0 : model_.straddled_sector_ratio);
-    return weight * padded(filled(extent, operand.extent), operand.k_major ? 1 : 64) *
+    return weight * loaded_share(operand) *
+           padded(filled(extent, operand.extent), operand.k_major ? 1 : 64) *
            (setup_.work.across ? model_.across_row_ratio : 1);
+  }
+
+  /// Two multiprocessors share a way to memory, and blocks double up only beyond half the card.
+  double busiest_pair() const {
+    const double crowding = tile_.resident_blocks > 1 ? model_.half_block_pair_ratio
+                                                      : padded(active_share_, 0.5) / active_share_;
+    return larger_.stored.bytes() / 1e6 * crowding * model_.pair_megabyte;
+  }
+
+  /// Of its steps, the share that loads the operand.
+  double loaded_share(const Operand& operand) const {
+    return operand.is_held ? std::min(1.0, setup_.stages / (rounds_ * steps_)) : 1;
+  }
+
+  /// Blocks queue up for the few lines of a small operand.
+  double hot_loads() const {
+    const Operand& smaller = &larger_ == &setup_.a ? setup_.b : setup_.a;
+    const Stack stored = as_stored(smaller.stored);
+    const double width =
+        padded(filled(smaller.stored.rows, smaller.extent), smaller.k_major ? 1 : 64);
+    const double depth = smaller.k_major ? 1 : filled(problem_.k, smaller.depth) / smaller.depth;
+    const double row = !stored.aligned_rows(32)    ? model_.hot_straddled_sector_row
+                       : !stored.aligned_rows(128) ? model_.hot_straddled_line_row
+                                                   : model_.hot_row;
+    return rounds_ * steps_ * loaded_share(smaller) * width * depth / sharers(smaller) *
+           active_share_ * row / (1 + stored.bytes() / 1e3 / model_.hot_kilobytes);
   }
 
   double hopper_step() const {
@@ -144,10 +177,12 @@ class LoopEstimate {
     const double latency = model_.hopper_load_latency +
                            (is_cluster_ ? model_.cluster_load_latency : 0) +
                            doublings_ * model_.large_cluster_load_latency;
+    const double least =
+        model_.hopper_least_step + (setup_.streams(larger_) ? model_.streamed_least_step : 0);
     const double own_loads = tile_.rows * setup_.needs.a_row_microseconds +
                              tile_.columns * setup_.needs.b_row_microseconds;
-    return longest(model_.hopper_step_overlap, products, operands, model_.hopper_least_step,
-                   latency / (setup_.stages - 1),
+    return longest(model_.hopper_step_overlap, products, operands, least / lines_,
+                   latency / (setup_.stages - 1) / lines_,
                    own_loads > 0 ? own_loads : rows(model_.multicast_tma_power) * model_.tma_row,
                    rows(model_.multicast_l2_power) * active_share_ * model_.l2_row);
   }
@@ -199,6 +234,7 @@ class LoopEstimate {
   bool is_cluster_split_ = plan_.cluster_splits > 1;
   bool is_activated_ = plan_.splits == 1 && problem_.activation > Activation::relu;
   double thousands_ = tile_.rows * tile_.columns / 1e3;  ///< Of a tile's accumulators.
+  double lines_ = tile_.depth_bytes / 128.0;             ///< Of a row in a step.
   double steps_ = ceil_div(setup_.work.k_steps, (plan_.splits * plan_.cluster_splits));
   double blocks_ = real(setup_.work.tiles() * plan_.cluster_splits);
   double rounds_ = std::ceil(blocks_ / usable_multiprocessors(plan_, setup_.gpu));
@@ -246,7 +282,7 @@ double helper_microseconds(const GemmSetup& setup, const CostModel& model) {
   if (setup.plan.splits == 1) return time;
   const double millions =
       outputs(setup.problem) / 1e6 * GpuProperties{}.multiprocessors / setup.gpu.multiprocessors;
-  return time + launch +
+  return time + launch + (setup.plan.splits > 8 ? model.many_parts : 0) +
          millions * (model.million_summed_outputs +
                      (setup.out.contiguous_rows() ? 0 : model.million_turned_outputs));
 }

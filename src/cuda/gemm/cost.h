@@ -2,7 +2,7 @@
 
 // Estimated times, when the operands start outside the cache.
 
-#include "cuda/gemm/parts_costs.h"
+#include "cuda/gemm/cost_model.h"
 #include "cuda/gemm/setup.h"
 
 namespace wootz::detail::cuda {
@@ -21,7 +21,7 @@ double product_microseconds(Arithmetic arithmetic, const GpuProperties& gpu,
 double helper_microseconds(const GemmSetup& setup, const CostModel& model);
 
 /// Of a main loop and its helpers.
-double loop_microseconds(const GemmSetup& setup, const CostModel& model = parts_costs);
+double loop_microseconds(const GemmSetup& setup, const CostModel& model = {});
 
 inline double outputs(const GemmProblem& problem) {
   return real(problem.m * problem.n * problem.batch_count());

@@ -2,24 +2,26 @@
 
 namespace wootz::detail::cuda {
 
-/// In microseconds, unless they are ratios. The build target `refit_costs` fits them to an H100's
-/// times, and rewrites the numbers here. A memory ratio is a kernel's time for some bytes over
-/// their time at the card's peak bandwidth. Work is a share of a multiprocessor's time, and a
-/// latency ratio says how much longer that work takes with nothing beside it.
+/// In microseconds, unless they are ratios. These values serve the operators that exchange parts of
+/// a loop, whose choices were timed with them. Plain products have `fitted_costs`. A memory ratio
+/// is a kernel's time for some bytes over their time at the card's peak bandwidth. Work is a share
+/// of a multiprocessor's time, and a latency ratio says how much longer that work takes with
+/// nothing beside it.
 struct CostModel {
   double launch = 1;
   double unoverlapped_launch = 0.453;  ///< More, where a kernel cannot start before the last ends.
   /// How nearly the longest of several concurrent times hides the others. 1 would add them.
   double overlap = 2.19;
-  double hopper_overlap = 16.1;
-  double hopper_step_overlap = 8.72;
+  double hopper_overlap = 13.2;
+  double hopper_step_overlap = 5.05;
 
   // The helper kernels.
   double repack_tile = 0.733;
   double repack_strided_tile = 1.44;
   double repack_pieces_tile = 0.653;
   double million_summed_outputs = 6.33;
-  double million_turned_outputs = 14.1;  ///< More, if they are stored along columns.
+  double many_parts = 0;                 ///< More, if a thread cannot load them all at once.
+  double million_turned_outputs = 10.4;  ///< More, if they are stored along columns.
 
   // Dot products. Work is a warp's.
   double dots_memory_ratio = 1.05;
@@ -60,52 +62,62 @@ struct CostModel {
   double portable_latency_ratio = 1.5;
 
   // Hopper's loop. Loads count rows of 128 bytes, and stores a warp's pieces of 16 such rows.
-  double hopper_memory_ratio = 0.768;
-  double open_rows_memory_ratio = 0.372;  ///< More, for each 128 rows that a block streams at once.
-  double idle_memory_ratio = 0.19;  ///< More, for the share of multiprocessors without a block.
-  double unclustered_memory_ratio = 0.0427;
-  double split_cluster_memory_ratio = 0.133;
+  double hopper_memory_ratio = 0.747;
+  double open_rows_memory_ratio = 0.315;  ///< More, for each 128 rows that a block streams at once.
+  double deep_open_rows_ratio = 1;    ///< What is left of that if a step reads two lines of each.
+  double idle_memory_ratio = 0.0959;  ///< More, for the share of multiprocessors without a block.
+  double unclustered_memory_ratio = 0.0466;
+  double pair_megabyte = 0;  ///< For each pair of multiprocessors to read its share of one.
+  double half_block_pair_ratio = 1;
+  double split_cluster_memory_ratio = 0.641;
   double few_stages_stall_ratio = 0.76;
-  double unshared_stall_ratio = 0.312;
-  double unshared_split_stall_ratio = 0.129;
-  double partly_shared_stall_ratio = 0.146;
+  double unshared_stall_ratio = 0.272;
+  double unshared_split_stall_ratio = 0.22;
+  double partly_shared_stall_ratio = 0;
   double cluster_split_stall_ratio = 0.285;
-  double two_readers_stall_ratio = 0.689;
+  double two_readers_stall_ratio = 1;
   double cluster_sum_wait = 0.353;
-  double cluster_sum_sent = 0.221;  ///< For a thousand accumulators.
-  double cluster_launch = 0.272;
-  double cluster_load_latency = 0.401;
+  double cluster_sum_sent = 0.221;   ///< For a thousand accumulators.
+  double half_block_head_start = 0;  ///< Less, where two kernels fit a multiprocessor.
+  double busy_launch = 0;  ///< More, if the next kernel finds no idle multiprocessor to start on.
+  double cluster_launch = 0.253;
+  double cluster_load_latency = 0.659;
   double large_cluster_launch = 0.0531;  ///< More, for each doubling from two blocks on.
   double large_cluster_load_latency = 0.0511;
-  double hopper_load_latency = 0.45;
-  double first_stage_row = 0.00214;
-  double wgmma_products = 0.019;
-  double idle_clock_ratio = 0.0582;  ///< Less, for the power that idle multiprocessors leave.
-  double third_warpgroup_ratio = 1.31;
+  double hopper_load_latency = 0.856;
+  double first_stage_row = 0.00139;
+  double wgmma_products = 0.0187;
+  double idle_clock_ratio = 0.0882;  ///< Less, for the power that idle multiprocessors leave.
+  double third_warpgroup_ratio = 1.12;
   double large_cluster_products_ratio = 0.02;  ///< More, for each doubling: all keep in step.
-  double wgmma_operand_row = 9.62e-05;    ///< Read from shared memory. A wide tile reads fewer.
-  double wgmma_narrow_products = 0.0003;  ///< More, for tiles of up to 128 columns.
+  double wgmma_operand_row = 9.62e-05;      ///< Read from shared memory. A wide tile reads fewer.
+  double wgmma_narrow_products = 0.000516;  ///< More, for tiles of up to 128 columns.
   double wgmma_pieces_totals = 0.00513;
   double wgmma_paired_totals = 0.00199;
-  double hopper_least_step = 0.0875;
-  double tma_row = 0.00142;
-  double l2_row = 0.00143;             ///< While all multiprocessors load.
-  double multicast_tma_power = 0.543;  ///< Rows count for a power of their sharers less.
-  double multicast_l2_power = 0.475;
-  double across_row_ratio = 1.05;
-  double straddled_line_ratio = 0.314;
-  double straddled_sector_ratio = 0.365;
-  double hopper_tile = 1.2;
-  double last_store_memory_ratio = 0.119;  ///< Of the last round's results, which nothing hides.
-  double hopper_piece = 0.285;
-  double hopper_unaligned_piece = 0.545;
-  double hopper_transposed_piece = 2.73;
-  double hopper_turned_piece = 0.258;
-  double hopper_part_piece = 0.377;
-  double hopper_activation_piece = 0.211;
-  double second_warpgroup_store_ratio = 1.28;  ///< Two hide each other's waits.
-  double deferred_store_ratio = 0.413;   ///< The share of a deferred store that is not hidden.
-  double pingpong_store_ratio = 0.0297;  ///< The same where two warpgroups take turns.
+  double hopper_least_step = 0.093;
+  double streamed_least_step = 0;  ///< More, if every step comes from memory.
+  double tma_row = 0.00106;
+  double l2_row = 0.00133;  ///< While all multiprocessors load.
+  double hot_row = 0;       ///< Of a small operand that all blocks read at once.
+  double hot_straddled_line_row = 0;
+  double hot_straddled_sector_row = 0;
+  double hot_kilobytes = 1;           ///< Those times halve for an operand of this size.
+  double multicast_tma_power = 2.16;  ///< Rows count for a power of their sharers less.
+  double multicast_l2_power = 2.16;
+  double across_row_ratio = 1.09;
+  double straddled_line_ratio = 0.681;
+  double straddled_sector_ratio = 1.22;
+  double hopper_tile = 0.903;
+  double last_store_memory_ratio = 0.177;  ///< Of the last round's results, which nothing hides.
+  double hopper_piece = 0.342;
+  double hopper_unaligned_piece = 0.82;
+  double hopper_transposed_piece = 2.54;
+  double hopper_turned_piece = 0.277;
+  double hopper_part_piece = 0.867;
+  double hopper_activation_piece = 0.207;
+  double second_warpgroup_store_ratio = 1;  ///< Two hide each other's waits.
+  double deferred_store_ratio = 0.492;      ///< The share of a deferred store that is not hidden.
+  double pingpong_store_ratio = 0.0297;     ///< The same where two warpgroups take turns.
 };
 
 }  // namespace wootz::detail::cuda

@@ -59,6 +59,7 @@ struct Operand {
   bool starts_aligned =
       true;  ///< Every contiguous run that a tile reads, at a multiple of 16 bytes.
   Access access = Access::aligned;
+  bool is_held = false;  ///< Each of Hopper's stages always gets the same part, and loads it once.
 
   int stage_bytes() const { return extent * depth * static_cast<int>(size_of(element)); }
 };

@@ -24,6 +24,14 @@ constexpr std::array fitting_tiles{
     TileShape{.rows = 64, .columns = 96, .warp_rows = 4, .pingpong = true},
 };
 
+/// For a few rows on a large matrix. Memory serves the longer runs of a deep tile better, and a
+/// block that takes half a multiprocessor lets the next kernel start beside it.
+constexpr std::array streaming_tiles{
+    TileShape{.rows = 64, .columns = 32, .warp_rows = 4, .depth_bytes = 256},
+    TileShape{.rows = 64, .columns = 32, .warp_rows = 4, .resident_blocks = 2},
+    TileShape{.rows = 64, .columns = 16, .warp_rows = 4, .resident_blocks = 2},
+};
+
 /// Less work takes hardly longer than its launch, and is not worth more kernels.
 bool is_worth_fitting(const GemmProblem& problem) {
   const auto padded = [](std::int64_t size) { return real(std::max<std::int64_t>(size, 64)); };
@@ -53,6 +61,17 @@ bool outruns_one_warp(const GemmSetup& setup) {
          !setup.a.k_major || !setup.b.k_major;
 }
 
+/// A small weight is the same for every tile. All blocks would ask L2 for its few lines again and
+/// again, which can take longer than the rest.
+void hold_shared_operand(GemmSetup& setup) {
+  const GemmPlan& plan = setup.plan;
+  if (plan.loop != Loop::hopper || plan.makes_pieces() || plan.splits * plan.cluster_splits > 1 ||
+      setup.addend == Addend::ring || setup.stages % setup.work.k_steps != 0)
+    return;
+  setup.a.is_held = setup.a.stored.distinct == 1 && setup.work.cluster_rows() == 1;
+  setup.b.is_held = setup.b.stored.distinct == 1 && setup.work.cluster_columns() == 1;
+}
+
 class MatmulCandidates {
  public:
   MatmulCandidates(const GemmProblem& problem, const GpuProperties& gpu) : gpu_(gpu) {
@@ -73,8 +92,11 @@ class MatmulCandidates {
           plan.pairs_pieces = loop == Loop::hopper && plan.makes_pieces();
           add_tiles(turned, plan, tiles_of(loop), stores_rows);
         }
-        if (arithmetic == Arithmetic::half && is_worth_fitting(problem))
+        if (arithmetic == Arithmetic::half && is_worth_fitting(problem)) {
           add_tiles(turned, plan, fitting_tiles, stores_rows);
+          if (turned.n <= 64 && problem.k >= 1024)
+            add_tiles(turned, plan, streaming_tiles, stores_rows);
+        }
         if (arithmetic == Arithmetic::tf32 && stores_rows) add_register_tiles(turned, plan);
       }
     }
@@ -207,6 +229,7 @@ GemmSetup setup_of(const GemmProblem& problem, const MatmulPlan& plan, const Gpu
   GemmSetup setup(turned, GemmStacks(turned), plan, gpu);
   if (plan.thread_columns > 0) fit_outer(setup);
   setup.loads_apart = outruns_one_warp(setup);
+  hold_shared_operand(setup);
   return setup;
 }
 

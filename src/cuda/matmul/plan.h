@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuda/gemm/call.h"
-#include "cuda/gemm/cost_model.h"
+#include "cuda/matmul/fitted_costs.h"
 #include "cuda/planning/plans.h"
 
 namespace wootz::detail::cuda {
@@ -24,7 +24,7 @@ double estimate_microseconds(const GemmSetup& setup, const MatmulPlan& plan,
 
 inline double estimate_microseconds(const GemmProblem& problem, const MatmulPlan& plan,
                                     const GpuProperties& gpu) {
-  return estimate_microseconds(setup_of(problem, plan, gpu), plan, {});
+  return estimate_microseconds(setup_of(problem, plan, gpu), plan, fitted_costs);
 }
 
 inline void outline(GemmProblem& problem, Outline& outliner) { outliner.product(problem); }

@@ -28,6 +28,11 @@ TEST(tiles_that_fit_a_few_hundred_rows) {
   check_product(with_c(dense_case({203, 424, 3200}, bfloat16, "NN"), {bfloat16, {424}}, {}));
 }
 
+TEST(tiles_for_a_few_rows_on_a_large_matrix) {
+  check_product(with_c(dense_case({5, 1416, 3016}, bfloat16, "NT"), {bfloat16, {1416}}, {}));
+  check_product(dense_case({27, 1416, 3016}, float16, "NN"));
+}
+
 TEST(deep_products_in_large_clusters) {
   const GemmCase call = dense_case({264, 280, 3656}, float16, "NT");
   check_product(with_c(call, call.out, {.alpha = 0.5F, .beta = 2, .activation = Activation::silu}));
@@ -50,6 +55,15 @@ TEST(blocks_take_several_tiles_with_a_full_c) {
   const GemmCase call = dense_case({8, 136, 72, {420}}, bfloat16, "NT");
   check_product(call);
   check_product(with_c(call, call.out, {.alpha = 0.5F, .beta = 2}));
+}
+
+TEST(blocks_take_many_tiles_of_one_small_weight) {
+  check_product(dense_case({150'000, 24, 24}, bfloat16, "NT"));
+  check_product(dense_case({70'000, 136, 72}, float16, "NN"));
+  GemmCase call = dense_case({40, 392, 104, {300}}, bfloat16, "NN");
+  call.a.shape = {40, 104};
+  call.a.strides = {104, 1};
+  check_product(call);
 }
 
 TEST(results_whose_columns_are_contiguous) {

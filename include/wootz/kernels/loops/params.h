@@ -41,6 +41,8 @@ struct MappedOperand {
   ptx::TensorMap edge_map;
   int64 extent;
   bool streamed;  ///< It is read just once, so L2 should rather keep the other arrays.
+  /// Unless it is 0, the stages already hold the right boxes after a block's first so many tiles.
+  uint32 loaded_tiles = 0;
 };
 
 /// For each row of a product whose rows lie anywhere, its offset in each array or `no_row`.

@@ -51,7 +51,8 @@ class TmaLoader {
   /// What the stage holds there reaches only accumulators that are never stored.
   WOOTZ_DEVICE void start(const Tile& tile) {
     start_whole(tile);
-    const int valid = valid_count(operand_.extent, mn_, Stage::extent);
+    const bool is_held = operand_.loaded_tiles != 0 && tiles_++ >= operand_.loaded_tiles;
+    const int valid = is_held ? 0 : valid_count(operand_.extent, mn_, Stage::extent);
     if constexpr (Stage::k_major) {
       panels_ = valid > first_row_ ? Stage::panels : 0;
       map_ = valid >= first_row_ + share_rows_ ? &operand_.map : &operand_.edge_map;
@@ -99,6 +100,7 @@ class TmaLoader {
   int share_rows_;
   int first_row_;
   uint32 sharers_ = 0;
+  uint32 tiles_ = 0;
   // Of the current tile.
   const ptx::TensorMap* map_ = &operand_.map;
   int panels_ = Stage::panels;
