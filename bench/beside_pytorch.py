@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
+from resource import RUSAGE_SELF, getrusage
 from statistics import geometric_mean, median
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -31,11 +32,20 @@ class Case(NamedTuple):
     make: Callable[[Callable[..., torch.Tensor]], Callable[[], object]]  # From a `randn`.
 
 
+def warm_up(call: Any) -> None:
+    """glibc can give up to seven aligned results in a row fresh pages, before it reuses any."""
+    for _ in range(8):
+        faults = getrusage(RUSAGE_SELF).ru_minflt
+        call()
+        if getrusage(RUSAGE_SELF).ru_minflt - faults < 16:
+            return
+
+
 def cpu_seconds(call: Any) -> dict[str, float]:
     samples = defaultdict(list)
     for name in turns(CONTENDERS, 2):
         with CONTENDERS[name]():
-            call()
+            warm_up(call)
             end = perf_counter() + 0.004
             while (start := perf_counter()) < end:
                 call()

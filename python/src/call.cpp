@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cpu/scratch.h"
 #include "dlpack.h"
 #include "invariance.h"
 #include "options.h"
@@ -39,7 +40,11 @@ View Call::output(const Dims& shape, DType dtype, nb::handle out, nb::handle out
   const std::optional<DType> chosen = parse_out_dtype({{op_, "out_dtype"}, out_dtype});
   if (!out.is_none()) return given_output(out, chosen);
   check_carries_gradients(*first().library, out);
-  return add(Role::new_output, "the result", empty(shape, chosen.value_or(dtype))).memory.view;
+  const View result =
+      add(Role::new_output, "the result", empty(shape, chosen.value_or(dtype))).memory.view;
+  const std::int64_t bytes = on_gpu() ? 0 : element_count(shape) * size_of(result.dtype);
+  if (bytes >= detail::cpu::always_fresh_bytes) detail::cpu::prefer_huge_pages(result.data, bytes);
+  return result;
 }
 
 const Call::Operand& Call::add(Role role, const char* name, nb::handle array) {

@@ -6,16 +6,24 @@
 
 namespace wootz::detail::cpu {
 
+constexpr Index huge_page = 2 << 20;
+
+void prefer_huge_pages([[maybe_unused]] void* block, [[maybe_unused]] Index bytes) {
+#ifdef MADV_HUGEPAGE
+  std::size_t room = bytes;
+  if (std::align(huge_page, huge_page, block, room) != nullptr) {
+    madvise(block, room / huge_page * huge_page, MADV_HUGEPAGE);
+  }
+#endif
+}
+
 Allocation::Allocation(Index least_bytes) {
   // A huge page spreads a packed block evenly over the sets of L2; scattered small ones do not.
-  constexpr Index huge_page = 2 << 20;
   const Index alignment = least_bytes >= huge_page / 16 ? huge_page : line_bytes;
   bytes = round_up(least_bytes, alignment);
   memory.reset(std::aligned_alloc(alignment, bytes));
   if (memory == nullptr) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-  if (alignment == huge_page) madvise(memory.get(), bytes, MADV_HUGEPAGE);
-#endif
+  prefer_huge_pages(memory.get(), bytes);
 }
 
 float* scratch(Index words) {

@@ -11,6 +11,12 @@ struct Free {
   void operator()(void* block) const { std::free(block); }
 };
 
+/// glibc maps a block of this size anew each time, so each of its pages faults.
+inline constexpr Index always_fresh_bytes = 32 << 20;
+
+/// Asks Linux for the huge pages that fit a new block. They fault far less often.
+void prefer_huge_pages(void* block, Index bytes);
+
 /// Line-aligned, and in huge pages if it is large. Throws std::bad_alloc.
 struct Allocation {
   Allocation() = default;

@@ -1,5 +1,6 @@
 #include "aten/torch.h"
 
+#include "cpu/scratch.h"
 #include "wootz/error.h"
 
 namespace wootz::python::aten {
@@ -28,7 +29,13 @@ nb::object Torch::empty(const Dims& shape, const Dims& strides, DType type, Devi
   const auto allocate = [&](const nb::object& empty) {
     return empty(to_tuple(shape), to_tuple(strides), dtype(type));
   };
-  if (device.kind == Device::Kind::cpu) return allocate(empty_on_cpu_);
+  if (device.kind == Device::Kind::cpu) {
+    nb::object result = allocate(empty_on_cpu_);
+    const std::int64_t bytes = element_count(shape) * size_of(type);
+    const auto view = bytes >= detail::cpu::always_fresh_bytes ? borrow(result) : std::nullopt;
+    if (view) detail::cpu::prefer_huge_pages(view->data, bytes);
+    return result;
+  }
   const nb::object previous = enter_gpu_(device.index);
   if (nb::cast<int>(previous) == device.index) return allocate(empty_on_gpu_);
   try {
