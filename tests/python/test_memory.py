@@ -7,6 +7,7 @@ import resource
 import sys
 from contextlib import contextmanager, suppress
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,12 +16,35 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_limits
 
 import wootz
+from beneath import on_wootz
 from families import FAMILIES, call_of, conv, each_family, fused, transposed_conv
 from harness import in_new_process, small_integers
 from libraries import LIBRARIES, make, on_each_device, read
 from wootz._arrays import streams
 
 A = small_integers(8, 8)
+
+
+def asks_for_huge_pages(tensor):
+    middle = tensor.data_ptr() + tensor.nbytes // 2
+    smaps = Path("/proc/self/smaps").read_text()
+    maps = re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", smaps, re.MULTILINE | re.DOTALL)
+    (flags,) = (flags for begin, end, flags in maps if int(begin, 16) <= middle < int(end, 16))
+    return "hg" in flags.split()
+
+
+def which_results_ask_for_huge_pages():
+    a = torch.ones(4096, 1)
+    given, new = wootz.matmul(a, a.T, out=torch.empty(4096, 4096)), wootz.matmul(a, a.T)
+    with on_wootz():
+        return [asks_for_huge_pages(x) for x in (given, new, a @ a.T)]
+
+
+@pytest.mark.skipif(
+    not Path("/sys/kernel/mm/transparent_hugepage/khugepaged").exists(), reason="no huge pages"
+)
+def test_large_new_results_on_the_cpu_ask_for_huge_pages():
+    assert in_new_process(which_results_ask_for_huge_pages) == [False, True, True]
 
 
 @pytest.mark.parametrize(
