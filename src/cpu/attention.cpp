@@ -71,11 +71,17 @@ class AttentionRun {
     for (Index head = 0; head < plan_.task_heads; ++head) {
       const AttentionTask first = for_head(plan_.tasks[split.begin], head);
       const QueryTile tile = tile_of(first, worker);
-      for (Index row = 0; row < first.rows.size(); ++row) {
-        for (Index i = 0; i < split.size(); ++i)
+      const float factor = value_factor(first);
+      each_row(first, {0, first.rows.size()}, [&](Index row, const RowIndex& index) {
+        for (Index i = 0; i < split.size(); ++i) {
           parts[i] = partial(tile, row, i * plan_.task_heads);
-        write_row(first, row, parts, tile.k);
-      }
+          float* const sums = static_cast<float*>(parts[i].accumulators.data);
+          for (Index j = 0; factor != 1.0F && j < p_.value_depth; ++j) sums[j] *= factor;
+        }
+        parts.back() = sink_of(index);
+        merge_row(kernels_, parts, p_.value_depth, tile.k, row_of(p_.out, index),
+                  address_of(p_.lse, index));
+      });
     }
   }
 
@@ -126,51 +132,67 @@ class AttentionRun {
             task.sequence.first_query + position / group_};
   }
 
-  /// Whether a row sees the same keys as the one before it.
-  bool repeats(const AttentionTask& task, Index row) const {
-    return row > 0 && p_.mask.head_stride == 0 && (task.rows.begin + row) % group_ != 0;
+  /// Calls `body(row, index)` for each of `rows`, without dividing for each.
+  void each_row(const AttentionTask& task, Range rows, const auto& body) const {
+    const Index first_head = task.key_head * group_;
+    RowIndex index = index_of(task, rows.begin);
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      body(row, index);
+      if (++index.head == first_head + group_) index = {index.batch, first_head, index.row + 1};
+    }
   }
 
   /// Returns the keys that any of the rows sees.
   Range find_keys(const AttentionTask& task, const QueryTile& tile) const {
+    const Index first_head = task.key_head * group_;
     Range all;
-    for (Index row = 0; row < task.rows.size(); ++row) {
-      const RowIndex index = index_of(task, row);
+    each_row(task, {0, task.rows.size()}, [&](Index row, const RowIndex& index) {
       const void* const mask = address_of(p_.mask, index);
       const Index query = index.row - task.sequence.first_query;
       Range keys = window_of(p_, task.sequence, {query, query + 1}).within(task.keys);
       if (mask != nullptr) {
-        keys = repeats(task, row) ? tile.rows[row - 1].keys : trim_hidden(p_.mask, mask, keys);
+        const bool repeats = row > 0 && p_.mask.head_stride == 0 && index.head != first_head;
+        keys = repeats ? tile.rows[row - 1].keys : trim_hidden(p_.mask, mask, keys);
       }
-      tile.rows[row] = {keys, mask, first_counter(p_, index.batch, index.head, query)};
+      tile.rows[row] = {.keys = keys,
+                        .mask = mask,
+                        .first_counter = first_counter(p_, index.batch, index.head, query),
+                        .query = address_of(p_.q, index),
+                        .out = address_of(p_.out, index)};
       all = all.hull(keys);
-    }
+    });
     return all;
   }
 
   /// GCC drops a call to a function that only prefetches.
-  [[gnu::always_inline]] void prefetch_rows(const AttentionTask& task, const Heads& array,
-                                            Index depth, Range rows) const {
+  [[gnu::always_inline]] static void prefetch_rows(const QueryTile& tile, Range rows,
+                                                   void* QueryRow::*start, const Heads& array,
+                                                   Index depth) {
     if (array.column_stride != 1) return;
-    for (Index row = rows.begin; row < std::min(rows.end, task.rows.size()); ++row) {
-      prefetch_to_l2(address_of(array, index_of(task, row)), depth * size_of(array.dtype));
-    }
+    const Index bytes = depth * size_of(array.dtype);
+    for (Index row = rows.begin; row < rows.end; ++row)
+      prefetch_to_l2(tile.rows[row].*start, bytes);
   }
 
   /// Also prefetches the queries of the step after these rows.
   void start_rows(const AttentionTask& task, const QueryTile& tile, Range rows) const {
-    for (Index row = rows.begin; row < rows.end; ++row) {
-      kernels_.attention->pack_query(tile, row, row_of(p_.q, index_of(task, row)));
-    }
-    std::fill_n(tile.accumulators.at(rows.begin, 0).data, rows.size() * accumulators_stride_, 0.0F);
-    prefetch_rows(task, p_.q, p_.depth, {rows.end, rows.end + rows.size()});
+    kernels_.attention->start_rows(tile, rows, row_of(p_.q, {}));
+    const Range next = Range{rows.end, rows.end + rows.size()}.within({0, task.rows.size()});
+    prefetch_rows(tile, next, &QueryRow::query, p_.q, p_.depth);
   }
 
   void finish_rows(const AttentionTask& task, const QueryTile& tile, Range rows) const {
-    for (Index row = rows.begin; row < rows.end; ++row) {
-      Partial parts[2] = {partial(tile, row)};
-      write_row(task, row, parts, tile.accumulators.at(row, 0).data);
-    }
+    const float factor = value_factor(task);
+    each_row(task, rows, [&](Index row, const RowIndex& index) {
+      const Partial parts[] = {partial(tile, row), sink_of(index)};
+      const WholeSoftmax whole(parts);
+      whole.write_lse(address_of(p_.lse, index));
+      const bool has_keys = parts[0].maximum != minus_infinity;
+      tile.rows[row].factor = has_keys ? factor * whole.share(parts[0]) : 1.0F;
+      if (has_keys) return;
+      std::fill_n(tile.accumulators.at(row, 0).data, p_.value_depth, whole.without_keys());
+    });
+    kernels_.attention->store_rows(tile, rows, row_of(p_.out, {}));
   }
 
   Range seen_by(const QueryTile& tile, Range rows, Range block) const {
@@ -226,7 +248,7 @@ class AttentionRun {
       Range seen;
       for (Index i = 0; i < heads; ++i) {
         if (turn.is_first) start_rows(for_head(task, i), tiles[i], some);
-        if (finishes) prefetch_rows(for_head(task, i), p_.out, p_.value_depth, some);
+        if (finishes) prefetch_rows(tiles[i], some, &QueryRow::out, p_.out, p_.value_depth);
         step.keys[i] = seen_by(tiles[i], some, block.keys);
         seen = seen.hull(step.keys[i]);
       }
@@ -247,19 +269,13 @@ class AttentionRun {
             query.denominator};
   }
 
-  /// The last of `parts` is left for the sink.
-  void write_row(const AttentionTask& task, Index row, std::span<Partial> parts,
-                 float* spare) const {
-    const RowIndex index = index_of(task, row);
-    const float factor = p_.v_factor * head_scale(p_.v_scales, task.key_head);
-    for (Index i = 0; factor != 1.0F && i + 1 < std::ssize(parts); ++i) {
-      for (float& sum : std::span(static_cast<float*>(parts[i].accumulators.data), p_.value_depth))
-        sum *= factor;
-    }
+  Partial sink_of(const RowIndex& index) const {
     const void* const sink = address_of(p_.sinks, index);
-    parts.back() = {{}, sink != nullptr ? read_float(sink, p_.sinks.dtype) : minus_infinity, 1};
-    merge_row(kernels_, parts, p_.value_depth, spare, row_of(p_.out, index),
-              address_of(p_.lse, index));
+    return {{}, sink != nullptr ? read_float(sink, p_.sinks.dtype) : minus_infinity, 1};
+  }
+
+  float value_factor(const AttentionTask& task) const {
+    return p_.v_factor * head_scale(p_.v_scales, task.key_head);
   }
 
   const AttentionProblem& p_;

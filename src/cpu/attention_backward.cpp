@@ -119,10 +119,12 @@ class GradientRun {
     });
   }
 
-  void run_block(const GradientTask& task, const KeyTile& tile, float* d_q, Range block) const {
+  void run_block(const GradientTask& task, KeyTile tile, float* d_q, Range block) const {
+    // A short block has less to clear.
+    const Index stride = tile.d_k.stride = tile.d_v.stride = sums_stride(block.size());
     const auto sums_at = [&](Index column) { return column == 0 ? tile.d_k : tile.d_v; };
     each_key_gradient([&](const Heads&, Index depth, float, Index column) {
-      std::fill_n(sums_at(column).data, depth * sums_at(column).stride, 0.0F);
+      std::fill_n(sums_at(column).data, depth * stride, 0.0F);
     });
     bool is_packed = false;
     each_strip(task, d_q, [&](const QueryStrip& strip, Accumulators sums) {

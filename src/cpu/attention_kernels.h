@@ -37,6 +37,10 @@ struct QueryRow {
   std::uint32_t first_counter;     ///< Of dropout.
   float maximum = minus_infinity;  ///< In its tile's `score_unit`.
   float denominator = 0;           ///< The sum of exp(score - maximum).
+  // For the forward pass.
+  void* query = nullptr;
+  void* out = nullptr;
+  float factor = 0;  ///< What turns its last accumulators into its result.
 };
 
 /// Where the keys or the values of a block lie.
@@ -121,7 +125,10 @@ struct GradientStep {
 
 struct AttentionKernels {
   Index a_stride;  ///< Of packed A.
-  void (*pack_query)(const QueryTile&, Index row, const Block& q);
+  /// Packs the rows' queries, which are laid out like `q`, and clears their accumulators.
+  void (*start_rows)(const QueryTile&, Range rows, const Block& q);
+  /// Stores their results, which are laid out like `out`.
+  void (*store_rows)(const QueryTile&, Range rows, const Block& out);
   /// Copies rows of 8-bit codes to `memory` as the kernels' own elements, `widened_depth` apart.
   void (*widen_codes)(CacheRows&, Index count, Index depth, float* memory);
   /// The block must lie in one page.

@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include "cpu/attention.h"
 #include "cpu/attention_rows.h"
 #include "cpu/scratch.h"
@@ -7,32 +5,17 @@
 
 namespace wootz::detail::cpu {
 
-// The maximum and the denominator stay apart, because a huge maximum would absorb its logarithm.
 void merge_row(const Kernels& kernels, std::span<const Partial> parts, Index value_depth,
                float* spare, const Block& out, void* lse) {
-  float maximum = minus_infinity;
-  for (const Partial& part : parts) maximum = std::max(maximum, part.maximum);
-  const auto weight = [=](const Partial& part) {
-    return part.maximum - maximum == 0 ? 1.0F : std::exp(part.maximum - maximum);
-  };
-  float denominator = 0;
-  for (const Partial& part : parts) {
-    if (part.maximum != minus_infinity) denominator += weight(part) * part.denominator;
-  }
-  if (lse != nullptr) *static_cast<float*>(lse) = maximum + std::log(denominator);
-
-  if (const Partial& own = parts[0];
-      own.accumulators.data == spare && own.maximum != minus_infinity) {
-    return kernels.finish({.out = out, .alpha = weight(own) / denominator}, {spare}, 1,
-                          value_depth);
-  }
-  std::fill_n(spare, round_up(value_depth, line_words), std::isnan(denominator) ? NAN : 0.0F);
+  const WholeSoftmax whole(parts);
+  whole.write_lse(lse);
+  std::fill_n(spare, round_up(value_depth, line_words), whole.without_keys());
   Epilogue pending{.out = {spare, DType::float32, 0, 1}};
   for (const Partial& part : parts) {
     if (part.maximum == minus_infinity || part.accumulators.data == nullptr) continue;
     if (pending.c.data != nullptr) kernels.finish(pending, {spare}, 1, value_depth);
     pending.c = part.accumulators;
-    pending.beta = weight(part) / denominator;
+    pending.beta = whole.share(part);
   }
   pending.out = out;
   kernels.finish(pending, {spare}, 1, value_depth);

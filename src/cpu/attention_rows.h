@@ -2,6 +2,7 @@
 
 // The rows of attention's arrays, and how partial results become one of them.
 
+#include <cmath>
 #include <cstring>
 #include <span>
 
@@ -53,8 +54,38 @@ struct Partial {
   float denominator;
 };
 
-/// Writes a query's result and, unless that is null, its lse. `spare` holds a padded row. It may be
-/// the first part's accumulators, if no other part has any.
+/// A query's softmax over all its parts. The maximum and the denominator stay apart, because a huge
+/// maximum would absorb its logarithm.
+class WholeSoftmax {
+ public:
+  [[gnu::always_inline]] explicit WholeSoftmax(std::span<const Partial> parts) {
+    for (const Partial& part : parts) maximum_ = std::max(maximum_, part.maximum);
+    for (const Partial& part : parts) {
+      if (part.maximum != minus_infinity) denominator_ += weight(part) * part.denominator;
+    }
+  }
+
+  /// The factor of a part's accumulators.
+  float share(const Partial& part) const { return weight(part) / denominator_; }
+
+  /// The result if no part has a key.
+  float without_keys() const { return std::isnan(denominator_) ? NAN : 0.0F; }
+
+  /// Does nothing to null.
+  void write_lse(void* lse) const {
+    if (lse != nullptr) *static_cast<float*>(lse) = maximum_ + std::log(denominator_);
+  }
+
+ private:
+  float weight(const Partial& part) const {
+    return part.maximum - maximum_ == 0 ? 1.0F : std::exp(part.maximum - maximum_);
+  }
+
+  float maximum_ = minus_infinity;
+  float denominator_ = 0;
+};
+
+/// Writes a query's result and, unless that is null, its lse. `spare` holds a padded row.
 void merge_row(const Kernels& kernels, std::span<const Partial> parts, Index value_depth,
                float* spare, const Block& out, void* lse);
 

@@ -7,6 +7,12 @@
 
 namespace wootz::detail::cpu {
 
+/// Whether a tap's samples for one row of the output run on into those for the next.
+[[gnu::always_inline]] inline bool rows_continue(const ConvAxis& y, const ConvAxis& x) {
+  return x.stride == 1 && y.stride == 1 && x.output == x.input &&
+         y.input_stride == x.input * x.input_stride;
+}
+
 /// A convolution's input as a matrix that is never stored: for each output pixel, a step for each
 /// tap and channel of a group. It is read in lines that follow the input's memory.
 struct Windows {
@@ -19,7 +25,6 @@ struct Windows {
   bool along_pixels;
   /// How many taps of the innermost axis continue each other in memory: all of them, or 1.
   Index line_taps;
-  /// Whether a tap's samples for one row of the output run on into those for the next.
   bool rows_continue;
 };
 
@@ -68,6 +73,9 @@ inline constexpr int longest_tap_run = 3;
 /// The blocks of pixels whose runs are kept: the first, inner and last of a row, and any other.
 inline constexpr int listed_blocks = 4;
 
+/// Planes that are read in place go this many at a time, or twice as many.
+inline constexpr Index few_planes = 4;
+
 /// What all tiles of the depthwise loop share. A vector holds the filters of whole groups.
 struct DepthwiseLayout {
   ConvAxis axes[3];  ///< With a spacing of 1 or 2.
@@ -107,6 +115,9 @@ struct DepthwiseKernels {
   void (*convolve)(const DepthwiseSource& input, const DepthwiseTile& next);
   /// The same, for one filter on each of many neighbouring channels. Packed filters are float32.
   void (*convolve_in_place)(const DepthwiseSource& input);
+  /// The same, for one filter on each of a vector of planes, with a stride of 1 or 2 along their
+  /// rows. Null without AVX-512.
+  void (*convolve_planes)(const DepthwiseSource& input) = nullptr;
   // The others are null if words hold pairs.
   /// Adds the tile's part of the weight's gradient to `sums`, which lie as packed filters do.
   void (*add_gradient)(const DepthwiseSource& input, const DepthwiseSource& d_out,

@@ -46,8 +46,7 @@ Windows windows_of(const ConvProblem& problem, bool along_pixels) {
           .channel_stride = channel_stride,
           .along_pixels = along_pixels,
           .line_taps = taps_continue ? x.taps : 1,
-          .rows_continue = x.stride == 1 && y.stride == 1 && x.output == x.input &&
-                           y.input_stride == x.input * x.input_stride};
+          .rows_continue = rows_continue(y, x)};
 }
 
 }  // namespace

@@ -40,6 +40,21 @@ bool reads_in_place(const ConvProblem& problem) {
          problem.out.channel_stride == 1 && !problem.has_spacing();
 }
 
+/// Whether vectors should run along the pixels of planes. Each tap then costs a load that straddles
+/// two cache lines, so many taps do better on transposed planes, if those fill their vectors.
+bool reads_planes(const ConvProblem& p) {
+  constexpr Index most_taps = 9;
+  constexpr Index shortest_run = 7;
+  const auto fits_lanes = [](const ConvAxis& axis) {
+    return std::max({-axis.origin, axis.input, last_sample(axis)}) < Index{1} << 30;
+  };
+  const auto& [z, y, x] = p.axes;
+  return p.channels == 1 && p.filters == 1 && !p.has_spacing() && x.input_stride == 1 &&
+         x.out_stride == 1 && x.stride <= 2 && std::ranges::all_of(p.axes, fits_lanes) &&
+         (p.taps() <= most_taps || p.groups <= few_planes) &&
+         x.output * (rows_continue(y, x) ? y.output : 1) >= shortest_run;
+}
+
 Axes all_filters(const ConvProblem& problem, Index repeats = 1) {
   return {{repeats, problem.groups, problem.filters},
           {0, problem.weight_group_stride, problem.weight.outer_stride}};
@@ -71,7 +86,7 @@ ConvProblem with_rows_as_pixels(Passes& passes, ConvProblem problem, const Machi
 }
 
 void convolve_tiles(const DepthwiseTiles& tiles, const Block& filters, const Kernels& kernels,
-                    const Kernels& in_place, float* memory) {
+                    void (*convolve_unstaged)(const DepthwiseSource&), float* memory) {
   const int workers = tiles.workers();
   const Index vectors = tiles.vectors();
   const Index vector_words = tiles.filter_words() * kernels.lanes;
@@ -96,7 +111,7 @@ void convolve_tiles(const DepthwiseTiles& tiles, const Block& filters, const Ker
                [&](Index task, int worker) {
                  const DepthwiseTile tile = tile_of(task);
                  const DepthwiseSource input{tiles.layout(), tile, memory + worker * staged_words};
-                 if (tiles.is_in_place()) return in_place.depthwise->convolve_in_place(input);
+                 if (convolve_unstaged != nullptr) return convolve_unstaged(input);
                  kernels.depthwise->convolve(input, tile_of(std::min(task + 1, tasks - 1)));
                });
 }
@@ -201,18 +216,19 @@ bool has_narrow_groups(const WeightGradientProblem& problem, const Machine& mach
 
 void add_depthwise(Passes& passes, const ConvProblem& phase, const Machine& machine) {
   const Kernels& kernels = depthwise_kernels_for(phase, machine);
-  const Kernels& in_place = kernels_in_place(phase, machine);
-  const ConvProblem problem =
-      takes_rows_as_pixels(phase) ? with_rows_as_pixels(passes, phase, machine) : phase;
-  const auto& tiles =
-      passes.make<DepthwiseTiles>(with_long_rows(problem), kernels, reads_in_place(phase), machine);
+  const ConvProblem problem = with_long_rows(
+      takes_rows_as_pixels(phase) ? with_rows_as_pixels(passes, phase, machine) : phase);
+  const auto& tiles = passes.make<DepthwiseTiles>(problem, kernels, reads_in_place(phase), machine);
+  const DepthwiseKernels& in_place = *kernels_in_place(phase, machine).depthwise;
+  auto unstaged = reads_planes(problem) ? in_place.convolve_planes : nullptr;
+  if (tiles.is_in_place()) unstaged = in_place.convolve_in_place;
   const Block filters = corner_of(as_matrices(passes, phase.weight, {},
                                               all_filters(phase, problem.groups / phase.groups),
                                               steps_by_taps(phase), machine));
   passes.add(tiles.workers() * tiles.staged_words() +
                  tiles.vectors() * tiles.filter_words() * kernels.lanes,
-             [&tiles, filters, &kernels, &in_place](float* memory) {
-               convolve_tiles(tiles, filters, kernels, in_place, memory);
+             [&tiles, filters, &kernels, unstaged](float* memory) {
+               convolve_tiles(tiles, filters, kernels, unstaged, memory);
              });
 }
 

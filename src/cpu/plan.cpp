@@ -177,7 +177,7 @@ class Planner {
     // An odd number of lines spreads the rows of a tile register over the sets of L1.
     if (is_amx_) stride |= line_words;
     if (loop_ == Loop::dot) return {tile.m * (block + line_words), 0, tile.m, stride, block};
-    const Index panels = loop_ == Loop::packed ? ceil_div(tile.n, kernels_.tile_columns) : 1;
+    const Index panels = loop_ == Loop::packed ? ceil_div(tile.n, kernels_.tile_columns) : 0;
     const Index accumulators_rows = words(tile.k) > block ? tile.m : std::min(tile.m, strip_rows);
     return {strip_rows * a_stride(), panels * (block * kernels_.tile_columns + line_words),
             round_up(accumulators_rows, unit_.grain), stride, block};

@@ -9,7 +9,8 @@
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
 constexpr AttentionKernels attention_kernels{.a_stride = packed_a_stride,
-                                             .pack_query = pack_query,
+                                             .start_rows = start_query_rows,
+                                             .store_rows = store_query_rows,
                                              .widen_codes = widen_codes,
                                              .pack_keys = pack_keys,
                                              .attend_packed = attend_packed,

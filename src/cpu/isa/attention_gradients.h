@@ -9,16 +9,17 @@
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
 inline float dot_of_rows(const Block& x, const Block& y, Index columns) {
-  const auto read = [=](const Block& row, Index column) {
-    Floats values{};
-    with_elements(row.at(0, column), [&](const auto* data) {
-      values = load_some(data, row.column_stride, columns - column);
-    });
-    return values;
+  const auto read = [=](const auto* row, Index stride, Index column) {
+    return stride == 1 ? load_few(row + column, std::min<Index>(columns - column, lanes))
+                       : load_some(row + column * stride, stride, columns - column);
   };
   Floats sum{};
-  for (Index column = 0; column < columns; column += lanes)
-    sum += read(x, column) * read(y, column);
+  with_elements(x, [&](const auto* xs) {
+    with_elements(y, [&](const auto* ys) {
+      for (Index column = 0; column < columns; column += lanes)
+        sum += read(xs, x.column_stride, column) * read(ys, y.column_stride, column);
+    });
+  });
   return sum_of_lanes(sum);
 }
 

@@ -63,14 +63,14 @@ void multiply_values_in_place(const QueryTile* tiles, const AttentionStep& step,
     const Accumulators accumulators = tile.accumulators.at(step.rows.begin, 0);
     const auto band = streams.beside_values(head, key);
     const Block v = step.block.v.from(key, head);
-    const Workspace space{tile.scores.data + words_in(key), tile.v, {}, stream_k};
+    const float* const weights = tile.scores.data + words_in(key);
     const Index whole = count == stream_k ? tile.value_depth / tile_columns * tile_columns : 0;
     with_operand(v, [&](const auto* data) {
-      stream_all_rows(space.a, rows, data, v.row_stride, whole, 1.0F, accumulators, band);
+      stream_all_rows(weights, rows, data, v.row_stride, whole, 1.0F, accumulators, band);
     });
     if (whole == tile.value_depth) return;
-    multiply_edge(v.at(0, whole), {0, count, 1.0F}, rows, tile.value_depth - whole,
-                  accumulators.at(0, whole), space);
+    multiply_edge(v.at(0, whole), {0, count, 1.0F}, weights, rows, tile.value_depth - whole,
+                  accumulators.at(0, whole));
   });
 }
 

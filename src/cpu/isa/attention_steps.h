@@ -27,9 +27,41 @@ WOOTZ_INLINE PackedB packed_values(const QueryTile& tile) {
   return PackedB::in(tile.v, words_in(tile.block_keys));
 }
 
-inline void pack_query(const QueryTile& tile, Index row, const Block& q) {
-  each_query_round(tile, row, [&](float* packed, Index first, Index count) {
-    pack_rows(q.at(0, first), 1, count, packed, packed_a_stride);
+inline void start_query_rows(const QueryTile& tile, Range rows, const Block& q) {
+  constexpr Index run = lanes * word_depth;
+  const Index stride = q.column_stride;
+  with_operand(q, [&]<class T>(const T*) {
+    each_query_round(tile, rows.begin, [&](float* packed, Index first, Index count) {
+      for (Index row = rows.begin; row < rows.end; ++row, packed += packed_a_stride) {
+        const T* const source = static_cast<const T*>(tile.rows[row].query) + first * stride;
+        Index i = 0;
+        for (; stride == 1 && i + run <= count; i += run)
+          store(packed + i / word_depth, load_words(source + i));
+        for (; i < count; i += run) {
+          store(packed + i / word_depth,
+                load_few_words(source + i * stride, stride, std::min(count - i, Index{run})));
+        }
+      }
+    });
+  });
+  update(tile.accumulators.at(rows.begin, 0), rows.size(), tile.value_depth,
+         [](Floats, Index, Index) { return Floats{}; });
+}
+
+inline void store_query_rows(const QueryTile& tile, Range rows, const Block& out) {
+  const Index stride = out.column_stride;
+  const Index depth = tile.value_depth;
+  with_elements(out, [&]<class T>(T*) {
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      T* const target = static_cast<T*>(tile.rows[row].out);
+      const float* const sums = tile.accumulators.at(row, 0).data;
+      const Floats factor = broadcast(tile.rows[row].factor);
+      Index i = 0;
+      for (; stride == 1 && i + lanes <= depth; i += lanes)
+        store(target + i, factor * load(sums + i));
+      for (; i < depth; i += lanes)
+        store_few(target + i * stride, stride, depth - i, factor * load(sums + i));
+    }
   });
 }
 

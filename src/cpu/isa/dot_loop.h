@@ -38,17 +38,15 @@ template <int Rows, class T, class Ahead>
                                     Accumulators accumulators, Ahead& ahead) {
   // Past the edge the last column is repeated, into the padding of the accumulators.
   const T* columns[dot_columns];
+  const Index rest = b.k - b.whole * word_depth;
   Floats tails[dot_columns] = {};
   WOOTZ_UNROLL
   for (int i = 0; i < dot_columns; ++i) {
-    const Index line = std::min<Index>(i, b.lines - 1);
-    columns[i] = b.at(line, 0);
-    if (b.whole < b.length) tails[i] = b.part(line, b.whole);
+    columns[i] = b.at(std::min<Index>(i, b.lines - 1), 0);
+    if (rest > 0) tails[i] = load_few_words(columns[i] + b.whole * word_depth, 1, rest);
   }
   DotTile<Rows> tile{};
-  if (b.whole < b.length) {
-    tile.step(a + b.whole, a_stride, [&](int i) { return tails[i]; });
-  }
+  if (rest > 0) tile.step(a + b.whole, a_stride, [&](int i) { return tails[i]; });
   Ahead in_registers = ahead;
   for (Index word = 0; word < b.whole; word += lanes) {
     in_registers.template fetch<dot_columns>();

@@ -120,16 +120,21 @@ WOOTZ_INLINE void store_two(T* target, Floats x, Floats y) {
 }
 
 #ifdef WOOTZ_AVX512
-/// The first 1 to `lanes` lanes, and zeros. Nothing else is read.
+/// The lanes whose bits are set, and zeros. Nothing else is read.
 template <class T>
-WOOTZ_INLINE Floats load_few(const T* source, Index count) {
-  const auto mask = static_cast<std::uint16_t>((1 << count) - 1);
+WOOTZ_INLINE Floats load_lanes(const T* source, std::uint16_t mask) {
   if constexpr (sizeof(T) == 4) {
     return _mm512_maskz_loadu_ps(mask, source);
   } else {
     const __m256i elements = _mm256_maskz_loadu_epi16(mask, source);
     return load(reinterpret_cast<const T*>(&elements));
   }
+}
+
+/// The same for the first 1 to `lanes` lanes.
+template <class T>
+WOOTZ_INLINE Floats load_few(const T* source, Index count) {
+  return load_lanes(source, (1 << count) - 1);
 }
 #endif
 

@@ -163,9 +163,14 @@ inline void finish(const Epilogue& epilogue, Accumulators accumulators, Index ro
   if (rows == 1 || !finishes_by_columns(epilogue.out)) {
     return finish_by_rows(epilogue, accumulators, rows, columns);
   }
+  // A bias is read faster along its columns.
+  const bool adds_first = epilogue.c.data != nullptr && epilogue.c.row_stride == 0;
+  if (adds_first) scale_and_add(epilogue, accumulators, rows, columns);
+  const Epilogue rest =
+      adds_first ? Epilogue{.out = epilogue.out, .activation = epilogue.activation} : epilogue;
   each_transposed(accumulators, rows, columns,
                   [&](Index column, Index count, Accumulators transposed) {
-                    finish_by_rows(epilogue.at(0, column).transposed(), transposed, count, rows);
+                    finish_by_rows(rest.at(0, column).transposed(), transposed, count, rows);
                   });
 }
 

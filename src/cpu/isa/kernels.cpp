@@ -6,6 +6,9 @@
 #include "cpu/isa/packed_loop.h"
 #include "cpu/isa/series_loop.h"
 #include "cpu/isa/stream_loop.h"
+#ifdef WOOTZ_AVX512
+#include "cpu/isa/depthwise_planes.h"
+#endif
 #ifndef WOOTZ_BFLOAT16_PAIRS
 #include "cpu/isa/coding.h"
 #include "cpu/isa/depthwise_gradient.h"
@@ -21,7 +24,8 @@
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
 constexpr AttentionKernels attention_kernels{.a_stride = packed_a_stride,
-                                             .pack_query = pack_query,
+                                             .start_rows = start_query_rows,
+                                             .store_rows = store_query_rows,
                                              .widen_codes = widen_codes,
                                              .pack_keys = pack_keys,
                                              .attend_packed = attend_packed,
@@ -34,6 +38,9 @@ constexpr AttentionKernels attention_kernels{.a_stride = packed_a_stride,
 constexpr DepthwiseKernels depthwise_kernels{.pack_filters = pack_filters,
                                              .convolve = depthwise_loop,
                                              .convolve_in_place = convolve_in_place,
+#ifdef WOOTZ_AVX512
+                                             .convolve_planes = convolve_planes,
+#endif
 #ifndef WOOTZ_BFLOAT16_PAIRS
                                              .add_gradient = add_depthwise_gradient,
                                              .add_gradient_in_place = add_gradient_in_place

@@ -49,6 +49,27 @@ struct PatchBand {
   }
 };
 
+/// Any number of rows and columns, a vector at a time. Nothing past them is read.
+struct EdgeBand {
+  Index rows;
+  Index columns;
+
+  static constexpr int vectors_for(int /*rows_of_a*/) { return 1; }
+
+  template <int Rows, class T>
+  WOOTZ_INLINE void take_in(RegisterTile<Rows, 1>& tile, const float* a, InPlaceB<T> b,
+                            Index column) const {
+    struct {
+      AcrossK<T> edge;
+      Index word = 0;
+
+      WOOTZ_INLINE Floats vector(int /*index*/) const { return edge.part(word, 0); }
+      WOOTZ_INLINE void next_word() { ++word; }
+    } reader{{b.data, b.k_stride, columns - column, rows}};
+    while (reader.word < reader.edge.lines) tile.step(a, reader);
+  }
+};
+
 /// Adds the product of a band of B, `columns` wide, to the accumulators, with a factor.
 template <int Rows, int Vectors, class T, class Band>
 [[gnu::noinline]] void stream_rows(const float* a, const T* data, Index k_stride, Index columns,
@@ -71,27 +92,6 @@ template <int Rows, int Vectors, class T, class Band>
   }
 }
 
-/// Adds the product of a span of `b`, `columns` wide: an edge that `stream_rows` cannot take.
-inline void multiply_edge(const Block& b, const Span& span, Index rows, Index columns,
-                          Accumulators accumulators, const Workspace& space) {
-  const PackedB packed = PackedB::in(space.b, space.block_words);
-  const float* const a = space.a + words_in(span.first);
-  for (Index column = 0; span.length > 0 && column < columns; column += tile_columns) {
-    const Index width = std::min<Index>(tile_columns, columns - column);
-    pack_b(b.at(0, column), span, width, packed);
-    for (Index row = 0; row < rows; row += tile_rows) {
-      PanelProduct product{a + row * packed_a_stride,
-                           packed,
-                           words_in(span.length),
-                           accumulators.at(row, column),
-                           true,
-                           {Lookahead::idle(a)},
-                           Lookahead::idle(a)};
-      multiply(product, rows - row, width);
-    }
-  }
-}
-
 /// `stream_rows` for all rows of packed A.
 template <class T, class Band = LongBand>
 WOOTZ_INLINE void stream_all_rows(const float* a, Index rows, const T* data, Index k_stride,
@@ -103,6 +103,15 @@ WOOTZ_INLINE void stream_all_rows(const float* a, Index rows, const T* data, Ind
                                                  scale, accumulators.at(row, 0), band);
     });
   }
+}
+
+/// Adds the product of a span of `b`, `columns` wide, where no whole band fits.
+inline void multiply_edge(const Block& b, const Span& span, const float* a, Index rows,
+                          Index columns, Accumulators accumulators) {
+  with_operand(b.at(span.first, 0), [&](const auto* data) {
+    stream_all_rows(a + words_in(span.first), rows, data, b.row_stride, columns, span.scale,
+                    accumulators, EdgeBand{span.length, columns});
+  });
 }
 
 /// Streams the runs of kept blocks in the first `k` rows and `columns` columns of `b`.
@@ -173,12 +182,12 @@ WOOTZ_INLINE void stream_block(const Tile& tile, const Block& b, Index k, KeptBl
                         scale, space.accumulators.at(0, column), PatchBand<T>{k - whole_k, data});
       });
     } else if (whole_k < k) {
-      multiply_edge(b.at(0, column), {whole_k, k - whole_k, scale}, tile.m, edge - column,
-                    space.accumulators.at(0, column), space);
+      multiply_edge(b.at(0, column), {whole_k, k - whole_k, scale}, space.a, tile.m, edge - column,
+                    space.accumulators.at(0, column));
     }
     if (edge < end) {
-      multiply_edge(b.at(0, edge), {0, k, scale}, tile.m, end - edge,
-                    space.accumulators.at(0, edge), space);
+      multiply_edge(b.at(0, edge), {0, k, scale}, space.a, tile.m, end - edge,
+                    space.accumulators.at(0, edge));
     }
   }
 }

@@ -17,7 +17,7 @@ class WindowList {
   /// Whether a word has a bit for each place of a line along each axis.
   static bool suits(const Windows& windows) {
     return windows.channel_stride == 1 &&
-           windows.axes[0].taps + windows.axes[1].taps + lines_of_row(windows) < 64;
+           marked_planes(windows) + windows.axes[1].taps + lines_of_row(windows) < 64;
   }
 
   /// Takes `count` windows, and moves `pixel` past them.
@@ -33,7 +33,8 @@ class WindowList {
 
   WOOTZ_INLINE void read(const WindowSpan& span, Lines target) const {
     const Address offset = offset_of(span.reach) + span.first * element_bytes;
-    const Marks outer = outer_marks(Marks{1} << span.tap[0], Marks{1} << span.tap[1]);
+    const Marks plane = span.tap[0] < marked_planes_ ? Marks{1} << span.tap[0] : 0;
+    const Marks outer = outer_marks(plane, Marks{1} << span.tap[1]);
     copy<vector_elements>(offset, outer | Marks{1} << span.tap[2], span.length, target);
     for (const auto [window, inside_begin, inside_end] : std::span(edges_, edge_count_)) {
       const Index begin = std::max(inside_begin - span.first, Index{0});
@@ -61,6 +62,12 @@ class WindowList {
 
   static Index lines_of_row(const Windows& windows) {
     return windows.line_taps > 1 ? 1 : windows.axes[2].taps;
+  }
+
+  /// Channels may stand in for the outermost taps. They are many, but never meet padding.
+  static Index marked_planes(const Windows& windows) {
+    const ConvAxis& z = windows.axes[0];
+    return z.output == 1 && holds_window(z, z.origin) ? 0 : z.taps;
   }
 
   static const WordElement* element_at(Address address) {
@@ -164,6 +171,7 @@ class WindowList {
   }
 
   const Windows& windows_;
+  Index marked_planes_ = marked_planes(windows_);
   Index count_;
   Index edge_count_ = 0;
   Marks any_padded_ = 0;

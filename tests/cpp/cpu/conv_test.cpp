@@ -189,6 +189,56 @@ TEST(conv_with_groups_that_share_cache_lines_matches) {
        {.size = {30}, .channels = 36, .filters = 4, .taps = {70}, .padding = {22}, .groups = 2}});
 }
 
+TEST(conv_with_patches_of_more_planes_than_a_list_can_mark_matches) {
+  check_everywhere({{.batch = 2,
+                     .size = {13, 18},
+                     .channels = 70,
+                     .filters = 20,
+                     .taps = {3, 4},
+                     .stride = {3, 4},
+                     .padding = {1, 2},
+                     .has_nans = true}});
+}
+
+/// Few taps or few planes, so that most are read in place with AVX-512.
+ConvCase random_planes(Random& random) {
+  const Index planes = random.pick({2, 3, 4, 5, 11, 16, 21});
+  ConvCase call{.batch = random.between(1, 2), .channels = planes, .filters = planes};
+  call.taps = call.stride = call.padding = call.padding_high = call.dilation = {};
+  const Index rank = random.pick({1, 2, 2, 2, 3});
+  const bool keeps_size = random.one_in(2);
+  for (Index axis = 1; axis <= rank; ++axis) {
+    const Index taps = random.between(1, planes <= 4 ? 5 : rank == 3 ? 2 : 3);
+    const Index dilation = random.pick({1, 1, 2, 9});
+    const Index reach = (taps - 1) * dilation;
+    const Index low = random.between(0, keeps_size ? reach : reach + 18);
+    const Index high = keeps_size ? reach - low : random.between(0, reach + 2);
+    const Index longest = rank == 1 ? 600 : axis < rank ? 40 / rank : random.pick({5, 40});
+    call.size.push_back(std::max(random.between(1, longest), reach + 1 - low - high));
+    call.taps.push_back(taps);
+    call.stride.push_back(keeps_size ? 1 : random.between(1, axis < rank ? 3 : 2));
+    call.padding.push_back(low);
+    call.padding_high.push_back(high);
+    call.dilation.push_back(dilation);
+  }
+  call.groups = planes;
+  call.flip = random.one_in(3);
+  call.has_bias = random.one_in(2);
+  call.activation = random.pick({Activation::none, Activation::silu});
+  call.dtype = random.pick({DType::float32, DType::float16, DType::bfloat16});
+  call.input_storage = call.weight_storage = call.out_storage = Storage::channels_first;
+  call.has_nans = random.one_in(3);
+  return call;
+}
+
+TEST(conv_depthwise_on_random_planes_matches) {
+  Random random(3);
+  for (int i = 0; i < 100; ++i) {
+    const Machine machine{available_isas().back(), true, 256 << 10, random.pick({1, 3})};
+    check_both_ways(random, random_planes(random), machine);
+  }
+}
+
 TEST(conv_depthwise_with_one_tap_along_its_rows_matches) {
   ConvCase call{.batch = 4,
                 .size = {35, 7},
