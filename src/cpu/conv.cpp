@@ -127,11 +127,12 @@ bool multiplies_zeros(const ConvProblem& problem, const Machine& machine) {
 void add_convolution(Passes& passes, const ConvProblem& problem, const Machine& machine) {
   if (add_bands(passes, problem, machine)) return;
   if (has_few_filters(problem)) return add_few_filters(passes, problem, machine, add_convolution);
-  if (multiplies_zeros(problem, machine)) return add_depthwise(passes, problem, machine);
+  if (multiplies_zeros(problem, machine)) return add_depthwise(passes, {&problem, 1}, machine);
   const std::vector<PhaseSet> sets =
       phase_sets(has_narrow_groups(problem, machine) ? problem : with_lone_samples_spaced(problem));
   const bool may_go_by_phases = has_few_phases(sets);
   std::vector<ConvProduct> products;
+  std::vector<ConvProblem> narrow_phases;
   for (const PhaseSet& set : sets) {
     if (!may_go_by_phases || !has_narrow_groups(set.first, machine)) {
       for (const ConvProblem& region : regions_without_padding(set.first)) {
@@ -141,12 +142,12 @@ void add_convolution(Passes& passes, const ConvProblem& problem, const Machine& 
       continue;
     }
     for (Index i = 0; i < element_count(set.shape); ++i) {
-      ConvProblem phase = set.first;
+      ConvProblem& phase = narrow_phases.emplace_back(set.first);
       move(phase.weight, offset_of(set.shape, set.weight_strides, i));
       move(phase.out, offset_of(set.shape, set.out_strides, i));
-      add_depthwise(passes, phase, machine);
     }
   }
+  add_depthwise(passes, narrow_phases, machine);
   add_products(passes, std::move(products), machine);
 }
 

@@ -85,36 +85,109 @@ ConvProblem with_rows_as_pixels(Passes& passes, ConvProblem problem, const Machi
   return problem;
 }
 
-void convolve_tiles(const DepthwiseTiles& tiles, const Block& filters, const Kernels& kernels,
-                    void (*convolve_unstaged)(const DepthwiseSource&), float* memory) {
-  const int workers = tiles.workers();
-  const Index vectors = tiles.vectors();
-  const Index vector_words = tiles.filter_words() * kernels.lanes;
-  const Index staged_words = tiles.staged_words();
-  float* const packed = memory + workers * staged_words;
-  parallel_for(vectors, workers, [&](Index vector, int /*worker*/) {
-    kernels.depthwise->pack_filters(
-        filters.at(tiles.first_filter(vector), 0), tiles.filters_in(vector),
-        tiles.filter_words() * kernels.word_depth, packed + vector * vector_words);
-  });
-  // Neighbouring vectors share cache lines, so a worker takes several where it can.
-  const Index slices = tiles.slices();
-  const Index tasks = tiles.count() * slices;
-  const Index chunk = tiles.is_in_place() ? 1 : tiles.count() >= 4 * workers ? slices : 2;
-  const auto tile_of = [&](Index task) {
-    const Index slice = take_coordinate(task, slices);
-    DepthwiseTile tile = tiles.tile(task, slice);
-    tile.packed_filters = packed + slice * tiles.slice_vectors() * vector_words;
+/// The tiles of one phase, and how they are computed.
+class PhaseTiles {
+ public:
+  PhaseTiles(Passes& passes, const ConvProblem& phase, const Machine& machine)
+      : kernels_(depthwise_kernels_for(phase, machine)) {
+    const ConvProblem problem = with_long_rows(
+        takes_rows_as_pixels(phase) ? with_rows_as_pixels(passes, phase, machine) : phase);
+    tiles_ = &passes.make<DepthwiseTiles>(problem, kernels_, reads_in_place(phase), machine);
+    const DepthwiseKernels& in_place = *kernels_in_place(phase, machine).depthwise;
+    if (reads_planes(problem)) convolve_unstaged_ = in_place.convolve_planes;
+    if (tiles_->is_in_place()) convolve_unstaged_ = in_place.convolve_in_place;
+    filters_ = corner_of(as_matrices(passes, phase.weight, {},
+                                     all_filters(phase, problem.groups / phase.groups),
+                                     steps_by_taps(phase), machine));
+  }
+
+  const DepthwiseTiles& tiles() const { return *tiles_; }
+  Index tasks() const { return tiles_->count() * tiles_->slices(); }
+  Index packed_words() const { return tiles_->vectors() * vector_words(); }
+
+  /// Neighbouring vectors share cache lines, so a worker takes several tasks where it can.
+  Index chunk() const {
+    if (tiles_->is_in_place()) return 1;
+    return tiles_->count() >= 4 * tiles_->workers() ? tiles_->slices() : 2;
+  }
+
+  void pack_filters(Index vector, float* packed) const {
+    kernels_.depthwise->pack_filters(
+        filters_.at(tiles_->first_filter(vector), 0), tiles_->filters_in(vector),
+        tiles_->filter_words() * kernels_.word_depth, packed + vector * vector_words());
+  }
+
+  void convolve(Index task, const float* packed, float* staged) const {
+    const DepthwiseTile tile = tile_of(task, packed);
+    const DepthwiseSource input{tiles_->layout(), tile, staged};
+    if (convolve_unstaged_ != nullptr) return convolve_unstaged_(input);
+    kernels_.depthwise->convolve(input, tile_of(std::min(task + 1, tasks() - 1), packed));
+  }
+
+ private:
+  Index vector_words() const { return tiles_->filter_words() * kernels_.lanes; }
+
+  DepthwiseTile tile_of(Index task, const float* packed) const {
+    const Index slice = take_coordinate(task, tiles_->slices());
+    DepthwiseTile tile = tiles_->tile(task, slice);
+    tile.packed_filters = packed + slice * tiles_->slice_vectors() * vector_words();
     return tile;
-  };
-  parallel_for(tasks, workers, round_up(ceil_div(tasks, Index{32} * workers), chunk),
-               [&](Index task, int worker) {
-                 const DepthwiseTile tile = tile_of(task);
-                 const DepthwiseSource input{tiles.layout(), tile, memory + worker * staged_words};
-                 if (convolve_unstaged != nullptr) return convolve_unstaged(input);
-                 kernels.depthwise->convolve(input, tile_of(std::min(task + 1, tasks - 1)));
-               });
-}
+  }
+
+  const Kernels& kernels_;
+  const DepthwiseTiles* tiles_ = nullptr;
+  void (*convolve_unstaged_)(const DepthwiseSource&) = nullptr;
+  Block filters_;
+};
+
+/// Phases read the same samples, and their outputs alternate. So they advance together, and a task
+/// takes a tile of each.
+class DepthwisePass {
+ public:
+  DepthwisePass(Passes& passes, std::span<const ConvProblem> phases, const Machine& machine) {
+    for (const ConvProblem& problem : phases) {
+      const PhaseTiles& phase = phases_.emplace_back(passes, problem, machine);
+      workers_ = std::max(workers_, phase.tiles().workers());
+      vectors_ = std::max(vectors_, phase.tiles().vectors());
+      staged_words_ = std::max(staged_words_, phase.tiles().staged_words());
+      packed_words_ += phase.packed_words();
+    }
+  }
+
+  Index words() const { return workers_ * staged_words_ + packed_words_; }
+
+  void run(float* memory) const {
+    const auto each_phase = [&](const auto& body) {
+      float* packed = memory + workers_ * staged_words_;
+      for (const PhaseTiles& phase : phases_) {
+        body(phase, packed);
+        packed += phase.packed_words();
+      }
+    };
+    parallel_for(vectors_, workers_, [&](Index vector, int /*worker*/) {
+      each_phase([&](const PhaseTiles& phase, float* packed) {
+        if (vector < phase.tiles().vectors()) phase.pack_filters(vector, packed);
+      });
+    });
+    const PhaseTiles& longest = *std::ranges::max_element(phases_, {}, &PhaseTiles::tasks);
+    const Index tasks = longest.tasks();
+    parallel_for(tasks, workers_, round_up(ceil_div(tasks, Index{32} * workers_), longest.chunk()),
+                 [&](Index task, int worker) {
+                   each_phase([&](const PhaseTiles& phase, const float* packed) {
+                     const auto done = [&](__int128 i) -> Index { return i * phase.tasks() / tasks; };
+                     if (done(task) < done(task + 1))
+                       phase.convolve(done(task), packed, memory + worker * staged_words_);
+                   });
+                 });
+  }
+
+ private:
+  std::vector<PhaseTiles> phases_;
+  int workers_ = 1;
+  Index vectors_ = 0;
+  Index staged_words_ = 0;
+  Index packed_words_ = 0;
+};
 
 /// A task sums a fixed part of the tiles for a few vectors, and the parts are added in order.
 class DepthwiseGradient {
@@ -214,22 +287,10 @@ bool has_narrow_groups(const WeightGradientProblem& problem, const Machine& mach
   return fits_vectors(problem, *machine.isa.kernels);
 }
 
-void add_depthwise(Passes& passes, const ConvProblem& phase, const Machine& machine) {
-  const Kernels& kernels = depthwise_kernels_for(phase, machine);
-  const ConvProblem problem = with_long_rows(
-      takes_rows_as_pixels(phase) ? with_rows_as_pixels(passes, phase, machine) : phase);
-  const auto& tiles = passes.make<DepthwiseTiles>(problem, kernels, reads_in_place(phase), machine);
-  const DepthwiseKernels& in_place = *kernels_in_place(phase, machine).depthwise;
-  auto unstaged = reads_planes(problem) ? in_place.convolve_planes : nullptr;
-  if (tiles.is_in_place()) unstaged = in_place.convolve_in_place;
-  const Block filters = corner_of(as_matrices(passes, phase.weight, {},
-                                              all_filters(phase, problem.groups / phase.groups),
-                                              steps_by_taps(phase), machine));
-  passes.add(tiles.workers() * tiles.staged_words() +
-                 tiles.vectors() * tiles.filter_words() * kernels.lanes,
-             [&tiles, filters, &kernels, unstaged](float* memory) {
-               convolve_tiles(tiles, filters, kernels, unstaged, memory);
-             });
+void add_depthwise(Passes& passes, std::span<const ConvProblem> phases, const Machine& machine) {
+  if (phases.empty()) return;
+  const auto& pass = passes.make<DepthwisePass>(passes, phases, machine);
+  passes.add(pass.words(), [&pass](float* memory) { pass.run(memory); });
 }
 
 void add_depthwise(Passes& passes, const WeightGradientProblem& problem, const Machine& machine) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 // Convolutions that have terms and several groups, each of which fits a vector.
 
 #include "cpu/machine.h"
@@ -12,7 +14,7 @@ bool has_narrow_groups(const ConvProblem& phase, const Machine& machine);
 bool has_narrow_groups(const WeightGradientProblem& problem, const Machine& machine);
 
 /// `phase` may still have a spacing of 2, whose zeros are multiplied.
-void add_depthwise(Passes& passes, const ConvProblem& phase, const Machine& machine);
+void add_depthwise(Passes& passes, std::span<const ConvProblem> phases, const Machine& machine);
 void add_depthwise(Passes& passes, const WeightGradientProblem& problem, const Machine& machine);
 
 }  // namespace wootz::detail::cpu
