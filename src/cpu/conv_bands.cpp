@@ -161,7 +161,10 @@ bool suits_staging(const ConvProblem& p, const Kernels& kernels) {
     // Without a stride, the depthwise loop shares each load between three taps.
     const bool suits_depthwise =
         p.groups > 1 && std::max(p.channels, p.filters) <= kernels.lanes && p.axes[2].stride == 1;
-    return !suits_depthwise && p.filters <= kernels.tile_columns && p.channels >= kernels.lanes &&
+    // A stem's rows are staged whole, while its windows are many short lines.
+    const bool is_stem = p.channels < kernels.lanes && p.axes[2].input_stride == p.channels;
+    return !suits_depthwise &&
+           (is_stem || (p.filters <= kernels.tile_columns && p.channels >= kernels.lanes)) &&
            4 * p.filters >= 3 * round_up(p.filters, kernels.lanes);
   }
   // A product copies whole cache lines quickly, and only at the ends of long rows.
@@ -182,7 +185,8 @@ bool add_staged_bands(Passes& passes, const ConvProblem& p, const Kernels& kerne
   const Index line_taps = x.dilation == 1 ? x.taps : 1;
   BandLayout layout =
       band_layout(p, p.taps() * pixel_words, line_taps * pixel_words, p.filters, kernels);
-  if (layout.depth < amx_side * 3 / 4 || !holds_filters(layout, machine)) return false;
+  const Index least_depth = is_amx(kernels) ? amx_side * 3 / 4 : 9;
+  if (layout.depth < least_depth || !holds_filters(layout, machine)) return false;
 
   // Narrow groups share cache lines, so a task takes those of a few lines.
   const Index bundle = std::min({p.groups, ceil_div(2 * line_words, pixel_words) * 2,

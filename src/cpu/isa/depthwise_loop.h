@@ -36,12 +36,14 @@ struct LaneProduct {
   const float* staged;
   const float* filters;
   Bits first_words;  ///< For each lane, where its group starts in a vector of the input.
+  Index top = 0;     ///< Where the windows start along the middle axis.
 
   template <int Taps, bool Permutes, int Pixels>
   WOOTZ_INLINE void add_runs(Floats (&accumulators)[Pixels]) const {
     const Index depths = Permutes ? layout.depths : 1;
     const Index tap_words = layout.tap_step * depths * lanes;
     for (const TapRun* run = layout.runs[Taps - 1]; run != layout.runs[Taps]; ++run) {
+      if (sample_at(layout.axes[1], top + run->reach[1]) < 0) continue;
       const float* const words = staged + run->slot * lanes;
       const float* filter = filters + run->tap * depths * lanes;
       Bits picks = first_words;
@@ -118,6 +120,7 @@ inline void depthwise_loop(const DepthwiseSource& input, const DepthwiseTile& ne
   for (Index z = 0; z < tile.outputs[0]; ++z) {
     for (Index y = 0; y < tile.outputs[1]; ++y) {
       const Index out_row = z * layout.axes[0].out_stride + y * layout.axes[1].out_stride;
+      product.top = layout.axes[1].origin + (tile.first[1] + y) * layout.axes[1].stride;
       for (Index x = 0; x < width; x += step) {
         const Index pixels = std::min(step, width - x);
         lookahead.fetch(z, y, x, pixels);

@@ -183,10 +183,11 @@ inline void stage(const DepthwiseSource& source) {
 class TileLookahead {
  public:
   TileLookahead(const DepthwiseLayout& layout, const DepthwiseTile& tile)
-      : layout_(layout), tile_(tile) {}
+      : layout_(layout), tile_(tile), is_idle_(has_small_planes(tile.input) && has_small_planes(tile.epilogue.out)) {}
 
   /// The outputs from (z, y, x) on, and the inputs between the middles of their windows.
   WOOTZ_INLINE void fetch(Index z, Index y, Index x, Index pixels) const {
+    if (is_idle_) return;
     const ConvAxis* axes = layout_.axes;
     const Block& out = tile_.epilogue.out;
     fetch_row(out.moved(z * axes[0].out_stride + y * axes[1].out_stride).at(x, 0), pixels,
@@ -201,6 +202,13 @@ class TileLookahead {
   }
 
  private:
+  /// Those of one tile after another are a single stream.
+  WOOTZ_INLINE static bool has_small_planes(const Block& block) {
+    constexpr Index page_bytes = 4096;
+    return block.column_stride > block.row_stride &&
+           block.column_stride * block.element_bytes() < page_bytes;
+  }
+
   WOOTZ_INLINE Index middle(int i, Index output) const {
     const ConvAxis& axis = layout_.axes[i];
     const Index start = axis.origin + (tile_.first[i] + output) * axis.stride;
@@ -223,6 +231,7 @@ class TileLookahead {
 
   const DepthwiseLayout& layout_;
   const DepthwiseTile& tile_;
+  bool is_idle_;
 };
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA
