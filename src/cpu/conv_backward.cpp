@@ -6,7 +6,7 @@
 #include "cpu/conv.h"
 #include "cpu/conv_padding.h"
 #include "cpu/conv_products.h"
-#include "cpu/depthwise.h"
+#include "cpu/depthwise_gradient.h"
 #include "cpu/threads.h"
 #include "ops/broadcast.h"
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <span>
-
 // Convolutions that have terms and several groups, each of which fits a vector.
+
+#include <span>
 
 #include "cpu/machine.h"
 #include "cpu/passes.h"
@@ -11,10 +11,8 @@
 namespace wootz::detail::cpu {
 
 bool has_narrow_groups(const ConvProblem& phase, const Machine& machine);
-bool has_narrow_groups(const WeightGradientProblem& problem, const Machine& machine);
 
-/// `phase` may still have a spacing of 2, whose zeros are multiplied.
+/// The phases of one layer. They may still have a spacing of 2, whose zeros are multiplied.
 void add_depthwise(Passes& passes, std::span<const ConvProblem> phases, const Machine& machine);
-void add_depthwise(Passes& passes, const WeightGradientProblem& problem, const Machine& machine);
 
 }  // namespace wootz::detail::cpu

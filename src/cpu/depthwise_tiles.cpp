@@ -56,6 +56,20 @@ Index groups_per_vector(const ConvProblem& problem, const Kernels& kernels) {
   return std::min(kernels.lanes / words, problem.groups);
 }
 
+bool fits_vectors(const ConvProblem& problem, const Kernels& kernels) {
+  return problem.groups > 1 && problem.has_terms() && groups_per_vector(problem, kernels) > 0;
+}
+
+bool reads_in_place(const ConvProblem& problem) {
+  return problem.channels == 1 && problem.filters == 1 && problem.input.channel_stride == 1 &&
+         problem.out.channel_stride == 1 && !problem.has_spacing();
+}
+
+Axes all_filters(const ConvProblem& problem, Index repeats) {
+  return {{repeats, problem.groups, problem.filters},
+          {0, problem.weight_group_stride, problem.weight.outer_stride}};
+}
+
 DepthwiseTiles::DepthwiseTiles(const ConvProblem& problem, const Kernels& kernels, bool in_place,
                                const Machine& machine)
     : p_(problem),

@@ -5,12 +5,21 @@
 
 #include "cpu/conv_blocks.h"
 #include "cpu/conv_kernels.h"
+#include "cpu/conv_operands.h"
 #include "cpu/machine.h"
 
 namespace wootz::detail::cpu {
 
 /// 0 if a group does not fit a vector.
 Index groups_per_vector(const ConvProblem& problem, const Kernels& kernels);
+
+bool fits_vectors(const ConvProblem& problem, const Kernels& kernels);
+
+/// Whether vectors can be loaded along the channels where they lie.
+bool reads_in_place(const ConvProblem& problem);
+
+/// The filters of every group, `repeats` times over.
+Axes all_filters(const ConvProblem& problem, Index repeats = 1);
 
 /// Cuts the outputs of a phase into boxes, and its groups into slices of whole vectors.
 class DepthwiseTiles {

@@ -183,7 +183,9 @@ inline void stage(const DepthwiseSource& source) {
 class TileLookahead {
  public:
   TileLookahead(const DepthwiseLayout& layout, const DepthwiseTile& tile)
-      : layout_(layout), tile_(tile), is_idle_(has_small_planes(tile.input) && has_small_planes(tile.epilogue.out)) {}
+      : layout_(layout),
+        tile_(tile),
+        is_idle_(has_small_planes(tile.input) && has_small_planes(tile.epilogue.out)) {}
 
   /// The outputs from (z, y, x) on, and the inputs between the middles of their windows.
   WOOTZ_INLINE void fetch(Index z, Index y, Index x, Index pixels) const {

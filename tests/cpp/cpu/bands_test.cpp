@@ -9,8 +9,9 @@ namespace {
 
 using namespace detail::cpu;
 
-/// On one thread and on several, with each kind of result.
-void check_bands(DType dtype, const std::vector<ConvCase>& layers) {
+/// On one thread and on several, with each kind of result. Later inputs are stored as `others`.
+void check_bands(DType dtype, const std::vector<ConvCase>& layers,
+                 Storage others = Storage::sliced) {
   Machine machine{available_isas().back(), false, 2 << 20, 1};
   const Kernels* const kernels =
       dtype == DType::float32 ? machine.isa.kernels : machine.isa.amx_kernels;
@@ -31,7 +32,8 @@ void check_bands(DType dtype, const std::vector<ConvCase>& layers) {
       });
       call.has_bias = call.flip = true;
       call.out_dtype = DType::float32;
-      call.input_storage = call.out_storage = Storage::sliced;
+      call.input_storage = others;
+      call.out_storage = Storage::sliced;
       call.weight_storage = Storage::reversed;
     }
   }
@@ -104,6 +106,22 @@ TEST(float32_matches_on_staged_bands) {
         .padding = {1},
         .dilation = {1, 2, 2}},
        {.size = {901}, .channels = 48, .filters = 64, .taps = {5}, .padding = {4}, .groups = 2}});
+}
+
+TEST(float32_matches_on_the_bands_of_stems) {
+  check_bands(
+      DType::float32,
+      {{.batch = 2,
+        .size = {61, 83},
+        .channels = 3,
+        .filters = 64,
+        .taps = {7},
+        .stride = {2},
+        .padding = {3}},
+       {.size = {37, 45}, .channels = 3, .filters = 27, .taps = {3}, .padding = {2}},
+       {.size = {3, 20, 43}, .channels = 4, .filters = 45, .taps = {3}, .padding = {1}},
+       {.size = {1501}, .channels = 2, .filters = 48, .taps = {11}, .stride = {3}, .padding = {5}}},
+      Storage::dense);
 }
 
 }  // namespace
