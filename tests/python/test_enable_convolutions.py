@@ -79,8 +79,18 @@ def backward_arguments(rng, *layer, wanted=(True, True, True)):
     return rng.choice([g, g.clone(), result.copy_(g)]), x, weight, [g.shape[1]], *options, wanted
 
 
+def stock_gradients(*arguments):
+    """None if PyTorch fails, as its CPU kernel for emulated types does on a few weights."""
+    try:
+        return backward(*arguments)
+    except RuntimeError as error:
+        if "grad_weight must be contiguous" not in str(error):
+            raise
+        return None
+
+
 def check_backward(*arguments):
-    stock = backward(*arguments)
+    stock = stock_gradients(*arguments)
     poison(stock)
     with on_wootz("convolution_backward"):
         found = backward(*arguments)
@@ -89,9 +99,9 @@ def check_backward(*arguments):
     )
     # cuDNN's strides follow no rule when those of an operand fit both formats.
     fit_both = any(1 in (x.shape[1], x.shape[2:].numel()) for x in arguments[:3])
-    for ours, theirs, right, is_wanted in zip(found, stock, exact, arguments[-1], strict=True):
+    for i, (ours, right, is_wanted) in enumerate(zip(found, exact, arguments[-1], strict=True)):
         if is_wanted:
-            assert layout(ours) == layout(theirs) or (ours.is_cuda and fit_both)
+            assert stock is None or layout(ours) == layout(stock[i]) or (ours.is_cuda and fit_both)
             assert_near(ours.cpu(), right)
         else:
             assert ours is None
