@@ -32,24 +32,24 @@ class Case(NamedTuple):
     make: Callable[[Callable[..., torch.Tensor]], Callable[[], object]]  # From a `randn`.
 
 
-def warm_up(call: Any) -> None:
-    """glibc can give up to seven aligned results in a row fresh pages, before it reuses any."""
-    for _ in range(8):
-        faults = getrusage(RUSAGE_SELF).ru_minflt
+def settled_seconds(call: Any) -> list[float]:
+    """Prefers calls that reuse their memory. glibc can give seven results in a row fresh pages."""
+    call()
+    reused: list[float] = []
+    fresh: list[float] = []
+    while sum(reused) < 0.004 and len(fresh) < 8:
+        faults, start = getrusage(RUSAGE_SELF).ru_minflt, perf_counter()
         call()
-        if getrusage(RUSAGE_SELF).ru_minflt - faults < 16:
-            return
+        seconds = perf_counter() - start
+        (reused if getrusage(RUSAGE_SELF).ru_minflt - faults < 16 else fresh).append(seconds)
+    return reused or fresh
 
 
 def cpu_seconds(call: Any) -> dict[str, float]:
     samples = defaultdict(list)
     for name in turns(CONTENDERS, 2):
         with CONTENDERS[name]():
-            warm_up(call)
-            end = perf_counter() + 0.004
-            while (start := perf_counter()) < end:
-                call()
-                samples[name].append(perf_counter() - start)
+            samples[name] += settled_seconds(call)
     return {name: median(seconds) for name, seconds in samples.items()}
 
 
