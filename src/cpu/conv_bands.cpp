@@ -163,8 +163,9 @@ bool suits_staging(const ConvProblem& p, const Kernels& kernels) {
         p.groups > 1 && std::max(p.channels, p.filters) <= kernels.lanes && p.axes[2].stride == 1;
     // A stem's rows are staged whole, while its windows are many short lines.
     const bool is_stem = p.channels < kernels.lanes && p.axes[2].input_stride == p.channels;
+    const Index most_filters = p.groups == 1 ? most_band_columns / 2 : kernels.tile_columns;
     return !suits_depthwise &&
-           (is_stem || (p.filters <= kernels.tile_columns && p.channels >= kernels.lanes)) &&
+           (is_stem || (p.filters <= most_filters && p.channels >= kernels.lanes)) &&
            4 * p.filters >= 3 * round_up(p.filters, kernels.lanes);
   }
   // A product copies whole cache lines quickly, and only at the ends of long rows.

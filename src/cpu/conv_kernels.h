@@ -116,8 +116,9 @@ struct DepthwiseKernels {
   /// The same, for one filter on each of many neighbouring channels. Packed filters are float32.
   void (*convolve_in_place)(const DepthwiseSource& input);
   /// The same, for one filter on each of a vector of planes, with a stride of 1 or 2 along their
-  /// rows. Null without AVX-512.
+  /// rows. Null without masked loads.
   void (*convolve_planes)(const DepthwiseSource& input) = nullptr;
+  bool masks_16_bits = false;  ///< Whether that takes other inputs than float32.
   // The others are null if words hold pairs.
   /// Adds the tile's part of the weight's gradient to `sums`, which lie as packed filters do.
   void (*add_gradient)(const DepthwiseSource& input, const DepthwiseSource& d_out,

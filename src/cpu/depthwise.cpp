@@ -80,7 +80,8 @@ class PhaseTiles {
         takes_rows_as_pixels(phase) ? with_rows_as_pixels(passes, phase, machine) : phase);
     tiles_ = &passes.make<DepthwiseTiles>(problem, kernels_, reads_in_place(phase), machine);
     const DepthwiseKernels& in_place = *kernels_in_place(phase, machine).depthwise;
-    if (reads_planes(problem)) convolve_unstaged_ = in_place.convolve_planes;
+    const bool is_masked = in_place.masks_16_bits || phase.input.dtype == DType::float32;
+    if (is_masked && reads_planes(problem)) convolve_unstaged_ = in_place.convolve_planes;
     if (tiles_->is_in_place()) convolve_unstaged_ = in_place.convolve_in_place;
     filters_ = corner_of(as_matrices(passes, phase.weight, {},
                                      all_filters(phase, problem.groups / phase.groups),

@@ -28,11 +28,13 @@ WOOTZ_INLINE void copy_pixels(const WordElement* source, Index stride, Index cou
 #pragma GCC unroll 4
     for (Index i = 0; i < count; ++i) copy(source + i * stride, target + i * channels);
   };
-  if (word_depth == 2 && channels <= lanes) {
+#ifdef WOOTZ_BFLOAT16_PAIRS
+  if (channels <= lanes) {
     return each_pixel([mask = first_lanes(channels)](const WordElement* from, WordElement* to) {
       store_bytes(to, _mm256_maskz_loadu_epi16(mask, from));
     });
   }
+#endif
   each_pixel([&](const WordElement* from, WordElement* to) {
     for (Index i = 0; i < whole; i += vector_elements) store_bytes(to + i, load_words(from + i));
     if (rest > 0) store_bytes(to + whole, load_few_words(from + whole, 1, rest));
@@ -131,10 +133,10 @@ WOOTZ_INLINE void store_biased(const Block& out, const Floats* bias, Accumulator
   with_elements(out, [&, stride = out.row_stride](auto* data) {
     for (Index filter = 0; filter < filters; filter += lanes) {
       const Floats addend = bias[filter / lanes];
-      const std::uint16_t mask = first_lanes(filters - filter);
 #pragma GCC unroll 2
       for (Index row = 0; row < rows; ++row)
-        store_lanes(data + row * stride + filter, mask, load(sums.at(row, filter).data) + addend);
+        store_first(data + row * stride + filter, filters - filter,
+                    load(sums.at(row, filter).data) + addend);
     }
   });
 }
@@ -145,10 +147,10 @@ inline void multiply_band(const BandLayout& layout, const Band& band, const floa
   constexpr Index most_sums = 64 * most_band_columns;
   alignas(line_bytes) float memory[most_sums];
   const Accumulators sums{memory, round_up(layout.filters, lanes)};
-  const Index height = most_sums / sums.stride / tile_rows * tile_rows;
+  const Index height = most_sums / sums.stride / product_windows * product_windows;
   const Index stride = layout.axes[2].stride * layout.channels / word_depth;
   const Index windows = (band.height - 1) * layout.pitch + band.width;
-  const Index pace = ceil_div(ahead.left(), ceil_div(windows, tile_rows));
+  const Index pace = ceil_div(ahead.left(), ceil_div(windows, product_windows));
   Floats bias[most_band_columns / lanes];
   for (Index filter = 0; filter < layout.filters; filter += lanes)
     bias[filter / lanes] = bias_at(epilogue.c, filter, layout.filters);
@@ -165,8 +167,8 @@ inline void multiply_band(const BandLayout& layout, const Band& band, const floa
   };
   for (Index first = 0; first < windows; first += height) {
     const Index end = std::min(first + height, windows);
-    for (Index window = first; window < end; window += tile_rows) {
-      const Index rows = std::min<Index>(tile_rows, end - window);
+    for (Index window = first; window < end; window += product_windows) {
+      const Index rows = std::min<Index>(product_windows, end - window);
       PrefetchList list;
       ahead.take(pace, list);
       // A narrower group mostly finds the lines that its neighbours wrote.

@@ -12,7 +12,11 @@ WOOTZ_INLINE PackedB band_filters(const BandLayout& layout, const float* packed)
   return PackedB::in(const_cast<float*>(packed), layout.packed_depth);
 }
 
-/// A register tile of windows that start `a_stride` words apart. Its rows past `rows` are idle.
+/// Small register tiles go several at a time, to share the planning of their prefetches.
+inline constexpr int product_windows = tile_rows < 12 ? 6 * tile_rows : tile_rows;
+
+/// Up to that many windows, which start `a_stride` words apart. The last tile's rows past `rows`
+/// are idle.
 struct WindowProduct {
   const float* a;
   Index a_stride;
@@ -46,15 +50,15 @@ WOOTZ_INLINE void multiply_windows(const BandLayout& layout, const WindowProduct
 
 template <int Vectors>
 [[gnu::noinline]] void multiply_window_panel(const BandLayout& layout, const WindowProduct& p,
-                                             Index column, PrefetchList::Cursor& ahead) {
+                                             Index row, Index column, PrefetchList::Cursor& ahead) {
   RegisterTile<tile_rows, Vectors> tile{};
-  const Accumulators sums = p.sums.at(0, column);
+  const Accumulators sums = p.sums.at(row, column);
   if (p.accumulates) tile.each(sums, [](Floats& x, const float* sum) { x = load(sum); });
   PackedB b{p.b.at(0, column), p.b.panel_stride};
   const Index stride = p.a_stride;
   for (Index step = 0; step < p.steps; ++step) {
     ahead.fetch();
-    const float* a = p.a + layout.offsets[step];
+    const float* a = p.a + row * stride + layout.offsets[step];
     for (const float* const end = a + layout.depth; a != end;) tile.step(a, b, stride);
   }
   tile.each(sums, [](Floats x, float* sum) { store(sum, x); });
@@ -62,11 +66,14 @@ template <int Vectors>
 
 WOOTZ_INLINE void multiply_windows(const BandLayout& layout, const WindowProduct& p,
                                    PrefetchList& list) {
-  PrefetchList::Cursor ahead = list.over(p.steps * ceil_div(p.columns, tile_columns));
-  for (Index column = 0; column < p.columns; column += tile_columns) {
-    with_constant<tile_vectors>(ceil_div(p.columns - column, lanes), [&](auto vectors) {
-      multiply_window_panel<decltype(vectors)::value>(layout, p, column, ahead);
-    });
+  PrefetchList::Cursor ahead =
+      list.over(p.steps * ceil_div(p.rows, tile_rows) * ceil_div(p.columns, tile_columns));
+  for (Index row = 0; row < p.rows; row += tile_rows) {
+    for (Index column = 0; column < p.columns; column += tile_columns) {
+      with_constant<tile_vectors>(ceil_div(p.columns - column, lanes), [&](auto vectors) {
+        multiply_window_panel<decltype(vectors)::value>(layout, p, row, column, ahead);
+      });
+    }
   }
 }
 

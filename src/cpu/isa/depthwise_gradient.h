@@ -20,8 +20,9 @@ struct StagedBand {
   Index width;
 
   /// Adds to the sums of a run of taps, which lie `tap_words` apart.
-  template <int Taps, bool Permutes>
-  [[gnu::noinline]] void add_run(Index slot, Bits picks, float* sums, Index tap_words) const {
+  template <int Taps, Picking How>
+  [[gnu::noinline]] void add_run(Index slot, Bits first_words, Index depth, float* sums,
+                                 Index tap_words) const {
     Floats partial[chains][Taps] = {};
     const auto add_pixels = [&]<int Pixels>(const float* words, const float* gradients)
         __attribute__((always_inline)) {
@@ -30,8 +31,7 @@ struct StagedBand {
       for (int i = 0; i < Pixels; ++i) factors[i] = in_register(load(gradients + i * lanes));
       WOOTZ_UNROLL
       for (int i = 0; i < Pixels + Taps - 1; ++i) {
-        const Floats x = in_register(Permutes ? permute(load(words + i * lanes), picks)
-                                              : load(words + i * lanes));
+        const Floats x = pick<How>(words + i * lanes, first_words, depth);
         WOOTZ_UNROLL
         for (int tap = 0; tap < Taps; ++tap) {
           if (i >= tap && i - tap < Pixels) partial[i - tap][tap] += factors[i - tap] * x;
@@ -57,17 +57,13 @@ struct StagedBand {
     }
   }
 
-  template <int Taps>
+  template <int Taps, Picking How>
   WOOTZ_INLINE void add_runs(const DepthwiseLayout& layout, Bits first_words, float* sums) const {
-    const bool permutes = layout.depths > 1 || layout.filters > 1;
     const Index tap_words = layout.tap_step * layout.depths * lanes;
     for (const TapRun* run = layout.runs[Taps - 1]; run != layout.runs[Taps]; ++run) {
       float* sum = sums + run->tap * layout.depths * lanes;
-      Bits picks = first_words;
-      for (Index depth = 0; depth < layout.depths; ++depth, sum += lanes, picks += 1) {
-        permutes ? add_run<Taps, true>(run->slot, picks, sum, tap_words)
-                 : add_run<Taps, false>(run->slot, picks, sum, tap_words);
-      }
+      for (Index depth = 0; depth < layout.depths; ++depth, sum += lanes)
+        add_run<Taps, How>(run->slot, first_words, depth, sum, tap_words);
     }
   }
 };
@@ -97,9 +93,11 @@ inline void add_depthwise_gradient(const DepthwiseSource& input, const Depthwise
           }
         }
         static_assert(longest_tap_run == 3);
-        band.add_runs<3>(layout, first_words, sums);
-        band.add_runs<2>(layout, first_words, sums);
-        band.add_runs<1>(layout, first_words, sums);
+        with_picking(input, [&]<Picking How>() {
+          band.add_runs<3, How>(layout, first_words, sums);
+          band.add_runs<2, How>(layout, first_words, sums);
+          band.add_runs<1, How>(layout, first_words, sums);
+        });
       }
     }
   }

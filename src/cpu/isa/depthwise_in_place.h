@@ -11,10 +11,9 @@ namespace wootz::detail::cpu::WOOTZ_ISA {
 
 /// Neighbouring outputs of a row, each with a register.
 inline constexpr int block_pixels = vector_registers == 32 ? 16 : 8;
-/// Where the registers allow it, a pixel's vectors go in pairs, which share the work of finding
-/// them.
-inline constexpr int paired_pixels = 10;
-inline constexpr bool has_pairs = vector_registers == 32;
+/// A pixel's vectors go in pairs, which share the work of finding them, and fill a cache line with
+/// AVX2.
+inline constexpr int paired_pixels = vector_registers == 32 ? 10 : 4;
 
 WOOTZ_INLINE Index taps_of(const DepthwiseLayout& layout) {
   return layout.axes[0].taps * layout.axes[1].taps * layout.axes[2].taps;
@@ -112,12 +111,6 @@ class PixelBlock {
 template <class T, class Body>
 WOOTZ_INLINE void with_channels(Index count, const Body& body) {
   if (count >= lanes) return body([](const T* at) { return load(at); });
-#ifdef WOOTZ_AVX2
-  if constexpr (sizeof(T) == 4) {
-    const auto mask = __m256i(lane_numbers(each_lane) < static_cast<std::uint32_t>(count));
-    return body([mask](const T* at) -> Floats { return _mm256_maskload_ps(at, mask); });
-  }
-#endif
   body([count](const T* at) { return load_few(at, count); });
 }
 
@@ -138,8 +131,8 @@ struct BlockChannels {
   Index vector_words;  ///< Between the filters of neighbouring vectors.
   Index tap_words;     ///< Between the taps of a run.
   const float* bias;
-  Block out;           ///< Of type T or float32, and contiguous.
-  std::uint16_t mask;  ///< The lanes of a lone vector that are stored.
+  Block out;     ///< Of type T or float32, and contiguous.
+  Index stored;  ///< The lanes of a lone vector that are stored.
 };
 
 template <int Vectors, class T, class Read>
@@ -175,12 +168,12 @@ template <int Vectors, class T, class Read>
           });
         });
   });
-  const auto store_all = [&, stride = channels.out.row_stride, mask = channels.mask ](auto* target)
-      __attribute__((always_inline)) {
+  const auto store_all = [&, stride = channels.out.row_stride,
+                          stored = channels.stored ](auto* target) __attribute__((always_inline)) {
     WOOTZ_UNROLL
     for (int pixel = 0; pixel < pixels; ++pixel, target += stride) {
       if (pixel == block.pixels) break;
-      Vectors == 1 ? store_lanes(target, mask, sums[pixel][0])
+      Vectors == 1 ? store_first(target, stored, sums[pixel][0])
                    : store_two(target, sums[pixel][0], sums[pixel][Vectors - 1]);
     }
   };
@@ -339,7 +332,8 @@ WOOTZ_INLINE void each_pixel_block(const DepthwiseSource& source, Index most_pix
   const ConvAxis* const axes = source.layout.axes;
   // Pixels that lie a large power of two apart share a few sets of L1.
   const Index step_bytes = tile.input.row_stride * tile.input.element_bytes();
-  const Index most = axes[2].stride > 1 && step_bytes % 2048 == 0 ? 8 : most_pixels;
+  const bool is_crowded = axes[2].stride > 1 && step_bytes % 2048 == 0;
+  const Index most = is_crowded ? std::min<Index>(most_pixels, 8) : most_pixels;
   const Index width = ceil_div(tile.outputs[2], ceil_div(tile.outputs[2], most));
   TileBlocks blocks(source, width);
   Epilogue epilogue = tile.epilogue;
@@ -372,20 +366,19 @@ inline void convolve_in_place(const DepthwiseSource& source) {
   const Index taps = taps_of(source.layout);
   const Block& bias = tile.epilogue.c;
   const DType out_type = tile.epilogue.out.dtype;
-  // Narrower vectors would visit each cache line of the output several times.
   const bool is_direct = (out_type == tile.input.dtype || out_type == DType::float32) &&
-                         tile.epilogue.activation == Activation::none && has_masks;
+                         tile.epilogue.activation == Activation::none;
   alignas(line_bytes) float addends[pair] = {};
   Index biased = -1;  // The first channel of `addends`.
   alignas(line_bytes) float results[block_pixels * band];
-  const Index most_pixels = has_pairs && tile.groups >= pair ? paired_pixels : block_pixels;
+  const Index most_pixels = tile.groups >= pair ? paired_pixels : block_pixels;
   each_pixel_block(
       source, most_pixels,
       [&]<class T>(const PixelBlock& block, const T* input, const Epilogue& epilogue,
                    BlockLookahead& lookahead) __attribute__((always_inline)) {
         for (Index first = 0, count = 0; first < tile.groups; first += count) {
           const Index left = tile.groups - first;
-          count = has_pairs && left >= pair ? pair : std::min<Index>(left, lanes);
+          count = left >= pair ? pair : std::min<Index>(left, lanes);
           lookahead.fetch(ceil_div(count, lanes));
           const bool has_addends = bias.data == nullptr || std::exchange(biased, first) == first;
           for (Index done = 0; is_direct && !has_addends && done < count; done += lanes) {
@@ -404,11 +397,11 @@ inline void convolve_in_place(const DepthwiseSource& source) {
                                           is_direct
                                               ? epilogue.out.moved(first)
                                               : Block{results + waiting, DType::float32, band, 1},
-                                          first_lanes(is_direct ? count : lanes)};
+                                          is_direct ? count : lanes};
           if (count < pair) {
             with_channels<T>(count,
                              [&](const auto& read) { convolve_block<1>(block, channels, read); });
-          } else if constexpr (has_pairs) {
+          } else {
             convolve_block<2>(block, channels, [](const T* at) { return load(at); });
           }
           if (!is_direct && (count == left || waiting + count == band))

@@ -38,23 +38,21 @@ struct LaneProduct {
   Bits first_words;  ///< For each lane, where its group starts in a vector of the input.
   Index top = 0;     ///< Where the windows start along the middle axis.
 
-  template <int Taps, bool Permutes, int Pixels>
+  template <int Taps, Picking How, int Pixels>
   WOOTZ_INLINE void add_runs(Floats (&accumulators)[Pixels]) const {
-    const Index depths = Permutes ? layout.depths : 1;
+    const Index depths = How == Picking::own_lane ? 1 : layout.depths;
     const Index tap_words = layout.tap_step * depths * lanes;
     for (const TapRun* run = layout.runs[Taps - 1]; run != layout.runs[Taps]; ++run) {
       if (sample_at(layout.axes[1], top + run->reach[1]) < 0) continue;
       const float* const words = staged + run->slot * lanes;
       const float* filter = filters + run->tap * depths * lanes;
-      Bits picks = first_words;
-      for (Index depth = 0; depth < depths; ++depth, filter += lanes, picks += 1) {
+      for (Index depth = 0; depth < depths; ++depth, filter += lanes) {
         Floats weights[Taps];
         WOOTZ_UNROLL
         for (int tap = 0; tap < Taps; ++tap) weights[tap] = load(filter + tap * tap_words);
 #pragma GCC unroll 32
         for (int slot = 0; slot < Pixels + Taps - 1; ++slot) {
-          const Floats x = in_register(Permutes ? permute(load(words + slot * lanes), picks)
-                                                : load(words + slot * lanes));
+          const Floats x = pick<How>(words + slot * lanes, first_words, depth);
           WOOTZ_UNROLL
           for (int tap = 0; tap < Taps; ++tap) {
             const int pixel = slot - tap;
@@ -66,13 +64,13 @@ struct LaneProduct {
     }
   }
 
-  template <int Pixels, bool Permutes>
+  template <int Pixels, Picking How>
   [[gnu::noinline]] void multiply(float* results) const {
     static_assert(longest_tap_run == 3);
     Floats accumulators[Pixels] = {};
-    add_runs<3, Permutes>(accumulators);
-    add_runs<2, Permutes>(accumulators);
-    add_runs<1, Permutes>(accumulators);
+    add_runs<3, How>(accumulators);
+    add_runs<2, How>(accumulators);
+    add_runs<1, How>(accumulators);
     WOOTZ_UNROLL
     for (int i = 0; i < Pixels; ++i) store(results + i * lanes, accumulators[i]);
   }
@@ -112,7 +110,6 @@ inline void depthwise_loop(const DepthwiseSource& input, const DepthwiseTile& ne
   const DepthwiseTile& tile = input.tile;
   stage(input);
   LaneProduct product{layout, input.staged, tile.packed_filters, first_words_of(input)};
-  const bool permutes = layout.depths > 1 || layout.filters > 1;
   const TileLookahead lookahead(layout, next);
   const Index width = tile.outputs[2];
   const Index step = round_up(ceil_div(width, ceil_div(width, 2 * pixel_pairs)), 2);
@@ -128,8 +125,7 @@ inline void depthwise_loop(const DepthwiseSource& input, const DepthwiseTile& ne
         float* const results = pending.append(out_row + x * layout.axes[2].out_stride, pixels);
         with_constant<pixel_pairs>(ceil_div(pixels, 2), [&](auto pairs) {
           constexpr int count = 2 * decltype(pairs)::value;
-          permutes ? product.multiply<count, true>(results)
-                   : product.multiply<count, false>(results);
+          with_picking(input, [&]<Picking How>() { product.multiply<count, How>(results); });
         });
       }
     }

@@ -1,7 +1,7 @@
 #pragma once
 
 // One filter for each plane, with vectors along its pixels, so nothing is transposed. Each tap is a
-// shifted load, whose mask stands for the padding. Only AVX-512 has such loads for every type.
+// shifted load, whose mask stands for the padding. So it is only for types that have masked loads.
 
 #include "cpu/isa/epilogue.h"
 #include "cpu/isa/windows.h"
@@ -9,12 +9,44 @@
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
+#ifdef WOOTZ_AVX512
+
 /// Those of the `among` lanes whose position, moved by `shift`, holds a sample.
-WOOTZ_INLINE std::uint16_t lanes_inside(const ConvAxis& axis, Bits positions, Index shift,
-                                        std::uint16_t among = 0xFFFF) {
+WOOTZ_INLINE LaneMask lanes_inside(const ConvAxis& axis, Bits positions, Index shift,
+                                   LaneMask among = 0xFFFF) {
   return _mm512_mask_cmplt_epu32_mask(among, __m512i(positions + static_cast<std::uint32_t>(shift)),
                                       _mm512_set1_epi32(static_cast<int>(axis.input)));
 }
+
+WOOTZ_INLINE bool has_lanes(LaneMask mask) { return mask != 0; }
+
+/// The even lanes of x and y, in the order that is quickest. `in_order` sorts them.
+WOOTZ_INLINE Floats even_lanes(Floats x, Floats y) {
+  return _mm512_permutex2var_ps(x, __m512i(2 * lane_numbers(each_lane)), y);
+}
+
+WOOTZ_INLINE Floats in_order(Floats evens) { return evens; }
+
+#else
+
+/// Only the sign bit of a lane counts.
+WOOTZ_INLINE LaneMask lanes_inside(const ConvAxis& axis, Bits positions, Index shift,
+                                   LaneMask among = ~Bits{}) {
+  const Bits moved = positions + static_cast<std::uint32_t>(shift);
+  return ~moved & (moved - static_cast<std::uint32_t>(axis.input)) & among;
+}
+
+WOOTZ_INLINE bool has_lanes(LaneMask mask) { return _mm256_movemask_ps(as_floats(mask)) != 0; }
+
+WOOTZ_INLINE Floats even_lanes(Floats x, Floats y) {
+  return __builtin_shufflevector(x, y, 0, 2, 8, 10, 4, 6, 12, 14);
+}
+
+WOOTZ_INLINE Floats in_order(Floats evens) {
+  return __builtin_shufflevector(evens, evens, 0, 1, 4, 5, 2, 3, 6, 7);
+}
+
+#endif
 
 /// Up to `Planes` planes, which share the work of finding the masks.
 template <int Planes, int Stride, class T>
@@ -48,13 +80,15 @@ class PlaneProduct {
     const float* filter = filters_;
     for (Index i = 0, z = start(0); i < axes_[0].taps; ++i, z += axes_[0].dilation) {
       for (Index j = 0, y = start(1); j < axes_[1].taps; ++j, y += axes_[1].dilation) {
-        const std::uint16_t in_rows = is_inside(axes_[0], z) ? lanes_inside(axes_[1], rows, y) : 0;
-        if (in_rows != 0) add_row(sums, filter, row_at(z, y), start(2), columns, in_rows);
+        const LaneMask in_rows = lanes_inside(axes_[1], rows, y);
+        if (is_inside(axes_[0], z) && has_lanes(in_rows))
+          add_row(sums, filter, row_at(z, y), start(2), columns, in_rows);
         filter += axes_[2].taps * lanes;
       }
     }
     WOOTZ_UNROLL
-    for (int i = 0; i < Planes; ++i) store(results.at(i, 0).data, sums[i]);
+    for (int i = 0; i < Planes; ++i)
+      store(results.at(i, 0).data, Stride == 2 ? in_order(sums[i]) : sums[i]);
   }
 
  private:
@@ -71,18 +105,15 @@ class PlaneProduct {
   }
 
   WOOTZ_INLINE void add_row(Floats (&sums)[Planes], const float* filter, Index row, Index x,
-                            Bits columns, std::uint16_t in_rows) const {
+                            Bits columns, LaneMask in_rows) const {
     for (Index tap = 0; tap < axes_[2].taps; ++tap, x += axes_[2].dilation, filter += lanes) {
-      const std::uint16_t low = lanes_inside(axes_[2], columns, x, in_rows);
-      const std::uint16_t high = lanes_inside(axes_[2], columns, x + lanes);
+      const LaneMask low = lanes_inside(axes_[2], columns, x, in_rows);
+      const LaneMask high = lanes_inside(axes_[2], columns, x + lanes);
       WOOTZ_UNROLL
       for (int i = 0; i < Planes; ++i) {
         const T* const source = planes_[i] + (row + x);
         Floats samples = load_lanes(source, low);
-        if constexpr (Stride == 2) {
-          samples = _mm512_permutex2var_ps(samples, __m512i(2 * lane_numbers(each_lane)),
-                                           load_lanes(source + lanes, high));
-        }
+        if constexpr (Stride == 2) samples = even_lanes(samples, load_lanes(source + lanes, high));
         sums[i] += filter[i] * samples;
       }
     }
@@ -122,22 +153,28 @@ template <int Planes, int Stride, class T>
   }
 }
 
-inline void convolve_planes(const DepthwiseSource& source) {
+template <int Stride, class T>
+WOOTZ_INLINE void convolve_planes_of(const DepthwiseSource& source) {
   const DepthwiseTile& tile = source.tile;
   const ConvAxis* const axes = source.layout.axes;
   const bool is_dense = tile.outputs[2] == axes[2].output && axes[1].out_stride == axes[2].output;
   const Index rows = is_dense ? tile.outputs[1] : 1;
-  with_operand(tile.input, [&]<class T>(const T*) {
-    with_constant<2>(axes[2].stride, [&]<int Stride>(std::integral_constant<int, Stride>) {
-      for (Index plane = 0; plane < tile.groups; plane += 2 * few_planes) {
-        const auto convolve = tile.groups - plane > few_planes
-                                  ? convolve_plane_rows<2 * few_planes, Stride, T>
-                                  : convolve_plane_rows<few_planes, Stride, T>;
-        for (Index z = 0; z < tile.outputs[0]; ++z) {
-          for (Index y = 0; y < tile.outputs[1]; y += rows) convolve(source, plane, z, y, rows);
-        }
-      }
-    });
+  for (Index plane = 0; plane < tile.groups; plane += 2 * few_planes) {
+    const auto convolve = tile.groups - plane > few_planes
+                              ? convolve_plane_rows<2 * few_planes, Stride, T>
+                              : convolve_plane_rows<few_planes, Stride, T>;
+    for (Index z = 0; z < tile.outputs[0]; ++z) {
+      for (Index y = 0; y < tile.outputs[1]; y += rows) convolve(source, plane, z, y, rows);
+    }
+  }
+}
+
+inline void convolve_planes(const DepthwiseSource& source) {
+  with_operand(source.tile.input, [&]<class T>(const T*) {
+    if constexpr (has_masked_loads<T>) {
+      source.layout.axes[2].stride == 1 ? convolve_planes_of<1, T>(source)
+                                        : convolve_planes_of<2, T>(source);
+    }
   });
 }
 

@@ -24,10 +24,32 @@ WOOTZ_INLINE Floats permute(Floats x, Bits picks) {
 
 /// Keeps the compiler from loading a vector again for each of its uses.
 WOOTZ_INLINE Floats in_register(Floats x) {
-#if defined(WOOTZ_AVX512) || defined(WOOTZ_AVX2)
+#ifdef WOOTZ_X86
   asm("" : "+v"(x));
 #endif
   return x;
+}
+
+/// How the lanes find their samples in a staged vector.
+enum class Picking { own_lane, permuted, broadcast };
+
+/// Calls `body<Picking>()`.
+template <class Body>
+WOOTZ_INLINE void with_picking(const DepthwiseSource& source, const Body& body) {
+  const DepthwiseLayout& layout = source.layout;
+  if (layout.depths == 1 && layout.filters == 1)
+    return body.template operator()<Picking::own_lane>();
+  if (source.tile.groups > 1) return body.template operator()<Picking::permuted>();
+  body.template operator()<Picking::broadcast>();
+}
+
+/// Word `depth` of each lane's group, where those start at `first_words`.
+template <Picking How>
+WOOTZ_INLINE Floats pick(const float* vector, Bits first_words, Index depth) {
+  if constexpr (How == Picking::broadcast) return in_register(broadcast(vector[depth]));
+  const Floats x = load(vector);
+  return in_register(
+      How == Picking::permuted ? permute(x, first_words + static_cast<std::uint32_t>(depth)) : x);
 }
 
 /// For each lane, where its group starts in a staged vector.

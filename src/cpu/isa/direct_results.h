@@ -36,6 +36,13 @@ WOOTZ_INLINE void store_lanes(T* target, [[maybe_unused]] std::uint16_t mask, Fl
 #endif
 }
 
+/// Stores the first `count` lanes, or all if there are fewer.
+template <class T>
+WOOTZ_INLINE void store_first(T* target, Index count, Floats x) {
+  if (!has_masks && count < lanes) return store_few(target, 1, count, x);
+  store_lanes(target, first_lanes(count), x);
+}
+
 /// The only one that keeps the sign of every zero.
 WOOTZ_INLINE Floats no_addend() { return broadcast(-0.0F); }
 

@@ -4,7 +4,7 @@
 
 #include "cpu/isa/simd.h"
 
-#if defined(WOOTZ_AVX512) || defined(WOOTZ_AVX2)
+#ifdef WOOTZ_X86
 #include <immintrin.h>
 #elif defined(WOOTZ_NEON)
 #include <arm_neon.h>
@@ -119,10 +119,15 @@ WOOTZ_INLINE void store_two(T* target, Floats x, Floats y) {
   store(target + lanes, y);
 }
 
-#ifdef WOOTZ_AVX512
-/// The lanes whose bits are set, and zeros. Nothing else is read.
+#if defined(WOOTZ_AVX512)
+
+using LaneMask = std::uint16_t;
 template <class T>
-WOOTZ_INLINE Floats load_lanes(const T* source, std::uint16_t mask) {
+inline constexpr bool has_masked_loads = true;
+
+/// The lanes of the mask, and zeros. Nothing else is read.
+template <class T>
+WOOTZ_INLINE Floats load_lanes(const T* source, LaneMask mask) {
   if constexpr (sizeof(T) == 4) {
     return _mm512_maskz_loadu_ps(mask, source);
   } else {
@@ -136,6 +141,28 @@ template <class T>
 WOOTZ_INLINE Floats load_few(const T* source, Index count) {
   return load_lanes(source, (1 << count) - 1);
 }
+
+#elif defined(WOOTZ_AVX2)
+
+using LaneMask = Bits;
+template <class T>
+inline constexpr bool has_masked_loads = sizeof(T) == 4;
+
+WOOTZ_INLINE Floats load_lanes(const float* source, LaneMask mask) {
+  return _mm256_maskload_ps(source, __m256i(mask));
+}
+
+WOOTZ_INLINE Floats load_few(const float* source, Index count) {
+  alignas(line_bytes) static constexpr std::int32_t masks[2 * lanes] = {-1, -1, -1, -1,
+                                                                        -1, -1, -1, -1};
+  return load_lanes(source, load_bytes<LaneMask>(masks + lanes - count));
+}
+
+#else
+
+template <class T>
+inline constexpr bool has_masked_loads = false;
+
 #endif
 
 /// An element's bits.
@@ -175,9 +202,9 @@ WOOTZ_INLINE Floats load_spaced(const T* source, Index stride,
 template <class T>
 [[gnu::noinline]] Floats load_some(const T* source, Index stride, Index count) {
   if (stride == 1 && count >= lanes) return load(source);
-#ifdef WOOTZ_AVX512
-  if (stride == 1 && count > 0) return load_few(source, count);
-#endif
+  if constexpr (has_masked_loads<T>) {
+    if (stride == 1 && count > 0) return load_few(source, count);
+  }
   if (stride == 0 && count >= lanes) return from_bits<T>(Bits{} + load_bytes<BitsOf<T>>(source));
   if (count >= lanes) return load_spaced(source, stride, each_lane);
   // Built in a register: a vector load would have to wait for the stores of its elements.

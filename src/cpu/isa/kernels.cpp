@@ -6,7 +6,7 @@
 #include "cpu/isa/packed_loop.h"
 #include "cpu/isa/series_loop.h"
 #include "cpu/isa/stream_loop.h"
-#ifdef WOOTZ_AVX512
+#ifdef WOOTZ_X86
 #include "cpu/isa/depthwise_planes.h"
 #endif
 #ifndef WOOTZ_BFLOAT16_PAIRS
@@ -15,7 +15,7 @@
 #include "cpu/isa/expert_rows.h"
 #include "cpu/isa/fp8_coding.h"
 #include "cpu/isa/lanes_loop.h"
-#ifdef WOOTZ_AVX512
+#ifdef WOOTZ_X86
 #include "cpu/isa/band_loop.h"
 #define WOOTZ_BANDS
 #endif
@@ -38,8 +38,9 @@ constexpr AttentionKernels attention_kernels{.a_stride = packed_a_stride,
 constexpr DepthwiseKernels depthwise_kernels{.pack_filters = pack_filters,
                                              .convolve = depthwise_loop,
                                              .convolve_in_place = convolve_in_place,
-#ifdef WOOTZ_AVX512
+#ifdef WOOTZ_X86
                                              .convolve_planes = convolve_planes,
+                                             .masks_16_bits = has_masked_loads<BFloat16>,
 #endif
 #ifndef WOOTZ_BFLOAT16_PAIRS
                                              .add_gradient = add_depthwise_gradient,

@@ -108,7 +108,8 @@ void copy_short_lines(const AlongK<T> reader, const Target target) {
 template <class Reader, class Target>
 void transpose_lines(const Reader reader, const Target target) {
   for (Index line = 0; line < reader.lines; line += lanes) {
-    const auto move_square = [&](Index position, Floats(&square)[lanes]) {
+    const auto move_square = [&](Index position, Floats(&square)[lanes])
+        __attribute__((always_inline)) {
       transpose(square);
       WOOTZ_UNROLL
       for (int i = 0; i < lanes; ++i) store(target(position + i, line), square[i]);

@@ -38,8 +38,10 @@ WOOTZ_INLINE Floats load_every_other(const T* source, Index count) {
     return std::is_same_v<T, Float16> ? from_float16(narrow(pairs)) : as_floats(pairs << 16);
   }
 #else
-  if (count < lanes) return load_some(source, 2, count);
-  return even_then_odd_lanes(load(source), load(source + lanes - 1), each_lane);
+  if (count == lanes) return even_then_odd_lanes(load(source), load(source + lanes - 1), each_lane);
+  if (!has_masked_loads<T> || 2 * count <= lanes) return load_some(source, 2, count);
+  return even_then_odd_lanes(load(source), load_few(source + lanes - 1, 2 * count - lanes),
+                             each_lane);
 #endif
 }
 

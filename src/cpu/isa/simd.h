@@ -20,6 +20,9 @@
 #elif defined(__ARM_NEON)
 #define WOOTZ_NEON
 #endif
+#if defined(WOOTZ_AVX512) || defined(WOOTZ_AVX2)
+#define WOOTZ_X86
+#endif
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 

@@ -10,13 +10,8 @@ namespace {
 using namespace detail::cpu;
 
 /// On one thread and on several, with each kind of result. Later inputs are stored as `others`.
-void check_bands(DType dtype, const std::vector<ConvCase>& layers,
-                 Storage others = Storage::sliced) {
-  Machine machine{available_isas().back(), false, 2 << 20, 1};
-  const Kernels* const kernels =
-      dtype == DType::float32 ? machine.isa.kernels : machine.isa.amx_kernels;
-  if (kernels == nullptr || kernels->bands == nullptr)
-    throw Skip("the processor has no bands of that type");
+void check_bands(const Isa& isa, DType dtype, const std::vector<ConvCase>& layers, Storage others) {
+  Machine machine{isa, false, 2 << 20, 1};
   Random random(0);
   for (ConvCase call : layers) {
     call.dtype = dtype;
@@ -37,6 +32,18 @@ void check_bands(DType dtype, const std::vector<ConvCase>& layers,
       call.weight_storage = Storage::reversed;
     }
   }
+}
+
+/// With each instruction set that has them.
+void check_bands(DType dtype, const std::vector<ConvCase>& layers,
+                 Storage others = Storage::sliced) {
+  std::vector<Isa> isas = available_isas();
+  std::erase_if(isas, [&](const Isa& isa) {
+    const Kernels* const kernels = dtype == DType::float32 ? isa.kernels : isa.amx_kernels;
+    return kernels == nullptr || kernels->bands == nullptr;
+  });
+  if (isas.empty()) throw Skip("the processor has no bands of that type");
+  for (const Isa& isa : isas) check_bands(isa, dtype, layers, others);
 }
 
 TEST(amx_matches_on_rows_of_a_few_filters) {
@@ -105,7 +112,7 @@ TEST(float32_matches_on_staged_bands) {
         .taps = {2},
         .padding = {1},
         .dilation = {1, 2, 2}},
-       {.size = {901}, .channels = 48, .filters = 64, .taps = {5}, .padding = {4}, .groups = 2}});
+       {.size = {901}, .channels = 48, .filters = 32, .taps = {5}, .padding = {4}, .groups = 2}});
 }
 
 TEST(float32_matches_on_the_bands_of_stems) {

@@ -200,7 +200,7 @@ TEST(conv_with_patches_of_more_planes_than_a_list_can_mark_matches) {
                      .has_nans = true}});
 }
 
-/// Few taps or few planes, so that most are read in place with AVX-512.
+/// Few taps or few planes, so that most are read in place on x86.
 ConvCase random_planes(Random& random) {
   const Index planes = random.pick({2, 3, 4, 5, 11, 16, 21});
   ConvCase call{.batch = random.between(1, 2), .channels = planes, .filters = planes};
@@ -233,10 +233,21 @@ ConvCase random_planes(Random& random) {
 
 TEST(conv_depthwise_on_random_planes_matches) {
   Random random(3);
-  for (int i = 0; i < 100; ++i) {
-    const Machine machine{available_isas().back(), true, 256 << 10, random.pick({1, 3})};
+  const std::vector<Isa> isas = available_isas();
+  for (std::size_t i = 0; i < 200; ++i) {
+    const Machine machine{isas[i % isas.size()], true, 256 << 10, random.pick({1, 3})};
     check_both_ways(random, random_planes(random), machine);
   }
+}
+
+TEST(conv_depthwise_with_windows_a_large_power_of_two_apart_matches) {
+  check_everywhere({{.size = {3, 31},
+                     .channels = 512,
+                     .filters = 512,
+                     .taps = {3},
+                     .stride = {2},
+                     .padding = {1},
+                     .groups = 512}});
 }
 
 TEST(conv_depthwise_with_one_tap_along_its_rows_matches) {
