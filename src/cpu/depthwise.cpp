@@ -5,6 +5,7 @@
 
 #include "cpu/conv_operands.h"
 #include "cpu/depthwise_tiles.h"
+#include "cpu/scheduler.h"
 #include "cpu/threads.h"
 
 namespace wootz::detail::cpu {
