@@ -41,11 +41,16 @@ void run(const std::regex& pattern, std::size_t count) {
   for (std::string line; std::getline(std::cin, line);) {
     plans.push_back(choose_plans(samples.emplace_back(line).at(&anywhere), pattern, count));
   }
+  // An error cannot leave a parallel region. It comes again when the plan is loaded to be timed.
 #pragma omp parallel for schedule(dynamic)
   for (std::size_t task = 0; task < 16 * samples.size(); ++task) {
     const std::size_t i = task % samples.size();
     for (std::size_t j = task / samples.size(); j < plans[i].size(); j += 16) {
-      const LoadedPlan compiled(samples[i].at(&anywhere), plans[i][j], Device::cuda());
+      try {
+        const LoadedPlan compiled(samples[i].at(&anywhere), plans[i][j], Device::cuda());
+      } catch (const Error&) {
+        break;
+      }
     }
   }
 
@@ -64,7 +69,7 @@ void run(const std::regex& pattern, std::size_t count) {
     contenders.push_back(timer.cublas(samples[i]));
     const auto results = timer.measure(samples[i], contenders);
     for (std::size_t j = 0; j < results.size(); ++j) {
-      std::cout << card_name(gpu) << (gpu.hopper ? " sm90 " : " sm80 ") << samples[i].line << ';'
+      std::cout << card_name(0) << (gpu.hopper ? " sm90 " : " sm80 ") << samples[i].line << ';'
                 << names[j] << ';' << results[j].microseconds << ';' << results[j].error << '\n';
     }
     std::cout.flush();

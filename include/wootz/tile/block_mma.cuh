@@ -19,6 +19,8 @@ template <class TileA, class TileB, int WarpRows, int WarpColumns,
           FloatProducts Products = FloatProducts::split>
 class BlockMMA {
  public:
+  using A = TileA;
+  using B = TileB;
   using Element = typename TileA::Element;
   using Sums = MMATile<float, TileA::extent / WarpRows, TileB::extent / WarpColumns>;
   using Accumulators = Sums;

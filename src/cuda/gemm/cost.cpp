@@ -29,8 +29,11 @@ class LoopEstimate {
   LoopEstimate(const GemmSetup& setup, const CostModel& model) : setup_(setup), model_(model) {}
 
   double portable() const {
-    const double step = model_.portable_step + thousands_ * portable_products() +
-                        portable_load(setup_.a) + portable_load(setup_.b);
+    const int loads = plan_.pairs_pieces ? 3 : 1;
+    const double step =
+        products_of_step(plan_) * thousands_ * portable_products() +
+        loads * (model_.portable_step + portable_load(setup_.a) + portable_load(setup_.b));
+    const int stages_ahead = setup_.stages - (plan_.pairs_pieces ? 2 : 1);
     const double stored = filled(problem_.m, tile_.rows) * filled(problem_.n, tile_.columns) / 1e3;
     const double epilogue =
         (is_activated_ ? thousands_ * model_.portable_activation : 0) +
@@ -39,7 +42,7 @@ class LoopEstimate {
     const double loop = model_.portable_block + steps_ * step;
     const double latency =
         epilogue + longest(model_.overlap, loop * model_.portable_latency_ratio,
-                           steps_ * model_.portable_load_latency / (setup_.stages - 1));
+                           steps_ * loads * model_.portable_load_latency / stages_ahead);
     const int resident =
         setup_.gpu.blocks_fitting(setup_.block.shared_bytes, setup_.block.resident_blocks);
     return longest(model_.overlap, model_.portable_memory_ratio * memory_,

@@ -43,7 +43,7 @@ struct GemmPlan {
   bool pads_b = false;  ///< Hopper loads whole panels of a B that is not K-major, for any tile.
   /// Two or four blocks of a cluster may share out the K of a tile, and add up their sums at once.
   int cluster_splits = 1;
-  bool pairs_pieces = false;  ///< Hopper loads each piece once, and a step is a whole K block.
+  bool pairs_pieces = false;  ///< Each piece is loaded once, and a step is a whole K block.
 
   bool makes_pieces() const { return arithmetic == Arithmetic::pieces; }
   bool has_bytes() const { return arithmetic >= Arithmetic::bytes; }

@@ -168,6 +168,20 @@ void GemmSetup::fit_hopper() {
   block = {32 * warps + 128, stages * stage_bytes + other_bytes(store_buffers), resident};
 }
 
+// Smaller tiles wait for memory, and have more blocks to fill each other's gaps.
+bool GemmSetup::interleaves() const {
+  return plan.loop == Loop::portable && plan.arithmetic == Arithmetic::half &&
+         !needs.has_own_step && needs.loads_whole_blocks &&
+         plan.tile.accumulators_per_thread() >= 64 && plan.tile.depth_bytes == 128 &&
+         a.access != Access::elements && b.access == Access::aligned;
+}
+
+// Registers must hold two slices of a warp's rows and columns.
+bool GemmSetup::lags() const {
+  const TileShape& tile = plan.tile;
+  return interleaves() && tile.rows / tile.warp_rows + tile.columns / tile.warp_columns <= 128;
+}
+
 int GemmSetup::overhang_bytes() const {
   const auto bytes = [&](const Operand& operand) {
     if (operand.access != Access::contiguous || !is_half(operand.element)) return 0;
@@ -184,7 +198,7 @@ void GemmSetup::fit_portable() {
   const int stage_bytes = a.stage_bytes() + b.stage_bytes();
   const int overhangs = overhang_bytes();
   stages = std::min((consumer_shared_bytes - 2048) / (stage_bytes + overhangs),
-                    a.extent + b.extent > 128 ? 3 : 4);
+                    a.extent + b.extent > 128 && !plan.pairs_pieces ? 3 : 4);
   const int other_bytes = (stages * overhangs + 16) / 1024 * 1024 + 1024;
   const int all_bytes = other_bytes + stages * stage_bytes;
 
@@ -198,8 +212,9 @@ void GemmSetup::fit_portable() {
   if (plan.tile.resident_blocks > 0) resident = plan.tile.resident_blocks;
 
   // A short K leaves room for more blocks.
-  const int used =
-      needs.cuts_k_anywhere ? stages : std::min(stages, ceil_div(work.k_steps, work.splits));
+  const int used = needs.cuts_k_anywhere || plan.pairs_pieces
+                       ? stages
+                       : std::min(stages, ceil_div(work.k_steps, work.splits));
   block = {32 * plan.tile.warps(), ring_or_stores(other_bytes + used * stage_bytes), resident,
            all_bytes};
 }

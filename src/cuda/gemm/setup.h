@@ -103,6 +103,12 @@ struct GemmSetup {
   /// Whether the operand is so large, and read so few times, that L2 should not keep it.
   bool streams(const Operand& operand) const;
 
+  /// Whether the portable loop starts its copies among its products.
+  bool interleaves() const;
+
+  /// Whether it also has a LaggingStep.
+  bool lags() const;
+
   /// Of one stage, for loaders that shift unaligned rows.
   int overhang_bytes() const;
 

@@ -58,21 +58,16 @@ Part usual_scheduler(const GemmPlan& plan) {
   return {"DenseScheduler", "kernels/loops/scheduler.h"};
 }
 
-Part usual_step(const GemmPlan& plan) {
+Part usual_step(const GemmSetup& setup) {
+  const GemmPlan& plan = setup.plan;
   if (plan.b_in_registers)
     return {"RegisterStep<MMA, FloatReader>", "kernels/loops/register_step.cuh"};
-  if (plan.pairs_pieces) return {"PiecePairStep<MMA>", "kernels/loops/split_float.cuh"};
+  if (plan.pairs_pieces)
+    return {join("PiecePairStep<MMA, ", plan.loop == Loop::hopper, ">"),
+            "kernels/loops/split_float.cuh"};
   if (plan.makes_pieces()) return {"SplitFloatStep<MMA>", "kernels/loops/split_float.cuh"};
+  if (setup.lags()) return {"LaggingStep<MMA>", "kernels/loops/lagging_step.cuh"};
   return {"PlainStep<MMA>", "kernels/loops/plain_step.cuh"};
-}
-
-/// Smaller tiles wait for memory, and have more blocks to fill each other's gaps.
-bool interleaves(const GemmSetup& setup) {
-  const GemmPlan& plan = setup.plan;
-  return plan.arithmetic == Arithmetic::half && !setup.needs.has_own_step &&
-         setup.needs.loads_whole_blocks && plan.tile.accumulators_per_thread() >= 64 &&
-         plan.tile.depth_bytes == 128 && setup.a.access != Access::elements &&
-         setup.b.access != Access::elements;
 }
 
 }  // namespace
@@ -82,7 +77,7 @@ LoopParts::LoopParts(const GemmSetup& setup)
       scheduler(usual_scheduler(setup.plan)),
       loader_a(usual_loader(setup, setup.a, 'a')),
       loader_b(usual_loader(setup, setup.b, 'b')),
-      k_step(usual_step(setup.plan)),
+      k_step(usual_step(setup)),
       epilogue(epilogue_part(setup)) {}
 
 KernelText loop_text(const GemmSetup& setup, const LoopParts& parts, bool claims_tiles) {
@@ -100,7 +95,7 @@ KernelText loop_text(const GemmSetup& setup, const LoopParts& parts, bool claims
         .constant("producer_registers",
                   setup.needs.producer_registers.value_or(plan.tile.warps() > 8 ? 32 : 40));
   } else {
-    text.constant("interleaves", interleaves(setup));
+    text.constant("interleaves", setup.interleaves());
   }
   // The kernel that adds up the parts of a split K does all that is fused.
   add_fusion(text, plan.splits > 1 ? GemmProblem{.out = setup.problem.out} : setup.problem);

@@ -89,7 +89,7 @@ class MatmulCandidates {
         for (const Loop loop : {Loop::portable, Loop::hopper}) {
           plan.loop = loop;
           plan.arithmetic = arithmetic;
-          plan.pairs_pieces = loop == Loop::hopper && plan.makes_pieces();
+          plan.pairs_pieces = plan.makes_pieces();
           add_tiles(turned, plan, tiles_of(loop), stores_rows);
         }
         if (arithmetic == Arithmetic::half && is_worth_fitting(problem)) {

@@ -15,10 +15,27 @@ constexpr std::array hopper_scaled_tiles{
     TileShape{.rows = 128, .columns = 128, .warp_rows = 8},
     TileShape{.rows = 64, .columns = 128, .warp_rows = 4, .resident_blocks = 2}};
 
+/// For small results, where the others would leave much of the card idle.
+constexpr std::array narrow_scaled_tiles{
+    TileShape{.rows = 64, .columns = 64, .warp_rows = 4, .resident_blocks = 2},
+    TileShape{.rows = 64, .columns = 32, .warp_rows = 4, .resident_blocks = 2},
+    TileShape{.rows = 128, .columns = 64, .warp_rows = 8}};
+
 constexpr std::array portable_scaled_tiles{
     TileShape{.rows = 64, .columns = 128, .warp_rows = 2, .warp_columns = 2},
     TileShape{.rows = 64, .columns = 64, .warp_rows = 2, .warp_columns = 2, .resident_blocks = 2},
     TileShape{.rows = 16, .columns = 128, .warp_rows = 1, .warp_columns = 4}};
+
+/// Each step waits for its products to scale them, so the split of a long K pays sooner.
+constexpr CostModel dense_scaled_costs = [] {
+  CostModel model;
+  model.wgmma_products = 0.0243;
+  model.hopper_least_step = 0.147;
+  model.hopper_part_piece = 2.43;
+  model.cluster_sum_wait = 0;
+  model.cluster_split_stall_ratio = 0.0534;
+  return model;
+}();
 
 /// Its `a` and `b` are the codes, but step through the positions of their matrices.
 GemmStacks coded_stacks(const ScaledProblem& problem) {
@@ -83,7 +100,10 @@ class ScaledCandidates {
     plan.arithmetic = Arithmetic::bytes;
     add_tiles(plan, portable_scaled_tiles);
     plan.loop = Loop::hopper;
-    if (gpu_.hopper) add_tiles(plan, hopper_scaled_tiles);
+    if (!gpu_.hopper) return;
+    add_tiles(plan, hopper_scaled_tiles);
+    const bool is_small = outputs(problem_.product.gemm) <= 2.0 * 128 * 128 * gpu_.multiprocessors;
+    if (!plan.schedule && is_small) add_tiles(plan, narrow_scaled_tiles);
   }
 
   void add_tiles(CodedPlan plan, std::span<const TileShape> tiles) {
@@ -127,6 +147,19 @@ class ScaledCandidates {
         plan.splits = count;
         plans.push_back(plan);
       }
+      if (plan.loop == Loop::hopper && !plan.schedule && cluster.blocks() == 1)
+        add_cluster_splits(setup, plan);
+    }
+  }
+
+  /// Only where all blocks can run at once.
+  void add_cluster_splits(const GemmSetup& setup, CodedPlan plan) {
+    plan.splits = 1;
+    for (const int blocks : {2, 4}) {
+      plan.cluster_splits = blocks;
+      const int room = usable_multiprocessors(plan, gpu_) * setup.block.resident_blocks;
+      if (setup.work.tiles() * blocks <= room && setup.splittable_steps() >= 4 * blocks)
+        plans.push_back(plan);
     }
   }
 
@@ -178,8 +211,9 @@ std::vector<CodedPlan> candidate_plans(const ScaledProblem& problem, const GpuPr
 
 double estimate_microseconds(const ScaledProblem& problem, const CodedPlan& plan,
                              const GpuProperties& gpu) {
-  return (plan.schedule ? routing_microseconds(*plan.schedule) : 0) +
-         loop_microseconds(scaled_setup(problem, coded_stacks(problem), plan, gpu));
+  const GemmSetup setup = scaled_setup(problem, coded_stacks(problem), plan, gpu);
+  if (!plan.schedule) return loop_microseconds(setup, dense_scaled_costs);
+  return routing_microseconds(*plan.schedule) + loop_microseconds(setup);
 }
 
 void outline(ScaledProblem& problem, Outline& outliner) {

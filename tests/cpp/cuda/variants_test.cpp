@@ -173,6 +173,12 @@ std::vector<detail::ScaledProblem> scaled_problems() {
             view(6, DType::bfloat16, rows), options)
             .value());
   }
+  problems.push_back(
+      detail::scaled_problem(view(2, DType::float8_e4m3fn, {100, 2 * size}),
+                             view(3, DType::float8_e4m3fn, {2 * size, size}, {1, 2 * size}),
+                             view(4, DType::float32, {100, 1}), view(5, DType::float32, {1, size}),
+                             view(6, DType::bfloat16, {100, size}), {})
+          .value());
   return problems;
 }
 
@@ -388,6 +394,16 @@ TEST(hopper_loops_are_sound_with_an_older_nvrtc) {
   auto variants = covering_kernels(h100, Coverage::each);
   std::erase_if(variants, [](const auto& variant) { return !contains(variant.source, "Hopper"); });
   check_kernels(h100, variants);
+}
+
+// Its front end refuses some C++ that newer ones take.
+TEST(the_portable_loop_compiles_with_an_older_nvrtc) {
+  if (nvrtc_version_or_skip() >= cuda_version(12, 9)) throw Skip("it is for NVRTC 12.8 and older");
+  for (const char* line : {"4096 4096 4096 NT 1 bf16 none", "4096 4096 4096 NT 1 f32 none"}) {
+    const GemmProblem problem = sample(line);
+    for (const KernelSource& kernel : kernel_sources(problem, fastest_plan(problem, a100), a100))
+      CHECK(faults_of(kernel.text, a100.architecture()).empty());
+  }
 }
 
 TEST(kernels_are_sound_on_sm_80) {

@@ -20,6 +20,12 @@ TEST(scaled_plans_of_lines_with_a_bias) {
   check_scaled(call);
 }
 
+TEST(scaled_plans_of_a_few_rows_and_a_long_k) {
+  check_scaled(dense_scaled_case({21, 168, 2448}, per_group, per_block));
+  check_scaled(dense_scaled_case({21, 168, 2448}, per_line, per_line));
+  check_scaled(dense_scaled_case({21, 168, 2448}, per_block, per_group));
+}
+
 TEST(scaled_plans_of_groups_on_both_sides) {
   check_scaled(dense_scaled_case({130, 200, 272, {40}}, per_block, per_group));
 }

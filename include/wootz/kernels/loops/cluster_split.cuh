@@ -14,6 +14,7 @@ namespace wootz::kernels {
 /// block for every share. Their rings are independent, so the loaders see no cluster.
 struct ClusterSplitScheduler : DenseScheduler {
   static constexpr bool has_clusters = false;
+  static constexpr bool splits_in_cluster = true;
 
   WOOTZ_DEVICE uint32 tile_count() const { return gridDim.x; }
   WOOTZ_DEVICE ClusterShape cluster() const { return {}; }

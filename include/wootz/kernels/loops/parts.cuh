@@ -57,7 +57,8 @@ concept MultiplyingStep = requires(K step, typename K::Product mma, SchedulerTil
   // next `multiply`.
   bool{K::releases_early};
   bool{K::finishes_stages};  // Or each warpgroup is done with one when its own `multiply` returns.
-  int{K::unrolled_steps};    // On Hopper.
+  bool{K::reads_stage_before};  // In `multiply`, as well as its own.
+  int{K::unrolled_steps};       // On Hopper.
 };
 
 /// Turns one warp's accumulators into stored values, for one tile after another.
@@ -94,6 +95,7 @@ concept PortableParts = TileScheduler<S> && PortableLoader<A, TileOf<S>> &&
 struct StepDefaults {
   static constexpr bool releases_early = false;
   static constexpr bool finishes_stages = false;
+  static constexpr bool reads_stage_before = false;
   static constexpr int unrolled_steps = 1;
 
   WOOTZ_DEVICE static int a_block(int step) { return step; }

@@ -21,10 +21,13 @@ class PlainStep : public StepDefaults {
     mma_.template wait<1>(accumulators_);
   }
 
-  /// For a step other than the first. See BlockMMA.
-  template <class TileA, class TileB, class Work>
-  WOOTZ_DEVICE void multiply_around(const TileA& a, const TileB& b, Work work) {
-    mma_.multiply_around(accumulators_, a, b, work);
+  /// For a step other than the first, and a BlockMMA. Starts the copies among the products.
+  template <class TileA, class TileB, class CopyA, class CopyB>
+  WOOTZ_DEVICE void multiply_around(const TileA& a, const TileB& b, CopyA copy_a, CopyB copy_b) {
+    mma_.multiply_around(accumulators_, a, b, [=](int slice) {
+      if (slice == 1) copy_a();
+      if (slice == 2) copy_b();
+    });
   }
 
   WOOTZ_DEVICE Accumulators& finish() {

@@ -59,35 +59,42 @@ class PortableGemm {
     epilogue.start(tile);
     KStep k_step(mma, tile);
 
+    // A pipeline that is shorter than the ring leaves the stage before alone.
+    constexpr int spare = KStep::reads_stage_before;
+    const auto place = [](uint32 step, int index) {
+      return spare > 0 ? int(step % stages) : index;
+    };
     const auto load = [&](int step, int index) {
+      index = place(step, index);
       Stage& stage = ring.stages[index];
       const auto k = tile.k_step(step);
       a.load(stage.a, ring.a_overhang[index], KStep::a_block(k));
       b.load(stage.b, ring.b_overhang[index], KStep::b_block(k));
     };
-    const auto landed = [&](int /*step*/, int index) {
+    const auto landed = [&](int step, int index) {
+      index = place(step, index);
       Stage& stage = ring.stages[index];
       a.landed(stage.a, ring.a_overhang[index]);
       b.landed(stage.b, ring.b_overhang[index]);
     };
     const auto use = [&](int step, int index) {
-      const Stage& stage = ring.stages[index];
+      const Stage& stage = ring.stages[place(step, index)];
       k_step.prepare();
       k_step.multiply(stage.a, stage.b, step, b.depth_of(tile.k_first + step), b.extent());
     };
     if constexpr (Config::interleaves) {
       const auto steady = [&](int index, int later_step, int later_index) {
         Stage& later = ring.stages[later_index];
-        k_step.multiply_around(ring.stages[index].a, ring.stages[index].b, [&](int slice) {
-          if (slice == 1) a.load_whole(later.a, tile.k_step(later_step));
-          if (slice == 2) b.load_whole(later.b, tile.k_step(later_step));
-        });
+        k_step.multiply_around(
+            ring.stages[index].a, ring.stages[index].b,
+            [&] { a.load_whole(later.a, tile.k_step(later_step)); },
+            [&] { b.load_whole(later.b, tile.k_step(later_step)); });
       };
       const int whole_steps = min(a.whole_blocks(), b.whole_blocks()) - tile.k_first;
       tile::run_copy_pipeline<stages>(tile.steps, load, landed, use, min(tile.steps, whole_steps),
                                       steady);
     } else {
-      tile::run_copy_pipeline<stages>(tile.steps, load, landed, use);
+      tile::run_copy_pipeline<stages - spare>(tile.steps, load, landed, use);
     }
     auto& accumulators = k_step.finish();
     epilogue.add(accumulators);

@@ -106,14 +106,15 @@ struct PieceScheduler : DenseScheduler {
   }
 };
 
-/// As SplitFloatStep with half its loads, for Hopper's ring, which keeps a stage through the next
-/// step. The low, the high and the middle pieces come in turn. The last two each meet themselves
-/// and the pieces before them.
-template <class MMA>
+/// As SplitFloatStep with half its loads. The low, the high and the middle pieces come in turn. The
+/// last two each meet themselves and the pieces before them. `Unrolled`, a BlockMMA would load
+/// too far ahead for its registers.
+template <class MMA, bool Unrolled>
 class PiecePairStep : public StepDefaults {
  public:
   using Product = MMA;
   using Accumulators = typename MMA::Accumulators;
+  static constexpr bool reads_stage_before = true;
 
   WOOTZ_DEVICE static int a_block(uint32 step) { return step % 3 == 0 ? step + 2 : step - 1; }
   WOOTZ_DEVICE static int b_block(uint32 step) { return a_block(step); }
@@ -126,12 +127,15 @@ class PiecePairStep : public StepDefaults {
                              int /*depth*/, int /*columns*/) {
     if (step % 3 != 0) {
       const bool is_high = step % 3 == 1;
-      Accumulators product;
-      mma_.multiply(product, *a_before_, b, false);
-      mma_.multiply(product, a, *b_before_, true);
-      add_product(mma_, product, is_high ? 0x1p-16F : 0x1p-7F, total_);
-      mma_.multiply(product, a, b, false);
-      add_product(mma_, product, is_high ? 1.0F : 0x1p-14F, total_);
+#pragma unroll Unrolled ? 2 : 1
+      for (int round = 0; round < 2; ++round) {
+        const bool mixes = round == 0;
+        Accumulators product;
+        mma_.multiply(product, mixes ? *a_before_ : a, b, false);
+        if (mixes) mma_.multiply(product, a, *b_before_, true);
+        const float scale = mixes ? (is_high ? 0x1p-16F : 0x1p-7F) : (is_high ? 1.0F : 0x1p-14F);
+        add_product(mma_, product, scale, total_);
+      }
     }
     a_before_ = &a;
     b_before_ = &b;
