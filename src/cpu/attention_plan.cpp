@@ -24,7 +24,7 @@ constexpr int finest_tasks_per_thread = 32;
 Index choose_block_keys(const AttentionProblem& p, const Kernels& kernels, const Machine& machine) {
   const Index key_bytes = ceil_div(p.depth + p.value_depth, kernels.word_depth) * sizeof(float);
   const auto fitting = static_cast<std::uint64_t>(machine.l2_bytes / 2 / key_bytes);
-  const Index most = &kernels == machine.isa.amx_kernels ? max_block_keys : max_block_words;
+  const Index most = kernels.engine == Engine::amx ? max_block_keys : max_block_words;
   return std::clamp<Index>(std::bit_floor(fitting), 64, most);
 }
 
@@ -41,7 +41,7 @@ Index most_rows(const AttentionProblem& p) {
 Index choose_tile_rows(const AttentionProblem& p, Index rows, const Kernels& kernels,
                        const Machine& machine) {
   const int threads = machine.threads;
-  const Index most = &kernels == machine.isa.amx_kernels ? most_amx_tile_rows : most_tile_rows;
+  const Index most = kernels.engine == Engine::amx ? most_amx_tile_rows : most_tile_rows;
   const Index wanted = threads == 1 ? 1 : ceil_div(Index{2} * threads, p.entries() * p.key_heads);
   const Index tiles =
       std::max(ceil_div(rows, most), std::min(wanted, ceil_div(rows, 2 * strip_rows)));
@@ -137,7 +137,7 @@ const Kernels* attention_kernels_for(const AttentionProblem& p, const Machine& m
 AttentionPlan plan_attention(const AttentionProblem& problem, const Machine& machine) {
   AttentionPlan plan;
   const Index rows = most_rows(problem);
-  const bool has_amx = attention_kernels_for(problem, machine, true) == machine.isa.amx_kernels;
+  const bool has_amx = attention_kernels_for(problem, machine, true)->engine == Engine::amx;
   plan.reads_in_place = rows <= (has_amx ? most_rows_in_place_with_amx : most_rows_in_place) &&
                         problem.k.column_stride == 1 && problem.v.column_stride == 1 &&
                         !problem.batch_invariant;

@@ -175,6 +175,11 @@ inline constexpr Index packed_a_stride = max_block_words + line_words;
 /// stores.
 inline constexpr Index max_amx_block_words = 512;
 
+/// AMX takes float32 words in steps of so many. Those of 32 rows or columns make pieces of this
+/// size.
+inline constexpr Index piece_step = 32;
+inline constexpr Index piece_step_words = 32 * piece_step * 3 / 2;
+
 /// The rows of B that the stream loop reads at a time. Rows a power of two apart share a cache set,
 /// so no more are open than L1 has ways.
 inline constexpr int stream_k = 8;
@@ -187,6 +192,9 @@ struct BandKernels;
 struct CodingKernels;
 struct DepthwiseKernels;
 struct ExpertKernels;
+
+/// What multiplies the words. AMX takes pairs of bfloat16 as they are, and float32 in pieces.
+enum class Engine { vectors, amx, pieces };
 
 /// All that one instruction set's object exports. AMX has only what packs its operands.
 struct Kernels {
@@ -210,6 +218,7 @@ struct Kernels {
   /// Each part of its workspace holds a vector for each element of a matrix, and a square more.
   /// Only for float32 words.
   SeriesLoop lanes_loop = nullptr;
+  Engine engine = Engine::vectors;
 };
 
 }  // namespace wootz::detail::cpu

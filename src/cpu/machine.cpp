@@ -19,7 +19,7 @@ namespace wootz::detail::cpu {
 namespace generic { extern const Kernels kernels; }
 namespace neon { extern const Kernels kernels; }
 namespace avx2 { extern const Kernels kernels; }
-namespace avx512 { extern const Kernels kernels; }
+namespace avx512 { extern const Kernels kernels, piece_kernels; }
 namespace avx512_bf16 { extern const Kernels kernels; }
 namespace amx { extern const Kernels kernels; }
 // clang-format on
@@ -83,7 +83,8 @@ std::vector<Isa> available_isas() {
   if (!__builtin_cpu_supports("avx512bf16")) return isas;
   isas.push_back({"avx512_bf16", &avx512::kernels, &avx512_bf16::kernels});
   if (!__builtin_cpu_supports("amx-bf16") || !may_use_tile_registers()) return isas;
-  isas.push_back({"amx", &avx512::kernels, &avx512_bf16::kernels, &amx::kernels});
+  isas.push_back(
+      {"amx", &avx512::kernels, &avx512_bf16::kernels, &amx::kernels, &avx512::piece_kernels});
 #elif defined(__aarch64__)
   isas.push_back({"neon", &neon::kernels});
 #endif

@@ -11,7 +11,8 @@ struct Isa {
   const char* name;
   const Kernels* kernels;                     ///< For operands of any type.
   const Kernels* bfloat16_kernels = nullptr;  ///< For two bfloat16 operands, if there are any.
-  const Kernels* amx_kernels = nullptr;  ///< The same, but only the planner knows when they pay.
+  const Kernels* amx_kernels = nullptr;    ///< The same, but only the planner knows when they pay.
+  const Kernels* piece_kernels = nullptr;  ///< AMX for operands of other types.
 };
 
 /// Those that this processor can run, slowest first.

@@ -4,7 +4,7 @@
 // over its operands and results, so it skips those that it can.
 
 #include "cpu/isa/amx_kernel.h"
-#include "cpu/isa/tile_rows.h"
+#include "cpu/isa/next_rows.h"
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
@@ -14,13 +14,16 @@ static_assert(tiled_strip_rows == tile_rows);
 /// Feeds the micro-kernel the rows of a tile, for the block of B that starts at `first_k`.
 class Feed {
  public:
+  using Scope = KernelScope;
+  static constexpr Index rows_at_once = tile_rows;
+
   Feed(const Tile& tile, Index first_k, Index k, PackedB b, const Workspace& space)
       : tile_(tile),
         first_k_(first_k),
         k_(k),
         b_(b),
         space_(space),
-        biased_(tile, is_last_block() && has_plain_columns() &&
+        biased_(tile, is_last_block() && has_plain_columns(tile_) &&
                           tile.row_stack.matrices == nullptr && tile.epilogue.c.data != nullptr) {
     if (windows_ == nullptr) return;
     each_window_span(
@@ -44,7 +47,8 @@ class Feed {
     const bool stores = is_last_block() && run.rows == rows && only_rounds(epilogue) &&
                         (epilogue.c.data == nullptr || bias != nullptr);
     PrefetchList list;
-    if (next_row < tile_.m) list_memory_of(next_row, list);
+    if (next_row < tile_.m)
+      list_memory_of_rows(tile_, next_row, rows_at(next_row), first_k_, k_, space_, list);
     AmxProduct product{.a = packed,
                        .a_stride = packed_a_stride,
                        .a_offsets = even_steps.offsets,
@@ -116,34 +120,12 @@ class Feed {
 
   Index rows_at(Index row) const { return std::min<Index>(tile_rows, tile_.m - row); }
   bool is_last_block() const { return first_k_ + k_ == tile_.k; }
-  bool has_plain_columns() const {
-    return tile_.column_stack.matrices == nullptr && !scatters(tile_);
-  }
 
   /// But for `c`.
   bool only_rounds(const Epilogue& epilogue) const {
-    return has_plain_columns() && epilogue.out.dtype == DType::bfloat16 &&
+    return has_plain_columns(tile_) && epilogue.out.dtype == DType::bfloat16 &&
            epilogue.out.column_stride == 1 && epilogue.alpha == 1.0F &&
            epilogue.activation == Activation::none;
-  }
-
-  void list_memory_of(Index row, PrefetchList& list) const {
-    const Index rows = rows_at(row);
-    // Windows move along the rows of an image, which the hardware predicts.
-    if (!unfolds_a(tile_)) {
-      each_piece_of_a(tile_, row, rows, first_k_, k_,
-                      [&](const Block& a, Index count, const Span& span, Index, Index) {
-                        list.add(a, count, span.length);
-                      });
-    }
-    if (k_ < tile_.k) {
-      const Accumulators accumulators = space_.accumulators.at(row, 0);
-      list.add({accumulators.data, DType::float32, accumulators.stride, 1}, rows, tile_.n);
-    }
-    if (!is_last_block() || !has_plain_columns()) return;
-    each_run(tile_, row, rows, [&](const Run& run, Index /*done*/) {
-      list.add(run.epilogue(tile_).out, run.rows, tile_.n);
-    });
   }
 
   const Tile& tile_;

@@ -21,6 +21,22 @@ WOOTZ_INLINE void configure_tiles(const TileShapes& shapes) {
 
 WOOTZ_INLINE void release_tiles() { asm volatile("tilerelease"); }
 
+/// Owns the thread's tile registers for one task. Other libraries reshape them between tasks, and
+/// registers that are not released add 8 KB to every context switch.
+struct TileRegisters {
+  /// A step multiplies `depth` words. Those of packed B are still a whole square apart.
+  explicit TileRegisters(Index depth = lanes) {
+    const auto words = static_cast<std::uint8_t>(depth);
+    const auto bytes = static_cast<std::uint16_t>(depth * sizeof(float));
+    configure_tiles({.palette = 1,
+                     .reserved = {},
+                     .row_bytes = {64, 64, 64, 64, bytes, bytes, 64, 64},
+                     .rows = {16, 16, 16, 16, 16, 16, words, words}});
+  }
+  TileRegisters(const TileRegisters&) = delete;
+  ~TileRegisters() { release_tiles(); }
+};
+
 template <int Target>
 WOOTZ_INLINE void zero_tile() {
   asm volatile("tilezero %%tmm%c0" : : "i"(Target));

@@ -11,21 +11,7 @@
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
-/// Owns the thread's tile registers for one task. Other libraries reshape them between tasks, and
-/// registers that are not released add 8 KB to every context switch.
-struct KernelScope {
-  /// A step multiplies `depth` words. Those of packed B are still `step_words` apart.
-  explicit KernelScope(Index depth = step_words) {
-    const auto words = static_cast<std::uint8_t>(depth);
-    const auto bytes = static_cast<std::uint16_t>(depth * sizeof(float));
-    configure_tiles({.palette = 1,
-                     .reserved = {},
-                     .row_bytes = {64, 64, 64, 64, bytes, bytes, 64, 64},
-                     .rows = {16, 16, 16, 16, 16, 16, words, words}});
-  }
-  KernelScope(const KernelScope&) = delete;
-  ~KernelScope() { release_tiles(); }
-};
+using KernelScope = TileRegisters;
 
 /// Where each step lies in a row of packed A.
 struct EvenSteps {

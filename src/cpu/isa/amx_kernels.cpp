@@ -28,10 +28,11 @@ extern constinit const Kernels kernels{.lanes = lanes,
                                        .word_depth = word_depth,
                                        .tile_rows = tile_rows,
                                        .tile_columns = tile_columns,
-                                       .packed_loop = packed_loop,
+                                       .packed_loop = packed_loop<Feed>,
                                        .finish = finish,
                                        .finish_rows = finish_rows,
                                        .attention = &attention_kernels,
-                                       .bands = &band_kernels};
+                                       .bands = &band_kernels,
+                                       .engine = Engine::amx};
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

@@ -11,9 +11,9 @@ namespace wootz::detail::cpu::WOOTZ_ISA {
 inline constexpr int dot_rows = vector_registers == 32 ? 6 : 3;
 inline constexpr int dot_columns = 4;
 
-template <int Rows>
+template <int Rows, int Columns>
 struct DotTile {
-  Floats accumulators[Rows][dot_columns];
+  Floats accumulators[Rows][Columns];
 
   /// Takes in one vector along K. `b(column)` loads it.
   template <class B>
@@ -22,7 +22,7 @@ struct DotTile {
     WOOTZ_UNROLL
     for (int row = 0; row < Rows; ++row) rows[row] = load(a + row * a_stride);
     WOOTZ_UNROLL
-    for (int column = 0; column < dot_columns; ++column) {
+    for (int column = 0; column < Columns; ++column) {
       const Floats words = b(column);
       WOOTZ_UNROLL
       for (int row = 0; row < Rows; ++row) {
@@ -33,32 +33,34 @@ struct DotTile {
 };
 
 /// Adds the products of `Rows` rows of packed A and the first lines of `b` to the accumulators.
-template <int Rows, class T, class Ahead>
+template <int Rows, int Columns, class T, class Ahead>
 [[gnu::noinline]] void dot_products(const float* a, Index a_stride, const AlongK<T>& b,
                                     Accumulators accumulators, Ahead& ahead) {
   // Past the edge the last column is repeated, into the padding of the accumulators.
-  const T* columns[dot_columns];
+  const T* columns[Columns];
   const Index rest = b.k - b.whole * word_depth;
-  Floats tails[dot_columns] = {};
+  Floats tails[Columns] = {};
   WOOTZ_UNROLL
-  for (int i = 0; i < dot_columns; ++i) {
+  for (int i = 0; i < Columns; ++i) {
     columns[i] = b.at(std::min<Index>(i, b.lines - 1), 0);
     if (rest > 0) tails[i] = load_few_words(columns[i] + b.whole * word_depth, 1, rest);
   }
-  DotTile<Rows> tile{};
+  DotTile<Rows, Columns> tile{};
   if (rest > 0) tile.step(a + b.whole, a_stride, [&](int i) { return tails[i]; });
   Ahead in_registers = ahead;
   for (Index word = 0; word < b.whole; word += lanes) {
-    in_registers.template fetch<dot_columns>();
+    in_registers.template fetch<Columns>();
     tile.step(a + word, a_stride,
               [&](int i) { return load_words(columns[i] + word * word_depth); });
   }
   ahead = in_registers;
   WOOTZ_UNROLL
-  for (int row = 0; row < Rows; ++row) {
-    using Four = float __attribute__((vector_size(4 * dot_columns)));
-    const Floats total = sum_lanes(tile.accumulators[row]);
-    float* const sum = accumulators.at(row, 0).data;
+  for (int i = 0; i < Rows * Columns; i += 4) {
+    using Four = float __attribute__((vector_size(16)));
+    const Floats* const sums = &tile.accumulators[i / Columns][i % Columns];
+    Floats four[] = {sums[0], sums[1], sums[2], sums[3]};
+    const Floats total = sum_lanes(four);
+    float* const sum = accumulators.at(i / Columns, i % Columns).data;
     store_bytes(sum, load_bytes<Four>(sum) + load_bytes<Four>(&total));
   }
 }
@@ -75,10 +77,21 @@ WOOTZ_INLINE void dot_block(Index rows, Index columns, const T* b, Index b_strid
     auto ahead = ahead_of(column);
     for (Index row = 0; row < rows; row += rows_per_pass) {
       with_constant<dot_rows>(std::min(rows_per_pass, rows - row), [&](auto count) {
-        dot_products<decltype(count)::value>(space.a + row * a_stride, a_stride, reader,
-                                             space.accumulators.at(row, column), ahead);
+        dot_products<decltype(count)::value, dot_columns>(
+            space.a + row * a_stride, a_stride, reader, space.accumulators.at(row, column), ahead);
       });
     }
+  }
+}
+
+/// `dot_block` for one row without a lookahead. More columns keep more loads in flight.
+template <class T>
+void dot_long_columns(Index columns, const T* b, Index b_stride, Index k, const Workspace& space) {
+  constexpr int width = 2 * dot_columns;
+  NoLookahead none;
+  for (Index column = 0; column < columns; column += width, b += width * b_stride) {
+    dot_products<1, width>(space.a, 0, AlongK<T>{b, b_stride, 1, columns - column, k},
+                           space.accumulators.at(0, column), none);
   }
 }
 
@@ -248,6 +261,12 @@ inline void dot_loop(const Tile& tile, const Workspace& space) {
     // One pass over long float32 columns only waits for memory, and a second stream would slow it.
     constexpr Index long_column = 1024;
     const bool looks_ahead = passes > 1 || b.dtype != DType::float32 || k < long_column;
+    if (!looks_ahead && tile.m == 1) {
+      with_operand(b, [&]<class T>(const T* data) {
+        if constexpr (sizeof(T) == 4) dot_long_columns(tile.n, data, b.column_stride, k, space);
+      });
+      continue;
+    }
     const Lookahead ahead = looks_ahead ? Lookahead::along(b.at(0, dot_columns).transposed(), step)
                                         : Lookahead::idle(space.a);
     with_operand(b, [&](const auto* data) {

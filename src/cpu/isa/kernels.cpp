@@ -19,6 +19,9 @@
 #include "cpu/isa/band_loop.h"
 #define WOOTZ_BANDS
 #endif
+#ifdef WOOTZ_AVX512
+#include "cpu/isa/piece_feed.h"
+#endif
 #endif
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
@@ -73,7 +76,7 @@ extern constinit const Kernels kernels{
     .word_depth = word_depth,
     .tile_rows = tile_rows,
     .tile_columns = tile_columns,
-    .packed_loop = packed_loop,
+    .packed_loop = packed_loop<Feed>,
     .dot_loop = dot_loop,
     .stream_loop = stream_loop,
     .finish = finish,
@@ -93,5 +96,16 @@ extern constinit const Kernels kernels{
     .lanes_loop = lanes_loop,
 #endif
 };
+
+#if defined(WOOTZ_AVX512) && !defined(WOOTZ_BFLOAT16_PAIRS)
+extern constinit const Kernels piece_kernels{.lanes = lanes,
+                                             .word_depth = word_depth,
+                                             .tile_rows = PieceFeed::rows_at_once,
+                                             .tile_columns = tile_columns,
+                                             .packed_loop = packed_loop<PieceFeed>,
+                                             .finish = finish,
+                                             .finish_rows = finish_rows,
+                                             .engine = Engine::pieces};
+#endif
 
 }  // namespace wootz::detail::cpu::WOOTZ_ISA

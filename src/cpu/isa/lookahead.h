@@ -35,6 +35,11 @@ struct Lookahead {
   }
 };
 
+struct NoLookahead {
+  template <int Rows>
+  WOOTZ_INLINE void fetch() {}
+};
+
 /// A Lookahead that also moves by a listed number of bytes with each fetch, to pass dropped blocks.
 struct JumpingLookahead {
   Lookahead rows;

@@ -15,30 +15,37 @@ namespace wootz::detail::cpu::WOOTZ_ISA {
 /// A strip of rows that are no longer than this fits L1 beside the other operand.
 inline constexpr Index short_row = 64;
 
+/// The whole register tiles of a strip.
+template <class Feeder>
+inline constexpr Index strip_of = strip_rows / Feeder::rows_at_once* Feeder::rows_at_once;
+
+template <class Feeder>
 WOOTZ_INLINE Index rows_packed_together(const Tile& tile, Index k) {
+  constexpr Index height = Feeder::rows_at_once;
   if (window_rows(tile) != nullptr) {
     // Windows take longer to find, which is worth more of L1.
     constexpr Index most_words = 96 * strip_rows;
-    const Index tiles = most_words / tile_rows / std::max<Index>(words_in(k), 1);
-    return clamped(tiles * tile_rows, tile_rows, tiled_strip_rows);
+    const Index tiles = most_words / height / std::max<Index>(words_in(k), 1);
+    return clamped(tiles * height, height, strip_of<Feeder>);
   }
   const Block& a = tile.coded_a != nullptr ? tile.coded_a->words : tile.a;
-  return unfolds_a(tile) || reads_across_k(a) || k <= short_row ? tiled_strip_rows : tile_rows;
+  return unfolds_a(tile) || reads_across_k(a) || k <= short_row ? strip_of<Feeder> : height;
 }
 
 /// Multiplies all rows of the tile by the packed block of B that starts at `first_k`.
-inline void multiply_block(const Tile& tile, Index first_k, Index k, PackedB b,
-                           const Workspace& space) {
-  const Index pack_group = rows_packed_together(tile, k);
+template <class Feeder>
+void multiply_block(const Tile& tile, Index first_k, Index k, PackedB b, const Workspace& space) {
+  constexpr Index height = Feeder::rows_at_once;
+  const Index pack_group = rows_packed_together<Feeder>(tile, k);
   const Index finish_group =
-      finishes_by_columns(tile.epilogue.out) || tile.n <= short_row ? tiled_strip_rows : tile_rows;
+      finishes_by_columns(tile.epilogue.out) || tile.n <= short_row ? strip_of<Feeder> : height;
   const bool is_last_block = first_k + k == tile.k;
-  const Feed feed(tile, first_k, k, b, space);
+  const Feeder feed(tile, first_k, k, b, space);
 
   Index packed_row = 0;    // The first row in `space.a`.
   Index finished_row = 0;  // The first row that is not stored yet.
-  for (Index row = 0; row < tile.m; row += tile_rows) {
-    const Index end = std::min(row + tile_rows, tile.m);
+  for (Index row = 0; row < tile.m; row += height) {
+    const Index end = std::min(row + height, tile.m);
     if (row == 0 || row == packed_row + pack_group) {
       packed_row = row;
       if (!feed.reads_in_place(row)) {
@@ -78,8 +85,9 @@ inline void sum_block(const Tile& tile, Index first_k, Index k, PackedB packed,
   }
 }
 
-inline void packed_loop(const Tile& tile, const Workspace& space) {
-  [[maybe_unused]] const KernelScope scope;
+template <class Feeder>
+void packed_loop(const Tile& tile, const Workspace& space) {
+  [[maybe_unused]] const typename Feeder::Scope scope;
   const Index block_k = space.block_words * word_depth;
   const PackedB b = PackedB::in(space.b, space.block_words);
   // Runs once even if K is 0, for the epilogue.
@@ -92,7 +100,7 @@ inline void packed_loop(const Tile& tile, const Workspace& space) {
     }
     pack_b(tile, first_k, k, b, space.a);
     pad_last_step(b, words_in(k), tile.n);
-    multiply_block(tile, first_k, k, b, space);
+    multiply_block<Feeder>(tile, first_k, k, b, space);
   }
 }
 

@@ -55,6 +55,9 @@ class RowPath {
 /// Feeds the micro-kernel the rows of a tile, for the block of B that starts at `first_k`.
 class Feed {
  public:
+  using Scope = KernelScope;
+  static constexpr Index rows_at_once = tile_rows;
+
   WOOTZ_INLINE Feed(const Tile& tile, Index first_k, Index k, PackedB b, const Workspace& space)
       : tile_(tile),
         first_k_(first_k),

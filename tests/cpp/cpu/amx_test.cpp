@@ -17,7 +17,9 @@ namespace {
 using namespace detail::cpu;
 
 constexpr Kernels shape_of_kernels(Index word_depth, Index tile_rows) {
-  return {16, word_depth, tile_rows, 32, nullptr, nullptr, nullptr, nullptr};
+  Kernels kernels{16, word_depth, tile_rows, 32, nullptr, nullptr, nullptr, nullptr};
+  kernels.engine = word_depth == 2 ? Engine::amx : Engine::vectors;
+  return kernels;
 }
 
 constexpr Kernels planned_vectors = shape_of_kernels(1, 12);

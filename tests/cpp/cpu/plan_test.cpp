@@ -7,6 +7,7 @@
 #include "cpu/conv.h"
 #include "cpu/gather.h"
 #include "cpu/gemm.h"
+#include "cpu/isa_of_pieces.h"
 #include "cpu/masked.h"
 #include "operators/conv_case.h"
 #include "operators/masked_case.h"
@@ -91,7 +92,9 @@ void use_bfloat16(auto& call) { use_bfloat16(call.gemm); }
 // kernels on processors where they are not the fastest choice.
 template <class Draw, class Run>
 void check_on_random_machines(int cases, const Draw& draw, const Run& run) {
-  for (const Isa& isa : available_isas()) {
+  std::vector<Isa> isas = available_isas();
+  if (const auto pieces = isa_of_pieces()) isas.push_back(*pieces);
+  for (const Isa& isa : isas) {
     for (int seed = 0; seed < cases; ++seed) {
       Random random(1000 + seed);
       const Machine machine{isa, true, random.pick({16, 64}) << 12, random.pick({1, 2, 5, 16})};

@@ -1,5 +1,5 @@
 add_library(test_arrays STATIC array.cpp attention_case.cpp coded_arrays.cpp conv_backward_case.cpp
-            conv_case.cpp device_memory.cpp expected.cpp expert_case.cpp
+            conv_case.cpp device_memory.cpp expected.cpp expert_case.cpp float32_contract.cpp
             gather_case.cpp gemm_case.cpp masked_case.cpp quantized_case.cpp scaled_case.cpp
             segmented_case.cpp training_case.cpp training_reference.cpp)
 target_compile_options(test_arrays PRIVATE ${reference_flags})
