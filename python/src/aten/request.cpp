@@ -2,6 +2,10 @@
 
 #include <nanobind/stl/string_view.h>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include "cpu/threads.h"
 #include "cuda/runtime/gpu.h"
 #include "invariance.h"
@@ -26,6 +30,19 @@ Processor this_cpu() {
 bool is_intel() {
 #ifdef __x86_64__
   return __builtin_cpu_is("intel");
+#else
+  return false;
+#endif
+}
+
+// GCC 12's __builtin_cpu_supports does not know it.
+bool has_amx_float16() {
+#ifdef __x86_64__
+  static const bool has = [] {
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+    return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax >> 21 & 1) != 0;
+  }();
+  return has;
 #else
   return false;
 #endif
@@ -105,7 +122,7 @@ Setting Request::setting(DType dtype, const char* family) {
     require(!follows_rules_ || detail::cpu::thread_count() == threads,
             "slower: a forked process, where Wootz has one thread");
   }
-  return {processor(), is_intel(), threads, dtype, precision(dtype, family)};
+  return {processor(), is_intel(), has_amx_float16(), threads, dtype, precision(dtype, family)};
 }
 
 Processor Request::processor() const {

@@ -36,14 +36,14 @@ bool is_tf32(const Setting& s) { return s.precision == Precision::tf32; }
 bool uses_amx(const Setting& s) { return s.processor == amx && !is_float32(s); }
 bool has_many_threads(const Setting& s) { return s.threads > 4; }
 
-// Else PyTorch emulates the type, and is several times slower than Wootz at nearly everything.
+// Else PyTorch widens the type as it goes, and is slower than Wootz at nearly everything.
 bool cpu_has_type(const Setting& s) {
-  return is_float32(s) || s.processor >= (s.dtype == DType::bfloat16 ? avx512_bf16 : amx);
+  return is_float32(s) || (s.dtype == DType::bfloat16 && s.processor >= avx512_bf16);
 }
 
-// Newer processors with AMX multiply float16 on it, and Wootz does not.
+// Wootz has no code for AMX's float16 instructions.
 bool is_untimed_cpu(const Setting& s) {
-  return s.processor == other_cpu || (s.processor == amx && s.dtype == DType::float16);
+  return s.processor == other_cpu || (s.has_amx_float16 && s.dtype == DType::float16);
 }
 
 double products(const Product& p) { return 1.0 * p.batch * p.m * p.n * p.k; }
@@ -71,10 +71,10 @@ constexpr Rule<Product> cpu_products[] = {
      }},
     {"slower: a tiny product",
      [](const Product& p) { return is_float32(p) && products(p) < 64 * kilo; }},
-    {"slower: float32 beside MKL on Intel, but for a few rows on a large matrix",
+    {"slower: a small float32 product beside MKL on Intel",
      [](const Product& p) {
        return is_float32(p) && p.is_intel &&
-              (narrow_side(p) > 32 || products(p) < p.threads * mega);
+              products(p) < p.threads * (narrow_side(p) > 32 ? 8 * mega : mega);
      }},
     {"slower: a large result with a short K",
      [](const Product& p) {
@@ -107,7 +107,9 @@ constexpr Rule<GroupedProduct> grouped_products[] = {
 constexpr Rule<ScaledProduct> scaled_products[] = {
     {untimed, [](const ScaledProduct& p) { return p.processor != hopper; }},
     {"slower: many rows without scales for blocks",
-     [](const ScaledProduct& p) { return p.scaling != Scaling::blocks && p.m > 128; }},
+     [](const ScaledProduct& p) {
+       return p.scaling != Scaling::blocks && p.m > (p.scaling == Scaling::rows ? 384 : 128);
+     }},
 };
 
 double scores(const Attention& a) { return 1.0 * a.heads * a.queries * a.keys; }
@@ -138,7 +140,7 @@ constexpr Rule<Attention> cpu_attention_calls[] = {
      }},
     {"slower: a backward pass in float32 on a few keys",
      [](const Attention& a) { return a.is_backward && is_float32(a) && a.keys < 64; }},
-    {"slower: bfloat16 beside AMX, on a few keys or with one query for each head of keys",
+    {"slower: 16 bits beside AMX, on a few keys or with one query for each head of keys",
      [](const Attention& a) {
        return uses_amx(a) && !a.is_backward && (a.queries == 1 ? !a.shares_keys : a.keys < 192);
      }},
@@ -147,9 +149,11 @@ constexpr Rule<Attention> cpu_attention_calls[] = {
        return is_float32(a) &&
               (a.queries == 1 ? !a.shares_keys : a.queries <= 16 && a.keys <= 16 && a.heads > 8);
      }},
-    {"slower: float32 on many threads",
+    {"slower: little float32 work on many threads",
      [](const Attention& a) {
-       return is_float32(a) && has_many_threads(a) && a.queries > 1 && !is_long_backward(a);
+       const bool is_short =
+           a.is_backward ? !is_long_backward(a) : scores(a) * a.head_size < a.threads * mega / 2;
+       return is_float32(a) && has_many_threads(a) && a.queries > 1 && is_short;
      }},
 };
 

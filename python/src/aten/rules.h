@@ -18,6 +18,7 @@ enum class Processor { other_cpu, avx2, avx512, avx512_bf16, amx, other_gpu, hop
 struct Setting {
   Processor processor;
   bool is_intel;  ///< PyTorch's BLAS is MKL, which is at its best there.
+  bool has_amx_float16;
   int threads;
   DType dtype;
   Precision precision;
