@@ -105,24 +105,26 @@ struct PieceTile {
     if constexpr (IsWide) zero_tile<1>();
     if constexpr (IsTall) zero_tile<2>();
     if constexpr (IsTall && IsWide) zero_tile<3>();
+    // The small terms come first, or each would round the whole sum once more. In this order each
+    // of their products changes only one side.
     for (Index step = 0; step < steps; ++step) {
       const PieceStep& x = a.steps[step];
       const PieceStep& y = b.steps[step];
-      // In this order each product changes only one side, and B is loaded once.
       if (a.has_low) {
         product<PieceStep::low, PieceStep::high>(x, y);
-        product<PieceStep::high, kept>(x, y);
+        product<PieceStep::middle, kept>(x, y);
       } else {
-        product<PieceStep::high, PieceStep::high>(x, y);
+        product<PieceStep::middle, PieceStep::high>(x, y);
       }
       ahead.fetch();
-      product<PieceStep::middle, kept>(x, y);
       product<kept, PieceStep::middle>(x, y);
-      ahead.fetch();
       product<PieceStep::high, kept>(x, y);
+      ahead.fetch();
       if (b.has_low) product<kept, PieceStep::low>(x, y);
       ahead.fetch();
     }
+    for (Index step = 0; step < steps; ++step)
+      product<PieceStep::high, PieceStep::high>(a.steps[step], b.steps[step]);
     store_tile<0>(sums, 2 * lanes);
     if constexpr (IsWide) store_tile<1>(sums + lanes, 2 * lanes);
     if constexpr (IsTall) store_tile<2>(sums + 2 * square, 2 * lanes);

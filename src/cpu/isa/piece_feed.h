@@ -15,6 +15,8 @@ class PieceFeed {
  public:
   using Scope = TileRegisters;
   static constexpr Index rows_at_once = 2 * Index{lanes};
+  // Rows skip the packer, or are packed late, a register tile at a time.
+  static_assert(strip_rows < 2 * rows_at_once);
 
   PieceFeed(const Tile& tile, Index first_k, Index k, PackedB b, const Workspace& space)
       : tile_(tile), first_k_(first_k), k_(k), b_(b), space_(space) {

@@ -59,8 +59,9 @@ GemmSetup::GemmSetup(const GemmProblem& problem, const GemmStacks& arrays, const
 }
 
 bool GemmSetup::fits() const {
-  return stages >= 2 && !(plan.loop == Loop::portable &&
-                          plan.tile.accumulators_per_thread() >= 128 && addend == Addend::strided);
+  return stages >= (plan.pairs_pieces ? 3 : 2) &&
+         !(plan.loop == Loop::portable && plan.tile.accumulators_per_thread() >= 128 &&
+           addend == Addend::strided);
 }
 
 bool GemmSetup::reads_operands() const {

@@ -120,6 +120,21 @@ TEST(pieces_give_the_same_bits_however_threads_share_the_tiles) {
   }
 }
 
+// Added step by step, the small terms of these values all round the same way.
+TEST(pieces_round_a_sparse_sum_no_more_often_than_multiply_adds_do) {
+  constexpr Index side = 40;
+  constexpr Index k = 256;
+  constexpr double x = 0x1.232962p+0;
+  constexpr double y = 0x1.68ee16p+0;
+  std::vector<double> sparse(side * k);
+  for (Index i = 0; i < side * k; i += 32) sparse[i] = x;
+  const Array a({DType::float32, {side, k}}, sparse);
+  const Array b({DType::float32, {k, side}}, std::vector(side * k, y));
+  const Array out({DType::float32, {side, side}});
+  in_pieces(1)(nullptr, a, b, out, {});
+  for (const double result : out.values()) CHECK(std::abs(result / (8 * x * y) - 1) < 0x1p-22);
+}
+
 TEST(pieces_keep_a_subnormal_sum_of_an_earlier_block) {
   constexpr Index side = 160;
   constexpr Index k = 700;

@@ -72,6 +72,12 @@ void check_short_and_long_float32_sums(const FindRunners& find) {
   // Terms of one sign show a bias in rounding.
   const auto positive = [&] { return std::abs(random.real()); };
   check_contract(find, draw(65'536, positive), draw(65'536, positive), 97);
+  // The loop does not round where a term is zero.
+  for (const Index gap : {32, 64}) {
+    Index place = 0;
+    const auto sparse = [&] { return place++ % gap == 0 ? positive() : 0.0; };
+    check_contract(find, draw(8 * gap, sparse), draw(8 * gap, positive));
+  }
 }
 
 void check_widely_spread_float32_magnitudes(const FindRunners& find) {

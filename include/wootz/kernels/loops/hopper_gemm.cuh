@@ -32,7 +32,7 @@ class HopperGemm {
   static constexpr bool copies_a = LoaderA::threads > 1;
   static constexpr bool copies_b = LoaderB::threads > 1;
   static_assert(copies_a || !copies_b);
-  static constexpr bool splits_in_cluster = requires { Scheduler::splits_in_cluster; };
+  static constexpr bool splits_in_cluster = requires { requires Scheduler::splits_in_cluster; };
   static constexpr int consumers = Config::pingpong ? 2 : 1;
   static constexpr int consumer_warps = consumers * MMA::warps;
   // Where an even share of the registers is too few, the consumers get what the producers can

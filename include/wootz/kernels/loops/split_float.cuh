@@ -68,20 +68,23 @@ class SplitFloatStep : public StepDefaults {
   WOOTZ_DEVICE static int b_block(uint32 step) { return step / 6 * 3 + digit(0x010120, step); }
 
   WOOTZ_DEVICE SplitFloatStep(const MMA& mma, const Tile& tile)
-      : mma_(mma), k_first_(tile.k_first) {
+      : mma_(mma), k_first_(tile.k_first), last_step_(tile.steps - 1) {
     total_.fill(0.0F);
+    mma_.reserve(product_);
   }
 
   template <class TileA, class TileB>
   WOOTZ_DEVICE void multiply(const TileA& a, const TileB& b, int step, int /*depth*/,
                              int /*columns*/) {
-    Accumulators product;
-    mma_.multiply(product, a, b, false);
+    // Two steps of one scale join the total together, since each addition rounds all of it.
+    const uint32 of_three = static_cast<uint32>(k_first_ + step) % 3;
+    mma_.multiply(product_, a, b, of_three == 1 && step > 0);
+    if (of_three == 0 && step != last_step_) return mma_.template wait<0>(product_);
     const auto factor = [&](uint32 digits) {
       return (0x100700 >> 8 * digit(digits, k_first_ + step)) & 0xff;
     };
     const float scale = __uint_as_float((127 - factor(0x001102) - factor(0x010120)) << 23);
-    add_product(mma_, product, scale, total_);
+    add_product(mma_, product_, scale, total_);
   }
 
   WOOTZ_DEVICE Accumulators& finish() { return total_; }
@@ -93,6 +96,8 @@ class SplitFloatStep : public StepDefaults {
 
   MMA mma_;
   int k_first_;
+  int last_step_;
+  Accumulators product_;
   Accumulators total_;
 };
 
@@ -107,8 +112,8 @@ struct PieceScheduler : DenseScheduler {
 };
 
 /// As SplitFloatStep with half its loads. The low, the high and the middle pieces come in turn. The
-/// last two each meet themselves and the pieces before them. `Unrolled`, a BlockMMA would load
-/// too far ahead for its registers.
+/// last two each meet themselves and the pieces before them. `Unrolled` must be false for a
+/// BlockMMA, whose loads would else run too far ahead for its registers.
 template <class MMA, bool Unrolled>
 class PiecePairStep : public StepDefaults {
  public:
