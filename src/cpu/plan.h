@@ -2,35 +2,10 @@
 
 #include "cpu/coded_operand.h"
 #include "cpu/machine.h"
-#include "cpu/scheduler.h"
+#include "cpu/tile_plan.h"
 #include "ops/masked_problem.h"
 
 namespace wootz::detail::cpu {
-
-/// The sizes of one worker's Workspace, in words. Each is a whole number of cache lines.
-struct WorkspaceLayout {
-  Index a_words = 0;
-  Index b_words = 0;
-  Index accumulators_rows = 0;
-  Index accumulators_stride = 0;
-  Index block_words = 0;
-
-  Index words() const { return a_words + b_words + accumulators_rows * accumulators_stride; }
-  Workspace at(float* memory, int worker) const {
-    float* const a = memory + worker * words();
-    return {a, a + a_words, {a + a_words + b_words, accumulators_stride}, block_words};
-  }
-};
-
-struct Plan {
-  const Kernels* kernels = nullptr;
-  MainLoop main_loop = nullptr;
-  bool transposes = false;  ///< Whether the rest describes out^T = b^T @ a^T.
-  Extents tile = {};
-  int workers = 1;
-  WorkspaceLayout workspace = {};
-  double cycles = 0;  ///< The estimated time.
-};
 
 /// Chooses the main loop, the orientation and the tiles with the least estimated time.
 Plan plan_gemm(const GemmProblem& problem, const Machine& machine);
@@ -46,13 +21,6 @@ Plan plan_coded(const GemmProblem& problem, const CodedOperand& coded, const Mac
 /// Chooses the main loop and the orientation of a masked product. The tile is the largest that the
 /// workspace holds, in whole blocks, and the time is one worker's if every block is kept.
 Plan plan_masked(const MaskedProblem& problem, const Machine& machine);
-
-/// Which operands are a convolution's windows.
-struct Unfolds {
-  bool a = false;
-  bool b = false;
-  bool broadcasts_a = false;  ///< From where it lies, which B could not be.
-};
 
 /// Plans a product for the packed loop, and for at most that many workers.
 Plan plan_packed(const GemmProblem& problem, Unfolds unfolds, const Machine& machine, int workers,

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <limits>
 
-#include "cpu/plan.h"
+#include "cpu/coded_operand.h"
+#include "cpu/machine.h"
+#include "cpu/tile_plan.h"
 
 namespace wootz::detail::cpu::tiling {
 

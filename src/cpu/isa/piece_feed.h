@@ -3,8 +3,6 @@
 // What the packed loop hands to AMX in place of float32 words. The words stay where they were
 // packed, so that the vector micro-kernel can take the parts whose values do not suit AMX.
 
-#include <utility>
-
 #include "cpu/isa/float_pieces.h"
 #include "cpu/isa/next_rows.h"
 
@@ -47,7 +45,8 @@ class PieceFeed {
                         sums, ahead);
         continue;
       }
-      if (!std::exchange(is_packed, true)) pack_a(tile_, row, rows, first_k_, k_, space_.a);
+      if (!is_packed) pack_a(tile_, row, rows, first_k_, k_, space_.a);
+      is_packed = true;
       multiply_words(packed, rows, column, sums);
     }
     return false;
