@@ -7,7 +7,6 @@
 #include "cpu/isa_of_pieces.h"
 #include "cpu/plan.h"
 #include "cpu/quantized.h"
-#include "cpu/threads.h"
 #include "operators/float32_contract.h"
 #include "operators/quantized_case.h"
 #include "ops/matmul.h"
@@ -99,7 +98,7 @@ TEST(pieces_match_on_quantized_weights) {
 
 // The planner's own choice, with tiles that threads halve, and values that send parts to vectors.
 TEST(pieces_give_the_same_bits_however_threads_share_the_tiles) {
-  const Machine machine{available_isas().back(), false, 2 << 20, thread_count()};
+  const Machine machine{available_isas().back(), false, 2 << 20, this_machine().threads};
   if (machine.isa.piece_kernels == nullptr) throw Skip("the processor has no AMX");
   Random random(1);
   const auto draw = [&](Index rows, Index columns) {
