@@ -33,7 +33,7 @@ Reason first_of(const Rule<Problem> (&rules)[count], const Problem& problem) {
 bool on_gpu(const Setting& s) { return s.processor >= other_gpu; }
 bool is_float32(const Setting& s) { return s.dtype == DType::float32; }
 bool is_tf32(const Setting& s) { return s.precision == Precision::tf32; }
-bool uses_amx(const Setting& s) { return s.processor == amx && !is_float32(s); }
+bool uses_amx(const Setting& s) { return s.processor == amx && s.dtype == DType::bfloat16; }
 bool has_many_threads(const Setting& s) { return s.threads > 4; }
 
 // Else PyTorch widens the type as it goes, and is slower than Wootz at nearly everything.
@@ -140,7 +140,7 @@ constexpr Rule<Attention> cpu_attention_calls[] = {
      }},
     {"slower: a backward pass in float32 on a few keys",
      [](const Attention& a) { return a.is_backward && is_float32(a) && a.keys < 64; }},
-    {"slower: 16 bits beside AMX, on a few keys or with one query for each head of keys",
+    {"slower: bfloat16 beside AMX, on a few keys or with one query for each head of keys",
      [](const Attention& a) {
        return uses_amx(a) && !a.is_backward && (a.queries == 1 ? !a.shares_keys : a.keys < 192);
      }},
