@@ -15,7 +15,7 @@ namespace {
 /// The rows of a tile register, and the words of each.
 constexpr Index amx_side = 16;
 
-bool is_amx(const Kernels& kernels) { return kernels.word_depth == 2; }
+bool is_amx(const Kernels& kernels) { return kernels.engine == Engine::amx; }
 
 /// For windows whose `words` lie in contiguous lines of `line` words.
 BandLayout band_layout(const ConvProblem& p, Index words, Index line, Index columns,

@@ -98,18 +98,12 @@ class Feed {
     return {tile_.a.moved(pixel.nearest_input()).data, tile_.a.dtype, x.stride * x.input_stride, 1};
   }
 
-  /// The rows of a matrix, if they lie in one, or null data.
-  Block even_rows(Index row, Index rows) const {
-    if (unfolds_a(tile_) || tile_.mask.along_k != nullptr) return {};
-    const Run run = run_at(tile_, row, rows);
-    return run.rows == rows ? run.a(tile_).at(0, first_k_) : Block{};
-  }
-
   /// Null data unless the register tile's A is whole, aligned squares.
   Block a_in_place(Index row) const {
     const Index rows = rows_at(row);
     if (rows % lanes != 0 || k_ % step_elements != 0) return {};
-    const Block a = windows_ != nullptr ? even_windows(row, rows) : even_rows(row, rows);
+    const Block a =
+        windows_ != nullptr ? even_windows(row, rows) : even_rows(tile_, row, rows, first_k_);
     const Index stride = a.row_stride * a.element_bytes();
     // Such rows evict each other from L1, which is worth a copy if many panels read them.
     const bool collides = stride % 2048 == 0 && tile_.n > 4 * tile_columns;

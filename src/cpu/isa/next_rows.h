@@ -5,10 +5,6 @@
 
 namespace wootz::detail::cpu::WOOTZ_ISA {
 
-WOOTZ_INLINE bool has_plain_columns(const Tile& tile) {
-  return tile.column_stack.matrices == nullptr && !scatters(tile);
-}
-
 /// Lists what some rows of a tile will read and write for the block that starts at `first_k`.
 inline void list_memory_of_rows(const Tile& tile, Index row, Index rows, Index first_k, Index k,
                                 const Workspace& space, PrefetchList& list) {

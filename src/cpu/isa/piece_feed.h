@@ -70,12 +70,9 @@ class PieceFeed {
 
   /// Null data unless the rows are float32 words in one matrix.
   Block a_in_place(Index row) const {
-    if (unfolds_a(tile_) || tile_.mask.along_k != nullptr || tile_.coded_a != nullptr ||
-        tile_.a.dtype != DType::float32 || tile_.a.column_stride != 1) {
-      return {};
-    }
-    const Run run = run_at(tile_, row, rows_at(row));
-    return run.rows == rows_at(row) ? run.a(tile_).at(0, first_k_) : Block{};
+    const bool has_words =
+        tile_.coded_a == nullptr && tile_.a.dtype == DType::float32 && tile_.a.column_stride == 1;
+    return has_words ? even_rows(tile_, row, rows_at(row), first_k_) : Block{};
   }
 
   /// Rows that are missing from a square keep old pieces, and their sums are never read.

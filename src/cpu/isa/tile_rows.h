@@ -46,6 +46,17 @@ WOOTZ_INLINE Run run_at(const Tile& tile, Index row, Index rows) {
           stack.scales != nullptr ? stack.scales[matrix] : 1.0F};
 }
 
+/// Some rows of A from `first_k` on, if they lie in one matrix, or null data.
+WOOTZ_INLINE Block even_rows(const Tile& tile, Index row, Index rows, Index first_k) {
+  if (unfolds_a(tile) || tile.mask.along_k != nullptr) return {};
+  const Run run = run_at(tile, row, rows);
+  return run.rows == rows ? run.a(tile).at(0, first_k) : Block{};
+}
+
+WOOTZ_INLINE bool has_plain_columns(const Tile& tile) {
+  return tile.column_stack.matrices == nullptr && !scatters(tile);
+}
+
 /// Calls `body(run, done)` for the runs of `rows` rows, of which `done` precede that run.
 template <class Body>
 WOOTZ_INLINE void each_run(const Tile& tile, Index first_row, Index rows, const Body& body) {

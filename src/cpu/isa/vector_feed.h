@@ -65,8 +65,8 @@ class Feed {
         b_(b),
         idle_(Lookahead::idle(space.a)),
         path_(tile, first_k, k),
-        direct_(tile, k == tile.k && !scatters(tile) && tile.row_stack.matrices == nullptr &&
-                          tile.column_stack.matrices == nullptr) {}
+        direct_(tile,
+                k == tile.k && has_plain_columns(tile) && tile.row_stack.matrices == nullptr) {}
 
   static bool reads_in_place(Index /*row*/) { return false; }
 

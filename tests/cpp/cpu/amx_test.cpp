@@ -6,6 +6,7 @@
 #include "cpu/attention_plan.h"
 #include "cpu/conv.h"
 #include "cpu/gemm.h"
+#include "cpu/kernel_shapes.h"
 #include "cpu/plan.h"
 #include "operators/conv_case.h"
 #include "operators/gemm_case.h"
@@ -16,17 +17,8 @@ namespace {
 
 using namespace detail::cpu;
 
-constexpr Kernels shape_of_kernels(Index word_depth, Index tile_rows) {
-  Kernels kernels{16, word_depth, tile_rows, 32, nullptr, nullptr, nullptr, nullptr};
-  kernels.engine = word_depth == 2 ? Engine::amx : Engine::vectors;
-  return kernels;
-}
-
-constexpr Kernels planned_vectors = shape_of_kernels(1, 12);
-constexpr Kernels planned_amx = shape_of_kernels(2, 32);
-
 Plan plan_with_amx(Index m, Index n, Index k, DType b_dtype = DType::bfloat16) {
-  const Machine machine{{"amx", &planned_vectors, nullptr, &planned_amx}, false, 2 << 20, 16};
+  const Machine machine{{"amx", &float_shapes, nullptr, &square_shapes}, false, 2 << 20, 16};
   return plan_gemm({.m = m,
                     .n = n,
                     .k = k,
@@ -40,31 +32,31 @@ TEST(amx_takes_large_bfloat16_products_on_every_thread) {
   for (const auto& [m, n, k] :
        {Extents{3000, 3000, 3000}, {900, 1100, 700}, {20, 9000, 4000}, {300, 300, 1 << 17}}) {
     const Plan plan = plan_with_amx(m, n, k);
-    CHECK(plan.kernels == &planned_amx && plan.workers == 16);
+    CHECK(plan.kernels == &square_shapes && plan.workers == 16);
     CHECK(plan.workspace.words() <= 2 << 20);
   }
 }
 
 TEST(amx_leaves_small_skinny_and_mixed_products_to_vectors) {
-  CHECK(plan_with_amx(16, 16, 16).kernels == &planned_vectors);
-  CHECK(plan_with_amx(4, 5000, 3000).kernels == &planned_vectors);
-  CHECK(plan_with_amx(5000, 4, 3000).kernels == &planned_vectors);
-  CHECK(plan_with_amx(500, 500, 500, DType::float16).kernels == &planned_vectors);
+  CHECK(plan_with_amx(16, 16, 16).kernels == &float_shapes);
+  CHECK(plan_with_amx(4, 5000, 3000).kernels == &float_shapes);
+  CHECK(plan_with_amx(5000, 4, 3000).kernels == &float_shapes);
+  CHECK(plan_with_amx(500, 500, 500, DType::float16).kernels == &float_shapes);
 }
 
 TEST(amx_takes_the_windows_of_a_few_filters) {
-  const Machine machine{{"amx", &planned_vectors, nullptr, &planned_amx}, false, 2 << 20, 16};
+  const Machine machine{{"amx", &float_shapes, nullptr, &square_shapes}, false, 2 << 20, 16};
   const detail::GemmProblem problem{.m = 5000,
                                     .n = 3,
                                     .k = 900,
                                     .a = {nullptr, DType::bfloat16, 0, 1},
                                     .b = {nullptr, DType::bfloat16, 1, 900},
                                     .out = {nullptr, DType::bfloat16, 3, 1}};
-  CHECK(plan_packed(problem, {.a = true}, machine, 16, true).kernels == &planned_amx);
+  CHECK(plan_packed(problem, {.a = true}, machine, 16, true).kernels == &square_shapes);
 }
 
 TEST(amx_takes_bfloat16_attention_that_packs_its_keys) {
-  const Machine machine{{"amx", &planned_vectors, nullptr, &planned_amx}, false, 2 << 20, 16};
+  const Machine machine{{"amx", &float_shapes, nullptr, &square_shapes}, false, 2 << 20, 16};
   const auto kernels_for = [&](int queries, DType dtype, bool batch_invariant = false) {
     detail::AttentionProblem problem{.batch = 2,
                                      .query_heads = 4,
@@ -77,10 +69,10 @@ TEST(amx_takes_bfloat16_attention_that_packs_its_keys) {
     problem.batch_invariant = batch_invariant;
     return plan_attention(problem, machine).kernels;
   };
-  CHECK(kernels_for(300, DType::bfloat16) == &planned_amx);
-  CHECK(kernels_for(300, DType::float16) == &planned_vectors);
-  CHECK(kernels_for(1, DType::bfloat16) == &planned_vectors);
-  CHECK(kernels_for(1, DType::bfloat16, true) == &planned_amx);
+  CHECK(kernels_for(300, DType::bfloat16) == &square_shapes);
+  CHECK(kernels_for(300, DType::float16) == &float_shapes);
+  CHECK(kernels_for(1, DType::bfloat16) == &float_shapes);
+  CHECK(kernels_for(1, DType::bfloat16, true) == &square_shapes);
 }
 
 Machine machine_with_amx() {

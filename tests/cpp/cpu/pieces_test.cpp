@@ -5,6 +5,7 @@
 #include "check.h"
 #include "cpu/gemm.h"
 #include "cpu/isa_of_pieces.h"
+#include "cpu/kernel_shapes.h"
 #include "cpu/plan.h"
 #include "cpu/quantized.h"
 #include "operators/float32_contract.h"
@@ -18,13 +19,6 @@ namespace {
 using namespace detail::cpu;
 
 Engine engine_for(const Extents& size, DType dtype = DType::float32, bool batch_invariant = false) {
-  const auto shape = [](Index tile_rows, Engine engine) {
-    Kernels kernels{16, 1, tile_rows, 32, nullptr, nullptr, nullptr, nullptr};
-    kernels.engine = engine;
-    return kernels;
-  };
-  const Kernels vectors = shape(12, Engine::vectors);
-  const Kernels pieces = shape(32, Engine::pieces);
   const auto [m, n, k] = size;
   detail::GemmProblem problem{.m = m,
                               .n = n,
@@ -33,8 +27,8 @@ Engine engine_for(const Extents& size, DType dtype = DType::float32, bool batch_
                               .b = {nullptr, dtype, 1, k},
                               .out = {nullptr, dtype, n, 1}};
   problem.batch_invariant = batch_invariant;
-  const Plan plan =
-      plan_gemm(problem, {{"amx", &vectors, nullptr, nullptr, &pieces}, false, 2 << 20, 16});
+  const Plan plan = plan_gemm(
+      problem, {{"amx", &float_shapes, nullptr, nullptr, &piece_shapes}, false, 2 << 20, 16});
   CHECK(plan.workspace.words() <= 2 << 20);
   return plan.kernels->engine;
 }

@@ -3,6 +3,7 @@
 #include "cpu/quantized.h"
 
 #include "check.h"
+#include "cpu/kernel_shapes.h"
 #include "cpu/plan.h"
 #include "operators/quantized_case.h"
 #include "operators/scaled_case.h"
@@ -14,11 +15,6 @@ namespace {
 
 using namespace detail::cpu;
 
-void stand_in_loop(const Tile& /*tile*/, const Workspace& /*space*/) {}
-
-constexpr Kernels float_shapes{16, 1, 12, 32, nullptr, stand_in_loop, stand_in_loop, nullptr};
-constexpr Kernels pair_shapes{16, 2, 12, 32, nullptr, stand_in_loop, stand_in_loop, nullptr};
-constexpr Kernels square_shapes{16, 2, 32, 32, nullptr, nullptr, nullptr, nullptr};
 constexpr Machine with_pairs{{"avx512_bf16", &float_shapes, &pair_shapes}, true, 1 << 20, 16};
 constexpr Machine with_squares{
     {"amx", &float_shapes, &pair_shapes, &square_shapes}, false, 2 << 20, 16};
