@@ -26,8 +26,13 @@ file(GLOB ops_sources CONFIGURE_DEPENDS src/ops/*.cpp)
 add_library(wootz STATIC src/dispatch.cpp src/expert_layer.cpp ${ops_sources})
 add_library(wootz::wootz ALIAS wootz)
 target_compile_features(wootz PUBLIC cxx_std_20)
-# Lets position-independent code inline its own functions, which shortens every call.
-target_compile_options(wootz PRIVATE -fno-semantic-interposition)
+# Both shorten every call. Position-independent code may inline its own functions, and shapes are
+# not copied by `rep movs`, which is slow to start.
+set(quick_call_flags -fno-semantic-interposition)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  list(APPEND quick_call_flags -mstringop-strategy=libcall)
+endif()
+target_compile_options(wootz PRIVATE ${quick_call_flags})
 # The device headers need C++20 too, which CMake 3.25 cannot ask of nvcc by itself.
 target_compile_options(wootz INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
 target_include_directories(wootz

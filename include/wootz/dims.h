@@ -16,7 +16,10 @@ class Dims {
  public:
   Dims() = default;
   Dims(std::initializer_list<std::int64_t> values) : Dims(std::span(values)) {}
-  explicit Dims(std::span<const std::int64_t> values);
+  explicit Dims(std::span<const std::int64_t> values) {
+    if (values.size() > max_rank) refuse_rank(values.size());
+    for (const std::int64_t value : values) values_[size_++] = value;
+  }
 
   int size() const { return size_; }
   bool empty() const { return size_ == 0; }
@@ -25,7 +28,10 @@ class Dims {
   const std::int64_t* begin() const { return values_.data(); }
   const std::int64_t* end() const { return values_.data() + size_; }
 
-  void push_back(std::int64_t value);
+  void push_back(std::int64_t value) {
+    if (size_ == max_rank) refuse_rank(max_rank + 1);
+    values_[size_++] = value;
+  }
   void erase(int axis);
 
   friend bool operator==(const Dims& x, const Dims& y) {
@@ -33,6 +39,8 @@ class Dims {
   }
 
  private:
+  [[noreturn]] static void refuse_rank(std::size_t rank);
+
   std::array<std::int64_t, max_rank> values_{};
   int size_ = 0;
 };

@@ -3,24 +3,10 @@
 #include "wootz/error.h"
 
 namespace wootz {
-namespace {
 
-void check_rank(std::size_t rank) {
-  if (rank <= max_rank) return;
+void Dims::refuse_rank(std::size_t rank) {
   throw ValueError("an array has " + std::to_string(rank) + " axes, and the limit is " +
                    std::to_string(max_rank) + "; merge some batch axes");
-}
-
-}  // namespace
-
-Dims::Dims(std::span<const std::int64_t> values) : size_(static_cast<int>(values.size())) {
-  check_rank(values.size());
-  std::copy(values.begin(), values.end(), values_.begin());
-}
-
-void Dims::push_back(std::int64_t value) {
-  check_rank(size_ + 1);
-  values_[size_++] = value;
 }
 
 void Dims::erase(int axis) {

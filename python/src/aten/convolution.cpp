@@ -65,12 +65,14 @@ bool pytorch_allows(const ConvTransposeOptions& options, bool transposed) {
   return options.groups > 0;
 }
 
-// (C, O / groups, ...) as (O, C / groups, ...), which is a copy unless there is one group or each
-// has one filter.
-nb::object filters_first(nb::handle weight, std::int64_t groups) {
-  if (groups == 1) return weight.attr("transpose")(0, 1);
-  const nb::object grouped = weight.attr("unflatten")(0, nb::make_tuple(groups, -1));
-  return grouped.attr("transpose")(1, 2).attr("flatten")(0, 1);
+// (C, ..., O / groups) as (O, ..., C / groups), where that needs no copy.
+std::optional<View> filters_first(View weight, std::int64_t groups) {
+  const int last = weight.shape.size() - 1;
+  if (weight.shape[0] == groups && weight.shape[last] == 1) return weight;
+  if (groups > 1) return std::nullopt;
+  std::swap(weight.shape[0], weight.shape[last]);
+  std::swap(weight.strides[0], weight.strides[last]);
+  return weight;
 }
 
 // By the number of axes: the result's shape, and the operator.
@@ -197,7 +199,12 @@ nb::object convolution(Request& request) {
   if (!layer.transposed) {
     return forward<plain_operators>(request, layer, layer.readable_weight(), layer.plain_options());
   }
-  const nb::object filters = filters_first(layer.argument(weight_argument), layer.options.groups);
+  const std::int64_t groups = layer.options.groups;
+  if (const std::optional<View> weight = filters_first(layer.readable_weight(), groups))
+    return forward<transposed_operators>(request, layer, *weight, layer.options);
+  const nb::object grouped =
+      layer.argument(weight_argument).attr("unflatten")(0, nb::make_tuple(groups, -1));
+  const nb::object filters = grouped.attr("transpose")(1, 2).attr("flatten")(0, 1);
   const View weight = with_channels_last(request.aligned_floats(filters));
   return forward<transposed_operators>(request, layer, weight, layer.options);
 }

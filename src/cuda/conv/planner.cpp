@@ -153,6 +153,11 @@ class ConvCandidates {
         keeps_many_rows || !suits(plan, setup.problem, gpu_) || !setup.fits()) {
       return;
     }
+    // A cluster has one tile, so taking turns only stands in for tiles of one warpgroup.
+    if (packed.phases.separate == 1 && tile.rows <= (tile.pingpong ? 64 : 128)) {
+      for (const int count : setup.cluster_split_counts())
+        plans.emplace_back(plan).cluster_splits = count;
+    }
     const kernels::DenseWork& work = setup.work;
     const bool may_split = packed.phases.separate == 1 && packed.phases.uses_all_sums;
     for (const int count : split_counts(work.tiles(), may_split ? work.k_steps : 0,
@@ -208,7 +213,8 @@ double estimate_microseconds(const ConvProblem& problem, const ConvPlan& plan,
   setup.work.k_steps = static_cast<int>(std::ceil(setup.work.k_steps * packed.phases.used_share()));
   double time = plan.has_patches() ? Patches(packed.problem, plan).microseconds(setup)
                 : plan.has_lines   ? Lines(packed, plan).microseconds(setup)
-                                   : loop_microseconds(setup, unfolding_costs);
+                                   : loop_microseconds(setup, convolution_costs);
+  if (plan.splits > 1) time += split_host_microseconds;
   if (stem) time += stem->microseconds(gpu);
   if (packed.input) time += packed.input->microseconds(gpu);
   if (packed.weight) time += packed.weight->microseconds(gpu);

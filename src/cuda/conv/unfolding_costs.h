@@ -20,4 +20,17 @@ inline constexpr CostModel unfolding_costs = [] {
   return model;
 }();
 
+/// Set from real models' layers with few tiles. A weight's gradient was not timed with these.
+inline constexpr CostModel convolution_costs = [] {
+  CostModel model = unfolding_costs;
+  model.million_turned_outputs = 22;
+  model.cluster_split_stall_ratio = 1.1;
+  model.cluster_sum_sent = 0.15;
+  model.hopper_least_step = 0.093;
+  return model;
+}();
+
+/// Counted against a split K, whose second launch and scratch memory take the host several more.
+inline constexpr double split_host_microseconds = 1;
+
 }  // namespace wootz::detail::cuda

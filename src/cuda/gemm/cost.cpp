@@ -217,7 +217,7 @@ class LoopEstimate {
     // Blocks that each fetch the same tile all wait for it. A multicast fetches it once.
     const std::int64_t readers =
         &larger_ == &setup_.a ? setup_.work.cluster_columns() : setup_.work.cluster_rows();
-    if (readers == 1 || needs.reads_tables || needs.a_access) return time;
+    if (readers == 1 || needs.reads_tables || (needs.a_access && !is_cluster_split_)) return time;
     const double ratio = sharers(larger_) > 1 ? model_.partly_shared_stall_ratio / sharers(larger_)
                          : is_cluster_split_  ? model_.cluster_split_stall_ratio
                          : plan_.splits > 1   ? model_.unshared_split_stall_ratio

@@ -69,6 +69,18 @@ bool GemmSetup::reads_operands() const {
          (as_stored(a.stored).fits_tensor_map() && as_stored(b.stored).fits_tensor_map());
 }
 
+std::vector<int> GemmSetup::cluster_split_counts() const {
+  std::vector<int> counts;
+  if (plan.loop != Loop::hopper || plan.makes_pieces()) return counts;
+  GemmPlan split = plan;
+  for (const int blocks : {2, 4}) {
+    split.cluster_splits = blocks;
+    const int room = usable_multiprocessors(split, gpu) * block.resident_blocks;
+    if (work.tiles() * blocks <= room && splittable_steps() >= 4 * blocks) counts.push_back(blocks);
+  }
+  return counts;
+}
+
 void GemmSetup::repack(Operand& operand) const {
   const bool k_major = operand.given.row_major() || plan.needs_k_major(operand.extent);
   Stack copy = k_major ? operand.given : operand.given.transposed();

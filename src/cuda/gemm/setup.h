@@ -97,6 +97,9 @@ struct GemmSetup {
   /// The steps of K that a plan may share out.
   int splittable_steps() const { return problem.batch_invariant ? 0 : work.k_steps; }
 
+  /// The `cluster_splits` with which all blocks run at once, and each has a few steps.
+  std::vector<int> cluster_split_counts() const;
+
   /// Whether TMA can describe the operands, if the loop needs that.
   bool reads_operands() const;
 

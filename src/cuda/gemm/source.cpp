@@ -53,7 +53,6 @@ Part usual_mma(const GemmPlan& plan) {
 }
 
 Part usual_scheduler(const GemmPlan& plan) {
-  if (plan.cluster_splits > 1) return {"ClusterSplitScheduler", "kernels/loops/cluster_split.cuh"};
   if (plan.pairs_pieces) return {"PieceScheduler", "kernels/loops/split_float.cuh"};
   return {"DenseScheduler", "kernels/loops/scheduler.h"};
 }
@@ -99,7 +98,9 @@ KernelText loop_text(const GemmSetup& setup, const LoopParts& parts, bool claims
   }
   // The kernel that adds up the parts of a split K does all that is fused.
   add_fusion(text, plan.splits > 1 ? GemmProblem{.out = setup.problem.out} : setup.problem);
-  return text.part("Scheduler", parts.scheduler)
+  Part scheduler = parts.scheduler;
+  if (plan.cluster_splits > 1) scheduler.type = join("ClusterSplitScheduler<", scheduler.type, ">");
+  return text.part("Scheduler", scheduler)
       .part("LoaderA", parts.loader_a)
       .part("LoaderB", parts.loader_b)
       .part("KStep", parts.k_step)

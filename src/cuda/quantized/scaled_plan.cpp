@@ -147,19 +147,10 @@ class ScaledCandidates {
         plan.splits = count;
         plans.push_back(plan);
       }
-      if (plan.loop == Loop::hopper && !plan.schedule && cluster.blocks() == 1)
-        add_cluster_splits(setup, plan);
-    }
-  }
-
-  /// Only where all blocks can run at once.
-  void add_cluster_splits(const GemmSetup& setup, CodedPlan plan) {
-    plan.splits = 1;
-    for (const int blocks : {2, 4}) {
-      plan.cluster_splits = blocks;
-      const int room = usable_multiprocessors(plan, gpu_) * setup.block.resident_blocks;
-      if (setup.work.tiles() * blocks <= room && setup.splittable_steps() >= 4 * blocks)
-        plans.push_back(plan);
+      if (plan.schedule || cluster.blocks() > 1) continue;
+      plan.splits = 1;
+      for (const int count : setup.cluster_split_counts())
+        plans.emplace_back(plan).cluster_splits = count;
     }
   }
 

@@ -171,6 +171,14 @@ TEST(a_strided_layers_input_gradient_is_one_launch_on_the_weight_as_it_lies) {
         kernel_sources(problem, fastest_plan(problem, h100), h100).size() == 1);
 }
 
+TEST(a_layer_with_few_pixels_splits_its_sum_within_one_launch) {
+  const ConvProblem problem = plain_conv({1, 14, 14, 192}, 192, 3);
+  const ConvPlan plan = fastest_plan(problem, h100);
+  std::size_t bytes = 0;
+  CHECK(plan.cluster_splits > 1 && kernel_sources(problem, plan, h100, &bytes).size() == 1);
+  CHECK(bytes == 0);
+}
+
 TEST(memory_bound_layers_with_channels_first_are_not_transposed) {
   for (const auto& [channels, taps, groups] : {std::tuple{3, 7, 1}, {16, 3, 1}, {96, 3, 96}}) {
     const ConvProblem problem =

@@ -214,7 +214,7 @@ Traits conv_traits(const KernelSource& source, Coverage coverage) {
        {"Runs::none", "Runs::column_pairs", "Runs::column_quads", "Runs::row_quads",
         "PhaseScheduler", "LineStep", "WindowLoader", "PlaneLoader", "is_spaced = true",
         "planar = true", "adjacent_rows = true", "Source = void", "8, true>", "Major::mn",
-        "FloatReader", "claims_tiles = true", "loaded = 4"}) {
+        "FloatReader", "claims_tiles = true", "loaded = 4", "ClusterSplitScheduler"}) {
     if (coverage != Coverage::sample && contains(source.text, word))
       traits.insert(source.name + word);
   }

@@ -10,9 +10,10 @@
 
 namespace wootz::kernels {
 
-/// Gives each cluster a tile, and each of its blocks a share of the steps. The grid must have a
-/// block for every share. Their rings are independent, so the loaders see no cluster.
-struct ClusterSplitScheduler : DenseScheduler {
+/// Gives each cluster a tile of `Whole`, and each of its blocks a share of the steps. The grid must
+/// have a block for every share. Their rings are independent, so the loaders see no cluster.
+template <class Whole>
+struct ClusterSplitScheduler : Whole {
   static constexpr bool has_clusters = false;
   static constexpr bool splits_in_cluster = true;
 
@@ -22,7 +23,7 @@ struct ClusterSplitScheduler : DenseScheduler {
   WOOTZ_DEVICE Tile tile(uint32 index) const {
     const int bits = 31 - __clz(ptx::cluster_blocks());
     const int64 rank = index & (ptx::cluster_blocks() - 1);
-    Tile share = DenseScheduler::tile(index >> bits);
+    Tile share = Whole::tile(index >> bits);
     const auto before = static_cast<int>(rank * share.steps >> bits);
     share.steps = static_cast<int>((rank + 1) * share.steps >> bits) - before;
     share.k_first += before;
