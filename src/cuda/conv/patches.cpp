@@ -166,7 +166,9 @@ double Patches::microseconds(const GemmSetup& setup) const {
       real(round_up(setup.a.given.rows * setup.a.given.columns, setup.problem.m));
   const double bytes =
       2 * real(problem_.groups) * (samples + real(problem_.pixels() * problem_.filters));
-  return 3 + longest(3, 1.5 * bytes / gpu.memory_bytes_per_microsecond, blocks * work, 4 * waves);
+  // Nothing fills the gaps of a block that is alone.
+  const double busy = std::max(blocks, 2.0) * work;
+  return 3 + longest(3, 1.5 * bytes / gpu.memory_bytes_per_microsecond, busy, 4 * waves);
 }
 
 }  // namespace wootz::detail::cuda

@@ -211,10 +211,11 @@ double estimate_microseconds(const ConvProblem& problem, const ConvPlan& plan,
   if (plan.loop == Loop::own) return DepthwiseLoop(packed.problem, plan).microseconds(gpu);
   GemmSetup setup = setup_of(packed, plan, gpu);
   setup.work.k_steps = static_cast<int>(std::ceil(setup.work.k_steps * packed.phases.used_share()));
+  const CostModel& costs = gpu.hopper ? hopper_convolution_costs : unfolding_costs;
   double time = plan.has_patches() ? Patches(packed.problem, plan).microseconds(setup)
                 : plan.has_lines   ? Lines(packed, plan).microseconds(setup)
-                                   : loop_microseconds(setup, convolution_costs);
-  if (plan.splits > 1) time += split_host_microseconds;
+                                   : loop_microseconds(setup, costs);
+  if (plan.splits > 1 && gpu.hopper) time += split_host_microseconds;
   if (stem) time += stem->microseconds(gpu);
   if (packed.input) time += packed.input->microseconds(gpu);
   if (packed.weight) time += packed.weight->microseconds(gpu);

@@ -21,7 +21,7 @@ inline constexpr CostModel unfolding_costs = [] {
 }();
 
 /// Set from real models' layers with few tiles. A weight's gradient was not timed with these.
-inline constexpr CostModel convolution_costs = [] {
+inline constexpr CostModel hopper_convolution_costs = [] {
   CostModel model = unfolding_costs;
   model.million_turned_outputs = 22;
   model.cluster_split_stall_ratio = 1.1;
@@ -30,7 +30,7 @@ inline constexpr CostModel convolution_costs = [] {
   return model;
 }();
 
-/// Counted against a split K, whose second launch and scratch memory take the host several more.
+/// Tips a split K towards a cluster. A second launch and its scratch memory cost the host more.
 inline constexpr double split_host_microseconds = 1;
 
 }  // namespace wootz::detail::cuda
