@@ -315,6 +315,8 @@ std::vector<KernelVariant> kernel_variants(const std::vector<detail::ScaledProbl
       Traits traits{loop.name + numbered("arithmetic", plan.arithmetic)};
       if (coverage != Coverage::sample && gpu.hopper == (plan.loop == Loop::hopper))
         traits.insert(sample + numbered("large", plan.tile.accumulators_per_thread() >= 128));
+      if (coverage != Coverage::sample && plan.cluster_splits > 1)
+        traits.insert(sample + " splits in a cluster");
       variants.push_back({to_string(plan) + " of 8 bits" + sample, loop.text, traits});
     }
   }

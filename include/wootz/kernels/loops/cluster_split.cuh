@@ -20,10 +20,10 @@ struct ClusterSplitScheduler : Whole {
   WOOTZ_DEVICE uint32 tile_count() const { return gridDim.x; }
   WOOTZ_DEVICE ClusterShape cluster() const { return {}; }
 
-  WOOTZ_DEVICE Tile tile(uint32 index) const {
+  WOOTZ_DEVICE auto tile(uint32 index) const {
     const int bits = 31 - __clz(ptx::cluster_blocks());
     const int64 rank = index & (ptx::cluster_blocks() - 1);
-    Tile share = Whole::tile(index >> bits);
+    auto share = Whole::tile(index >> bits);
     const auto before = static_cast<int>(rank * share.steps >> bits);
     share.steps = static_cast<int>((rank + 1) * share.steps >> bits) - before;
     share.k_first += before;
