@@ -146,6 +146,7 @@ void Checks::same_device(const Argument& first, const Argument& other) const {
 }
 
 TakenMemory::TakenMemory(const Checks& checks, std::span<const Argument> inputs) : checks_(checks) {
+  taken_.reserve(inputs.size() + 3);  // Most calls have no more outputs.
   for (const Argument& input : inputs) taken_.emplace_back(input.name, input.view);
 }
 

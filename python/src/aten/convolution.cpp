@@ -25,8 +25,7 @@ enum Argument : std::size_t {
 };
 
 Dims second_to_last(Dims dims) {
-  dims.push_back(dims[1]);
-  dims.erase(1);
+  for (int axis = 2; axis < dims.size(); ++axis) std::swap(dims[axis - 1], dims[axis]);
   return dims;
 }
 

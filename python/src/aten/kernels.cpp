@@ -58,9 +58,9 @@ class Kernel {
   Kernel(const std::string& name, nb::object redispatch)
       : operator_(operators.at(name)), redispatch_(std::move(redispatch)) {}
 
-  /// The first argument is the call's DispatchKeySet.
-  nb::object call(nb::handle keys, const nb::args& arguments, const nb::kwargs& keywords) {
-    const Route& route = route_for(keys);
+  /// The first argument is the call's DispatchKeySet. `keywords` may be null.
+  nb::object call(const nb::tuple& arguments, nb::handle keywords) {
+    const Route& route = route_for(arguments[0]);
     if (route.device && !is_declining) {
       Request request(arguments, keywords, *route.device, follows_rules);
       nb::object result = attempt(request);
@@ -71,7 +71,11 @@ class Kernel {
       bool before = std::exchange(is_declining, true);
       ~Declining() { is_declining = before; }
     } const declining;
-    return redispatch_(route.next_keys, *arguments, **keywords);
+    nb::list passed_on(arguments);
+    passed_on[0] = route.next_keys;
+    PyObject* result = PyObject_Call(redispatch_.ptr(), nb::tuple(passed_on).ptr(), keywords.ptr());
+    if (result == nullptr) throw nb::python_error();
+    return nb::steal(result);
   }
 
   /// Rows of (device, reason or None, calls).
@@ -133,14 +137,28 @@ class Kernel {
   Counts counts_;
 };
 
+// A bound `__call__` would be looked up, and its arguments unpacked and packed again, in each call.
+PyObject* call_kernel(PyObject* self, PyObject* arguments, PyObject* keywords) {
+  try {
+    Kernel& kernel = *nb::inst_ptr<Kernel>(self);
+    return kernel.call(nb::borrow<nb::tuple>(arguments), keywords).release().ptr();
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
 }  // namespace
 }  // namespace wootz::python::aten
 
 void wootz::python::bind_aten(nb::module_& module) {
   using aten::Kernel;
-  nb::class_<Kernel>(module, "AtenKernel")
+  const std::array slots{PyType_Slot{Py_tp_call, reinterpret_cast<void*>(aten::call_kernel)},
+                         PyType_Slot{}};
+  nb::class_<Kernel>(module, "AtenKernel", nb::type_slots(slots.data()))
       .def(nb::init<const std::string&, nb::object>())
-      .def("__call__", &Kernel::call)
       .def("counts", &Kernel::counts);
   module.def("aten_operators", [] {
     aten::Torch::get();

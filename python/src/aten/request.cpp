@@ -50,7 +50,7 @@ bool has_amx_float16() {
 
 }  // namespace
 
-Request::Request(nb::handle positional, nb::handle keywords, Device::Kind device,
+Request::Request(const nb::tuple& positional, nb::handle keywords, Device::Kind device,
                  bool follows_rules)
     : positional_(positional),
       keywords_(keywords),
@@ -60,12 +60,12 @@ Request::Request(nb::handle positional, nb::handle keywords, Device::Kind device
                      !detail::is_batch_invariant({.batch_invariant = thread_is_batch_invariant})) {}
 
 nb::handle Request::argument(std::size_t position) const {
-  if (position >= nb::len(positional_)) return {};
-  return unless_none(PyTuple_GetItem(positional_.ptr(), static_cast<Py_ssize_t>(position)));
+  if (position + 1 >= positional_.size()) return {};
+  return unless_none(PyTuple_GetItem(positional_.ptr(), static_cast<Py_ssize_t>(position + 1)));
 }
 
 nb::handle Request::keyword(const char* name) const {
-  if (PyDict_Size(keywords_.ptr()) == 0) return {};
+  if (!keywords_ || PyDict_Size(keywords_.ptr()) == 0) return {};
   return unless_none(PyDict_GetItemString(keywords_.ptr(), name));
 }
 

@@ -20,7 +20,9 @@ inline bool is_aligned(const View& x) {
 /// the result or declines. Declining throws nothing, since PyTorch's kernel then has to run too.
 class Request final : private ScratchAllocator {
  public:
-  Request(nb::handle positional, nb::handle keywords, Device::Kind device, bool follows_rules);
+  /// The operator's arguments follow a DispatchKeySet. `keywords` may be null.
+  Request(const nb::tuple& positional, nb::handle keywords, Device::Kind device,
+          bool follows_rules);
 
   /// Null if it is None, or at its default value, which the dispatcher leaves out.
   nb::handle argument(std::size_t position) const;
@@ -73,7 +75,7 @@ class Request final : private ScratchAllocator {
   void release(void* /*block*/, Device /*device*/, void* /*stream*/) noexcept override {}
 
   const Torch& torch_ = Torch::get();
-  nb::handle positional_;
+  const nb::tuple& positional_;
   nb::handle keywords_;
   Device device_;
   bool follows_rules_;

@@ -1,6 +1,7 @@
 #include "aten/torch.h"
 
 #include "cpu/scratch.h"
+#include "cuda/runtime/gpu.h"
 #include "wootz/error.h"
 
 namespace wootz::python::aten {
@@ -36,6 +37,8 @@ nb::object Torch::empty(const Dims& shape, const Dims& strides, DType type, Devi
     if (view) detail::cpu::prefer_huge_pages(view->data, bytes);
     return result;
   }
+  static const bool has_one_gpu = detail::cuda::device_count() == 1;
+  if (has_one_gpu) return allocate(empty_on_gpu_);
   const nb::object previous = enter_gpu_(device.index);
   if (nb::cast<int>(previous) == device.index) return allocate(empty_on_gpu_);
   try {
