@@ -145,8 +145,9 @@ KnownWeights PreparedScaled::draw_operands(Random& random) {
   for (const DecodedWeight& element : decoded_elements(*a_)) {
     known.a_values.push_back(element.value());
   }
-  // Tensor cores keep only about 13 bits of a sum of 8-bit products.
-  if (on_gpu() && !call_.is_exact) known.relative_error += 0x1p-10;
+  // Tensor cores cut each of 128 terms 13 bits below the largest. With codes from the whole range,
+  // about one sum in a million loses more than 2^-10.
+  if (on_gpu() && !call_.is_exact) known.relative_error += 0x1p-9;
   return known;
 }
 
